@@ -1,0 +1,134 @@
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use lakewarden_policies::*;
+use rusqlite::{Connection, Params, Row, params};
+use serde::de::DeserializeOwned;
+
+use crate::{Metastore, bad_record, failure};
+
+/// One version of the metastore, with the changes made to it so far.
+pub struct Transaction {
+    store: Metastore,
+    state: Mutex<State>,
+}
+
+pub(crate) struct State {
+    connection: Option<Connection>,
+    pub(crate) objects: HashMap<ObjectId, Arc<Object>>,
+    pub(crate) principals: HashMap<PrincipalId, Arc<Principal>>,
+}
+
+impl State {
+    pub(crate) fn connection(&self) -> Result<&Connection> {
+        self.connection.as_ref().ok_or_else(|| ErrorClass::InternalError.error("The transaction has ended."))
+    }
+}
+
+impl Transaction {
+    pub(crate) fn new(store: Metastore, connection: Connection) -> Self {
+        let state = State { connection: Some(connection), objects: HashMap::new(), principals: HashMap::new() };
+        Self { store, state: Mutex::new(state) }
+    }
+
+    /// Grows with each committed change.
+    pub fn version(&self) -> Result<i64> {
+        Ok(self.rows("SELECT version FROM counters", [], |row| row.get(0))?.pop().unwrap_or_default())
+    }
+
+    /// Ends the transaction and keeps its changes.
+    pub fn commit(&self) -> Result<()> {
+        self.execute("UPDATE counters SET version = version + 1", [])?;
+        self.execute("COMMIT", [])?;
+        self.end();
+        Ok(())
+    }
+
+    /// Ends the transaction, and undoes what was not committed.
+    pub fn end(&self) {
+        if let Some(connection) = self.lock().connection.take() {
+            self.store.release(connection);
+        }
+    }
+
+    pub(crate) fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn execute(&self, sql: &str, params: impl Params) -> Result<usize> {
+        self.lock().connection()?.prepare_cached(sql).and_then(|mut statement| statement.execute(params)).map_err(failure)
+    }
+
+    pub(crate) fn rows<T>(
+        &self,
+        sql: &str,
+        params: impl Params,
+        read: impl FnMut(&Row) -> rusqlite::Result<T>,
+    ) -> Result<Vec<T>> {
+        let state = self.lock();
+        let mut statement = state.connection()?.prepare_cached(sql).map_err(failure)?;
+        statement.query_map(params, read).and_then(Iterator::collect).map_err(failure)
+    }
+
+    /// Runs a query whose one column is JSON.
+    pub(crate) fn records<T: DeserializeOwned>(&self, sql: &str, params: impl Params) -> Result<Vec<Arc<T>>> {
+        let texts = self.rows(sql, params, |row| row.get::<_, String>(0))?;
+        texts.iter().map(|text| serde_json::from_str(text).map(Arc::new).map_err(bad_record)).collect()
+    }
+
+    pub(crate) fn new_id(&self) -> Result<i64> {
+        let ids = self.rows("UPDATE counters SET last_id = last_id + 1 RETURNING last_id", [], |row| row.get(0))?;
+        ids.first().copied().ok_or_else(|| dangling("counter", 1))
+    }
+}
+
+impl Drop for Transaction {
+    fn drop(&mut self) {
+        self.end();
+    }
+}
+
+fn dangling(what: &str, id: i64) -> Error {
+    ErrorClass::MetastoreError.error(format_args!("The metastore refers to the {what} {id}, which it does not hold."))
+}
+
+impl Facts for Transaction {
+    fn object(&self, id: ObjectId) -> Result<Arc<Object>> {
+        if let Some(object) = self.lock().objects.get(&id) {
+            return Ok(object.clone());
+        }
+        let found = self.records::<Object>("SELECT record FROM objects WHERE id = ?", [id.0])?.pop();
+        let object = found.ok_or_else(|| dangling("object", id.0))?;
+        self.lock().objects.insert(id, object.clone());
+        Ok(object)
+    }
+
+    fn child(&self, parent: ObjectId, kind: Kind, name: &Name) -> Result<Option<Arc<Object>>> {
+        let sql = "SELECT id FROM objects WHERE parent = ? AND namespace = ? AND name = ?";
+        let id = self.rows(sql, params![parent.0, kind.namespace(), name.as_str()], |row| row.get(0))?.pop();
+        id.map(|id| self.object(ObjectId(id))).transpose()
+    }
+
+    fn principal(&self, id: PrincipalId) -> Result<Arc<Principal>> {
+        if let Some(principal) = self.lock().principals.get(&id) {
+            return Ok(principal.clone());
+        }
+        let found = self.records::<Principal>("SELECT record FROM principals WHERE id = ?", [id.0])?.pop();
+        let principal = found.ok_or_else(|| dangling("principal", id.0))?;
+        self.lock().principals.insert(id, principal.clone());
+        Ok(principal)
+    }
+
+    fn principal_named(&self, name: &Name) -> Result<Option<Arc<Principal>>> {
+        Ok(self.records("SELECT record FROM principals WHERE name = ?", [name.as_str()])?.pop())
+    }
+
+    fn groups_of(&self, member: PrincipalId) -> Result<Vec<PrincipalId>> {
+        self.rows("SELECT group_id FROM members WHERE member = ?", [member.0], |row| row.get(0).map(PrincipalId))
+    }
+
+    fn grants(&self, object: ObjectId, principal: PrincipalId) -> Result<Vec<Grant>> {
+        let grants = self.grants_where("object = ? AND principal = ?", [object.0, principal.0])?;
+        Ok(grants.into_iter().map(|(_, _, grant)| grant).collect())
+    }
+}

@@ -1,0 +1,49 @@
+//! An index of what each object refers to.
+
+use lakewarden_policies::*;
+use rusqlite::params;
+
+use crate::Transaction;
+
+/// Something that an object can refer to.
+pub enum Target<'a> {
+    /// A function that a filter, mask or policy calls, or a workspace that a catalog is bound to.
+    Object(ObjectId),
+    /// A principal that a tag policy names.
+    Principal(PrincipalId),
+    /// A table, view or function that a stored body names.
+    Named(Kind, &'a FullName),
+}
+
+impl Target<'_> {
+    fn key(&self) -> String {
+        match self {
+            Self::Object(id) => format!("object {}", id.0),
+            Self::Principal(id) => format!("principal {}", id.0),
+            Self::Named(kind, name) => format!("{} {}", kind.namespace(), name.plain()),
+        }
+    }
+}
+
+impl Transaction {
+    pub fn users_of(&self, target: &Target) -> Result<Vec<ObjectId>> {
+        self.rows("SELECT object FROM uses WHERE target = ?", [target.key()], |row| row.get(0).map(ObjectId))
+    }
+
+    pub(crate) fn index_uses(&self, object: &Object) -> Result<()> {
+        let mut targets: Vec<_> = object.calls().map(|call| Target::Object(call.function)).collect();
+        targets.extend(object.bindings().iter().map(|binding| Target::Object(binding.workspace)));
+        for policy in &object.policies {
+            targets.extend(policy.to.iter().chain(&policy.except).map(|id| Target::Principal(*id)));
+        }
+        if let Some(body) = object.body() {
+            targets.extend(body.relations.iter().map(|name| Target::Named(Kind::Table, name)));
+            targets.extend(body.functions.iter().map(|name| Target::Named(Kind::Function, name)));
+        }
+        self.execute("DELETE FROM uses WHERE object = ?", [object.id.0])?;
+        for target in targets {
+            self.execute("INSERT OR IGNORE INTO uses VALUES (?, ?)", params![target.key(), object.id.0])?;
+        }
+        Ok(())
+    }
+}

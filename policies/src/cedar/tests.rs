@@ -1,0 +1,61 @@
+use cedar_policy::{PolicySet, Schema, ValidationMode, Validator};
+
+use super::*;
+use crate::*;
+
+fn schema() -> Schema {
+    include_str!("../../cedar/schema.cedarschema").parse().unwrap()
+}
+
+#[test]
+fn every_generated_form_validates_against_the_schema() {
+    let mut facts = MemoryFacts::default();
+    let hostile = "x\"), permit(\\ *";
+    let user = facts.add_principal(hostile, PrincipalKind::User).unwrap();
+    let bindings = vec![WorkspaceBinding { workspace: DEFAULT_WORKSPACE, read_only: true }];
+    let catalog = facts.add_object(METASTORE, hostile, Details::Catalog(Catalog { bindings }), user).unwrap();
+    let parent = facts.add_object(catalog, "s", Details::Schema, user).unwrap();
+    let table = facts.add_object(parent, "t", Details::Table(Table::default()), user).unwrap();
+    let function = facts.add_object(parent, "f", Details::Function(Function::default()), user).unwrap();
+    let [catalog, table] = [catalog, table].map(|id| Securable::load(&facts, id).unwrap());
+    let (key, call) = (Name::new(hostile).unwrap(), Call { function, arguments: vec![] });
+    let found = ColumnMatch { condition: TagCondition::HasValue(key.clone(), hostile.into()), alias: key.clone() };
+    let mut policy = TagPolicy::new(key.clone(), call.clone());
+    (policy.to, policy.except, policy.matches) = (vec![ACCOUNT_USERS], vec![user], vec![found.clone()]);
+    policy.when = Some(TagCondition::Not(Box::new(TagCondition::Has(key.clone()))));
+
+    let mut texts = vec![
+        OWNER.to_owned(),
+        OWNER_ABOVE.to_owned(),
+        bound(&facts, &catalog).unwrap(),
+        read_only(&facts, &catalog).unwrap(),
+        attached_filter(&facts, &table, &call).unwrap(),
+        attached_mask(&facts, &table, &Column::new(hostile, "string"), &call).unwrap(),
+        column_match(&catalog, &found),
+        tag_policy(&facts, &catalog, &policy).unwrap(),
+    ];
+    policy.on_column = Some(key);
+    texts.push(tag_policy(&facts, &catalog, &policy).unwrap());
+    for privilege in Privilege::ALL.iter().copied().filter(|privilege| privilege.applies_to(Kind::Catalog)) {
+        for given in [Grant::allow(privilege), Grant::deny(privilege)] {
+            texts.push(grant(given, &catalog, &facts.principal(user).unwrap()));
+        }
+    }
+
+    let set: PolicySet = texts.join("\n").parse().unwrap();
+    assert_eq!(set.policies().count(), texts.len());
+    let result = Validator::new(schema()).validate(&set, ValidationMode::Strict);
+    assert!(result.validation_passed(), "{result}");
+}
+
+#[test]
+fn the_schema_groups_actions_as_the_code_does() {
+    let actions = schema().action_entities().unwrap();
+    let uid = |action: &str| format!("Action::\"{action}\"").parse().unwrap();
+    for privilege in Privilege::ALL {
+        let action = uid(privilege.action());
+        assert!(actions.get(&action).is_some(), "{privilege}");
+        assert_eq!(actions.is_ancestor_of(&uid("all_privileges"), &action), Privilege::AllPrivileges.covers(*privilege));
+        assert_eq!(actions.is_ancestor_of(&uid("changes"), &action), privilege.changes_catalog());
+    }
+}

@@ -1,0 +1,87 @@
+use std::fmt;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Every failure in Lakewarden. It prints as `[CLASS] message`.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("[{class}] {message}")]
+#[non_exhaustive]
+pub struct Error {
+    pub class: ErrorClass,
+    pub message: String,
+}
+
+/// The stable part of an error, for programs to match on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorClass {
+    PermissionDenied,
+    /// Holds the kind of thing, such as `TABLE_OR_VIEW`.
+    NotFound(&'static str),
+    /// Holds the kind of thing, such as `SCHEMA`.
+    AlreadyExists(&'static str),
+    InvalidPrivilege,
+    InvalidPolicy,
+    PolicyConflict,
+    PolicyRestrictsOperation,
+    PolicyFailed,
+    DependentObjects,
+    ManagedByFiles,
+    ParseSyntaxError,
+    LocationOverlap,
+    ConstraintViolation,
+    UnsupportedStatement,
+    LimitExceeded,
+    InvalidArgument,
+    InvalidQuery,
+    ExecutionError,
+    DeltaError,
+    MetastoreError,
+    IoError,
+    Cancelled,
+    InternalError,
+}
+
+impl ErrorClass {
+    pub fn error(self, message: impl fmt::Display) -> Error {
+        Error { class: self, message: message.to_string() }
+    }
+}
+
+impl fmt::Display for ErrorClass {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::NotFound(kind) => return write!(f, "{kind}_NOT_FOUND"),
+            Self::AlreadyExists(kind) => return write!(f, "{kind}_ALREADY_EXISTS"),
+            Self::PermissionDenied => "PERMISSION_DENIED",
+            Self::InvalidPrivilege => "INVALID_PRIVILEGE",
+            Self::InvalidPolicy => "INVALID_POLICY",
+            Self::PolicyConflict => "POLICY_CONFLICT",
+            Self::PolicyRestrictsOperation => "POLICY_RESTRICTS_OPERATION",
+            Self::PolicyFailed => "POLICY_FAILED",
+            Self::DependentObjects => "DEPENDENT_OBJECTS",
+            Self::ManagedByFiles => "MANAGED_BY_FILES",
+            Self::ParseSyntaxError => "PARSE_SYNTAX_ERROR",
+            Self::LocationOverlap => "LOCATION_OVERLAP",
+            Self::ConstraintViolation => "CONSTRAINT_VIOLATION",
+            Self::UnsupportedStatement => "UNSUPPORTED_STATEMENT",
+            Self::LimitExceeded => "LIMIT_EXCEEDED",
+            Self::InvalidArgument => "INVALID_ARGUMENT",
+            Self::InvalidQuery => "INVALID_QUERY",
+            Self::ExecutionError => "EXECUTION_ERROR",
+            Self::DeltaError => "DELTA_ERROR",
+            Self::MetastoreError => "METASTORE_ERROR",
+            Self::IoError => "IO_ERROR",
+            Self::Cancelled => "CANCELLED",
+            Self::InternalError => "INTERNAL_ERROR",
+        })
+    }
+}
+
+/// Returns early with an [`Error`] of the named class and a formatted message.
+#[macro_export]
+macro_rules! bail {
+    ($class:ident $(($kind:expr))?, $($message:tt)+) => {
+        return Err($crate::ErrorClass::$class $(($kind))?.error(format_args!($($message)+)).into())
+    };
+}

@@ -1,0 +1,138 @@
+use std::fmt;
+use std::sync::Arc;
+
+use crate::{
+    ErrorClass, FullName, Grant, Kind, METASTORE, Name, Object, ObjectId, Principal, PrincipalId, Result, Tags,
+};
+
+/// One unchanging version of the metastore, as far as decisions read it.
+///
+/// Every method is a lookup by key, so a decision costs the same in a metastore of any size.
+pub trait Facts: Send + Sync {
+    /// An id that names nothing is an error: facts never point at what is not there.
+    fn object(&self, id: ObjectId) -> Result<Arc<Object>>;
+    /// Finds a child in the namespace of `kind`, so asking for a table can give a view.
+    fn child(&self, parent: ObjectId, kind: Kind, name: &Name) -> Result<Option<Arc<Object>>>;
+    fn principal(&self, id: PrincipalId) -> Result<Arc<Principal>>;
+    fn principal_named(&self, name: &Name) -> Result<Option<Arc<Principal>>>;
+    /// The groups that list this principal as a member.
+    fn groups_of(&self, member: PrincipalId) -> Result<Vec<PrincipalId>>;
+    fn grants(&self, object: ObjectId, principal: PrincipalId) -> Result<Vec<Grant>>;
+
+    /// The groups that hold this principal, directly or through other groups.
+    fn groups_above(&self, member: PrincipalId) -> Result<Vec<PrincipalId>> {
+        let (mut found, mut pending) = (std::collections::BTreeSet::new(), vec![member]);
+        while let Some(next) = pending.pop() {
+            pending.extend(self.groups_of(next)?.into_iter().filter(|group| found.insert(*group)));
+        }
+        Ok(found.into_iter().collect())
+    }
+
+    fn require_principal(&self, name: &Name) -> Result<Arc<Principal>> {
+        self.principal_named(name)?.ok_or_else(|| {
+            ErrorClass::NotFound("PRINCIPAL")
+                .error(format_args!("There is no user, service principal or group named {name}."))
+        })
+    }
+}
+
+/// An object with everything above it. It prints as its kind and full name.
+#[derive(Clone, Debug)]
+pub struct Securable(Arc<Link>);
+
+#[derive(Debug)]
+struct Link {
+    object: Arc<Object>,
+    parent: Option<Securable>,
+    name: FullName,
+}
+
+impl Securable {
+    pub fn load(facts: &dyn Facts, id: ObjectId) -> Result<Self> {
+        let object = facts.object(id)?;
+        Ok(match object.parent {
+            Some(parent) => Self::load(facts, parent)?.child(object),
+            None => Self(Arc::new(Link { object, parent: None, name: FullName::default() })),
+        })
+    }
+
+    /// Looks up a complete name. It checks no privilege.
+    pub fn find(facts: &dyn Facts, kind: Kind, name: &FullName) -> Result<Option<Self>> {
+        let lineage = kind.lineage();
+        if lineage.len() != name.0.len() {
+            return Ok(None);
+        }
+        let mut found = Self::load(facts, METASTORE)?;
+        for (kind, part) in lineage.into_iter().zip(&name.0) {
+            match facts.child(found.id, kind, part)? {
+                Some(object) => found = found.child(object),
+                None => return Ok(None),
+            }
+        }
+        Ok(Some(found))
+    }
+
+    pub fn child(&self, object: impl Into<Arc<Object>>) -> Self {
+        let object = object.into();
+        let name = self.0.name.child(&object.name);
+        Self(Arc::new(Link { object, parent: Some(self.clone()), name }))
+    }
+
+    /// The same place in the tree with other contents.
+    pub fn with(&self, object: Object) -> Self {
+        match self.parent() {
+            Some(parent) => parent.child(object),
+            None => Self(Arc::new(Link { object: Arc::new(object), parent: None, name: FullName::default() })),
+        }
+    }
+
+    pub fn object(&self) -> &Object {
+        &self.0.object
+    }
+
+    pub fn parent(&self) -> Option<&Self> {
+        self.0.parent.as_ref()
+    }
+
+    pub fn full_name(&self) -> &FullName {
+        &self.0.name
+    }
+
+    /// From the metastore down to this object.
+    pub fn chain(&self) -> Vec<&Self> {
+        let mut chain: Vec<_> = std::iter::successors(Some(self), |link| link.parent()).collect();
+        chain.reverse();
+        chain
+    }
+
+    pub fn catalog(&self) -> Option<&Self> {
+        std::iter::successors(Some(self), |link| link.parent()).find(|link| link.kind() == Kind::Catalog)
+    }
+
+    /// Its own tags and those it inherits. The nearest value wins.
+    pub fn effective_tags(&self) -> Tags {
+        self.chain().into_iter().flat_map(|link| link.tags.clone()).collect()
+    }
+
+    /// How a statement names it, such as `TABLE main.hr.staff`.
+    pub fn as_sql(&self) -> String {
+        format!("{} {}", self.kind().keyword(), self.full_name()).trim_end().to_owned()
+    }
+}
+
+impl std::ops::Deref for Securable {
+    type Target = Object;
+
+    fn deref(&self) -> &Object {
+        self.object()
+    }
+}
+
+impl fmt::Display for Securable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.kind() {
+            Kind::Metastore => f.write_str("the metastore"),
+            kind => write!(f, "{kind} {}", self.full_name()),
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! The decision core: who may do what, and which rows and values they see.
+//!
+//! ```text
+//! Facts ──► slice of grants and attachments ──► Cedar ──► Decision
+//! (a metastore snapshot, or memory)                       allow or deny, reasons,
+//!                                                         row filters, masks
+//! ```
+//!
+//! The crate touches no file, clock or query engine, so it also builds for WebAssembly.
+//!
+//! ```
+//! use std::sync::Arc;
+//! use lakewarden_policies::*;
+//!
+//! let mut facts = MemoryFacts::default();
+//! let ann = facts.add_principal("ann", PrincipalKind::User)?;
+//! let catalog = facts.add_object(METASTORE, "sales", Details::catalog(), ADMINS)?;
+//! facts.add_grant(catalog, ann, Grant::allow(Privilege::UseCatalog));
+//!
+//! let sales = Securable::load(&facts, catalog)?;
+//! let decider = Decider::new(Arc::new(facts), &Name::new("Ann")?, &Name::new("default")?)?;
+//! assert!(decider.decide(Privilege::UseCatalog, &sales)?.is_allowed());
+//! assert!(!decider.decide(Privilege::CreateSchema, &sales)?.is_allowed());
+//! # Ok::<(), Error>(())
+//! ```
+
+mod cedar;
+mod decider;
+mod decision;
+mod error;
+mod facts;
+mod memory;
+mod name;
+mod object;
+mod principal;
+mod privilege;
+mod restrictions;
+pub mod sql;
+mod tag_policy;
+
+pub use decider::Decider;
+pub use decision::{Decision, Missing, Reason, Verdict};
+pub use error::{Error, ErrorClass, Result};
+pub use facts::{Facts, Securable};
+pub use memory::MemoryFacts;
+pub use name::{FullName, Name};
+pub use object::*;
+pub use principal::*;
+pub use privilege::{Effect, Grant, Kind, Privilege};
+pub use restrictions::{Binding, Mask, Restriction, Restrictions, Scope};
+pub use tag_policy::{ColumnMatch, TagCondition, TagPolicy};

@@ -1,0 +1,228 @@
+//! Securable objects as the metastore stores them. Their JSON form is part of the metastore's format.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{FullName, Kind, Name, PrincipalId, TagPolicy};
+
+/// Ids are never used twice, so an object that is created again starts with nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ObjectId(pub i64);
+
+/// The root of all objects.
+pub const METASTORE: ObjectId = ObjectId(1);
+/// The workspace that everyone may enter.
+pub const DEFAULT_WORKSPACE: ObjectId = ObjectId(2);
+
+pub type Tags = BTreeMap<Name, String>;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Object {
+    pub id: ObjectId,
+    pub parent: Option<ObjectId>,
+    pub name: Name,
+    pub owner: PrincipalId,
+    pub details: Details,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub comment: Option<String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub properties: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub tags: Tags,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub columns: Vec<Column>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub row_filter: Option<Call>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub policies: Vec<TagPolicy>,
+}
+
+impl Object {
+    pub fn new(id: ObjectId, parent: Option<ObjectId>, name: Name, owner: PrincipalId, details: Details) -> Self {
+        Self {
+            id,
+            parent,
+            name,
+            owner,
+            details,
+            comment: None,
+            properties: BTreeMap::new(),
+            tags: Tags::new(),
+            columns: Vec::new(),
+            row_filter: None,
+            policies: Vec::new(),
+        }
+    }
+
+    pub fn kind(&self) -> Kind {
+        match self.details {
+            Details::Metastore => Kind::Metastore,
+            Details::Workspace => Kind::Workspace,
+            Details::ExternalLocation(_) => Kind::ExternalLocation,
+            Details::Catalog(_) => Kind::Catalog,
+            Details::Schema => Kind::Schema,
+            Details::Table(_) => Kind::Table,
+            Details::View(_) => Kind::View,
+            Details::Function(_) => Kind::Function,
+        }
+    }
+
+    pub fn column(&self, name: &Name) -> Option<&Column> {
+        self.columns.iter().find(|column| name.is(&column.name))
+    }
+
+    /// The row filter and masks attached to this object itself, and the calls of its tag policies.
+    pub fn calls(&self) -> impl Iterator<Item = &Call> {
+        let masks = self.columns.iter().filter_map(|column| column.mask.as_ref());
+        self.row_filter.iter().chain(masks).chain(self.policies.iter().map(|policy| &policy.call))
+    }
+
+    /// The SQL that a view or function runs with its owner's rights.
+    pub fn body(&self) -> Option<&Body> {
+        match &self.details {
+            Details::View(view) => Some(&view.body),
+            Details::Function(function) => Some(&function.body),
+            _ => None,
+        }
+    }
+
+    pub fn bindings(&self) -> &[WorkspaceBinding] {
+        match &self.details {
+            Details::Catalog(catalog) => &catalog.bindings,
+            _ => &[],
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Details {
+    Metastore,
+    Workspace,
+    ExternalLocation(ExternalLocation),
+    Catalog(Catalog),
+    Schema,
+    Table(Table),
+    View(View),
+    Function(Function),
+}
+
+impl Details {
+    /// A catalog that is open to every workspace.
+    pub fn catalog() -> Self {
+        Self::Catalog(Catalog::default())
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ExternalLocation {
+    pub url: String,
+    pub read_only: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Catalog {
+    /// With none, every workspace may use the catalog.
+    pub bindings: Vec<WorkspaceBinding>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct WorkspaceBinding {
+    pub workspace: ObjectId,
+    pub read_only: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Table {
+    /// A URL, or for a managed table a path inside the home, so that a home can be moved.
+    pub location: String,
+    pub managed: bool,
+    pub partition_columns: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct View {
+    pub body: Body,
+    /// The query's name for each of the view's columns. A column added to a source later stays out.
+    pub outputs: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Function {
+    pub parameters: Vec<Parameter>,
+    pub returns: String,
+    pub body: Body,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Parameter {
+    pub name: Name,
+    pub data_type: String,
+}
+
+/// Stored SQL, with what its names meant where it was written.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Body {
+    pub text: String,
+    /// The `catalog.schema` that completes short names.
+    pub schema: FullName,
+    pub relations: Vec<FullName>,
+    pub functions: Vec<FullName>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Column {
+    /// In the case that it was declared with.
+    pub name: String,
+    /// As SQL, such as `decimal(10,2)`.
+    pub data_type: String,
+    pub nullable: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub comment: Option<String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub tags: Tags,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mask: Option<Call>,
+}
+
+impl Column {
+    pub fn new(name: impl Into<String>, data_type: impl Into<String>) -> Self {
+        let (name, data_type) = (name.into(), data_type.into());
+        Self { name, data_type, nullable: true, comment: None, tags: Tags::new(), mask: None }
+    }
+}
+
+/// A function used as a row filter or a mask. A mask's own column precedes these arguments.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Call {
+    pub function: ObjectId,
+    pub arguments: Vec<Argument>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Argument {
+    /// A column, or in a tag policy the alias of one.
+    Column(Name),
+    /// A literal, as SQL.
+    Constant(String),
+}
+
+impl std::fmt::Display for Argument {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Column(name) => name.fmt(f),
+            Self::Constant(text) => f.write_str(text),
+        }
+    }
+}

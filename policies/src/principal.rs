@@ -1,0 +1,68 @@
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Name;
+
+/// Ids are never used twice, so a principal that is created again starts with nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct PrincipalId(pub i64);
+
+/// The group that owns the metastore and manages principals.
+pub const ADMINS: PrincipalId = PrincipalId(1);
+/// The group that everyone is in.
+pub const ACCOUNT_USERS: PrincipalId = PrincipalId(2);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum PrincipalKind {
+    User,
+    ServicePrincipal,
+    Group,
+}
+
+impl fmt::Display for PrincipalKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::User => "user",
+            Self::ServicePrincipal => "service principal",
+            Self::Group => "group",
+        })
+    }
+}
+
+/// A value that rules can read from a principal.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Attribute {
+    Flag(bool),
+    Number(i64),
+    Text(String),
+    Numbers(Vec<i64>),
+    Texts(Vec<String>),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Principal {
+    pub id: PrincipalId,
+    pub name: Name,
+    pub kind: PrincipalKind,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub comment: Option<String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub attributes: BTreeMap<String, Attribute>,
+}
+
+impl Principal {
+    pub fn new(id: PrincipalId, name: Name, kind: PrincipalKind) -> Self {
+        Self { id, name, kind, comment: None, attributes: BTreeMap::new() }
+    }
+
+    pub fn is_group(&self) -> bool {
+        self.kind == PrincipalKind::Group
+    }
+}

@@ -1,0 +1,193 @@
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// The kind of a securable object.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Kind {
+    Metastore,
+    Workspace,
+    ExternalLocation,
+    Catalog,
+    Schema,
+    Table,
+    View,
+    Function,
+}
+
+impl Kind {
+    pub fn keyword(self) -> &'static str {
+        match self {
+            Self::Metastore => "METASTORE",
+            Self::Workspace => "WORKSPACE",
+            Self::ExternalLocation => "EXTERNAL LOCATION",
+            Self::Catalog => "CATALOG",
+            Self::Schema => "SCHEMA",
+            Self::Table => "TABLE",
+            Self::View => "VIEW",
+            Self::Function => "FUNCTION",
+        }
+    }
+
+    /// Siblings in one namespace have different names. It also names the kind in error classes.
+    pub fn namespace(self) -> &'static str {
+        match self {
+            Self::Table | Self::View => "TABLE_OR_VIEW",
+            Self::ExternalLocation => "EXTERNAL_LOCATION",
+            other => other.keyword(),
+        }
+    }
+
+    /// The kinds on the way down from the metastore, ending with this one.
+    pub fn lineage(self) -> Vec<Self> {
+        match self {
+            Self::Metastore => vec![],
+            Self::Workspace | Self::ExternalLocation | Self::Catalog => vec![self],
+            Self::Schema => vec![Self::Catalog, self],
+            Self::Table | Self::View | Self::Function => vec![Self::Catalog, Self::Schema, self],
+        }
+    }
+
+    /// What a principal needs on an object of this kind to reach anything inside it.
+    pub fn use_privilege(self) -> Option<Privilege> {
+        match self {
+            Self::Catalog => Some(Privilege::UseCatalog),
+            Self::Schema => Some(Privilege::UseSchema),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.keyword().to_lowercase())
+    }
+}
+
+macro_rules! privileges {
+    ($($(#[$doc:meta])* $variant:ident $action:literal on $($kind:ident)|*;)+) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[non_exhaustive]
+        pub enum Privilege {
+            $($(#[$doc])* #[serde(rename = $action)] $variant,)+
+        }
+
+        impl Privilege {
+            pub const ALL: &[Self] = &[$(Self::$variant),+];
+
+            /// The name in lower snake case, as Cedar and the metastore spell it.
+            pub fn action(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $action,)+
+                }
+            }
+
+            /// Whether it can be granted on an object of this kind.
+            pub fn applies_to(self, kind: Kind) -> bool {
+                match self {
+                    $(Self::$variant => matches!(kind, $(Kind::$kind)|*),)+
+                }
+            }
+        }
+    };
+}
+
+privileges! {
+    CreateCatalog "create_catalog" on Metastore;
+    CreateStorageCredential "create_storage_credential" on Metastore;
+    CreateExternalLocation "create_external_location" on Metastore;
+    CreateShare "create_share" on Metastore;
+    CreateRecipient "create_recipient" on Metastore;
+    CreateProvider "create_provider" on Metastore;
+    UseProvider "use_provider" on Metastore;
+    /// Membership of a workspace.
+    UseWorkspace "use_workspace" on Workspace;
+    UseCatalog "use_catalog" on Catalog;
+    CreateSchema "create_schema" on Catalog;
+    Browse "browse" on Catalog;
+    UseSchema "use_schema" on Catalog | Schema;
+    CreateTable "create_table" on Catalog | Schema;
+    CreateFunction "create_function" on Catalog | Schema;
+    CreateMaterializedView "create_materialized_view" on Catalog | Schema;
+    ExternalUseSchema "external_use_schema" on Catalog | Schema;
+    Select "select" on Catalog | Schema | Table | View;
+    Modify "modify" on Catalog | Schema | Table;
+    ApplyTag "apply_tag" on Catalog | Schema | Table | View;
+    Refresh "refresh" on Catalog | Schema;
+    Execute "execute" on Catalog | Schema | Function;
+    CreateExternalTable "create_external_table" on ExternalLocation;
+    CreateManagedStorage "create_managed_storage" on ExternalLocation;
+    ReadFiles "read_files" on ExternalLocation;
+    WriteFiles "write_files" on ExternalLocation;
+    AllPrivileges "all_privileges" on Catalog | Schema | Table | View | Function | ExternalLocation;
+    Manage "manage" on Catalog | Schema | Table | View | Function | ExternalLocation;
+}
+
+impl Privilege {
+    /// Reads `USE CATALOG`, `use_catalog` and so on. `USAGE` depends on the object's kind.
+    pub fn parse(text: &str, kind: Kind) -> Option<Self> {
+        let words: Vec<_> = text.split([' ', '_']).filter(|word| !word.is_empty()).collect();
+        match words.join("_").to_lowercase().as_str() {
+            "usage" => kind.use_privilege(),
+            "all" => Some(Self::AllPrivileges),
+            "use_database" => Some(Self::UseSchema),
+            "create_database" => Some(Self::CreateSchema),
+            "create_view" => Some(Self::CreateTable),
+            action => Self::ALL.iter().copied().find(|privilege| privilege.action() == action),
+        }
+    }
+
+    /// Whether granting or denying `self` also grants or denies `other`.
+    pub fn covers(self, other: Self) -> bool {
+        self == other || (self == Self::AllPrivileges && !matches!(other, Self::Manage | Self::ExternalUseSchema))
+    }
+
+    /// Whether a read-only workspace binding withholds it.
+    pub(crate) fn changes_catalog(self) -> bool {
+        use Privilege::*;
+        matches!(
+            self,
+            CreateSchema | CreateTable | CreateFunction | CreateMaterializedView | Modify | ApplyTag | Refresh | Manage
+        )
+    }
+}
+
+impl fmt::Display for Privilege {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.action().replace('_', " ").to_uppercase())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Effect {
+    Allow,
+    Deny,
+}
+
+impl Effect {
+    pub fn keyword(self) -> &'static str {
+        match self {
+            Self::Allow => "GRANT",
+            Self::Deny => "DENY",
+        }
+    }
+}
+
+/// One privilege granted or denied. The facts file it under an object and a principal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Grant {
+    pub effect: Effect,
+    pub privilege: Privilege,
+}
+
+impl Grant {
+    pub fn allow(privilege: Privilege) -> Self {
+        Self { effect: Effect::Allow, privilege }
+    }
+
+    pub fn deny(privilege: Privilege) -> Self {
+        Self { effect: Effect::Deny, privilege }
+    }
+}

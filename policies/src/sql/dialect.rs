@@ -1,0 +1,64 @@
+use std::any::TypeId;
+
+use sqlparser::ast::{BinaryOperator, Expr};
+use sqlparser::dialect::{DatabricksDialect, Dialect, Precedence};
+use sqlparser::keywords::Keyword;
+use sqlparser::parser::{Parser, ParserError};
+use sqlparser::tokenizer::Token;
+
+/// `sqlparser`'s Databricks grammar, with `DIV` and with Spark's operator precedence.
+#[derive(Debug)]
+pub(super) struct Grammar;
+
+macro_rules! supported {
+    ($($feature:ident),+ $(,)?) => {
+        $(fn $feature(&self) -> bool { true })+
+    };
+}
+
+impl Dialect for Grammar {
+    fn dialect(&self) -> TypeId {
+        TypeId::of::<DatabricksDialect>()
+    }
+
+    fn is_identifier_start(&self, c: char) -> bool {
+        super::lexer::is_word_char(c)
+    }
+
+    fn is_identifier_part(&self, c: char) -> bool {
+        super::lexer::is_word_char(c)
+    }
+
+    supported! {
+        supports_bang_not_operator,
+        supports_bitwise_shift_operators,
+        supports_cte_without_as,
+        supports_filter_during_aggregation,
+        supports_group_by_expr,
+        supports_group_by_with_modifier,
+        supports_lambda_functions,
+        supports_long_type_as_bigint,
+        supports_map_literal_with_angle_brackets,
+        supports_order_by_all,
+        supports_select_wildcard_except,
+        supports_struct_literal,
+        supports_table_versioning,
+        supports_values_as_table_factor,
+        supports_window_function_null_treatment_arg,
+    }
+
+    fn get_next_precedence(&self, parser: &Parser) -> Option<Result<u8, ParserError>> {
+        match parser.peek_token_ref().token {
+            Token::StringConcat => Some(Ok(self.prec_value(Precedence::PlusMinus))),
+            Token::ShiftLeft | Token::ShiftRight => Some(Ok(self.prec_value(Precedence::Xor))),
+            _ => None,
+        }
+    }
+
+    fn parse_infix(&self, parser: &mut Parser, left: &Expr, precedence: u8) -> Option<Result<Expr, ParserError>> {
+        parser.parse_keyword(Keyword::DIV).then(|| {
+            let right = Box::new(parser.parse_subexpr(precedence)?);
+            Ok(Expr::BinaryOp { left: Box::new(left.clone()), op: BinaryOperator::MyIntegerDivide, right })
+        })
+    }
+}
