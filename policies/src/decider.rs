@@ -83,7 +83,7 @@ impl Decider {
             matches!(privilege, Privilege::Select | Privilege::Modify) && matches!(on.kind(), Kind::Table | Kind::View);
         let restrictions =
             if verdict.is_allowed() && touches_rows { self.restrictions(on)? } else { Restrictions::default() };
-        Ok(Decision { privilege, on: on.clone(), verdict, restrictions })
+        Ok(Decision { verdict, restrictions })
     }
 
     /// The verdict alone.
@@ -113,7 +113,8 @@ impl Decider {
         let uses = uses.filter_map(|link| Some((link.kind().use_privilege()?, link)));
         let also_select = (privilege == Privilege::Modify).then_some((Privilege::Select, on));
 
-        let mut verdict = Verdict { principal: self.principal().name.clone(), missing: None, reasons: Vec::new() };
+        let principal = self.principal().name.clone();
+        let mut verdict = Verdict { principal, privilege, on: on.clone(), missing: None, reasons: Vec::new() };
         for (privilege, on) in uses.chain([(privilege, on)]).chain(also_select) {
             let answer = self.remembered(bindings, privilege, on)?;
             if !answer.allowed {
@@ -168,7 +169,9 @@ impl Decider {
             return Ok(Answer { allowed: false, reasons: Vec::new() });
         }
         Ok(match slice.evaluate(&self.subject.request(&*self.facts, privilege, on)?) {
-            Ok(outcome) => Answer { allowed: outcome.allowed, reasons: outcome.deciding.into_iter().cloned().collect() },
+            Ok(outcome) => {
+                Answer { allowed: outcome.allowed, reasons: outcome.deciding.into_iter().cloned().collect() }
+            }
             Err(failed) => Answer { allowed: false, reasons: vec![Reason::Failed(failed.to_string())] },
         })
     }

@@ -10,7 +10,11 @@ pub enum Reason {
     Owner(Securable),
     /// The principal owns something above the object, and so manages it.
     OwnerAbove(Securable),
-    Grant { grant: Grant, on: Securable, to: Name },
+    Grant {
+        grant: Grant,
+        on: Securable,
+        to: Name,
+    },
     /// The catalog is bound to other workspaces.
     Unbound(Securable),
     /// The catalog is bound to this workspace for reading only.
@@ -43,15 +47,31 @@ pub struct Missing {
 }
 
 /// Whether a principal may use a privilege, the `USE` privileges above the object included.
+///
+/// Only a [`crate::Decider`] makes one, so holding one is proof that the question was asked.
 #[must_use]
 #[derive(Clone, Debug)]
 pub struct Verdict {
     pub(crate) principal: Name,
+    pub(crate) privilege: Privilege,
+    pub(crate) on: Securable,
     pub(crate) missing: Option<Missing>,
     pub(crate) reasons: Vec<Reason>,
 }
 
 impl Verdict {
+    pub fn principal(&self) -> &Name {
+        &self.principal
+    }
+
+    pub fn privilege(&self) -> Privilege {
+        self.privilege
+    }
+
+    pub fn object(&self) -> &Securable {
+        &self.on
+    }
+
     pub fn is_allowed(&self) -> bool {
         self.missing.is_none()
     }
@@ -88,12 +108,10 @@ impl Verdict {
     }
 }
 
-/// A verdict with the row filters and masks that go with it. Only a [`crate::Decider`] makes one.
+/// A verdict with the row filters and masks that go with it.
 #[must_use]
 #[derive(Clone, Debug)]
 pub struct Decision {
-    pub(crate) privilege: Privilege,
-    pub(crate) on: Securable,
     pub(crate) verdict: Verdict,
     pub(crate) restrictions: Restrictions,
 }
@@ -105,14 +123,6 @@ impl Decision {
 
     pub fn verdict(&self) -> &Verdict {
         &self.verdict
-    }
-
-    pub fn privilege(&self) -> Privilege {
-        self.privilege
-    }
-
-    pub fn object(&self) -> &Securable {
-        &self.on
     }
 
     /// Empty unless the decision allows reading or writing a table or view.

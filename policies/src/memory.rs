@@ -45,7 +45,13 @@ impl MemoryFacts {
         Ok(id)
     }
 
-    pub fn add_object(&mut self, parent: ObjectId, name: &str, details: Details, owner: PrincipalId) -> Result<ObjectId> {
+    pub fn add_object(
+        &mut self,
+        parent: ObjectId,
+        name: &str,
+        details: Details,
+        owner: PrincipalId,
+    ) -> Result<ObjectId> {
         let id = ObjectId(self.last_id + 1);
         self.put_object(Object::new(id, Some(parent), Name::new(name)?, owner, details));
         Ok(id)

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{FullName, Kind, Name, PrincipalId, TagPolicy};
+use crate::{Facts, FullName, Kind, Name, PrincipalId, Result, Securable, TagPolicy};
 
 /// Ids are never used twice, so an object that is created again starts with nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -207,6 +207,21 @@ impl Column {
 pub struct Call {
     pub function: ObjectId,
     pub arguments: Vec<Argument>,
+}
+
+impl Call {
+    /// As `ALTER TABLE` spells it. `clause` is `ON` for a row filter and `USING COLUMNS` for a mask.
+    pub fn as_sql(&self, facts: &dyn Facts, clause: &str) -> Result<String> {
+        let function = Securable::load(facts, self.function)?;
+        Ok(match self.arguments.is_empty() && clause != "ON" {
+            true => function.full_name().to_string(),
+            false => format!("{} {clause} ({})", function.full_name(), self.argument_list()),
+        })
+    }
+
+    pub(crate) fn argument_list(&self) -> String {
+        self.arguments.iter().map(Argument::to_string).collect::<Vec<_>>().join(", ")
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

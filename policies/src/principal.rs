@@ -4,6 +4,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::Name;
+use crate::sql::quote_string;
 
 /// Ids are never used twice, so a principal that is created again starts with nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -43,6 +44,20 @@ pub enum Attribute {
     Text(String),
     Numbers(Vec<i64>),
     Texts(Vec<String>),
+}
+
+/// As SQL.
+impl fmt::Display for Attribute {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let items: Vec<_> = match self {
+            Self::Flag(flag) => return flag.fmt(f),
+            Self::Number(number) => return number.fmt(f),
+            Self::Text(text) => return f.write_str(&quote_string(text)),
+            Self::Numbers(numbers) => numbers.iter().map(i64::to_string).collect(),
+            Self::Texts(texts) => texts.iter().map(|text| quote_string(text)).collect(),
+        };
+        write!(f, "array({})", items.join(", "))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

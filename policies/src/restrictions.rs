@@ -81,7 +81,6 @@ impl fmt::Display for Restriction {
 }
 
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Mask {
     pub column: Name,
     pub with: Restriction,

@@ -3,7 +3,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::sql::quote_string;
-use crate::{Call, Name, PrincipalId};
+use crate::{Call, Facts, Name, PrincipalId, Result, Securable, Tags};
 
 /// What `CREATE POLICY` stores: a filter or mask that finds its tables and columns by their tags.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -24,6 +24,29 @@ impl TagPolicy {
     /// A row filter that reaches nobody yet.
     pub fn new(name: Name, call: Call) -> Self {
         Self { name, call, on_column: None, to: vec![], except: vec![], when: None, matches: vec![], comment: None }
+    }
+
+    /// The statement that would create it on `scope`.
+    pub fn as_sql(&self, facts: &dyn Facts, scope: &Securable) -> Result<String> {
+        let names = |ids: &[PrincipalId]| -> Result<String> {
+            Ok(ids.iter().map(|id| Ok(facts.principal(*id)?.name.to_string())).collect::<Result<Vec<_>>>()?.join(", "))
+        };
+        let role = if self.on_column.is_some() { "COLUMN MASK" } else { "ROW FILTER" };
+        let matches: Vec<_> =
+            self.matches.iter().map(|found| format!("{} AS {}", found.condition, found.alias)).collect();
+        let clauses = [
+            Some(format!("CREATE POLICY {} ON {}", self.name, scope.as_sql())),
+            self.comment.as_ref().map(|comment| format!("COMMENT {}", quote_string(comment))),
+            Some(format!("{role} {}", Securable::load(facts, self.call.function)?.full_name())),
+            Some(format!("TO {}", names(&self.to)?)),
+            Some(format!("EXCEPT {}", names(&self.except)?)).filter(|_| !self.except.is_empty()),
+            Some("FOR TABLES".to_owned()),
+            self.when.as_ref().map(|when| format!("WHEN {when}")),
+            Some(format!("MATCH COLUMNS {}", matches.join(", "))).filter(|_| !matches.is_empty()),
+            self.on_column.as_ref().map(|alias| format!("ON COLUMN {alias}")),
+            Some(format!("USING COLUMNS ({})", self.call.argument_list())).filter(|_| !self.call.arguments.is_empty()),
+        ];
+        Ok(clauses.into_iter().flatten().collect::<Vec<_>>().join(" "))
     }
 
     /// The tag keys that it reads, on tables or columns.
@@ -51,6 +74,17 @@ pub enum TagCondition {
 }
 
 impl TagCondition {
+    /// For finding what a change would affect. Decisions evaluate the Cedar form instead.
+    pub fn holds(&self, tags: &Tags) -> bool {
+        match self {
+            Self::Has(key) => tags.contains_key(key),
+            Self::HasValue(key, value) => tags.get(key) == Some(value),
+            Self::Not(inner) => !inner.holds(tags),
+            Self::All(parts) => parts.iter().all(|part| part.holds(tags)),
+            Self::Any(parts) => parts.iter().any(|part| part.holds(tags)),
+        }
+    }
+
     fn keys(&self) -> Vec<&Name> {
         match self {
             Self::Has(key) | Self::HasValue(key, _) => vec![key],

@@ -1,0 +1,27 @@
+//! Governed SQL on Delta tables, as a library.
+//!
+//! ```text
+//! SQL ─► parse ─► resolve names ─► decide ─► govern ─► verify ─► execute
+//!                 (one metastore   (Cedar)   (opaque   (no bare  (DataFusion
+//!                  version)                   leaves)   scans)    on Delta)
+//! ```
+//!
+//! ```
+#![doc = include_str!("../examples/embed.rs")]
+//! ```
+
+mod engine;
+mod events;
+mod rows;
+mod run;
+mod session;
+mod statement;
+mod storage;
+
+pub use datafusion::arrow;
+pub use engine::Engine;
+pub use events::{Check, Decided, Finished, Observer};
+pub use lakewarden_policies::sql::split_script;
+pub use lakewarden_policies::{Error, ErrorClass, Result};
+pub use rows::{Done, Outcome, Rows};
+pub use session::Session;

@@ -1,0 +1,18 @@
+//! Puts decisions into DataFusion plans.
+//!
+//! ```text
+//! a verdict + any TableProvider ─► Gate::govern ──► a plan that is safe to query
+//! SQL + governed plans         ──► Planner      ──► a logical plan with Spark's meanings
+//! that plan                    ──► Gate::verify ──► a plan that may run
+//! ```
+//!
+//! The crate knows nothing of Delta or of the metastore.
+
+mod dialect;
+mod errors;
+mod govern;
+
+pub use dialect::types::{arrow_type, sql_type};
+pub use dialect::{Names, Planner, References, name_columns, output_name, references};
+pub use errors::{carry, explain_error};
+pub use govern::{Access, Gate, RowCheck, Verified};

@@ -43,6 +43,16 @@ CREATE TABLE uses (
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX uses_by_object ON uses (object);
 
+-- Dropped tables, whose files are kept. `record` and `grants` are the JSON of what the table had.
+CREATE TABLE dropped (
+    id INTEGER PRIMARY KEY,
+    url TEXT,
+    dropped_at INTEGER NOT NULL,
+    record TEXT NOT NULL,
+    grants TEXT NOT NULL
+) STRICT;
+CREATE INDEX dropped_by_url ON dropped (url) WHERE url IS NOT NULL;
+
 CREATE TABLE counters (
     last_id INTEGER NOT NULL,
     -- Grows with each committed change.

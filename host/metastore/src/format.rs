@@ -11,9 +11,13 @@ const MIGRATIONS: &[&str] = &[include_str!("../migrations/1.sql")];
 pub const FORMAT_VERSION: usize = MIGRATIONS.len();
 
 pub(crate) fn version(transaction: &Transaction) -> Result<usize> {
-    let found = transaction.rows("PRAGMA user_version", [], |row| row.get::<_, u32>(0))?.pop().unwrap_or_default() as usize;
+    let found =
+        transaction.rows("PRAGMA user_version", [], |row| row.get::<_, u32>(0))?.pop().unwrap_or_default() as usize;
     if found > FORMAT_VERSION {
-        bail!(MetastoreError, "The metastore has format {found}, and this build reads up to {FORMAT_VERSION}. Upgrade Lakewarden.");
+        bail!(
+            MetastoreError,
+            "The metastore has format {found}, and this build reads up to {FORMAT_VERSION}. Upgrade Lakewarden."
+        );
     }
     Ok(found)
 }

@@ -20,7 +20,9 @@ use rusqlite::ErrorCode;
 
 fn failure(error: rusqlite::Error) -> Error {
     let advice = match error.sqlite_error_code() {
-        Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked) => "is locked by another process. Try again when it ends",
+        Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked) => {
+            "is locked by another process. Try again when it ends"
+        }
         Some(ErrorCode::ReadOnly | ErrorCode::CannotOpen | ErrorCode::PermissionDenied) => {
             "is read-only or cannot be opened. Check the permissions of the home"
         }

@@ -31,14 +31,22 @@ impl Transaction {
     }
 
     /// Removes an object with its grants. Its children must be gone already.
+    ///
+    /// A table leaves a record behind, which says whose files those are and keeps its folder closed.
     pub fn delete_object(&self, id: ObjectId) -> Result<()> {
+        if self.object(id)?.kind() == Kind::Table {
+            let grants = serde_json::to_string(&self.grants_on(id)?).map_err(bad_record)?;
+            let sql = "INSERT INTO dropped SELECT id, url, unixepoch(), record, ? FROM objects WHERE id = ?";
+            self.execute(sql, params![grants, id.0])?;
+        }
         self.lock().objects.remove(&id);
         self.execute("DELETE FROM objects WHERE id = ?", [id.0]).map(drop)
     }
 
     /// In order of name.
     pub fn children(&self, parent: &Securable) -> Result<Vec<Securable>> {
-        let children = self.records::<Object>("SELECT record FROM objects WHERE parent = ? ORDER BY name", [parent.id.0])?;
+        let children =
+            self.records::<Object>("SELECT record FROM objects WHERE parent = ? ORDER BY name", [parent.id.0])?;
         Ok(children.into_iter().map(|child| parent.child(child)).collect())
     }
 
@@ -59,10 +67,23 @@ impl Transaction {
 
     /// External tables and locations at, above or below a URL that ends in a slash.
     pub fn overlapping(&self, url: &str) -> Result<Vec<Arc<Object>>> {
-        let below = "SELECT record FROM objects WHERE url > ?1 AND url < ?1 || char(1114111)";
-        let mut found = self.records(below, [url])?;
+        self.overlapping_in("objects WHERE true", url)
+    }
+
+    /// As [`Transaction::overlapping`], for external tables dropped in the last 7 days.
+    pub fn overlapping_dropped(&self, url: &str) -> Result<Vec<Arc<Object>>> {
+        self.overlapping_in("dropped WHERE dropped_at > unixepoch('now', '-7 days')", url)
+    }
+
+    pub fn forget_dropped(&self, id: ObjectId) -> Result<()> {
+        self.execute("DELETE FROM dropped WHERE id = ?", [id.0]).map(drop)
+    }
+
+    fn overlapping_in(&self, rows: &str, url: &str) -> Result<Vec<Arc<Object>>> {
+        let below = format!("SELECT record FROM {rows} AND url > ?1 AND url < ?1 || char(1114111)");
+        let mut found = self.records(&below, [url])?;
         for above in url.match_indices('/').filter_map(|(slash, _)| url.get(..=slash)) {
-            found.extend(self.records("SELECT record FROM objects WHERE url = ?", [above])?);
+            found.extend(self.records(&format!("SELECT record FROM {rows} AND url = ?"), [above])?);
         }
         Ok(found)
     }

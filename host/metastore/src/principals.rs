@@ -45,7 +45,10 @@ impl Transaction {
 
     /// Direct members, in order of name.
     pub fn members(&self, group: PrincipalId) -> Result<Vec<Arc<Principal>>> {
-        self.records("SELECT record FROM members JOIN principals ON id = member WHERE group_id = ? ORDER BY name", [group.0])
+        self.records(
+            "SELECT record FROM members JOIN principals ON id = member WHERE group_id = ? ORDER BY name",
+            [group.0],
+        )
     }
 
     pub fn add_member(&self, group: PrincipalId, member: PrincipalId) -> Result<()> {

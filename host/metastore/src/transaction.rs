@@ -56,7 +56,11 @@ impl Transaction {
     }
 
     pub(crate) fn execute(&self, sql: &str, params: impl Params) -> Result<usize> {
-        self.lock().connection()?.prepare_cached(sql).and_then(|mut statement| statement.execute(params)).map_err(failure)
+        self.lock()
+            .connection()?
+            .prepare_cached(sql)
+            .and_then(|mut statement| statement.execute(params))
+            .map_err(failure)
     }
 
     pub(crate) fn rows<T>(

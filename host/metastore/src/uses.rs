@@ -13,6 +13,8 @@ pub enum Target<'a> {
     Principal(PrincipalId),
     /// A table, view or function that a stored body names.
     Named(Kind, &'a FullName),
+    /// A tag key that a tag policy reads.
+    Tag(&'a Name),
 }
 
 impl Target<'_> {
@@ -21,6 +23,7 @@ impl Target<'_> {
             Self::Object(id) => format!("object {}", id.0),
             Self::Principal(id) => format!("principal {}", id.0),
             Self::Named(kind, name) => format!("{} {}", kind.namespace(), name.plain()),
+            Self::Tag(key) => format!("tag {}", key.as_str()),
         }
     }
 }
@@ -35,6 +38,7 @@ impl Transaction {
         targets.extend(object.bindings().iter().map(|binding| Target::Object(binding.workspace)));
         for policy in &object.policies {
             targets.extend(policy.to.iter().chain(&policy.except).map(|id| Target::Principal(*id)));
+            targets.extend(policy.tag_keys().into_iter().map(Target::Tag));
         }
         if let Some(body) = object.body() {
             targets.extend(body.relations.iter().map(|name| Target::Named(Kind::Table, name)));

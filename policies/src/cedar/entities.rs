@@ -58,7 +58,8 @@ impl Subject {
     }
 
     pub(crate) fn request(&self, facts: &dyn Facts, privilege: Privilege, on: &Securable) -> Result<Request> {
-        let groups = [("all_privileges", Privilege::AllPrivileges.covers(privilege)), ("changes", privilege.changes_catalog())];
+        let groups =
+            [("all_privileges", Privilege::AllPrivileges.covers(privilege)), ("changes", privilege.changes_catalog())];
         let groups = groups.into_iter().filter(|(group, is_in)| *is_in && *group != privilege.action());
         let groups = groups.map(|(group, _)| uid("Action", group)).collect::<Result<_>>()?;
         let action = Entity::new_no_attrs(uid("Action", privilege.action())?, groups);
@@ -101,5 +102,6 @@ fn object_entity(facts: &dyn Facts, object: &Securable) -> Result<Entity> {
     ];
     // Grants on the metastore reach nothing below it, so it is nobody's parent.
     let parents = above().filter(|link| link.kind() != Kind::Metastore).map(object_uid).collect::<Result<Vec<_>>>()?;
-    Entity::new_with_tags(object_uid(object)?, attributes, parents, tag_values(&object.effective_tags())).map_err(internal)
+    Entity::new_with_tags(object_uid(object)?, attributes, parents, tag_values(&object.effective_tags()))
+        .map_err(internal)
 }

@@ -55,7 +55,10 @@ fn the_schema_groups_actions_as_the_code_does() {
     for privilege in Privilege::ALL {
         let action = uid(privilege.action());
         assert!(actions.get(&action).is_some(), "{privilege}");
-        assert_eq!(actions.is_ancestor_of(&uid("all_privileges"), &action), Privilege::AllPrivileges.covers(*privilege));
+        assert_eq!(
+            actions.is_ancestor_of(&uid("all_privileges"), &action),
+            Privilege::AllPrivileges.covers(*privilege)
+        );
         assert_eq!(actions.is_ancestor_of(&uid("changes"), &action), privilege.changes_catalog());
     }
 }

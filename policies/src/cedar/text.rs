@@ -56,14 +56,16 @@ pub(crate) fn bound(facts: &dyn Facts, catalog: &Securable) -> Result<String> {
 
 pub(crate) fn read_only(facts: &dyn Facts, catalog: &Securable) -> Result<String> {
     let test = in_workspaces(facts, catalog, |binding| binding.read_only)?;
-    Ok(format!("forbid (principal, action in Action::\"changes\", resource in {})\nwhen {{ {test} }};", entity(catalog)))
+    Ok(format!(
+        "forbid (principal, action in Action::\"changes\", resource in {})\nwhen {{ {test} }};",
+        entity(catalog)
+    ))
 }
 
 /// The annotations that say what a forbidden principal gets instead.
 fn call(facts: &dyn Facts, role: &str, call: &Call) -> Result<String> {
     let function = Securable::load(facts, call.function)?;
-    let arguments: Vec<_> = call.arguments.iter().map(Argument::to_string).collect();
-    Ok(format!("@{role}({})\n@using({})", string(&function.full_name().plain()), string(&arguments.join(", "))))
+    Ok(format!("@{role}({})\n@using({})", string(&function.full_name().plain()), string(&call.argument_list())))
 }
 
 pub(crate) fn attached_filter(facts: &dyn Facts, table: &Securable, filter: &Call) -> Result<String> {

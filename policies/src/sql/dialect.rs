@@ -55,6 +55,28 @@ impl Dialect for Grammar {
         }
     }
 
+    /// `trim(a, b)` and its kin are plain calls unless they hold a keyword, as in `trim(a FROM b)`.
+    fn parse_prefix(&self, parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
+        use Keyword::*;
+        let Token::Word(word) = &parser.peek_token_ref().token else { return None };
+        if !matches!(word.keyword, TRIM | CEIL | FLOOR | OVERLAY | SUBSTR | SUBSTRING) {
+            return None;
+        }
+        let mut depth = 0_usize;
+        for index in parser.index() + 1.. {
+            match &parser.token_at(index).token {
+                Token::LParen => depth += 1,
+                Token::RParen if depth == 1 => break,
+                _ if depth == 0 => return None,
+                Token::RParen => depth -= 1,
+                Token::Word(word) if depth == 1 && word.keyword == FROM => return None,
+                Token::EOF => return None,
+                _ => {}
+            }
+        }
+        Some(parser.parse_identifier().and_then(|name| parser.parse_function(vec![name].into())))
+    }
+
     fn parse_infix(&self, parser: &mut Parser, left: &Expr, precedence: u8) -> Option<Result<Expr, ParserError>> {
         parser.parse_keyword(Keyword::DIV).then(|| {
             let right = Box::new(parser.parse_subexpr(precedence)?);

@@ -41,7 +41,10 @@ pub(super) fn check<'a>(tokens: impl Iterator<Item = &'a Token>) -> Result<()> {
             bail!(LimitExceeded, "Parentheses may nest at most {MAX_NESTING} deep.");
         }
         if level.longest > MAX_CHAIN_TOKENS {
-            bail!(LimitExceeded, "An expression may chain at most {MAX_CHAIN_TOKENS} tokens. IN (…) takes longer lists.");
+            bail!(
+                LimitExceeded,
+                "An expression may chain at most {MAX_CHAIN_TOKENS} tokens. IN (…) takes longer lists."
+            );
         }
         if selects > MAX_SELECTS_AND_JOINS {
             bail!(LimitExceeded, "A statement may hold at most {MAX_SELECTS_AND_JOINS} selects and joins.");

@@ -8,7 +8,9 @@ mod parse;
 
 pub use identity::Identity;
 pub use parse::{Lexed, split_script, syntax_error};
-pub use sqlparser::ast;
+pub use sqlparser::parser::Parser;
+pub use sqlparser::tokenizer::Token;
+pub use sqlparser::{ast, keywords};
 
 /// A name as SQL, in backticks where it needs them.
 pub fn quote_name(name: &str) -> String {
@@ -35,7 +37,11 @@ pub fn call(name: &str, arguments: impl IntoIterator<Item = ast::Expr>) -> ast::
         name: vec![ast::Ident::new(name)].into(),
         uses_odbc_syntax: false,
         parameters: ast::FunctionArguments::None,
-        args: ast::FunctionArguments::List(ast::FunctionArgumentList { duplicate_treatment: None, args, clauses: vec![] }),
+        args: ast::FunctionArguments::List(ast::FunctionArgumentList {
+            duplicate_treatment: None,
+            args,
+            clauses: vec![],
+        }),
         filter: None,
         null_treatment: None,
         over: None,

@@ -51,11 +51,17 @@ impl<'a> Lexed<'a> {
         for token in Lexer::new(text) {
             let (token, bytes) = token?;
             for c in text.get(located..bytes.start).unwrap_or_default().chars() {
-                location = if c == '\n' { Location::new(location.line + 1, 1) } else { Location::new(location.line, location.column + 1) };
+                location = if c == '\n' {
+                    Location::new(location.line + 1, 1)
+                } else {
+                    Location::new(location.line, location.column + 1)
+                };
             }
             located = bytes.start;
             let previous = lexed.tokens.last_mut().map(|last| &mut last.token).zip(lexed.bytes.last_mut());
-            if let (Some((Token::SingleQuotedString(head), extent)), Token::SingleQuotedString(tail)) = (previous, &token) {
+            if let (Some((Token::SingleQuotedString(head), extent)), Token::SingleQuotedString(tail)) =
+                (previous, &token)
+            {
                 // Adjacent strings are one string.
                 head.push_str(tail);
                 extent.end = bytes.end;
@@ -80,7 +86,11 @@ impl<'a> Lexed<'a> {
     /// The text of a range of tokens, as [`Parser::index`] counts them.
     pub fn source(&self, tokens: Range<usize>) -> &'a str {
         let bytes = self.bytes.get(tokens.start..tokens.end.min(self.bytes.len())).unwrap_or_default();
-        bytes.first().zip(bytes.last()).and_then(|(first, last)| self.text.get(first.start..last.end)).unwrap_or_default()
+        bytes
+            .first()
+            .zip(bytes.last())
+            .and_then(|(first, last)| self.text.get(first.start..last.end))
+            .unwrap_or_default()
     }
 
     /// A parser that sees every name in lower case, which is how names come to ignore case.

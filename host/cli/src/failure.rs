@@ -1,0 +1,68 @@
+//! How the program ends when something goes wrong.
+
+use std::io::{self, Write};
+use std::path::Path;
+use std::process::ExitCode;
+
+use datafusion::arrow::error::ArrowError;
+use datafusion::parquet::errors::ParquetError;
+use lakewarden_engine::{Error, ErrorClass};
+
+pub(crate) enum Failure {
+    Statement(Error),
+    Usage(&'static str),
+    /// The reader has all that it wants, as with `| head`.
+    ClosedPipe,
+}
+
+impl Failure {
+    pub(crate) fn at(path: &Path) -> impl Fn(io::Error) -> Self {
+        move |error| ErrorClass::IoError.error(format_args!("{}: {error}", path.display())).into()
+    }
+
+    pub(crate) fn report(&self) -> ExitCode {
+        match self {
+            Self::Statement(error) => tell(error),
+            Self::Usage(message) => tell(format_args!("error: {message}")),
+            Self::ClosedPipe => {}
+        }
+        ExitCode::from(match self {
+            Self::ClosedPipe => 0,
+            Self::Statement(_) => 1,
+            Self::Usage(_) => 2,
+        })
+    }
+}
+
+/// Writes a line to standard error. If that is closed, there is nobody left to tell.
+pub(crate) fn tell(message: impl std::fmt::Display) {
+    let _ = writeln!(io::stderr(), "{message}");
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Statement(error)
+    }
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        if error.kind() == io::ErrorKind::BrokenPipe {
+            Self::ClosedPipe
+        } else {
+            ErrorClass::IoError.error(error).into()
+        }
+    }
+}
+
+impl From<ArrowError> for Failure {
+    fn from(error: ArrowError) -> Self {
+        ErrorClass::IoError.error(format_args!("The result cannot be written: {error}")).into()
+    }
+}
+
+impl From<ParquetError> for Failure {
+    fn from(error: ParquetError) -> Self {
+        ArrowError::from(error).into()
+    }
+}

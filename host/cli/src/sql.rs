@@ -1,0 +1,111 @@
+//! `lakewarden sql`.
+
+use std::io::{IsTerminal, Read};
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use lakewarden_engine::{Engine, ErrorClass, Outcome, Session, split_script};
+
+use crate::failure::{Failure, tell};
+use crate::output::{self, Format, OutputFile};
+
+const MAX_SCRIPT_BYTES: u64 = 256 << 20;
+
+#[derive(Args)]
+pub(crate) struct Options {
+    /// The user or service principal to act as
+    #[arg(long = "as", value_name = "PRINCIPAL", default_value = "admin")]
+    principal: String,
+
+    /// The workspace to work in
+    #[arg(long, value_name = "NAME", default_value = "default")]
+    workspace: String,
+
+    /// How to print results
+    #[arg(long, value_enum, ignore_case = true, default_value = "table")]
+    format: Format,
+
+    /// Write the last result to a .csv, .json or .parquet file instead
+    #[arg(long, value_name = "FILE")]
+    output: Option<PathBuf>,
+
+    /// Keep the script's changes only if every statement succeeds
+    #[arg(long)]
+    atomic: bool,
+
+    /// Read the statements from a file
+    #[arg(short, long, value_name = "FILE", conflicts_with = "sql")]
+    file: Option<PathBuf>,
+
+    /// Statements separated by `;`. Without them: standard input, or a shell on a terminal
+    sql: Option<String>,
+}
+
+pub(crate) async fn run(home: PathBuf, options: Options) -> Result<(), Failure> {
+    let mut output = options.output.map(OutputFile::new).transpose()?;
+    let from_argument = options.sql.is_some();
+    let script = match (options.sql, &options.file) {
+        (Some(sql), _) => Some(sql),
+        (None, Some(path)) => Some(read_script(std::fs::File::open(path).map_err(Failure::at(path))?, path)?),
+        (None, None) if !std::io::stdin().is_terminal() => {
+            Some(read_script(std::io::stdin(), Path::new("standard input"))?)
+        }
+        (None, None) if options.atomic || output.is_some() => {
+            return Err(Failure::Usage("--atomic and --output need a script."));
+        }
+        (None, None) => None,
+    };
+    let mut session = Engine::open(&home)?.session(&options.principal, &options.workspace)?.with_identity_switching();
+    let Some(script) = script else { return crate::shell::run(session, options.format, &home).await };
+
+    let statements = split_script(&script)?;
+    if options.atomic {
+        session.begin()?;
+    }
+    for (number, bytes) in (1..).zip(&statements) {
+        let text = script.get(bytes.clone()).unwrap_or_default();
+        let ran = statement(&mut session, text, options.format, output.as_mut()).await;
+        match ran {
+            Ok(_) => {}
+            // The rest of the script must not be dropped in silence.
+            Err(Failure::ClosedPipe) if number < statements.len() || options.atomic => {}
+            Err(Failure::Statement(mut error)) if !from_argument && statements.len() > 1 => {
+                let line = script.bytes().take(bytes.start).filter(|byte| *byte == b'\n').count() + 1;
+                error.message += &format!("\nThis is statement {number}, which starts on line {line}.");
+                return Err(error.into());
+            }
+            Err(failure) => return Err(failure),
+        }
+    }
+    session.commit()?;
+    output.map_or(Ok(()), OutputFile::keep)
+}
+
+/// Runs one statement and prints what it gives. Returns the number of rows read or written.
+pub(crate) async fn statement(
+    session: &mut Session,
+    text: &str,
+    format: Format,
+    file: Option<&mut OutputFile>,
+) -> Result<Option<u64>, Failure> {
+    let rows = match (session.sql(text).await?, file) {
+        (Outcome::Rows(rows), Some(file)) => file.write(rows).await?,
+        (Outcome::Rows(rows), None) => output::print(rows, format, &mut std::io::stdout()).await?,
+        (Outcome::Done(done), _) => {
+            done.notice.iter().for_each(tell);
+            return Ok(done.rows_written);
+        }
+    };
+    Ok(Some(rows as u64))
+}
+
+fn read_script(source: impl Read, name: &Path) -> Result<String, Failure> {
+    let script = std::io::read_to_string(source.take(MAX_SCRIPT_BYTES + 1)).map_err(Failure::at(name))?;
+    if script.len() as u64 > MAX_SCRIPT_BYTES {
+        return Err(ErrorClass::LimitExceeded
+            .error(format_args!("A script may have at most {} MiB.", MAX_SCRIPT_BYTES >> 20))
+            .into());
+    }
+    // Line breaks inside strings and stored bodies must not depend on the editor.
+    Ok(script.replace("\r\n", "\n"))
+}

@@ -1,0 +1,91 @@
+use std::future::Future;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use lakewarden_metastore::Metastore;
+use lakewarden_policies::{ErrorClass, Name, Result};
+use tokio::runtime::{Builder, Handle, Runtime};
+use tokio::task::JoinHandle;
+
+use crate::storage::open_home;
+use crate::{Observer, Session};
+
+/// Address space, not memory. The deepest statement within the limits needs a fraction of it.
+const STACK_BYTES: usize = 512 << 20;
+
+/// One home: its metastore and its managed tables. Clones share everything.
+///
+/// Statements run on the engine's own threads, so its futures can be awaited from any executor.
+#[derive(Clone)]
+pub struct Engine {
+    pub(crate) home: PathBuf,
+    pub(crate) metastore: Metastore,
+    pub(crate) observers: Vec<Arc<dyn Observer>>,
+    threads: Arc<Threads>,
+}
+
+struct Threads {
+    handle: Handle,
+    runtime: Option<Runtime>,
+}
+
+impl Drop for Threads {
+    fn drop(&mut self) {
+        // A plain drop waits for tasks, and panics inside another runtime.
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_background();
+        }
+    }
+}
+
+impl Engine {
+    /// Opens a home, and creates it on first use. Several processes may have it open at once.
+    pub fn open(home: impl AsRef<Path>) -> Result<Self> {
+        let (home, metastore_file) = open_home(home.as_ref())?;
+        Self::over(home, Metastore::open(&metastore_file)?)
+    }
+
+    pub(crate) fn over(home: PathBuf, metastore: Metastore) -> Result<Self> {
+        let runtime =
+            Builder::new_multi_thread().enable_all().thread_name("lakewarden").thread_stack_size(STACK_BYTES).build();
+        let runtime = runtime
+            .map_err(|error| ErrorClass::InternalError.error(format_args!("No threads could be started: {error}")))?;
+        let threads = Arc::new(Threads { handle: runtime.handle().clone(), runtime: Some(runtime) });
+        Ok(Self { home, metastore, observers: Vec::new(), threads })
+    }
+
+    /// Sends the events of sessions that are opened from now on to `observer`.
+    #[must_use]
+    pub fn with_observer(mut self, observer: Arc<dyn Observer>) -> Self {
+        self.observers.push(observer);
+        self
+    }
+
+    /// A session for a principal whom the caller has authenticated. It keeps that identity.
+    pub fn session(&self, principal: &str, workspace: &str) -> Result<Session> {
+        Session::new(self.clone(), Name::new(principal)?, Name::new(workspace)?)
+    }
+
+    pub(crate) fn spawn<T: Send + 'static>(&self, work: impl Future<Output = T> + Send + 'static) -> Task<T> {
+        Task(self.threads.handle.spawn(work))
+    }
+}
+
+/// Work on the engine's threads. Dropping it cancels the work.
+pub(crate) struct Task<T>(JoinHandle<T>);
+
+impl<T> Task<Result<T>> {
+    pub(crate) async fn finish(mut self) -> Result<T> {
+        (&mut self.0).await.unwrap_or_else(|_| Err(crashed()))
+    }
+}
+
+impl<T> Drop for Task<T> {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+pub(crate) fn crashed() -> crate::Error {
+    ErrorClass::InternalError.error("The statement stopped on a fault in Lakewarden or a library. Please report it.")
+}

@@ -1,0 +1,91 @@
+use std::panic::AssertUnwindSafe;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::SchemaRef;
+use futures::stream::BoxStream;
+use futures::{Stream, StreamExt};
+use tokio::sync::mpsc;
+
+use crate::engine::{Task, crashed};
+use crate::events::{Trace, cancelled};
+use crate::{Engine, Result};
+
+/// What a statement gives.
+#[must_use]
+pub enum Outcome {
+    Rows(Rows),
+    Done(Done),
+}
+
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Done {
+    pub rows_written: Option<u64>,
+    /// Something that the user should know, such as that there was nothing to do.
+    pub notice: Option<String>,
+}
+
+impl Done {
+    pub(crate) fn notice(text: String) -> Self {
+        Self { notice: Some(text), ..Self::default() }
+    }
+}
+
+/// A result, computed as it is read. Dropping it cancels the query.
+pub struct Rows {
+    schema: SchemaRef,
+    batches: mpsc::Receiver<Result<RecordBatch>>,
+    trace: Arc<Trace>,
+    taken: u64,
+    _work: (Task<()>, Engine),
+}
+
+impl Rows {
+    pub(crate) fn new(
+        engine: &Engine,
+        schema: SchemaRef,
+        batches: BoxStream<'static, Result<RecordBatch>>,
+        trace: Arc<Trace>,
+    ) -> Self {
+        let (sender, receiver) = mpsc::channel(1);
+        let task = engine.spawn(async move {
+            // A panic must not look like the end of the rows.
+            let mut batches = AssertUnwindSafe(batches).catch_unwind();
+            while let Some(batch) = batches.next().await {
+                let batch = batch.unwrap_or_else(|_| Err(crashed()));
+                let failed = batch.is_err();
+                if sender.send(batch).await.is_err() || failed {
+                    break;
+                }
+            }
+        });
+        Self { schema, batches: receiver, trace, taken: 0, _work: (task, engine.clone()) }
+    }
+
+    pub fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+}
+
+impl Stream for Rows {
+    type Item = Result<RecordBatch>;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        let next = ready!(self.batches.poll_recv(context));
+        match &next {
+            Some(Ok(batch)) => self.taken += batch.num_rows() as u64,
+            Some(Err(error)) => self.trace.finished(self.taken, Some(error)),
+            None => self.trace.finished(self.taken, None),
+        }
+        Poll::Ready(next)
+    }
+}
+
+impl Drop for Rows {
+    fn drop(&mut self) {
+        self.trace.finished(self.taken, Some(&cancelled()));
+    }
+}

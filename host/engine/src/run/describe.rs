@@ -1,0 +1,116 @@
+//! `DESCRIBE`. It reads no rows and shows no statistics.
+
+use std::sync::Arc;
+
+use lakewarden_policies::*;
+
+use super::resolve::main_privilege;
+use super::show::Listing;
+use super::{Reply, Run};
+
+impl Run {
+    pub(super) fn describe(&self, object: &Securable, extended: bool) -> Result<Reply> {
+        let facts = self.facts_about(object)?;
+        if !matches!(object.kind(), Kind::Table | Kind::View) {
+            let mut listing = Listing::new(&["info_name", "info_value"]);
+            facts.iter().for_each(|(name, value)| listing.add([name, value]));
+            return listing.reply();
+        }
+        let mut listing = Listing::new(&["col_name", "data_type", "comment"]);
+        for column in &object.columns {
+            listing.add([&column.name, &column.data_type, &column.comment.as_deref().unwrap_or_default()]);
+        }
+        if extended {
+            listing.add([&"# Detailed Table Information", &"", &""]);
+            facts.iter().for_each(|(name, value)| listing.add([name, value, &""]));
+        }
+        listing.reply()
+    }
+
+    fn facts_about(&self, object: &Securable) -> Result<Vec<(&'static str, String)>> {
+        let store = self.store();
+        let manages = self.caller.may_inspect(object)?.is_allowed();
+        let mut facts = vec![
+            ("Name", object.full_name().to_string()),
+            ("Owner", store.principal(object.owner)?.name.as_str().to_owned()),
+            ("Comment", object.comment.clone().unwrap_or_default()),
+        ];
+        match &object.details {
+            Details::Table(table) => facts.extend([
+                ("Type", if table.managed { "MANAGED" } else { "EXTERNAL" }.to_owned()),
+                ("Provider", "delta".to_owned()),
+                ("Location", self.folder_of(table)?.display().to_string()),
+                ("Partition Columns", table.partition_columns.join(", ")),
+            ]),
+            Details::View(_) => facts.push(("Type", "VIEW".to_owned())),
+            Details::Function(function) => {
+                let parameters =
+                    function.parameters.iter().map(|parameter| format!("{} {}", parameter.name, parameter.data_type));
+                facts.extend([
+                    ("Input", parameters.collect::<Vec<_>>().join(", ")),
+                    ("Returns", function.returns.clone()),
+                ]);
+            }
+            Details::ExternalLocation(location) => {
+                facts.extend([("URL", location.url.clone()), ("Read Only", location.read_only.to_string())]);
+            }
+            Details::Workspace if manages => {
+                for (member, grant) in store.grants_on(object.id)? {
+                    facts.push((
+                        if grant.effect == Effect::Allow { "Member" } else { "Denied" },
+                        store.principal(member)?.name.to_string(),
+                    ));
+                }
+            }
+            _ => {}
+        }
+        // A body can hold a salt or a list of names, which browsing should not show.
+        if let Some(body) = object.body()
+            && (manages || self.caller.check(main_privilege(object.kind()), object)?.is_allowed())
+        {
+            facts.push((if object.kind() == Kind::View { "View Text" } else { "Body" }, body.text.clone()));
+        }
+        for binding in object.bindings() {
+            let suffix = if binding.read_only { " READ ONLY" } else { "" };
+            facts.push(("Bound Workspace", format!("{}{suffix}", store.object(binding.workspace)?.name)));
+        }
+        // So can the constants in a call.
+        let shown = |call: &Call, clause: &str| match manages {
+            true => call.as_sql(store, clause),
+            false => Ok(self.load(call.function)?.full_name().to_string()),
+        };
+        if let Some(call) = &object.row_filter {
+            facts.push(("Row Filter", shown(call, "ON")?));
+        }
+        for (column, call) in object.columns.iter().filter_map(|column| Some((column, column.mask.as_ref()?))) {
+            facts.push(("Column Mask", format!("{}: {}", column.name, shown(call, "USING COLUMNS")?)));
+        }
+        facts.extend(object.tags.iter().map(|(key, value)| ("Tag", format!("{} = {value}", key.as_str()))));
+        facts.extend(object.properties.iter().map(|(key, value)| ("Property", format!("{key} = {value}"))));
+        facts.retain(|(_, value)| !value.is_empty());
+        Ok(facts)
+    }
+
+    /// Oneself, one's own groups, or for admins anyone.
+    pub(super) fn inspectable_principal(&self, name: &Name) -> Result<Arc<Principal>> {
+        let principal = self.store().require_principal(name)?;
+        if !self.caller.acts_as(principal.id) {
+            self.require_admin()?;
+        }
+        Ok(principal)
+    }
+
+    pub(super) fn describe_principal(&self, name: &Name) -> Result<Reply> {
+        let (store, principal) = (self.store(), self.inspectable_principal(name)?);
+        let mut listing = Listing::new(&["info_name", "info_value"]);
+        listing.add([&"Name", &principal.name.as_str()]);
+        listing.add([&"Type", &principal.kind]);
+        principal.comment.iter().for_each(|comment| listing.add([&"Comment", comment]));
+        for group in store.groups_above(principal.id)? {
+            listing.add([&"Group", &store.principal(group)?.name.as_str()]);
+        }
+        store.members(principal.id)?.iter().for_each(|member| listing.add([&"Member", &member.name.as_str()]));
+        principal.attributes.iter().for_each(|(key, value)| listing.add([&"Attribute", &format!("{key} = {value}")]));
+        listing.reply()
+    }
+}

@@ -1,0 +1,100 @@
+//! Users, service principals and groups.
+
+use std::sync::Arc;
+
+use lakewarden_metastore::Target;
+use lakewarden_policies::*;
+
+use super::Run;
+use super::dependents::list;
+use crate::Done;
+use crate::statement::{Member, PrincipalChange};
+
+impl Run {
+    pub(super) fn change_principal(&self, kind: PrincipalKind, name: Name, change: PrincipalChange) -> Result<Done> {
+        let store = self.store();
+        let existing = || self.member(&Member { kind, name: name.clone() });
+        match change {
+            PrincipalChange::Create { if_not_exists, members, comment } => {
+                if if_not_exists && existing().is_ok() {
+                    return Ok(Done::notice(format!("Skipped. The {kind} {name} exists already.")));
+                }
+                let mut principal = store.create_principal(name, kind)?;
+                principal.comment = comment;
+                store.put_principal(&principal)?;
+                self.add_members(&principal, &members)?;
+            }
+            PrincipalChange::Drop { if_exists: true } if store.principal_named(&name)?.is_none() => {
+                return Ok(Done::notice(format!("Skipped. There is no {kind} {name}.")));
+            }
+            PrincipalChange::Drop { .. } => self.drop_principal(&*existing()?)?,
+            PrincipalChange::AddMembers(members) => self.add_members(&*existing()?, &members)?,
+            PrincipalChange::DropMembers(members) => {
+                let group = existing()?;
+                for member in &members {
+                    if !store.remove_member(group.id, self.member(member)?.id)? {
+                        bail!(
+                            NotFound("MEMBER"),
+                            "{0} is not a direct member of {name}. See SHOW GROUPS WITH USER {0}.",
+                            member.name
+                        );
+                    }
+                }
+                store.require_an_admin()?;
+            }
+            PrincipalChange::Comment(comment) => {
+                let mut principal = Arc::unwrap_or_clone(existing()?);
+                principal.comment = comment;
+                store.put_principal(&principal)?;
+            }
+            PrincipalChange::Attributes(attributes) => {
+                let mut principal = Arc::unwrap_or_clone(existing()?);
+                if principal.is_group() {
+                    bail!(InvalidArgument, "Attributes belong to users and service principals, and {name} is a group.");
+                }
+                for (key, value) in attributes {
+                    match value {
+                        Some(value) => principal.attributes.insert(key.to_lowercase(), value),
+                        None => principal.attributes.remove(&key.to_lowercase()),
+                    };
+                }
+                store.put_principal(&principal)?;
+            }
+        }
+        Ok(Done::default())
+    }
+
+    /// A principal that is a group if and only if the statement calls it one.
+    pub(super) fn member(&self, Member { kind, name }: &Member) -> Result<Arc<Principal>> {
+        let principal = self.store().require_principal(name)?;
+        if principal.is_group() != (*kind == PrincipalKind::Group) {
+            bail!(NotFound("PRINCIPAL"), "There is no {kind} {name}: that name is a {}.", principal.kind);
+        }
+        Ok(principal)
+    }
+
+    fn add_members(&self, group: &Principal, members: &[Member]) -> Result<()> {
+        if !group.is_group() && !members.is_empty() {
+            bail!(InvalidArgument, "{} is a {}, and only a group has members.", group.name, group.kind);
+        }
+        members.iter().try_for_each(|member| self.store().add_member(group.id, self.member(member)?.id))
+    }
+
+    pub(crate) fn drop_principal(&self, principal: &Principal) -> Result<()> {
+        let (store, name) = (self.store(), &principal.name);
+        if [ADMINS, ACCOUNT_USERS].contains(&principal.id) {
+            bail!(InvalidArgument, "The group {name} is built in, and cannot be dropped.");
+        }
+        let load = |ids: Vec<ObjectId>| ids.into_iter().map(|id| self.load(id)).collect::<Result<Vec<_>>>();
+        let (owned, scopes) =
+            (load(store.owned_by(principal.id)?)?, load(store.users_of(&Target::Principal(principal.id))?)?);
+        if !owned.is_empty() {
+            bail!(DependentObjects, "{name} owns {}. Give them another owner with ALTER … OWNER TO.", list(&owned));
+        }
+        if !scopes.is_empty() {
+            bail!(DependentObjects, "A policy on {} names {name}. Replace or drop it first.", list(&scopes));
+        }
+        store.delete_principal(principal.id)?;
+        store.require_an_admin()
+    }
+}

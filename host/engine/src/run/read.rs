@@ -1,0 +1,246 @@
+//! Resolves the names in a query or body into governed relations and functions.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, ScalarUDF};
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use lakewarden_interceptor::{Access, Names, References, explain_error, references};
+use lakewarden_policies::sql::{Lexed, ast};
+use lakewarden_policies::*;
+
+use super::Run;
+use super::resolve::main_privilege;
+use crate::statement::Target;
+
+const MAX_DEPTH: usize = 32;
+/// Bounds views that each name another view twice, and so double at every level.
+const MAX_OPENED: usize = 5_000;
+
+/// With whose rights, and from where, a piece of SQL reads.
+#[derive(Clone)]
+pub(super) struct Rights {
+    /// The caller, or the owner of the view or function that the SQL belongs to.
+    authority: Arc<Decider>,
+    /// Whose filters and masks apply: the caller's, and those of owners who would otherwise pass on more than they see.
+    bound: Vec<Arc<Decider>>,
+    schema: FullName,
+    /// The views and functions being expanded, outermost first.
+    within: Vec<ObjectId>,
+    /// Set inside a filter or mask, to the table that it protects.
+    protecting: Option<ObjectId>,
+}
+
+/// What a tree names.
+#[derive(Default)]
+pub(super) struct Sources {
+    pub(super) names: Names,
+    pub(super) relations: Vec<FullName>,
+    pub(super) functions: Vec<FullName>,
+    /// Whether the caller could not have used one of them directly.
+    beyond_caller: bool,
+}
+
+impl Run {
+    pub(super) fn own_rights(&self) -> Rights {
+        let (authority, schema) = (self.caller.clone(), self.settings.schema.clone());
+        Rights { bound: vec![authority.clone()], authority, schema, within: Vec::new(), protecting: None }
+    }
+
+    /// For checking a new body: whoever writes it must be able to read its sources.
+    pub(super) fn author_rights(&self, object: &Securable) -> Rights {
+        Rights { within: vec![object.id], ..self.own_rights() }
+    }
+
+    fn owner_rights(&self, object: &Securable, outer: &Rights) -> Result<Rights> {
+        if outer.within.contains(&object.id) {
+            bail!(InvalidQuery, "The {object} would depend on itself.");
+        }
+        if outer.within.len() >= MAX_DEPTH {
+            bail!(LimitExceeded, "Views and functions may nest at most {MAX_DEPTH} deep.");
+        }
+        Ok(Rights {
+            authority: Arc::new(self.caller.as_principal(object.owner)?),
+            schema: object.body().map(|body| body.schema.clone()).unwrap_or_default(),
+            within: [outer.within.as_slice(), &[object.id]].concat(),
+            ..outer.clone()
+        })
+    }
+
+    /// Names a query's columns, folds the caller's identity in, and resolves what it reads.
+    pub(super) async fn sources_of(
+        &self,
+        tree: &mut (impl ast::Visit + ast::VisitMut + Send),
+        rights: &Rights,
+    ) -> Result<Sources> {
+        lakewarden_interceptor::name_columns(tree);
+        self.caller.identity().fold_into(tree)?;
+        super::query::fold_current_schema(tree, &self.settings.schema);
+        self.sources(references(tree)?, rights).await
+    }
+
+    fn sources<'a>(&'a self, references: References, rights: &'a Rights) -> BoxFuture<'a, Result<Sources>> {
+        async move {
+            let mut sources = Sources::default();
+            for name in references.relations {
+                let (verdict, rights) = self.reach(Kind::Table, &name, rights, &mut sources)?;
+                sources.relations.push(verdict.object().full_name().clone());
+                sources.names.relations.insert(name, self.relation(&verdict, &rights).await?);
+            }
+            for name in references.functions {
+                let (verdict, rights) = self.reach(Kind::Function, &name, rights, &mut sources)?;
+                self.trace.record(&verdict, &[]);
+                sources.functions.push(verdict.object().full_name().clone());
+                sources.names.functions.insert(name, self.stored_function(verdict.object(), &rights).await?);
+            }
+            Ok(sources)
+        }
+        .boxed()
+    }
+
+    /// Authorizes one name, and works out who is bound from here down.
+    fn reach(&self, kind: Kind, name: &FullName, rights: &Rights, sources: &mut Sources) -> Result<(Verdict, Rights)> {
+        self.opened().count += 1;
+        if self.opened().count > MAX_OPENED {
+            bail!(
+                LimitExceeded,
+                "A statement may use at most {MAX_OPENED} tables, views and functions, counting each use."
+            );
+        }
+        let (privilege, authority) = (main_privilege(kind), &rights.authority);
+        let object = self.find(authority, &Target { kind, name: name.clone() }, &rights.schema, privilege)?;
+        let verdict = authority.check(privilege, &object)?;
+        if !verdict.is_allowed() {
+            self.enforce(verdict.clone())?;
+        }
+        let mut rights = rights.clone();
+        let mut passed_on = false;
+        for principal in rights.bound.iter().filter(|bound| bound.principal().id != authority.principal().id) {
+            let denied = !principal.check(privilege, &object)?.is_allowed();
+            passed_on |= denied;
+            sources.beyond_caller |= denied && Arc::ptr_eq(principal, &self.caller);
+        }
+        if passed_on && !authority.may_inspect(&object)?.is_allowed() {
+            rights.bound.push(authority.clone());
+        }
+        Ok((verdict, rights))
+    }
+
+    async fn relation(&self, verdict: &Verdict, rights: &Rights) -> Result<LogicalPlan> {
+        let stored = verdict.object();
+        let table = match stored.kind() {
+            Kind::Table => Some(self.table_data(stored).await.inspect_err(|_| self.trace.record(verdict, &[]))?),
+            _ => None,
+        };
+        let relation = table.as_ref().map_or(stored, |(current, _)| current);
+        let (restrictions, names) = self.restrictions(verdict, relation, rights).await?;
+        if Arc::ptr_eq(&rights.authority, &self.caller) {
+            for column in &relation.columns {
+                self.opened().column_spellings.entry(column.name.to_lowercase()).or_insert_with(|| column.name.clone());
+            }
+        }
+        let access = Access { verdict, restrictions: &restrictions, names: &names };
+        match table {
+            Some((_, provider)) => self.gate().govern_table(&access, provider),
+            None => {
+                let (plan, sealed) = self.view(stored, rights).await?;
+                self.gate().govern_view(&access, plan, sealed)
+            }
+        }
+    }
+
+    /// The filters and masks for everyone who is bound, and what the names inside them mean.
+    pub(super) async fn restrictions(
+        &self,
+        verdict: &Verdict,
+        relation: &Securable,
+        rights: &Rights,
+    ) -> Result<(Vec<Restrictions>, BTreeMap<String, Names>)> {
+        let found: Result<Vec<_>> = rights.bound.iter().map(|principal| principal.restrictions(relation)).collect();
+        self.trace.record(verdict, found.as_deref().unwrap_or_default());
+        let found = found?;
+        if rights.protecting.is_some_and(|table| table == relation.id || !found.iter().all(Restrictions::is_empty)) {
+            bail!(InvalidPolicy, "it reads {relation}, and a lookup table may not have a filter or mask itself");
+        }
+        let mut names = BTreeMap::new();
+        for restrictions in &found {
+            names.extend(self.policy_names(relation, restrictions).await?);
+        }
+        Ok((found, names))
+    }
+
+    /// Readers need nothing on a policy's function or its lookup tables: those are read as its owner.
+    pub(super) async fn policy_names(
+        &self,
+        table: &Securable,
+        restrictions: &Restrictions,
+    ) -> Result<BTreeMap<String, Names>> {
+        let mut names = BTreeMap::new();
+        for restriction in restrictions.filters.iter().chain(restrictions.masks.iter().map(|mask| &mask.with)) {
+            let Some(function) = restriction.function.as_ref().filter(|_| !names.contains_key(&restriction.name))
+            else {
+                continue;
+            };
+            let resolve = async {
+                let mut rights =
+                    self.owner_rights(function, &Rights { protecting: Some(table.id), ..self.own_rights() })?;
+                rights.bound.push(rights.authority.clone());
+                self.sources(references(&restriction.expression)?, &rights).await
+            };
+            let sources = resolve.await.map_err(|cause| {
+                let cause = cause.message.trim_end_matches('.');
+                ErrorClass::InvalidPolicy
+                    .error(format_args!("The policy {} on {table} cannot be applied: {cause}.", restriction.name))
+            })?;
+            names.insert(restriction.name.clone(), sources.names);
+        }
+        Ok(names)
+    }
+
+    /// A view's plan, and whether the caller must be kept from looking inside it.
+    async fn view(&self, view: &Securable, outer: &Rights) -> Result<(LogicalPlan, bool)> {
+        let Details::View(definition) = &view.details else { bail!(InternalError, "The {view} is not a view.") };
+        let mut query = Lexed::new(&definition.body.text)?.query()?;
+        let sources =
+            self.sources_of(&mut query, &self.owner_rights(view, outer)?).await.map_err(|error| inside(view, error))?;
+        let plan = self.gate().planner().query(query, &sources.names).and_then(|plan| {
+            let columns = plan.schema().columns();
+            let mut unused: Vec<_> = columns.iter().collect();
+            let mut outputs = Vec::new();
+            for (output, column) in definition.outputs.iter().zip(&view.columns) {
+                let Some(position) = unused.iter().position(|planned| planned.name == *output) else {
+                    bail!(InvalidQuery, "Its query no longer gives the column {}.", column.name);
+                };
+                outputs.push(Expr::Column(unused.remove(position).clone()).alias(column.name.to_lowercase()));
+            }
+            LogicalPlanBuilder::from(plan).project(outputs).and_then(|plan| plan.build()).map_err(explain_error)
+        });
+        Ok((plan.map_err(|error| broken(view, error, &sources))?, sources.beyond_caller))
+    }
+
+    async fn stored_function(&self, function: &Securable, outer: &Rights) -> Result<Arc<ScalarUDF>> {
+        let mut body = Lexed::new(function.body().map_or("", |body| &body.text))?.function_body()?;
+        let sources = self
+            .sources_of(&mut body, &self.owner_rights(function, outer)?)
+            .await
+            .map_err(|error| inside(function, error))?;
+        let planned = self.gate().function(function, body, &sources.names, sources.beyond_caller);
+        Ok(planned.map_err(|error| broken(function, error, &sources))?.0)
+    }
+}
+
+fn inside(object: &Securable, error: Error) -> Error {
+    match error.class {
+        ErrorClass::LimitExceeded => error,
+        class => class.error(format_args!("In {object}, which reads with its owner's rights: {}", error.message)),
+    }
+}
+
+/// A planning error can list the columns of a source, which a caller who cannot read it must not see.
+fn broken(object: &Securable, error: Error, sources: &Sources) -> Error {
+    let cause = if sources.beyond_caller { "" } else { &error.message };
+    error
+        .class
+        .error(format_args!("The {object} no longer fits its sources, and its owner must define it again. {cause}"))
+}

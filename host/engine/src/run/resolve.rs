@@ -1,0 +1,158 @@
+//! Turns names into objects without telling a principal what they may not see.
+
+use lakewarden_policies::*;
+
+use super::Run;
+use crate::statement::Target;
+
+/// Completes a short name from the current catalog and schema.
+pub(super) fn complete(target: &Target, schema: &FullName) -> Result<FullName> {
+    let depth = target.kind.lineage().len();
+    let Some(missing) = depth.checked_sub(target.name.0.len()) else {
+        bail!(
+            ParseSyntaxError,
+            "{} has too many parts: the name of a {} has at most {depth}.",
+            target.name,
+            target.kind
+        );
+    };
+    Ok(FullName(schema.0.iter().take(missing).chain(&target.name.0).cloned().collect()))
+}
+
+impl Run {
+    /// The object, once the caller is known to hold `privilege` on it.
+    pub(super) fn authorized(&self, target: &Target, privilege: Privilege) -> Result<Securable> {
+        let object = self.find(&self.caller, target, &self.settings.schema, privilege)?;
+        self.require(privilege, &object)?;
+        Ok(object)
+    }
+
+    /// The object, if the caller's listings would show it.
+    pub(super) fn visible(&self, target: &Target) -> Result<Securable> {
+        let object = self.find(&self.caller, target, &self.settings.schema, Privilege::Manage)?;
+        if !self.is_visible(&object)? {
+            self.require(main_privilege(object.kind()), &object)?;
+        }
+        Ok(object)
+    }
+
+    /// Looks a name up for someone about to ask for `wanted`. The object itself is not yet authorized.
+    ///
+    /// Without `USE` on a parent, a missing child gets the denial that an existing one would.
+    pub(super) fn find(
+        &self,
+        asker: &Decider,
+        target: &Target,
+        schema: &FullName,
+        wanted: Privilege,
+    ) -> Result<Securable> {
+        let name = complete(target, schema)?;
+        let mut found = self.load(METASTORE)?;
+        for (kind, part) in target.kind.lineage().into_iter().zip(&name.0) {
+            if let Some(child) = self.store().child(found.id, kind, part)? {
+                found = found.child(child);
+                continue;
+            }
+            let manages = wanted == Privilege::Manage && asker.may_inspect(&found)?.is_allowed();
+            if let Some(privilege) = found.kind().use_privilege().filter(|_| !manages) {
+                let verdict = asker.check(privilege, &found)?;
+                if !verdict.is_allowed() {
+                    self.enforce(verdict)?;
+                }
+            }
+            return Err(self.not_found(target.kind, &name, &found, kind, part)?);
+        }
+        Ok(found)
+    }
+
+    fn not_found(&self, wanted: Kind, name: &FullName, parent: &Securable, kind: Kind, part: &Name) -> Result<Error> {
+        let what =
+            if kind.namespace() == Kind::Table.namespace() { "table or view".to_owned() } else { kind.to_string() };
+        let mut message = format!("There is no {what} {}", parent.full_name().child(part));
+        if kind != wanted {
+            message += &format!(", and so no {name}");
+        }
+        let mut similar: Vec<_> = (self.store().children(parent)?.into_iter())
+            .filter(|sibling| sibling.kind().namespace() == kind.namespace())
+            .map(|sibling| (strsim::damerau_levenshtein(sibling.name.as_str(), part.as_str()), sibling))
+            .filter(|(distance, _)| *distance <= 1 + part.as_str().len() / 4)
+            .collect();
+        similar.sort_by_key(|(distance, _)| *distance);
+        message.push('.');
+        for (_, sibling) in similar {
+            if self.is_visible(&sibling)? {
+                message += &format!(" Did you mean {}?", sibling.full_name());
+                break;
+            }
+        }
+        Ok(ErrorClass::NotFound(wanted.namespace()).error(message))
+    }
+
+    pub(super) fn is_visible(&self, object: &Securable) -> Result<bool> {
+        let (caller, kind) = (&self.caller, object.kind());
+        let managed = if kind == Kind::Catalog { caller.may_rebind(object)? } else { caller.may_inspect(object)? };
+        if kind == Kind::Metastore || managed.is_allowed() {
+            return Ok(true);
+        }
+        if let Some(catalog) = object.catalog()
+            && caller.check(Privilege::Browse, catalog)?.is_allowed()
+        {
+            return Ok(true);
+        }
+        if let Some(privilege) = kind.use_privilege() {
+            return Ok(caller.check(privilege, object)?.is_allowed());
+        }
+        for &privilege in Privilege::ALL.iter().filter(|privilege| privilege.applies_to(kind)) {
+            let verdict = caller.check(privilege, object)?;
+            // MODIFY without SELECT cannot write, but it is a privilege held.
+            let lacks_only_select =
+                |missing: &Missing| privilege == Privilege::Modify && missing.privilege == Privilege::Select;
+            if verdict.missing().is_none_or(lacks_only_select) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    pub(super) fn visible_children(
+        &self,
+        parent: &Securable,
+        keep: impl Fn(&Securable) -> bool,
+    ) -> Result<Vec<Securable>> {
+        let mut visible = Vec::new();
+        for child in self.store().children(parent)?.into_iter().filter(keep) {
+            if self.is_visible(&child)? {
+                visible.push(child);
+            }
+        }
+        Ok(visible)
+    }
+
+    pub(crate) fn completions(&self, parent: &FullName) -> Result<Vec<String>> {
+        let mut names = Vec::new();
+        for kind in [Kind::Metastore, Kind::Catalog, Kind::Schema, Kind::Table] {
+            let target = Target { kind, name: parent.clone() };
+            let Ok(object) = self.visible(&target) else { continue };
+            names.extend(object.columns.iter().map(|column| sql::quote_name(&column.name)));
+            names.extend(
+                self.visible_children(&object, |child| child.catalog().is_some())?
+                    .iter()
+                    .map(|child| child.name.to_string()),
+            );
+        }
+        names.sort();
+        names.dedup();
+        Ok(names)
+    }
+}
+
+/// The privilege that using an object of this kind takes.
+pub(super) fn main_privilege(kind: Kind) -> Privilege {
+    match kind {
+        Kind::Table | Kind::View => Privilege::Select,
+        Kind::Function => Privilege::Execute,
+        Kind::Workspace => Privilege::UseWorkspace,
+        Kind::ExternalLocation => Privilege::ReadFiles,
+        other => other.use_privilege().unwrap_or(Privilege::Manage),
+    }
+}

@@ -1,0 +1,104 @@
+//! Tags, and the policies that find tables and columns by them.
+
+use lakewarden_metastore::Target;
+use lakewarden_policies::*;
+
+use super::Run;
+use super::alter::column_mut;
+use super::create::require_distinct;
+use crate::statement::{IfExists, PolicyDefinition};
+
+pub(crate) const MAX_TAG_VALUE_CHARS: usize = 1_000;
+
+impl Run {
+    pub(super) fn set_tags(
+        &self,
+        target: &Securable,
+        object: &mut Object,
+        column: Option<Name>,
+        changes: Vec<(Name, Option<String>)>,
+    ) -> Result<()> {
+        if !Privilege::ApplyTag.applies_to(target.kind()) {
+            bail!(UnsupportedStatement, "Tags go on catalogs, schemas, tables, views and columns.");
+        }
+        let tags = match &column {
+            Some(column) => &mut column_mut(object, column)?.tags,
+            None => &mut object.tags,
+        };
+        for (key, value) in changes {
+            for scope in self.scopes_reading_tag(target, &key)? {
+                let verdict = self.caller.check(Privilege::Manage, &scope)?;
+                self.enforce(verdict).map_err(|error| {
+                    error.class.error(format_args!("A policy on {scope} reads the tag {key}, and {}", error.message))
+                })?;
+            }
+            match value {
+                Some(value) if value.chars().count() > MAX_TAG_VALUE_CHARS => {
+                    bail!(LimitExceeded, "A tag's value may have at most {MAX_TAG_VALUE_CHARS} characters.")
+                }
+                Some(value) => tags.insert(key, value),
+                None => tags.remove(&key),
+            };
+        }
+        Ok(())
+    }
+
+    /// Scopes above the object, or below it since tags inherit, with a policy that reads this key.
+    pub(super) fn scopes_reading_tag(&self, object: &Securable, key: &Name) -> Result<Vec<Securable>> {
+        let holds = |outer: &Securable, inner: &Securable| inner.chain().iter().any(|link| link.id == outer.id);
+        let scopes = self.store().users_of(&Target::Tag(key))?.into_iter().map(|id| self.load(id));
+        Ok(scopes
+            .collect::<Result<Vec<_>>>()?
+            .into_iter()
+            .filter(|scope| holds(scope, object) || holds(object, scope))
+            .collect())
+    }
+
+    pub(crate) async fn create_policy(
+        &self,
+        scope: &Securable,
+        object: &mut Object,
+        definition: PolicyDefinition,
+        if_exists: IfExists,
+    ) -> Result<()> {
+        let name = &definition.name;
+        match (object.policies.iter().any(|policy| policy.name == *name), if_exists) {
+            (true, IfExists::Skip) => return Ok(()),
+            (true, IfExists::Fail) => bail!(AlreadyExists("POLICY"), "The policy {name} on {scope} exists already."),
+            _ => object.policies.retain(|policy| policy.name != *name),
+        }
+        let ids = |names: &[Name]| {
+            names.iter().map(|name| Ok(self.store().require_principal(name)?.id)).collect::<Result<_>>()
+        };
+        let mut policy = TagPolicy::new(name.clone(), self.resolve_call(&definition.call)?);
+        (policy.to, policy.except) = (ids(&definition.to)?, ids(&definition.except)?);
+        (policy.on_column, policy.when, policy.matches) = (definition.on_column, definition.when, definition.matches);
+        policy.comment = definition.comment;
+        self.check_policy(scope, &policy).await?;
+        object.policies.push(policy);
+        object.policies.sort_by(|left, right| left.name.cmp(&right.name));
+        Ok(())
+    }
+
+    /// Tries the policy on a table whose columns are its aliases, typed as its function wants them.
+    pub(super) async fn check_policy(&self, scope: &Securable, policy: &TagPolicy) -> Result<()> {
+        require_distinct(policy.matches.iter().map(|found| found.alias.as_str()))?;
+        let function = self.load(policy.call.function)?;
+        let Details::Function(definition) = &function.details else {
+            bail!(InvalidPolicy, "The {function} is not a function.")
+        };
+        let masked = policy.on_column.clone().map(Argument::Column);
+        let mut model = scope.object().clone();
+        model.columns.clear();
+        for (argument, parameter) in masked.iter().chain(&policy.call.arguments).zip(&definition.parameters) {
+            let Argument::Column(alias) = argument else { continue };
+            if !policy.matches.iter().any(|found| found.alias == *alias) {
+                bail!(InvalidPolicy, "The policy {} uses {alias}, which MATCH COLUMNS does not define.", policy.name);
+            }
+            if model.column(alias).is_none() {
+                model.columns.push(Column::new(alias.as_str(), &parameter.data_type));
+            }
+        }
+        self.check_call(&scope.with(model), policy.on_column.as_ref(), &policy.call).await
+    }
+}

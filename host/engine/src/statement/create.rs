@@ -1,0 +1,183 @@
+//! `CREATE`.
+
+use std::collections::BTreeMap;
+
+use lakewarden_policies::sql::Token;
+use lakewarden_policies::*;
+
+use super::cursor::Cursor;
+use super::*;
+
+impl Cursor<'_> {
+    pub(super) fn create(&mut self) -> Result<Statement> {
+        let replace = self.eat("OR REPLACE");
+        if self.eat("POLICY") {
+            let if_exists = self.if_exists(replace)?;
+            return self.create_policy(if_exists);
+        }
+        if let Some(kind) = self.principal_kind().filter(|_| !replace) {
+            let (if_not_exists, name) = (self.eat("IF NOT EXISTS"), self.principal()?);
+            let members = if self.eat("WITH") { self.members()? } else { Vec::new() };
+            let change = PrincipalChange::Create { if_not_exists, members, comment: self.comment()? };
+            return Ok(Statement::Principal { kind, name, change });
+        }
+        let kind = if self.eat("EXTERNAL TABLE") { Kind::Table } else { self.object_kind()? };
+        if replace && !matches!(kind, Kind::Table | Kind::View | Kind::Function) {
+            bail!(ParseSyntaxError, "OR REPLACE applies to tables, views, functions and policies.");
+        }
+        let (if_exists, target) = (self.if_exists(replace)?, self.named(kind)?);
+        let mut create =
+            Create { target, if_exists, comment: None, properties: BTreeMap::new(), definition: Definition::Schema };
+        create.definition = match kind {
+            Kind::Table => Definition::Table(Box::new(self.table(&mut create)?)),
+            Kind::View => self.view(&mut create)?,
+            Kind::Function => self.function(&mut create)?,
+            Kind::ExternalLocation => self.location(&mut create)?,
+            Kind::Catalog => Definition::Catalog,
+            Kind::Workspace => Definition::Workspace,
+            _ => Definition::Schema,
+        };
+        while self.common_clause(&mut create)? {}
+        self.refuse(&["MANAGED LOCATION", "LOCATION", "USING SHARE"])?;
+        Ok(Statement::Create(create))
+    }
+
+    fn if_exists(&mut self, replace: bool) -> Result<IfExists> {
+        Ok(match (replace, self.eat("IF NOT EXISTS")) {
+            (true, true) => bail!(ParseSyntaxError, "Use OR REPLACE or IF NOT EXISTS, not both."),
+            (true, false) => IfExists::Replace,
+            (false, true) => IfExists::Skip,
+            (false, false) => IfExists::Fail,
+        })
+    }
+
+    fn common_clause(&mut self, create: &mut Create) -> Result<bool> {
+        if let Some(comment) = self.comment()? {
+            create.comment = Some(comment);
+        } else if self.eat_any(&["TBLPROPERTIES", "WITH DBPROPERTIES", "WITH PROPERTIES"]) {
+            create.properties.extend(self.parenthesized(Self::property)?);
+        } else {
+            return Ok(false);
+        }
+        Ok(true)
+    }
+
+    fn property(&mut self) -> Result<(String, String)> {
+        let mut key = self.word_or_string()?;
+        while self.eat_token(Token::Period) {
+            key = format!("{key}.{}", self.word()?);
+        }
+        self.eat_token(Token::Eq);
+        if let Token::Number(digits, _) = self.ahead(0).clone() {
+            self.parser.advance_token();
+            return Ok((key, digits));
+        }
+        Ok((key, self.word_or_string()?))
+    }
+
+    fn location(&mut self, create: &mut Create) -> Result<Definition> {
+        self.expect("URL")?;
+        let url = self.string()?;
+        if self.sees("WITH") {
+            bail!(UnsupportedStatement, "Storage credentials are not supported. A local folder needs none.");
+        }
+        self.common_clause(create)?;
+        Ok(Definition::Location { url, read_only: self.eat("READ ONLY") })
+    }
+
+    fn table(&mut self, create: &mut Create) -> Result<TableDefinition> {
+        let mut table = TableDefinition::default();
+        if *self.ahead(0) == Token::LParen {
+            self.parenthesized(|cursor| cursor.column(&mut table))?;
+        }
+        loop {
+            if self.eat("USING") {
+                if !self.eat("DELTA") {
+                    bail!(UnsupportedStatement, "Tables are Delta tables. Write USING DELTA, or leave USING out.");
+                }
+            } else if self.eat("PARTITIONED BY") {
+                table.partition_columns = self.parenthesized(|cursor| match cursor.ahead(1) {
+                    Token::Word(_) => cursor.column(&mut table),
+                    _ => cursor.name(),
+                })?;
+            } else if self.eat("LOCATION") {
+                table.location = Some(self.string()?);
+            } else if self.eat("WITH ROW FILTER") {
+                table.row_filter = Some(self.row_filter()?);
+            } else if !self.common_clause(create)? {
+                break;
+            }
+        }
+        self.refuse(&[
+            "STORED AS",
+            "CLUSTER BY",
+            "CLUSTERED BY",
+            "OPTIONS",
+            "LIKE",
+            "CLONE",
+            "DEEP CLONE",
+            "SHALLOW CLONE",
+        ])?;
+        if self.eat("AS") || self.sees_query() {
+            table.query = Some(self.query()?);
+        }
+        Ok(table)
+    }
+
+    fn column(&mut self, table: &mut TableDefinition) -> Result<Name> {
+        self.refuse(&["CONSTRAINT", "PRIMARY KEY", "FOREIGN KEY"])?;
+        let mut column = Column::new(self.word()?, self.data_type()?);
+        let name = Name::new(&column.name)?;
+        loop {
+            if self.eat("NOT NULL") {
+                column.nullable = false;
+            } else if self.eat("MASK") {
+                table.masks.push((name.clone(), self.mask()?));
+            } else if let Some(comment) = self.comment()? {
+                column.comment = Some(comment);
+            } else if !self.eat("NULL") {
+                break;
+            }
+        }
+        self.refuse(&["DEFAULT", "GENERATED", "PRIMARY KEY", "REFERENCES", "CHECK", "CONSTRAINT", "COLLATE"])?;
+        table.columns.push(column);
+        Ok(name)
+    }
+
+    fn view(&mut self, create: &mut Create) -> Result<Definition> {
+        let column = |cursor: &mut Self| {
+            let mut column = Column::new(cursor.word()?, "");
+            column.comment = cursor.comment()?;
+            Ok(column)
+        };
+        let columns = if *self.ahead(0) == Token::LParen { self.parenthesized(column)? } else { Vec::new() };
+        while self.common_clause(create)? {}
+        self.expect("AS")?;
+        Ok(Definition::View { columns, text: self.source_of(Self::query)?.to_owned() })
+    }
+
+    fn function(&mut self, create: &mut Create) -> Result<Definition> {
+        let parameters = self.parenthesized(|cursor| {
+            let parameter = Parameter { name: cursor.name()?, data_type: cursor.data_type()? };
+            cursor.refuse(&["DEFAULT"])?;
+            cursor.comment()?;
+            Ok(parameter)
+        })?;
+        self.refuse(&["RETURNS TABLE"])?;
+        let returns = if self.eat("RETURNS") { self.data_type()? } else { String::new() };
+        let traits = [
+            "LANGUAGE SQL",
+            "DETERMINISTIC",
+            "NOT DETERMINISTIC",
+            "CONTAINS SQL",
+            "READS SQL DATA",
+            "SQL SECURITY DEFINER",
+        ];
+        while self.eat_any(&traits) || self.common_clause(create)? {}
+        if self.sees("LANGUAGE") {
+            bail!(UnsupportedStatement, "Functions are written in SQL.");
+        }
+        self.expect("RETURN")?;
+        Ok(Definition::Function { parameters, returns, text: self.rest()? })
+    }
+}

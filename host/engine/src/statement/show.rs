@@ -1,0 +1,89 @@
+//! `SHOW` and `DESCRIBE`.
+
+use lakewarden_policies::sql::Token;
+use lakewarden_policies::*;
+
+use super::cursor::Cursor;
+use super::*;
+
+const OBJECT_LISTS: &[(&str, Kind)] = &[
+    ("CATALOGS", Kind::Catalog),
+    ("SCHEMAS", Kind::Schema),
+    ("DATABASES", Kind::Schema),
+    ("TABLES", Kind::Table),
+    ("VIEWS", Kind::View),
+    ("FUNCTIONS", Kind::Function),
+    ("USER FUNCTIONS", Kind::Function),
+    ("WORKSPACES", Kind::Workspace),
+    ("EXTERNAL LOCATIONS", Kind::ExternalLocation),
+];
+
+const PRINCIPAL_LISTS: &[(&str, PrincipalKind)] = &[
+    ("USERS", PrincipalKind::User),
+    ("GROUPS", PrincipalKind::Group),
+    ("SERVICE PRINCIPALS", PrincipalKind::ServicePrincipal),
+];
+
+impl Cursor<'_> {
+    pub(super) fn show(&mut self) -> Result<Show> {
+        self.refuse(&["TABLES DROPPED"])?;
+        if let Some(&(_, kind)) = OBJECT_LISTS.iter().find(|(words, _)| self.eat(words)) {
+            return Ok(Show::Objects { kind, within: self.within()?, like: self.like()? });
+        }
+        if let Some(&(_, kind)) = PRINCIPAL_LISTS.iter().find(|(words, _)| self.eat(words)) {
+            let holding =
+                self.eat_any(&["WITH USER", "WITH GROUP", "WITH SERVICE PRINCIPAL"]).then(|| self.principal());
+            return Ok(Show::Principals { kind, holding: holding.transpose()?, like: self.like()? });
+        }
+        Ok(match () {
+            _ if self.eat_any(&["GRANTS", "GRANT"]) => {
+                let principal = if self.sees("ON") { None } else { Some(self.principal()?) };
+                self.expect("ON")?;
+                Show::Grants { principal, on: self.target()? }
+            }
+            _ if self.eat_any(&["COLUMNS IN", "COLUMNS FROM"]) => {
+                let table = self.full_name()?;
+                Show::Columns(Target { kind: Kind::Table, name: FullName([self.within()?.0, table.0].concat()) })
+            }
+            _ if self.eat("POLICIES") => Show::Policies { effective: false, on: self.policy_scope()?, only: None },
+            _ if self.eat("EFFECTIVE POLICIES") => {
+                Show::Policies { effective: true, on: self.policy_scope()?, only: None }
+            }
+            _ if self.eat("TAGS ON") => Show::Tags(self.target()?),
+            _ if self.at_end() => return self.expected("what to show, such as TABLES or GRANTS"),
+            _ => bail!(
+                UnsupportedStatement,
+                "SHOW {} is not supported. Try SHOW TABLES, SHOW GRANTS or DESCRIBE.",
+                self.ahead(0)
+            ),
+        })
+    }
+
+    fn within(&mut self) -> Result<FullName> {
+        if self.eat_any(&["IN", "FROM"]) { self.full_name() } else { Ok(FullName::default()) }
+    }
+
+    fn like(&mut self) -> Result<Option<String>> {
+        (self.eat("LIKE") || !self.at_end()).then(|| self.string()).transpose()
+    }
+
+    pub(super) fn describe(&mut self) -> Result<Show> {
+        // A single word is a table's name, even when it is also a keyword.
+        if matches!(self.ahead(1), Token::EOF | Token::SemiColon | Token::Period) && !self.sees("METASTORE") {
+            return Ok(Show::Object { target: self.named(Kind::Table)?, extended: false });
+        }
+        self.refuse(&["HISTORY", "DETAIL"])?;
+        if self.eat("QUERY") || self.sees_query() {
+            return self.query().map(Show::Query);
+        }
+        if self.eat("POLICY") {
+            return Ok(Show::Policies { only: Some(self.name()?), effective: false, on: self.policy_scope()? });
+        }
+        if self.principal_kind().is_some() {
+            return self.principal().map(Show::Principal);
+        }
+        let kind = self.kind().unwrap_or(Kind::Table);
+        let extended = self.eat_any(&["EXTENDED", "FORMATTED"]);
+        Ok(Show::Object { target: self.named(kind)?, extended })
+    }
+}

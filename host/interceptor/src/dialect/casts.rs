@@ -1,0 +1,184 @@
+//! The casts in which Arrow and Spark differ.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, StringArray};
+use datafusion::arrow::compute;
+use datafusion::arrow::datatypes::{DataType, Float32Type, Float64Type, Int64Type, TimestampMicrosecondType};
+use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
+use datafusion::common::{Result, exec_err, plan_err};
+use datafusion::logical_expr::{Expr, cast, try_cast};
+
+use super::Native;
+use super::functions::native::{as_is, each_row, strings, text_at};
+use super::types::{sql_type, timestamp};
+
+/// `None` where Arrow's cast already means what Spark's does.
+pub(super) fn spark_cast(expr: &Expr, from: &DataType, to: &DataType, is_try: bool) -> Result<Option<Expr>> {
+    use DataType::*;
+    let finish = |expr| Ok(Some(if is_try { try_cast(expr, to.clone()) } else { cast(expr, to.clone()) }));
+    // Plans are analyzed more than once, and must come out the same.
+    let prepared = [&TRIMMED, &DATE_TEXT, &BOOLEAN_TEXT].iter().any(|function| function.is_called_by(expr));
+    match (from, to) {
+        _ if prepared => Ok(None),
+        (from, to) if to.is_string() && (from.is_floating() || from.is_nested() || matches!(from, Timestamp(..))) => {
+            finish(SHOW.call([expr.clone()]))
+        }
+        (from, to) if from.is_string() && to.is_numeric() => finish(TRIMMED.call([expr.clone()])),
+        (from, Boolean) if from.is_string() => finish(BOOLEAN_TEXT.call([expr.clone()])),
+        (from, Date32) if from.is_string() => finish(DATE_TEXT.call([expr.clone()])),
+        (from, Timestamp(..)) if from.is_string() => finish(TRIMMED.call([expr.clone()])),
+        (from, Timestamp(..)) if from.is_numeric() => Ok(Some(cast(FROM_SECONDS.call([expr.clone()]), to.clone()))),
+        (Timestamp(..), to) if to.is_integer() => finish(WHOLE_SECONDS.call([expr.clone()])),
+        (Timestamp(..), to) if to.is_numeric() => finish(SECONDS.call([expr.clone()])),
+        (from, Date32) | (Date32, from) if from.is_numeric() => {
+            plan_err!("A date and a {} cannot be cast to each other. Use unix_date() or date_add().", sql_type(from))
+        }
+        (from, to) if from.is_integer() && to.is_binary() => plan_err!("A number cannot be cast to binary."),
+        _ => Ok(None),
+    }
+}
+
+fn map_text(arguments: &[ArrayRef], change: fn(&str) -> String) -> Result<ArrayRef> {
+    each_row::<StringArray, _>(arguments, |row| Ok(Some(change(text_at(arguments, 0, row)?))))
+}
+
+fn trim(text: &str) -> &str {
+    text.trim_matches(|c| c <= ' ')
+}
+
+static TRIMMED: Native = Native::strict(
+    "_trimmed",
+    strings,
+    |_| Ok(DataType::Utf8),
+    |arguments| map_text(arguments, |text| trim(text).to_owned()),
+);
+
+/// Arrow also reads `on`, `off` and prefixes such as `tru`.
+static BOOLEAN_TEXT: Native = Native::strict(
+    "_boolean_text",
+    strings,
+    |_| Ok(DataType::Utf8),
+    |arguments| {
+        map_text(arguments, |text| match trim(text).to_lowercase().as_str() {
+            "t" | "true" | "y" | "yes" | "1" => "true".to_owned(),
+            "f" | "false" | "n" | "no" | "0" => "false".to_owned(),
+            _ => format!("\"{text}\""),
+        })
+    },
+);
+
+/// Spark reads `yyyy[-M[-d]]`, and ignores a time after it.
+static DATE_TEXT: Native = Native::strict(
+    "_date_text",
+    strings,
+    |_| Ok(DataType::Utf8),
+    |arguments| {
+        map_text(arguments, |text| {
+            let date = trim(text).split([' ', 'T']).next().unwrap_or_default();
+            match date.matches('-').count() {
+                0 if date.len() == 4 => format!("{date}-01-01"),
+                0 => format!("\"{text}\""),
+                1 => format!("{date}-01"),
+                _ => date.to_owned(),
+            }
+        })
+    },
+);
+
+const MICROS: f64 = 1e6;
+
+fn micros(timestamps: &[ArrayRef]) -> Result<ArrayRef> {
+    let [timestamps] = timestamps else { return exec_err!("Expected one argument.") };
+    let timestamps = compute::cast(timestamps, &timestamp())?;
+    Ok(compute::cast(&timestamps, &DataType::Int64)?)
+}
+
+static WHOLE_SECONDS: Native = Native::strict(
+    "_whole_seconds",
+    as_is,
+    |_| Ok(DataType::Int64),
+    |arguments| {
+        Ok(Arc::new(micros(arguments)?.as_primitive::<Int64Type>().unary::<_, Int64Type>(|n| n.div_euclid(1_000_000))))
+    },
+);
+
+static SECONDS: Native = Native::strict(
+    "_seconds",
+    as_is,
+    |_| Ok(DataType::Float64),
+    |arguments| {
+        Ok(Arc::new(micros(arguments)?.as_primitive::<Int64Type>().unary::<_, Float64Type>(|n| n as f64 / MICROS)))
+    },
+);
+
+static FROM_SECONDS: Native = Native::strict(
+    "_from_seconds",
+    as_is,
+    |_| Ok(timestamp()),
+    |arguments| {
+        let [seconds] = arguments else { return exec_err!("Expected one argument.") };
+        let seconds = compute::cast(seconds, &DataType::Float64)?;
+        let micros = seconds.as_primitive::<Float64Type>().try_unary::<_, TimestampMicrosecondType, _>(|n| {
+            match n * MICROS {
+                micros if micros.abs() < 8e18 => Ok(micros as i64),
+                _ => exec_err!("{n} seconds is out of the range of timestamps."),
+            }
+        })?;
+        Ok(Arc::new(micros.with_timezone("UTC")))
+    },
+);
+
+static SHOW: Native = Native::strict(
+    "_show",
+    as_is,
+    |_| Ok(DataType::Utf8),
+    |arguments| {
+        let [values] = arguments else { return exec_err!("Expected one argument.") };
+        each_row::<StringArray, _>(arguments, |row| show(values, row).map(Some))
+    },
+);
+
+fn show(values: &dyn Array, row: usize) -> Result<String> {
+    let join = |parts: Result<Vec<String>>| parts.map(|parts| parts.join(", "));
+    Ok(match values.data_type() {
+        DataType::Null => "null".to_owned(),
+        _ if values.is_null(row) => "null".to_owned(),
+        DataType::Float32 => java_float(values.as_primitive::<Float32Type>().value(row)),
+        DataType::Float64 => java_float(values.as_primitive::<Float64Type>().value(row)),
+        DataType::List(_) => {
+            let items = values.as_list::<i32>().value(row);
+            format!("[{}]", join((0..items.len()).map(|item| show(&items, item)).collect())?)
+        }
+        DataType::Struct(_) => {
+            format!("{{{}}}", join(values.as_struct().columns().iter().map(|field| show(field, row)).collect())?)
+        }
+        DataType::Map(..) => {
+            let entries = values.as_map().value(row);
+            let entry = |item| Ok(format!("{} -> {}", show(entries.column(0), item)?, show(entries.column(1), item)?));
+            format!("{{{}}}", join((0..entries.len()).map(entry).collect())?)
+        }
+        other => {
+            let format = Some("%Y-%m-%d %H:%M:%S%.6f");
+            let options = FormatOptions::new().with_timestamp_format(format).with_timestamp_tz_format(format);
+            let text = ArrayFormatter::try_new(values, &options)?.value(row).try_to_string()?;
+            if matches!(other, DataType::Timestamp(..)) {
+                text.trim_end_matches('0').trim_end_matches('.').to_owned()
+            } else {
+                text
+            }
+        }
+    })
+}
+
+fn java_float<T: Into<f64> + Copy + std::fmt::Display + std::fmt::UpperExp>(value: T) -> String {
+    let with_point = |digits: &str| if digits.contains('.') { digits.to_owned() } else { format!("{digits}.0") };
+    match value.into().abs() {
+        size if !size.is_finite() => value.to_string().replace("inf", "Infinity"),
+        size if size == 0.0 || (1e-3..1e7).contains(&size) => with_point(&value.to_string()),
+        _ => format!("{value:E}")
+            .split_once('E')
+            .map(|(digits, power)| format!("{}E{power}", with_point(digits)))
+            .unwrap_or_default(),
+    }
+}

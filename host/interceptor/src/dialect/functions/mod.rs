@@ -1,0 +1,57 @@
+//! The built-in functions: DataFusion's, overlaid with `datafusion-spark`'s and with ours.
+
+pub(super) mod arithmetic;
+pub(super) mod collections;
+pub(super) mod dates;
+mod java_regex;
+pub(crate) mod native;
+mod regexp;
+mod text;
+
+use std::collections::HashMap;
+use std::sync::{Arc, LazyLock};
+
+use datafusion::execution::SessionStateDefaults as Defaults;
+use datafusion::logical_expr::{AggregateUDF, HigherOrderUDF, ScalarUDF, WindowUDF};
+
+pub(super) struct Registry {
+    pub(super) scalar: HashMap<String, Arc<ScalarUDF>>,
+    pub(super) higher_order: HashMap<String, Arc<HigherOrderUDF>>,
+    pub(super) aggregate: HashMap<String, Arc<AggregateUDF>>,
+    pub(super) window: HashMap<String, Arc<WindowUDF>>,
+}
+
+/// A later function takes over the names of an earlier one.
+macro_rules! by_name {
+    ($($functions:expr),+) => {
+        std::iter::empty()$(.chain($functions))+
+            .flat_map(|function| {
+                let names = function.aliases().iter().cloned().chain([function.name().to_owned()]);
+                names.map(|name| (name, function.clone())).collect::<Vec<_>>()
+            })
+            .collect()
+    };
+}
+
+pub(super) static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
+    let ours = [arithmetic::ALL, collections::ALL, dates::ALL, regexp::ALL, text::ALL];
+    let ours = ours.into_iter().flatten().map(|function| function.udf());
+    let collectors = datafusion_spark::all_default_aggregate_functions().into_iter();
+    let collectors = collectors.filter(|function| function.name().starts_with("collect_"));
+    Registry {
+        scalar: by_name!(Defaults::default_scalar_functions(), datafusion_spark::all_default_scalar_functions(), ours),
+        higher_order: by_name!(Defaults::default_higher_order_functions()),
+        aggregate: by_name!(Defaults::default_aggregate_functions(), collectors),
+        window: by_name!(Defaults::default_window_functions()),
+    }
+});
+
+/// A built-in name wins over a user's function of the same one-part name.
+pub(super) fn is_built_in(name: &str) -> bool {
+    REGISTRY.scalar.contains_key(name)
+        || REGISTRY.higher_order.contains_key(name)
+        || REGISTRY.aggregate.contains_key(name)
+        || REGISTRY.window.contains_key(name)
+        || super::templates::defines(name)
+        || name == "unnest"
+}

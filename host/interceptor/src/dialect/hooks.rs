@@ -1,0 +1,130 @@
+//! Plans the operators whose meaning depends on the types of their operands.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
+use datafusion::common::{Column, DFSchema, Result, ScalarValue, TableReference, plan_datafusion_err, plan_err};
+use datafusion::functions::core::expr_fn::get_field;
+use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr, RawFieldAccessExpr, TypePlanner};
+use datafusion::logical_expr::{Expr, ExprSchemable, GetFieldAccess, cast, lit};
+use lakewarden_policies::sql::ast::{self, BinaryOperator};
+
+use super::functions::{arithmetic, collections};
+use super::types;
+use crate::carry;
+
+/// The operator that carries a number's text to [`number`]. DataFusion has no hook for literals.
+pub(super) const NUMBER: &str = "number";
+
+#[derive(Debug)]
+pub(super) struct Hooks;
+
+impl TypePlanner for Hooks {
+    fn plan_type_field(&self, sql_type: &ast::DataType) -> Result<Option<FieldRef>> {
+        Ok(Some(Arc::new(Field::new("", types::convert(sql_type).map_err(carry)?, true))))
+    }
+}
+
+impl ExprPlanner for Hooks {
+    fn plan_binary_op(&self, raw: RawBinaryExpr, schema: &DFSchema) -> Result<PlannerResult<RawBinaryExpr>> {
+        let RawBinaryExpr { op, mut left, mut right } = raw;
+        match (&op, &left) {
+            (BinaryOperator::Custom(name), Expr::Literal(ScalarValue::Utf8(Some(text)), _)) if name == NUMBER => {
+                let value = number(text).ok_or_else(|| plan_datafusion_err!("The number {text} is out of range."))?;
+                return Ok(PlannerResult::Planned(lit(value)));
+            }
+            (BinaryOperator::Divide, _) => {
+                if left.get_type(schema)?.is_decimal() || right.get_type(schema)?.is_decimal() {
+                    (left, right) = (integer_as_decimal(left), integer_as_decimal(right));
+                }
+                return Ok(PlannerResult::Planned(arithmetic::DIVIDE.call([left, right])));
+            }
+            (BinaryOperator::MyIntegerDivide, _) => {
+                return Ok(PlannerResult::Planned(arithmetic::DIV.call([left, right])));
+            }
+            (BinaryOperator::Plus | BinaryOperator::Minus, _) => {
+                let has_time = matches!(&right, Expr::Literal(ScalarValue::IntervalMonthDayNano(Some(span)), _) if span.nanoseconds != 0);
+                if has_time && left.get_type(schema)? == DataType::Date32 {
+                    left = cast(left, types::timestamp());
+                }
+            }
+            _ => {}
+        }
+        Ok(PlannerResult::Original(RawBinaryExpr { op, left, right }))
+    }
+
+    fn plan_field_access(
+        &self,
+        raw: RawFieldAccessExpr,
+        schema: &DFSchema,
+    ) -> Result<PlannerResult<RawFieldAccessExpr>> {
+        let data_type = raw.expr.get_type(schema)?;
+        Ok(PlannerResult::Planned(match raw.field_access {
+            GetFieldAccess::NamedStructField { name } => field(raw.expr, &data_type, &name.to_string())?.0,
+            GetFieldAccess::ListIndex { key } => collections::SUBSCRIPT.call([raw.expr, *key]),
+            GetFieldAccess::ListRange { .. } => return plan_err!("A subscript cannot be a range. Use slice()."),
+        }))
+    }
+
+    fn plan_compound_identifier(
+        &self,
+        column: &Field,
+        qualifier: Option<&TableReference>,
+        path: &[String],
+    ) -> Result<PlannerResult<Vec<Expr>>> {
+        let root = (Expr::Column(Column::from((qualifier, column))), column.data_type().clone());
+        let (expr, _) = path.iter().try_fold(root, |(expr, data_type), name| field(expr, &data_type, name))?;
+        Ok(PlannerResult::Planned(expr))
+    }
+}
+
+/// A struct's field, found without case, or a map's value.
+fn field(expr: Expr, data_type: &DataType, name: &str) -> Result<(Expr, DataType)> {
+    match data_type {
+        DataType::Struct(fields) => {
+            match fields.iter().find(|field| field.name().to_lowercase() == name.to_lowercase()) {
+                Some(field) => {
+                    let whole = collections::SPREAD_NULLS.call([expr]);
+                    Ok((get_field(whole, field.name().as_str()), field.data_type().clone()))
+                }
+                None => plan_err!("{} has no field {name}.", types::sql_type(data_type)),
+            }
+        }
+        DataType::Map(..) => {
+            Ok((collections::SUBSCRIPT.call([expr, lit(name)]), collections::element_type(data_type)?))
+        }
+        _ => plan_err!("Cannot read the field {name} of a value of type {}.", types::sql_type(data_type)),
+    }
+}
+
+/// Spark gives `1` the type INT and `1.5` the type DECIMAL(2,1).
+fn number(text: &str) -> Option<ScalarValue> {
+    let digits = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
+    Some(match text.strip_prefix(digits)? {
+        "y" => digits.parse::<i8>().ok()?.into(),
+        "s" => digits.parse::<i16>().ok()?.into(),
+        "l" => digits.parse::<i64>().ok()?.into(),
+        "f" => digits.parse::<f32>().ok()?.into(),
+        "bd" => decimal(digits)?,
+        suffix if suffix == "d" || digits.contains('e') => digits.parse::<f64>().ok()?.into(),
+        _ => (digits.parse::<i32>().map(ScalarValue::from))
+            .or_else(|_| digits.parse::<i64>().map(ScalarValue::from))
+            .ok()
+            .or_else(|| decimal(digits))?,
+    })
+}
+
+fn decimal(digits: &str) -> Option<ScalarValue> {
+    let scale = u8::try_from(digits.split_once('.').map_or(0, |(_, fraction)| fraction.len())).ok()?;
+    let unscaled: i128 = digits.replace('.', "").parse().ok()?;
+    let precision = u8::try_from(unscaled.unsigned_abs().checked_ilog10().unwrap_or(0) + 1).ok()?.max(scale);
+    (precision <= 38).then_some(ScalarValue::Decimal128(Some(unscaled), precision, i8::try_from(scale).ok()?))
+}
+
+/// Beside a decimal, an integer literal has only the digits that it needs.
+fn integer_as_decimal(expr: Expr) -> Expr {
+    match &expr {
+        Expr::Literal(value, _) if value.data_type().is_integer() => decimal(&value.to_string()).map_or(expr, lit),
+        _ => expr,
+    }
+}

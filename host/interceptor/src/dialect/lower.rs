@@ -1,0 +1,227 @@
+//! Rewrites Spark's syntax into trees that DataFusion plans with the same meaning, and refuses
+//! what DataFusion would silently ignore or get wrong.
+
+use std::ops::ControlFlow::{self, Break, Continue};
+
+use lakewarden_policies::sql::ast::*;
+use lakewarden_policies::sql::{as_plain_call, call, string};
+use lakewarden_policies::{Error, ErrorClass, Result};
+
+use super::hooks::NUMBER;
+use super::references::function_key;
+use super::templates::{self, Expander};
+
+pub(super) fn lower(tree: &mut impl VisitMut) -> Result<()> {
+    tree.visit(&mut Lower::default()).break_value().map_or(Ok(()), Err)
+}
+
+#[derive(Default)]
+struct Lower {
+    templates: Expander,
+}
+
+fn refuse<T>(what: impl std::fmt::Display) -> ControlFlow<Error, T> {
+    Break(ErrorClass::UnsupportedStatement.error(format_args!("{what} is not supported.")))
+}
+
+/// Marks a number that is a position or an amount, which DataFusion must see as plain digits.
+fn keep_plain(expr: &mut Expr) {
+    if let Expr::Value(ValueWithSpan { value: Value::Number(_, plain), .. }) = expr {
+        *plain = true;
+    }
+}
+
+fn keep_frame_plain(window: &mut WindowSpec) {
+    let bounds =
+        window.window_frame.iter_mut().flat_map(|frame| [Some(&mut frame.start_bound), frame.end_bound.as_mut()]);
+    for bound in bounds.flatten() {
+        if let WindowFrameBound::Preceding(Some(amount)) | WindowFrameBound::Following(Some(amount)) = bound {
+            keep_plain(amount);
+        }
+    }
+}
+
+fn check_body(body: &SetExpr) -> ControlFlow<Error> {
+    match body {
+        SetExpr::Select(_) | SetExpr::Query(_) | SetExpr::Values(_) => Continue(()),
+        // DataFusion answers these with semi and anti joins, which miscount duplicates.
+        SetExpr::SetOperation { op, set_quantifier: SetQuantifier::All, .. } if *op != SetOperator::Union => {
+            refuse(format_args!("{op} ALL"))
+        }
+        SetExpr::SetOperation { left, right, .. } => {
+            check_body(left)?;
+            check_body(right)
+        }
+        _ => refuse("A write or TABLE inside a query"),
+    }
+}
+
+fn spell_minus_as_except(body: &mut SetExpr) {
+    if let SetExpr::SetOperation { op, left, right, .. } = body {
+        if *op == SetOperator::Minus {
+            *op = SetOperator::Except;
+        }
+        spell_minus_as_except(left);
+        spell_minus_as_except(right);
+    }
+}
+
+impl VisitorMut for Lower {
+    type Break = Error;
+
+    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
+        check_body(&query.body)?;
+        spell_minus_as_except(&mut query.body);
+        if !query.locks.is_empty() || query.for_clause.is_some() {
+            return refuse("A FOR clause");
+        }
+        if let Some(OrderBy { kind: OrderByKind::Expressions(keys), .. }) = &mut query.order_by {
+            keys.iter_mut().for_each(|key| keep_plain(&mut key.expr));
+        }
+        Continue(())
+    }
+
+    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
+        if select.into.is_some() || select.top.is_some() {
+            return refuse("SELECT INTO or TOP");
+        }
+        if let GroupByExpr::Expressions(keys, modifiers) = &mut select.group_by {
+            keys.iter_mut().for_each(keep_plain);
+            let sets = || keys.iter().map(|key| vec![key.clone()]).collect();
+            match std::mem::take(modifiers).as_slice() {
+                [] => {}
+                [GroupByWithModifier::Rollup] => *keys = vec![Expr::Rollup(sets())],
+                [GroupByWithModifier::Cube] => *keys = vec![Expr::Cube(sets())],
+                _ => return refuse("This modifier of GROUP BY"),
+            }
+        }
+        for NamedWindowDefinition(_, window) in &mut select.named_window {
+            if let NamedWindowExpr::WindowSpec(window) = window {
+                keep_frame_plain(window);
+            }
+        }
+        Continue(())
+    }
+
+    fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
+        match factor {
+            TableFactor::Table { version: Some(_), .. } => refuse("Time travel"),
+            TableFactor::Table { sample: Some(_), .. } | TableFactor::Derived { sample: Some(_), .. } => {
+                refuse("TABLESAMPLE")
+            }
+            TableFactor::Table { with_hints, partitions, .. } if !with_hints.is_empty() || !partitions.is_empty() => {
+                refuse("A hint or PARTITION after a table")
+            }
+            TableFactor::Table { name, args: Some(_), .. } if name.0.len() > 1 => refuse("A user's table function"),
+            TableFactor::Derived { subquery, alias, .. } => {
+                if let SetExpr::Values(values) = &*subquery.body {
+                    let unnamed =
+                        || TableAlias { explicit: true, name: Ident::new("values"), columns: vec![], at: None };
+                    let alias = alias.get_or_insert_with(unnamed);
+                    if alias.columns.is_empty() {
+                        let width = values.rows.first().map_or(0, |row| row.len());
+                        alias.columns =
+                            (1..=width).map(|n| TableAliasColumnDef::from_name(format!("col{n}"))).collect();
+                    }
+                }
+                Continue(())
+            }
+            _ => Continue(()),
+        }
+    }
+
+    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+        match expr {
+            Expr::Interval(interval) => keep_plain(&mut interval.value),
+            Expr::Function(function) => {
+                if let Some(WindowType::WindowSpec(window)) = &mut function.over {
+                    keep_frame_plain(window);
+                }
+                // Renamed on the way down, so that a user's `left` is never taken for a template's.
+                if let Some(key) = function_key(&function.name)? {
+                    function.name = vec![Ident::with_quote('`', key)].into();
+                }
+            }
+            Expr::UnaryOp { op: UnaryOperator::Minus, expr: operand } => {
+                if let Expr::Value(ValueWithSpan { value: Value::Number(digits, _), .. }) = &**operand {
+                    *expr = Expr::value(Value::Number(format!("-{digits}"), false));
+                }
+            }
+            Expr::Identifier(word) if word.quote_style.is_none() => {
+                if matches!(word.value.as_str(), "current_date" | "current_timestamp") {
+                    *expr = call(&word.value, []);
+                }
+            }
+            Expr::Struct { values, fields } if fields.is_empty() => *expr = named_struct(std::mem::take(values)),
+            _ => {}
+        }
+        Continue(())
+    }
+
+    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+        let spark = std::mem::replace(expr, Expr::value(Value::Null));
+        match self.templates.expand(as_call(spark)?) {
+            Ok(lowered) => *expr = lowered,
+            Err(error) => return Break(error),
+        }
+        Continue(())
+    }
+}
+
+fn named_struct(values: Vec<Expr>) -> Expr {
+    let fields = values.into_iter().zip(1..).flat_map(|(value, position)| match value {
+        Expr::Named { expr, name } => [string(&name.value), *expr],
+        Expr::Identifier(ref name) => [string(&name.value), value],
+        Expr::CompoundIdentifier(ref parts) => [string(parts.last().map_or("", |last| &last.value)), value],
+        _ => [string(&format!("col{position}")), value],
+    });
+    call("named_struct", fields)
+}
+
+fn negate(negated: bool, expr: Expr) -> Expr {
+    if negated { Expr::UnaryOp { op: UnaryOperator::Not, expr: Box::new(expr) } } else { expr }
+}
+
+/// Turns special syntax into plain calls, so that each function has one definition.
+fn as_call(expr: Expr) -> ControlFlow<Error, Expr> {
+    let optional = |operand: Option<Box<Expr>>| operand.map(|operand| *operand);
+    Continue(match expr {
+        Expr::Value(ValueWithSpan { value: Value::Number(digits, true), .. }) => {
+            Expr::value(Value::Number(digits, false))
+        }
+        Expr::Value(ValueWithSpan { value: Value::Number(digits, false), .. }) => Expr::BinaryOp {
+            left: Box::new(string(&digits)),
+            op: BinaryOperator::Custom(NUMBER.to_owned()),
+            right: Box::new(Expr::value(Value::Null)),
+        },
+        Expr::UnaryOp { op: UnaryOperator::BangNot, expr } => negate(true, *expr),
+        Expr::UnaryOp { op: UnaryOperator::BitwiseNot, expr } => call("bitwise_not", [*expr]),
+        Expr::BinaryOp { left, op: BinaryOperator::StringConcat, right } => call("concat", [*left, *right]),
+        Expr::RLike { negated, expr, pattern, .. } => negate(negated, call("rlike", [*expr, *pattern])),
+        Expr::Like { any: true, .. } | Expr::ILike { any: true, .. } => return refuse("LIKE ANY"),
+        Expr::Like { negated, any, expr, pattern, escape_char } => {
+            Expr::Like { negated, any, expr: Box::new(templates::text(*expr)), pattern, escape_char }
+        }
+        Expr::Position { expr, r#in } => call("position", [*expr, *r#in]),
+        Expr::Extract { field, expr, .. } => call("date_part", [string(field.to_string().trim_matches('\'')), *expr]),
+        Expr::Substring { expr, substring_from: Some(from), substring_for, .. } => {
+            call("substring", [*expr, *from].into_iter().chain(optional(substring_for)))
+        }
+        Expr::Overlay { expr, overlay_what, overlay_from, overlay_for } => {
+            call("overlay", [*expr, *overlay_what, *overlay_from].into_iter().chain(optional(overlay_for)))
+        }
+        Expr::Trim { trim_where, trim_what, expr, trim_characters: None } => {
+            let name = match trim_where {
+                Some(TrimWhereField::Leading) => "ltrim",
+                Some(TrimWhereField::Trailing) => "rtrim",
+                Some(TrimWhereField::Both) | None => "trim",
+            };
+            call(name, optional(trim_what).into_iter().chain([*expr]))
+        }
+        Expr::Substring { .. } | Expr::Trim { .. } => return refuse("This form of SUBSTRING or TRIM"),
+        Expr::Function(_) if as_plain_call(&expr).is_some_and(|(name, _)| name == "struct") => {
+            named_struct(as_plain_call(&expr).unwrap_or_default().1.into_iter().cloned().collect())
+        }
+        other => other,
+    })
+}

@@ -1,0 +1,214 @@
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{DataType, SchemaRef};
+use datafusion::catalog::TableProvider;
+use datafusion::catalog::cte_worktable::CteWorkTable;
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::{DFSchema, DFSchemaRef, TableReference, plan_datafusion_err};
+use datafusion::datasource::{ViewTable, provider_as_source};
+use datafusion::error::Result as FusionResult;
+use datafusion::execution::runtime_env::RuntimeEnv;
+use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::logical_expr::planner::{ContextProvider, ExprPlanner, TypePlanner};
+use datafusion::logical_expr::simplify::SimplifyContext;
+use datafusion::logical_expr::*;
+use datafusion::optimizer::Analyzer;
+use datafusion::optimizer::simplify_expressions::ExprSimplifier;
+use datafusion::prelude::SessionConfig;
+use datafusion::sql::planner::{NullOrdering, ParserOptions, PlannerContext, SqlToRel};
+use lakewarden_policies::sql::ast;
+use lakewarden_policies::{FullName, Name, Result};
+
+use super::ansi::Ansi;
+use super::functions::REGISTRY;
+use super::hooks::Hooks;
+use super::lower::lower;
+use super::subqueries::PredicateSubqueries;
+use crate::explain_error;
+
+/// What the names in a tree mean, keyed as they were written. Nothing else resolves.
+#[derive(Clone, Default)]
+#[non_exhaustive]
+pub struct Names {
+    pub relations: HashMap<FullName, LogicalPlan>,
+    pub functions: HashMap<FullName, Arc<ScalarUDF>>,
+}
+
+/// Plans one statement. It has no catalog: relations come only from [`Names`].
+#[derive(Clone)]
+pub struct Planner {
+    state: Arc<SessionState>,
+}
+
+impl Planner {
+    pub fn new(runtime: Arc<RuntimeEnv>) -> Self {
+        let mut config = SessionConfig::new().with_create_default_catalog_and_schema(false);
+        let options = config.options_mut();
+        options.execution.time_zone = Some("UTC".to_owned());
+        options.execution.enable_ansi_mode = true;
+        // Rewritten expressions may be nullable where the originals were not.
+        options.execution.skip_physical_aggregate_schema_check = true;
+        // It can drop an expression in favour of the raw column (apache/datafusion#25414).
+        options.optimizer.enable_leaf_expression_pushdown = false;
+        let mut state = SessionStateBuilder::new()
+            .with_config(config)
+            .with_runtime_env(runtime)
+            .with_default_features()
+            .with_analyzer_rule(Arc::new(Ansi))
+            .with_analyzer_rule(Arc::new(PredicateSubqueries))
+            .build();
+        state.mark_start_execution();
+        Self { state: Arc::new(state) }
+    }
+
+    pub fn state(&self) -> &Arc<SessionState> {
+        &self.state
+    }
+
+    /// The plan of a query, with its final types.
+    pub fn query(&self, mut query: Box<ast::Query>, names: &Names) -> Result<LogicalPlan> {
+        lower(&mut query)?;
+        let context = Context::new(self, names);
+        let plan = context.sql_to_rel().sql_statement_to_plan(ast::Statement::Query(query));
+        plan.and_then(|plan| self.coerce(plan)).map_err(explain_error)
+    }
+
+    /// An expression over the columns of `schema`, with its final type.
+    pub(crate) fn expression(&self, mut expr: ast::Expr, schema: &DFSchemaRef, names: &Names) -> Result<Expr> {
+        lower(&mut expr)?;
+        let context = Context::new(self, names);
+        let expr = context.sql_to_rel().sql_to_expr(expr, schema, &mut PlannerContext::new());
+        expr.and_then(|expr| self.coerce_expression(expr, schema)).map_err(explain_error)
+    }
+
+    fn coerce(&self, plan: LogicalPlan) -> FusionResult<LogicalPlan> {
+        let coercion = Arc::new(datafusion::optimizer::analyzer::type_coercion::TypeCoercion::new());
+        Analyzer::with_rules(vec![coercion]).execute_and_check(plan, self.state.config_options(), |_, _| {})
+    }
+
+    fn coerce_expression(&self, expr: Expr, schema: &DFSchemaRef) -> FusionResult<Expr> {
+        self.simplifier(schema).coerce(expr, schema)
+    }
+
+    /// Gives an expression Spark's casts and arithmetic, and folds its constants.
+    pub(crate) fn fold(&self, expr: Expr, schema: &DFSchemaRef) -> FusionResult<Expr> {
+        let expr = super::ansi::rewrite_all(self.coerce_expression(expr, schema)?, schema)?.data;
+        self.simplifier(schema).simplify(expr)
+    }
+
+    fn simplifier(&self, schema: &DFSchemaRef) -> ExprSimplifier {
+        let context = SimplifyContext::builder()
+            .with_schema(schema.clone())
+            .with_config_options(self.state.config_options().clone())
+            .with_query_execution_start_time(self.state.execution_props().query_execution_start_time);
+        ExprSimplifier::new(context.build())
+    }
+}
+
+struct Context<'a> {
+    planner: &'a Planner,
+    names: &'a Names,
+    hooks: Vec<Arc<dyn ExprPlanner>>,
+}
+
+impl<'a> Context<'a> {
+    fn new(planner: &'a Planner, names: &'a Names) -> Self {
+        let hooks = [Arc::new(Hooks) as _].into_iter().chain(planner.state.expr_planners().iter().cloned());
+        Self { planner, names, hooks: hooks.collect() }
+    }
+
+    fn sql_to_rel(&self) -> SqlToRel<'_, Self> {
+        // Names are in lower case already, in every script.
+        let options = ParserOptions::new().with_enable_ident_normalization(false);
+        SqlToRel::new_with_options(self, options.with_default_null_ordering(NullOrdering::NullsMin))
+    }
+}
+
+/// DataFusion inlines such a source, so the verifier sees the plan inside.
+fn inlined(plan: LogicalPlan) -> Arc<dyn TableSource> {
+    provider_as_source(Arc::new(ViewTable::new(plan, None)))
+}
+
+impl ContextProvider for Context<'_> {
+    fn get_table_source(&self, name: TableReference) -> FusionResult<Arc<dyn TableSource>> {
+        let parts = name.to_vec().iter().map(|part| Name::new(part)).collect::<Result<_>>().map_err(crate::carry)?;
+        let plan = self.names.relations.get(&FullName(parts)).cloned();
+        plan.map(inlined).ok_or_else(|| plan_datafusion_err!("The name {name} is not in scope here."))
+    }
+
+    fn get_table_function_source(&self, name: &str, arguments: Vec<Expr>) -> FusionResult<Arc<dyn TableSource>> {
+        let state = &self.planner.state;
+        let function = state.table_functions().get(name).filter(|_| matches!(name, "range" | "generate_series"));
+        let function = function.ok_or_else(|| plan_datafusion_err!("There is no table function named {name}."))?;
+        let no_columns = Arc::new(DFSchema::empty());
+        let constant = |argument: Expr| match argument.get_type(&no_columns)?.is_integer() {
+            true => self.planner.fold(cast(argument, DataType::Int64), &no_columns),
+            false => self.planner.fold(argument, &no_columns),
+        };
+        let arguments = arguments.into_iter().map(constant).collect::<FusionResult<Vec<_>>>()?;
+        let call = datafusion::catalog::TableFunctionArgs::new(&arguments, state.as_ref());
+        let series = function.create_table_provider_with_args(call)?;
+        let scan =
+            LogicalPlanBuilder::scan(name, provider_as_source(Arc::new(crate::govern::Generated(series))), None)?;
+        Ok(inlined(if name == "range" { scan.project([col("value").alias("id")])?.build()? } else { scan.build()? }))
+    }
+
+    fn create_cte_work_table(&self, name: &str, schema: SchemaRef) -> FusionResult<Arc<dyn TableSource>> {
+        Ok(provider_as_source(Arc::new(CteWorkTable::new(name, schema)) as Arc<dyn TableProvider>))
+    }
+
+    fn get_expr_planners(&self) -> &[Arc<dyn ExprPlanner>] {
+        &self.hooks
+    }
+
+    fn get_type_planner(&self) -> Option<Arc<dyn TypePlanner>> {
+        Some(Arc::new(Hooks))
+    }
+
+    fn get_function_meta(&self, name: &str) -> Option<Arc<ScalarUDF>> {
+        match REGISTRY.scalar.get(name) {
+            Some(function) => {
+                let configured = function.inner().with_updated_config(self.options());
+                Some(configured.map_or_else(|| function.clone(), Arc::new))
+            }
+            None => self.names.functions.get(&FullName::parse(name).ok()?).cloned(),
+        }
+    }
+
+    fn get_higher_order_meta(&self, name: &str) -> Option<Arc<HigherOrderUDF>> {
+        REGISTRY.higher_order.get(name).cloned()
+    }
+
+    fn get_aggregate_meta(&self, name: &str) -> Option<Arc<AggregateUDF>> {
+        REGISTRY.aggregate.get(name).cloned()
+    }
+
+    fn get_window_meta(&self, name: &str) -> Option<Arc<WindowUDF>> {
+        REGISTRY.window.get(name).cloned()
+    }
+
+    fn get_variable_type(&self, _: &[String]) -> Option<DataType> {
+        None
+    }
+
+    fn options(&self) -> &ConfigOptions {
+        self.planner.state.config_options()
+    }
+
+    fn udf_names(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    fn higher_order_function_names(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    fn udaf_names(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    fn udwf_names(&self) -> Vec<String> {
+        Vec::new()
+    }
+}

@@ -1,0 +1,40 @@
+//! Carries Lakewarden's errors through DataFusion, and words DataFusion's own.
+
+use datafusion::common::SchemaError;
+use datafusion::error::DataFusionError;
+use lakewarden_policies::{Error, ErrorClass};
+
+/// Wraps an error so that [`explain_error`] gives it back unchanged.
+pub fn carry(error: Error) -> DataFusionError {
+    DataFusionError::External(Box::new(error))
+}
+
+pub(crate) fn causes<'a>(
+    error: &'a (dyn std::error::Error + 'static),
+) -> impl Iterator<Item = &'a (dyn std::error::Error + 'static)> {
+    std::iter::successors(Some(error), |error| error.source())
+}
+
+pub(crate) fn carried(error: &DataFusionError) -> Option<Error> {
+    causes(error).find_map(|cause| cause.downcast_ref::<Error>()).cloned()
+}
+
+/// Gives a DataFusion error a class, and drops its wrapping.
+pub fn explain_error(error: DataFusionError) -> Error {
+    if let Some(error) = carried(&error) {
+        return error;
+    }
+    match error.find_root() {
+        DataFusionError::SchemaError(cause, _) => match **cause {
+            SchemaError::FieldNotFound { .. } => ErrorClass::NotFound("COLUMN").error(cause),
+            _ => ErrorClass::InvalidQuery.error(cause),
+        },
+        DataFusionError::SQL(cause, _) => ErrorClass::ParseSyntaxError.error(cause),
+        DataFusionError::Plan(message) => ErrorClass::InvalidQuery.error(message),
+        DataFusionError::NotImplemented(message) => ErrorClass::UnsupportedStatement.error(message),
+        DataFusionError::ResourcesExhausted(message) => ErrorClass::LimitExceeded.error(message),
+        DataFusionError::Internal(message) => ErrorClass::InvalidQuery.error(message),
+        DataFusionError::ArrowError(cause, _) => ErrorClass::ExecutionError.error(cause),
+        other => ErrorClass::ExecutionError.error(other.message()),
+    }
+}

@@ -1,0 +1,90 @@
+//! A relation that the caller's plan cannot look into, or push anything risky into.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::{Column, Result, internal_datafusion_err};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableProviderFilterPushDown, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+
+use super::leaf_exec::{Inside, LeafExec};
+use super::pushdown;
+
+pub(super) struct Leaf {
+    inside: Inside,
+    schema: SchemaRef,
+    open: Vec<bool>,
+}
+
+impl Leaf {
+    /// `code` names the filter, masks or view inside, for the fixed text of a failure.
+    pub(super) fn new(plan: LogicalPlan, code: String, state: Arc<SessionState>) -> Self {
+        // Nullability and metadata describe the raw data, so they stay inside.
+        let fields =
+            plan.schema().fields().iter().map(|field| Field::new(field.name(), field.data_type().clone(), true));
+        let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
+        Self { schema, open: pushdown::open_columns(&plan), inside: Inside { plan, code, state } }
+    }
+
+    fn narrowed(&self, projection: &[usize], filters: &[Expr], limit: Option<usize>) -> Result<LogicalPlan> {
+        let columns = self.inside.plan.schema().columns();
+        let inner = |position: usize| {
+            columns.get(position).cloned().map(Expr::Column).ok_or_else(|| internal_datafusion_err!("No such column"))
+        };
+        let mut plan = LogicalPlanBuilder::from(self.inside.plan.clone());
+        for filter in filters {
+            let filter = filter.clone().transform(|expr| match expr {
+                Expr::Column(Column { name, .. }) => inner(self.schema.index_of(&name)?).map(Transformed::yes),
+                other => Ok(Transformed::no(other)),
+            });
+            plan = plan.filter(filter.data()?)?;
+        }
+        plan = plan.project(projection.iter().map(|position| inner(*position)).collect::<Result<Vec<_>>>()?)?;
+        if limit.is_some() { plan.limit(0, limit)?.build() } else { plan.build() }
+    }
+}
+
+impl std::fmt::Debug for Leaf {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("GovernedLeaf")
+    }
+}
+
+#[async_trait]
+impl TableProvider for Leaf {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
+        let answer = |filter: &&Expr| match pushdown::is_safe(filter, &self.schema, &self.open) {
+            true => TableProviderFilterPushDown::Exact,
+            false => TableProviderFilterPushDown::Unsupported,
+        };
+        Ok(filters.iter().map(answer).collect())
+    }
+
+    async fn scan(
+        &self,
+        _: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        if !filters.iter().all(|filter| pushdown::is_safe(filter, &self.schema, &self.open)) {
+            return Err(internal_datafusion_err!("A predicate that could fail reached a governed table"));
+        }
+        let projection = projection.cloned().unwrap_or_else(|| (0..self.open.len()).collect());
+        let plan = self.narrowed(&projection, filters, limit)?;
+        let inside = Inside { plan, code: self.inside.code.clone(), state: self.inside.state.clone() };
+        Ok(Arc::new(LeafExec::new(inside, Arc::new(self.schema.project(&projection)?))))
+    }
+}

@@ -1,0 +1,15 @@
+//! Governed leaves, and the verifier that refuses every plan without them.
+
+mod function;
+mod gate;
+mod generated;
+mod leaf;
+mod leaf_exec;
+mod policy;
+mod pushdown;
+mod scrub;
+mod verify;
+
+pub use gate::{Access, Gate, RowCheck};
+pub(crate) use generated::Generated;
+pub use verify::Verified;
