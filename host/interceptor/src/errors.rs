@@ -30,7 +30,10 @@ pub fn explain_error(error: DataFusionError) -> Error {
             _ => ErrorClass::InvalidQuery.error(cause),
         },
         DataFusionError::SQL(cause, _) => ErrorClass::ParseSyntaxError.error(cause),
-        DataFusionError::Plan(message) => ErrorClass::InvalidQuery.error(message),
+        DataFusionError::Plan(message) => {
+            let cause = message.rsplit("coercion failed with: Error during planning: ").next().unwrap_or(message);
+            ErrorClass::InvalidQuery.error(cause.split(". No function matches").next().unwrap_or(cause))
+        }
         DataFusionError::NotImplemented(message) => ErrorClass::UnsupportedStatement.error(message),
         DataFusionError::ResourcesExhausted(message) => ErrorClass::LimitExceeded.error(message),
         DataFusionError::Internal(message) => ErrorClass::InvalidQuery.error(message),

@@ -52,7 +52,7 @@ fn every_generated_form_validates_against_the_schema() {
 fn the_schema_groups_actions_as_the_code_does() {
     let actions = schema().action_entities().unwrap();
     let uid = |action: &str| format!("Action::\"{action}\"").parse().unwrap();
-    for privilege in Privilege::ALL {
+    for privilege in Privilege::ALL.iter().filter(|privilege| **privilege != Privilege::AllPrivileges) {
         let action = uid(privilege.action());
         assert!(actions.get(&action).is_some(), "{privilege}");
         assert_eq!(

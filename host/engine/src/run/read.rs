@@ -55,7 +55,9 @@ impl Run {
 
     fn owner_rights(&self, object: &Securable, outer: &Rights) -> Result<Rights> {
         if outer.within.contains(&object.id) {
-            bail!(InvalidQuery, "The {object} would depend on itself.");
+            let class =
+                if object.kind() == Kind::Function { ErrorClass::InvalidPolicy } else { ErrorClass::InvalidQuery };
+            return Err(class.error(format_args!("The {object} would depend on itself.")));
         }
         if outer.within.len() >= MAX_DEPTH {
             bail!(LimitExceeded, "Views and functions may nest at most {MAX_DEPTH} deep.");

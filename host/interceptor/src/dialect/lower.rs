@@ -9,7 +9,7 @@ use lakewarden_policies::{Error, ErrorClass, Result};
 
 use super::hooks::NUMBER;
 use super::references::function_key;
-use super::templates::{self, Expander};
+use super::templates::{self, Expander, take};
 
 pub(super) fn lower(tree: &mut impl VisitMut) -> Result<()> {
     tree.visit(&mut Lower::default()).break_value().map_or(Ok(()), Err)
@@ -152,6 +152,20 @@ impl VisitorMut for Lower {
                     *expr = call(&word.value, []);
                 }
             }
+            Expr::RLike { negated, expr: text, pattern, .. } => {
+                *expr = negate(*negated, Expr::Nested(Box::new(call("rlike", [take(text), take(pattern)]))));
+            }
+            Expr::CompoundFieldAccess { root, access_chain } => {
+                // The leading names of `t.column[0]` are a column's, which DataFusion resolves.
+                let is_name = matches!(**root, Expr::Identifier(_) | Expr::CompoundIdentifier(_));
+                for access in
+                    access_chain.iter_mut().skip_while(|access| is_name && matches!(access, AccessExpr::Dot(_)))
+                {
+                    if let AccessExpr::Dot(Expr::Identifier(field)) = access {
+                        *access = AccessExpr::Dot(string(&field.value));
+                    }
+                }
+            }
             Expr::Struct { values, fields } if fields.is_empty() => *expr = named_struct(std::mem::take(values)),
             _ => {}
         }
@@ -159,8 +173,7 @@ impl VisitorMut for Lower {
     }
 
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
-        let spark = std::mem::replace(expr, Expr::value(Value::Null));
-        match self.templates.expand(as_call(spark)?) {
+        match self.templates.expand(as_call(take(expr))?) {
             Ok(lowered) => *expr = lowered,
             Err(error) => return Break(error),
         }
@@ -197,7 +210,6 @@ fn as_call(expr: Expr) -> ControlFlow<Error, Expr> {
         Expr::UnaryOp { op: UnaryOperator::BangNot, expr } => negate(true, *expr),
         Expr::UnaryOp { op: UnaryOperator::BitwiseNot, expr } => call("bitwise_not", [*expr]),
         Expr::BinaryOp { left, op: BinaryOperator::StringConcat, right } => call("concat", [*left, *right]),
-        Expr::RLike { negated, expr, pattern, .. } => negate(negated, call("rlike", [*expr, *pattern])),
         Expr::Like { any: true, .. } | Expr::ILike { any: true, .. } => return refuse("LIKE ANY"),
         Expr::Like { negated, any, expr, pattern, escape_char } => {
             Expr::Like { negated, any, expr: Box::new(templates::text(*expr)), pattern, escape_char }

@@ -35,6 +35,10 @@ pub(super) fn text(expr: Expr) -> Expr {
     call("_text", [expr])
 }
 
+pub(super) fn take(expr: &mut Expr) -> Expr {
+    std::mem::replace(expr, Expr::value(Value::Null))
+}
+
 #[derive(Default)]
 pub(super) struct Expander {
     repeated: usize,
@@ -49,6 +53,9 @@ impl Expander {
             bail!(UnsupportedStatement, "The function {name} is not supported.");
         }
         rewrite_variadic(&name, function);
+        if name == "sum" {
+            return Ok(call("_narrow_sum", [expr]));
+        }
         if let Some(("date_part" | "datepart", arguments)) = as_plain_call(&expr) {
             let (Some(unit), [_, time]) = (arguments.first().and_then(|unit| as_string(unit)), arguments.as_slice())
             else {
@@ -104,14 +111,13 @@ fn rewrite_variadic(name: &str, function: &mut Function) {
         })
         .collect();
     let renamed = match (name, operands.as_mut_slice()) {
-        ("concat" | "concat_ws", operands) => {
-            operands
-                .iter_mut()
-                .for_each(|operand| **operand = text(std::mem::replace(operand, Expr::value(Value::Null))));
+        ("concat", operands) => return operands.iter_mut().for_each(|operand| **operand = text(take(operand))),
+        ("sum", [operand]) => {
+            **operand = call("_widen_sum", [take(operand)]);
             return;
         }
         ("median", [operand]) => {
-            **operand = call("_double", [operand.clone()]);
+            **operand = call("_double", [take(operand)]);
             return;
         }
         ("map", operands) if operands.len() % 2 == 0 => {

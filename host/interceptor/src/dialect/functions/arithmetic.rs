@@ -4,14 +4,27 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, AsArray};
 use datafusion::arrow::compute::kernels::numeric;
-use datafusion::arrow::compute::{CastOptions, cast_with_options};
 use datafusion::arrow::datatypes::{DataType, Float64Type};
 use datafusion::common::{Result, exec_err, plan_err};
 
-use super::native::{Native, argument, as_is, first_type};
+use super::native::{Native, argument, as_is, convert, first_type};
 use crate::dialect::types::{digits, sql_type};
 
-pub(super) const ALL: &[&Native] = &[&POSITIVE, &Native::coercion("_double", doubles)];
+pub(super) const ALL: &[&Native] = &[
+    &POSITIVE,
+    &Native::coercion("_double", doubles),
+    // DataFusion's sum of BIGINT wraps around. It is summed as a type that SQL cannot name, and cast back.
+    &Native::coercion("_widen_sum", |types| {
+        Ok(replace_type(types, |from| *from == DataType::Int64, DataType::Decimal256(20, 0)))
+    }),
+    &Native::coercion("_narrow_sum", |types| {
+        Ok(replace_type(types, |from| matches!(from, DataType::Decimal256(..)), DataType::Int64))
+    }),
+];
+
+fn replace_type(types: &[DataType], replaced: fn(&DataType) -> bool, with: DataType) -> Vec<DataType> {
+    types.iter().map(|from| if replaced(from) { with.clone() } else { from.clone() }).collect()
+}
 
 macro_rules! checked {
     ($name:literal, $kernel:path) => {
@@ -56,10 +69,6 @@ const POSITIVE: Native = Native::nullable("_positive", doubles, first_type, |ope
     let numbers = argument(operands, 0)?.as_primitive::<Float64Type>();
     Ok(Arc::new(numbers.unary_opt::<_, Float64Type>(|n| Some(n).filter(|n| *n > 0.0 || n.is_nan()))))
 });
-
-fn convert(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
-    Ok(cast_with_options(array, to, &CastOptions { safe: false, ..CastOptions::default() })?)
-}
 
 fn wide_quotient(left: &ArrayRef, right: &ArrayRef, scale: i8) -> Result<ArrayRef> {
     let widen = |array: &ArrayRef, scale: i8| match array.data_type() {

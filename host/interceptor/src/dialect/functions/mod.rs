@@ -36,10 +36,13 @@ macro_rules! by_name {
 pub(super) static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
     let ours = [arithmetic::ALL, collections::ALL, dates::ALL, regexp::ALL, text::ALL];
     let ours = ours.into_iter().flatten().map(|function| function.udf());
+    // Its `round` keeps a decimal's scale, where Spark and DataFusion both reduce it.
+    let spark =
+        datafusion_spark::all_default_scalar_functions().into_iter().filter(|function| function.name() != "round");
     let collectors = datafusion_spark::all_default_aggregate_functions().into_iter();
     let collectors = collectors.filter(|function| function.name().starts_with("collect_"));
     Registry {
-        scalar: by_name!(Defaults::default_scalar_functions(), datafusion_spark::all_default_scalar_functions(), ours),
+        scalar: by_name!(Defaults::default_scalar_functions(), spark, ours),
         higher_order: by_name!(Defaults::default_higher_order_functions()),
         aggregate: by_name!(Defaults::default_aggregate_functions(), collectors),
         window: by_name!(Defaults::default_window_functions()),

@@ -3,6 +3,7 @@
 use std::sync::{Arc, LazyLock};
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray};
+use datafusion::arrow::compute::{CastOptions, cast_with_options};
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Int64Type};
 use datafusion::common::{Result, ScalarValue, exec_datafusion_err};
 use datafusion::logical_expr::expr::ScalarFunction;
@@ -95,12 +96,20 @@ impl ScalarUDFImpl for Native {
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
         let arguments = ColumnarValue::values_to_arrays(&call.args)?;
+        // A call that is added after type coercion still has its operands in their own layout.
+        let types = (self.coerce)(&arguments.iter().map(|array| array.data_type().clone()).collect::<Vec<_>>())?;
+        let arguments =
+            arguments.iter().zip(&types).map(|(array, to)| convert(array, to)).collect::<Result<Vec<_>>>()?;
         let result = self.run.map_or_else(|| argument(&arguments, 0).cloned(), |run| run(&arguments))?;
         if call.args.iter().all(|argument| matches!(argument, ColumnarValue::Scalar(_))) {
             return ScalarValue::try_from_array(&result, 0).map(ColumnarValue::Scalar);
         }
         Ok(ColumnarValue::Array(result))
     }
+}
+
+pub(crate) fn convert(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+    Ok(cast_with_options(array, to, &CastOptions { safe: false, ..CastOptions::default() })?)
 }
 
 pub(crate) fn as_is(types: &[DataType]) -> Result<Vec<DataType>> {

@@ -2,15 +2,18 @@
 
 use datafusion::arrow::array::{Array, ArrayRef, StringArray};
 use datafusion::arrow::datatypes::DataType;
-use datafusion::common::{Result, exec_err};
+use datafusion::common::{Result, exec_err, plan_err};
 
 use super::native::{Native, argument, as_is, each_row, strings, text_at};
 use crate::dialect::types::sql_type;
 
 pub(super) const ALL: &[&Native] = &[
-    &Native::coercion("_text", |types| {
-        let keep = |data_type: &DataType| data_type.is_string() || data_type.is_binary() || data_type.is_nested();
-        Ok(types.iter().map(|data_type| if keep(data_type) { data_type.clone() } else { DataType::Utf8 }).collect())
+    &Native::coercion("_text", |types| match argument(types, 0)? {
+        nested if nested.is_nested() => {
+            plan_err!("Expected a string, not {}. Arrays have array_ functions.", sql_type(nested))
+        }
+        kept if kept.is_string() || kept.is_binary() => Ok(vec![kept.clone()]),
+        _ => Ok(vec![DataType::Utf8]),
     }),
     &Native::nullable("_mask", strings, text, mask),
     &Native::strict("_initcap", strings, text, |arguments| {

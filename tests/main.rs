@@ -1,0 +1,11 @@
+//! Tests that use Lakewarden as its users do: through SQL, the library and the binary.
+#![allow(clippy::unwrap_used, clippy::indexing_slicing, clippy::panic, reason = "helpers fail a test by panicking")]
+
+mod command_line;
+mod delta_logs;
+mod lake;
+mod library;
+mod promise;
+mod queries;
+mod scenarios;
+mod spark;
