@@ -99,3 +99,19 @@ fn a_failed_insert_leaves_no_file() {
     lake.run("admin", "INSERT INTO t SELECT 1 DIV (id - 99999), 'x' FROM range(100000)").unwrap_err();
     assert_eq!((files(), lake.admin("SELECT count(*) FROM t")), (before, vec!["1".to_owned()]));
 }
+
+#[test]
+fn renaming_a_column_that_a_rule_reads_closes_the_table() {
+    for (scope, applies_again) in [("== Table::\"main.default.t\"", false), ("in Catalog::\"main\"", true)] {
+        let lake = lake();
+        let rule = format!(
+            "@id(\"r\") forbid (principal, action == Action::\"read_row\", resource {scope}) when {{ context.row has id }};"
+        );
+        let files = [("r.cedar", rule.as_str()), ("t.toml", "tags.'main.default.t'.k = 'v'")];
+        lake.apply(&files).unwrap();
+        assert!(lake.run("ann", "SELECT * FROM t").unwrap().is_empty());
+        commit(&lake, 1, first_commit(&lake, "t", "metaData").to_string().replace(r#"\"id\""#, r#"\"key\""#));
+        assert_eq!(lake.apply(&files).is_ok(), applies_again);
+        assert_eq!(lake.run("ann", "SELECT * FROM t").unwrap_err().class, ErrorClass::InvalidPolicy);
+    }
+}

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 use futures::executor::block_on;
+use lakewarden_engine::policy_files::Directory;
 use lakewarden_engine::{Engine, Result};
 use proptest::test_runner::{Config, RngSeed};
 use tempfile::TempDir;
@@ -33,6 +34,26 @@ impl Lake {
 
     pub(crate) fn run(&self, who: &str, script: &str) -> Result<Vec<String>> {
         self.run_in("default", who, script)
+    }
+
+    /// Makes these the only files in the folder `policies`.
+    pub(crate) fn write_policies(&self, files: &[(&str, &str)]) {
+        let folder = self.path("policies");
+        let _ = std::fs::remove_dir_all(&folder);
+        std::fs::create_dir_all(folder.join("tests")).unwrap();
+        files.iter().for_each(|(name, text)| std::fs::write(folder.join(name), text).unwrap());
+    }
+
+    pub(crate) fn directory(&self, files: &[(&str, &str)]) -> Directory {
+        self.write_policies(files);
+        Directory::read(&self.path("policies"), &[]).unwrap()
+    }
+
+    /// Gives the warnings, or all that is wrong.
+    pub(crate) fn apply(&self, files: &[(&str, &str)]) -> Result<String, String> {
+        let mut draft = self.engine.draft_to_apply("admin").unwrap();
+        let problems = draft.stage(&self.directory(files)).unwrap().to_string();
+        draft.apply().map(|_| problems.clone()).map_err(|error| format!("{problems}{error}"))
     }
 
     #[track_caller]

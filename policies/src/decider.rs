@@ -10,12 +10,14 @@ pub struct Decider {
     pub(crate) facts: Arc<dyn Facts>,
     pub(crate) subject: Subject,
     workspace: Securable,
+    /// The most that any question is subject to.
+    bindings: Bindings,
     /// `USE` answers, which every object in a schema shares.
     usable: Mutex<HashMap<(ObjectId, Bindings), Answer>>,
 }
 
 /// Which of a catalog's workspace bindings a question is subject to.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Bindings {
     All,
     AllButReadOnly,
@@ -40,12 +42,19 @@ impl Decider {
 
     /// A decider for another principal in the same workspace, such as the owner of a view.
     pub fn as_principal(&self, id: PrincipalId) -> Result<Self> {
-        Self::build(self.facts.clone(), self.facts.principal(id)?, self.workspace.clone())
+        let other = Self::build(self.facts.clone(), self.facts.principal(id)?, self.workspace.clone())?;
+        Ok(Self { bindings: self.bindings, ..other })
+    }
+
+    /// Answers as if every catalog were bound to this workspace. For checking policies, never for reading rows.
+    #[must_use]
+    pub fn ignoring_bindings(self) -> Self {
+        Self { bindings: Bindings::Ignored, ..self }
     }
 
     fn build(facts: Arc<dyn Facts>, principal: Arc<Principal>, workspace: Securable) -> Result<Self> {
         let subject = Subject::load(&*facts, principal, &workspace)?;
-        Ok(Self { facts, subject, workspace, usable: Mutex::default() })
+        Ok(Self { facts, subject, workspace, bindings: Bindings::All, usable: Mutex::default() })
     }
 
     pub fn principal(&self) -> &Principal {
@@ -102,7 +111,7 @@ impl Decider {
     }
 
     fn check_under(&self, bindings: Bindings, privilege: Privilege, on: &Securable) -> Result<Verdict> {
-        let chain = on.chain();
+        let (chain, bindings) = (on.chain(), bindings.max(self.bindings));
         // An owner manages everything below without USE on it. BROWSE needs no USE at all.
         let passed_through = |link: &&Securable| match privilege {
             Privilege::Manage => !self.acts_as(link.owner),
@@ -140,6 +149,14 @@ impl Decider {
         Ok(answer)
     }
 
+    /// The rules whose scope can hold this principal and this object.
+    pub(crate) fn rules(&self, on: &Securable, keep: impl Fn(&Rule) -> bool) -> Result<Vec<Arc<Rule>>> {
+        let is_mine = |name: &Name| self.subject.identities.iter().any(|identity| identity.name == *name);
+        let mut rules = self.facts.rules_above(on)?;
+        rules.retain(|rule| keep(rule) && rule.principal.as_ref().is_none_or(is_mine));
+        Ok(rules)
+    }
+
     /// One Cedar request, on the few policies that name this principal and this object or its parents.
     fn ask(&self, bindings: Bindings, privilege: Privilege, on: &Securable) -> Result<Answer> {
         let mut slice = Slice::default();
@@ -164,6 +181,9 @@ impl Decider {
                     slice.add(&cedar::read_only(&*self.facts, link)?, Reason::ReadOnly(link.clone()))?;
                 }
             }
+        }
+        for rule in self.rules(on, |rule| rule.covers(privilege))? {
+            slice.add(&rule.text, Reason::Rule(rule.clone()))?;
         }
         if slice.is_empty() {
             return Ok(Answer { allowed: false, reasons: Vec::new() });

@@ -1,6 +1,7 @@
 use std::fmt;
+use std::sync::Arc;
 
-use crate::{Effect, Error, ErrorClass, Grant, Kind, Name, Privilege, Restrictions, Result, Securable};
+use crate::{Effect, Error, ErrorClass, Grant, Kind, Name, Privilege, Restrictions, Result, Rule, Securable};
 
 /// Why Cedar allowed or denied.
 #[derive(Clone, Debug)]
@@ -15,6 +16,7 @@ pub enum Reason {
         on: Securable,
         to: Name,
     },
+    Rule(Arc<Rule>),
     /// The catalog is bound to other workspaces.
     Unbound(Securable),
     /// The catalog is bound to this workspace for reading only.
@@ -31,9 +33,10 @@ impl fmt::Display for Reason {
             Self::Grant { grant, on, to } => {
                 write!(f, "{} {} ON {} TO {to}", grant.effect.keyword(), grant.privilege, on.as_sql())
             }
+            Self::Rule(rule) => write!(f, "the rule {} ({})", rule.id, rule.place),
             Self::Unbound(catalog) => write!(f, "{catalog} is not bound to this workspace"),
             Self::ReadOnly(catalog) => write!(f, "{catalog} is read-only in this workspace"),
-            Self::Failed(policy) => write!(f, "the policy {policy} could not be evaluated"),
+            Self::Failed(policy) => write!(f, "{policy} could not be evaluated"),
         }
     }
 }
@@ -97,6 +100,7 @@ impl Verdict {
             Reason::Grant { grant, .. } if grant.effect == Effect::Deny => {
                 Some("A DENY withholds it, until its manager runs REVOKE.".to_owned())
             }
+            Reason::Rule(rule) if rule.forbids => Some(format!("The rule {} forbids it.", rule.id)),
             _ => None,
         });
         let next = obstacle.unwrap_or_else(|| match (on.kind(), privilege) {

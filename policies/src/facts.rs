@@ -2,7 +2,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::{
-    ErrorClass, FullName, Grant, Kind, METASTORE, Name, Object, ObjectId, Principal, PrincipalId, Result, Tags,
+    ErrorClass, FullName, Grant, Kind, METASTORE, Name, Object, ObjectId, Principal, PrincipalId, Result, Rule, Tags,
 };
 
 /// One unchanging version of the metastore, as far as decisions read it.
@@ -18,6 +18,17 @@ pub trait Facts: Send + Sync {
     /// The groups that list this principal as a member.
     fn groups_of(&self, member: PrincipalId) -> Result<Vec<PrincipalId>>;
     fn grants(&self, object: ObjectId, principal: PrincipalId) -> Result<Vec<Grant>>;
+    /// The rules with exactly this anchor.
+    fn rules(&self, anchor: &FullName) -> Result<Vec<Arc<Rule>>>;
+
+    /// The rules whose scope can hold this object.
+    fn rules_above(&self, object: &Securable) -> Result<Vec<Arc<Rule>>> {
+        let mut found = Vec::new();
+        for link in object.chain() {
+            found.extend(self.rules(link.full_name())?);
+        }
+        Ok(found)
+    }
 
     /// The groups that hold this principal, directly or through other groups.
     fn groups_above(&self, member: PrincipalId) -> Result<Vec<PrincipalId>> {

@@ -12,6 +12,7 @@ pub struct MemoryFacts {
     principal_ids: HashMap<Name, PrincipalId>,
     groups: HashMap<PrincipalId, Vec<PrincipalId>>,
     grants: HashMap<(ObjectId, PrincipalId), Vec<Grant>>,
+    rules: HashMap<FullName, Vec<Arc<Rule>>>,
     last_id: i64,
 }
 
@@ -25,6 +26,7 @@ impl Default for MemoryFacts {
             principal_ids: HashMap::new(),
             groups: HashMap::new(),
             grants: HashMap::new(),
+            rules: HashMap::new(),
             last_id: 0,
         };
         for (id, name) in [(ADMINS, "admins"), (ACCOUNT_USERS, "account users")] {
@@ -65,12 +67,17 @@ impl MemoryFacts {
     }
 
     /// Adds an object under its own id, or replaces the one that has that id and name.
-    pub fn put_object(&mut self, object: Object) {
+    pub fn put_object(&mut self, object: impl Into<Arc<Object>>) {
+        let object = object.into();
         self.last_id = self.last_id.max(object.id.0);
         if let Some(parent) = object.parent {
             self.children.insert((parent, object.kind().namespace(), object.name.clone()), object.id);
         }
-        self.objects.insert(object.id, Arc::new(object));
+        self.objects.insert(object.id, object);
+    }
+
+    pub fn add_rule(&mut self, rule: Rule) {
+        self.rules.entry(rule.anchor.clone()).or_default().push(Arc::new(rule));
     }
 
     pub fn add_member(&mut self, group: PrincipalId, member: PrincipalId) {
@@ -108,6 +115,10 @@ impl Facts for MemoryFacts {
 
     fn groups_of(&self, member: PrincipalId) -> Result<Vec<PrincipalId>> {
         Ok(self.groups.get(&member).cloned().unwrap_or_default())
+    }
+
+    fn rules(&self, anchor: &FullName) -> Result<Vec<Arc<Rule>>> {
+        Ok(self.rules.get(anchor).cloned().unwrap_or_default())
     }
 
     fn grants(&self, object: ObjectId, principal: PrincipalId) -> Result<Vec<Grant>> {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Facts, FullName, Kind, Name, PrincipalId, Result, Securable, TagPolicy};
+use crate::{ErrorClass, Facts, FullName, Kind, Name, PrincipalId, Privilege, Result, Securable, TagPolicy, bail};
 
 /// Ids are never used twice, so an object that is created again starts with nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -15,7 +15,16 @@ pub const METASTORE: ObjectId = ObjectId(1);
 /// The workspace that everyone may enter.
 pub const DEFAULT_WORKSPACE: ObjectId = ObjectId(2);
 
+const MAX_TAG_VALUE_CHARS: usize = 1_000;
+
 pub type Tags = BTreeMap<Name, String>;
+
+pub fn require_tag_value(value: &str) -> Result<()> {
+    if value.chars().count() > MAX_TAG_VALUE_CHARS {
+        bail!(LimitExceeded, "A tag's value may have at most {MAX_TAG_VALUE_CHARS} characters.");
+    }
+    Ok(())
+}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -71,6 +80,25 @@ impl Object {
 
     pub fn column(&self, name: &Name) -> Option<&Column> {
         self.columns.iter().find(|column| name.is(&column.name))
+    }
+
+    pub fn column_mut(&mut self, name: &Name) -> Result<&mut Column> {
+        let names = self.columns.iter().map(|column| column.name.as_str()).collect::<Vec<_>>().join(", ");
+        self.columns.iter_mut().find(|column| name.is(&column.name)).ok_or_else(|| {
+            ErrorClass::NotFound("COLUMN")
+                .error(format_args!("{} has no column {name}. Its columns are: {names}.", self.name))
+        })
+    }
+
+    /// Its own tags, or those of one of its columns.
+    pub fn tags_mut(&mut self, column: Option<&Name>) -> Result<&mut Tags> {
+        if !Privilege::ApplyTag.applies_to(self.kind()) {
+            bail!(UnsupportedStatement, "Tags go on catalogs, schemas, tables, views and columns.");
+        }
+        Ok(match column {
+            Some(column) => &mut self.column_mut(column)?.tags,
+            None => &mut self.tags,
+        })
     }
 
     /// The row filter and masks attached to this object itself, and the calls of its tag policies.
@@ -219,6 +247,10 @@ impl Call {
         })
     }
 
+    pub fn columns(&self) -> impl Iterator<Item = &Name> {
+        self.arguments.iter().filter_map(Argument::column)
+    }
+
     pub(crate) fn argument_list(&self) -> String {
         self.arguments.iter().map(Argument::to_string).collect::<Vec<_>>().join(", ")
     }
@@ -231,6 +263,15 @@ pub enum Argument {
     Column(Name),
     /// A literal, as SQL.
     Constant(String),
+}
+
+impl Argument {
+    pub(crate) fn column(&self) -> Option<&Name> {
+        match self {
+            Self::Column(name) => Some(name),
+            Self::Constant(_) => None,
+        }
+    }
 }
 
 impl std::fmt::Display for Argument {

@@ -2,6 +2,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::{ErrorClass, Result};
+
 /// The kind of a securable object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
@@ -136,6 +138,17 @@ impl Privilege {
             "create_view" => Some(Self::CreateTable),
             action => Self::ALL.iter().copied().find(|privilege| privilege.action() == action),
         }
+    }
+
+    /// As [`Privilege::parse`], and fails unless it can be granted on that kind.
+    pub fn on(text: &str, kind: Kind) -> Result<Self> {
+        Self::parse(text, kind).filter(|privilege| privilege.applies_to(kind)).ok_or_else(|| {
+            let choices: Vec<_> =
+                Self::ALL.iter().filter(|choice| choice.applies_to(kind)).map(Self::to_string).collect();
+            let (text, choices) = (text.to_uppercase(), choices.join(", "));
+            ErrorClass::InvalidPrivilege
+                .error(format_args!("{text} is not a privilege on a {kind}. Those are: {choices}."))
+        })
     }
 
     /// Whether granting or denying `self` also grants or denies `other`.

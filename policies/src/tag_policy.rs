@@ -49,6 +49,14 @@ impl TagPolicy {
         Ok(clauses.into_iter().flatten().collect::<Vec<_>>().join(" "))
     }
 
+    /// Whether a table has the tags that it tests. For listings: decisions evaluate the Cedar form instead.
+    pub fn reaches(&self, table: &Securable) -> bool {
+        let is_needed = |found: &&ColumnMatch| self.on_column.as_ref().is_none_or(|alias| *alias == found.alias);
+        let finds = |found: &ColumnMatch| table.columns.iter().any(|column| found.condition.holds(&column.tags));
+        self.when.as_ref().is_none_or(|when| when.holds(&table.effective_tags()))
+            && self.matches.iter().filter(is_needed).all(finds)
+    }
+
     /// The tag keys that it reads, on tables or columns.
     pub fn tag_keys(&self) -> Vec<&Name> {
         let conditions = self.when.iter().chain(self.matches.iter().map(|found| &found.condition));

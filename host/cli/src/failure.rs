@@ -13,6 +13,8 @@ pub(crate) enum Failure {
     Usage(&'static str),
     /// The reader has all that it wants, as with `| head`.
     ClosedPipe,
+    /// A check failed, and its report is printed already.
+    Reported,
 }
 
 impl Failure {
@@ -24,11 +26,11 @@ impl Failure {
         match self {
             Self::Statement(error) => tell(error),
             Self::Usage(message) => tell(format_args!("error: {message}")),
-            Self::ClosedPipe => {}
+            Self::ClosedPipe | Self::Reported => {}
         }
         ExitCode::from(match self {
             Self::ClosedPipe => 0,
-            Self::Statement(_) => 1,
+            Self::Statement(_) | Self::Reported => 1,
             Self::Usage(_) => 2,
         })
     }

@@ -3,6 +3,7 @@
 mod demo;
 mod failure;
 mod output;
+mod policy;
 mod shell;
 mod sql;
 
@@ -29,6 +30,9 @@ struct Arguments {
 enum Command {
     /// Run SQL from an argument, a file, standard input or an interactive shell
     Sql(sql::Options),
+    /// Check, test, review and apply policies that are kept as files
+    #[command(subcommand)]
+    Policy(policy::Command),
     /// Build a small company in a throwaway home, and show one query as three people
     Demo,
 }
@@ -37,13 +41,12 @@ fn main() -> ExitCode {
     // A panic's message could quote hidden data. The engine reports the failure without it.
     std::panic::set_hook(Box::new(|_| {}));
     let Arguments { home, command } = Arguments::parse();
-    let home = || {
-        home.or_else(|| Some(std::env::home_dir()?.join(".lakewarden")))
-            .ok_or(Failure::Usage("Name a home with --home."))
-    };
+    let home = home.or_else(|| Some(std::env::home_dir()?.join(".lakewarden")));
+    let home = home.ok_or(Failure::Usage("Name a home with --home."));
     let run = async {
         match command {
-            Command::Sql(options) => sql::run(home()?, options).await,
+            Command::Sql(options) => sql::run(home?, options).await,
+            Command::Policy(command) => policy::run(home, command),
             Command::Demo => demo::run().await,
         }
     };

@@ -7,7 +7,7 @@ use lakewarden_policies::{ErrorClass, Name, Result};
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::task::JoinHandle;
 
-use crate::storage::open_home;
+use crate::storage::{METASTORE_FILE, open_home};
 use crate::{Observer, Session};
 
 /// Address space, not memory. The deepest statement within the limits needs a fraction of it.
@@ -43,6 +43,11 @@ impl Engine {
     pub fn open(home: impl AsRef<Path>) -> Result<Self> {
         let (home, metastore_file) = open_home(home.as_ref())?;
         Self::over(home, Metastore::open(&metastore_file)?)
+    }
+
+    /// Whether [`Engine::open`] would find a home there, rather than create one.
+    pub fn exists(home: impl AsRef<Path>) -> bool {
+        home.as_ref().join(METASTORE_FILE).exists()
     }
 
     pub(crate) fn over(home: PathBuf, metastore: Metastore) -> Result<Self> {

@@ -23,5 +23,7 @@ pub use engine::Engine;
 pub use events::{Check, Decided, Finished, Observer};
 pub use lakewarden_policies::sql::split_script;
 pub use lakewarden_policies::{Error, ErrorClass, Result};
+pub use lakewarden_policy_files as policy_files;
 pub use rows::{Done, Outcome, Rows};
+pub use run::Draft;
 pub use session::Session;

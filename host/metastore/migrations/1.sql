@@ -53,6 +53,19 @@ CREATE TABLE dropped (
 ) STRICT;
 CREATE INDEX dropped_by_url ON dropped (url) WHERE url IS NOT NULL;
 
+CREATE TABLE rules (
+    id TEXT PRIMARY KEY,
+    anchor TEXT NOT NULL,
+    record TEXT NOT NULL
+) STRICT;
+CREATE INDEX rules_by_anchor ON rules (anchor);
+
+-- What policy files manage: the JSON of each item, and the file and line that declare it.
+CREATE TABLE managed (
+    item TEXT PRIMARY KEY,
+    place TEXT NOT NULL
+) STRICT, WITHOUT ROWID;
+
 CREATE TABLE counters (
     last_id INTEGER NOT NULL,
     -- Grows with each committed change.

@@ -3,14 +3,18 @@
 //! All access goes through a [`Transaction`], which sees one version from start to end and
 //! loads records by key, as they are asked for. The crate checks no privilege.
 
+mod contents;
 mod format;
+mod managed;
 mod objects;
 mod principals;
 mod store;
 mod transaction;
 mod uses;
 
+pub use contents::Contents;
 pub use format::FORMAT_VERSION;
+pub use managed::Item;
 pub use store::Metastore;
 pub use transaction::Transaction;
 pub use uses::Target;

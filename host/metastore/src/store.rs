@@ -28,6 +28,11 @@ impl Metastore {
         Ok(store)
     }
 
+    /// A new metastore that lives in memory, and can have one transaction at a time.
+    pub fn in_memory() -> Result<Self> {
+        Self::open(Path::new(":memory:"))
+    }
+
     /// A snapshot of the newest version. It blocks nobody.
     pub fn read(&self) -> Result<Transaction> {
         // A deferred transaction takes its snapshot at its first read.

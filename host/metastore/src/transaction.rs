@@ -13,10 +13,12 @@ pub struct Transaction {
     state: Mutex<State>,
 }
 
+#[derive(Default)]
 pub(crate) struct State {
     connection: Option<Connection>,
     pub(crate) objects: HashMap<ObjectId, Arc<Object>>,
     pub(crate) principals: HashMap<PrincipalId, Arc<Principal>>,
+    pub(crate) rules: HashMap<FullName, Vec<Arc<Rule>>>,
 }
 
 impl State {
@@ -27,7 +29,7 @@ impl State {
 
 impl Transaction {
     pub(crate) fn new(store: Metastore, connection: Connection) -> Self {
-        let state = State { connection: Some(connection), objects: HashMap::new(), principals: HashMap::new() };
+        let state = State { connection: Some(connection), ..State::default() };
         Self { store, state: Mutex::new(state) }
     }
 
@@ -129,6 +131,15 @@ impl Facts for Transaction {
 
     fn groups_of(&self, member: PrincipalId) -> Result<Vec<PrincipalId>> {
         self.rows("SELECT group_id FROM members WHERE member = ?", [member.0], |row| row.get(0).map(PrincipalId))
+    }
+
+    fn rules(&self, anchor: &FullName) -> Result<Vec<Arc<Rule>>> {
+        if let Some(rules) = self.lock().rules.get(anchor) {
+            return Ok(rules.clone());
+        }
+        let rules = self.records("SELECT record FROM rules WHERE anchor = ? ORDER BY id", [anchor.plain()])?;
+        self.lock().rules.insert(anchor.clone(), rules.clone());
+        Ok(rules)
     }
 
     fn grants(&self, object: ObjectId, principal: PrincipalId) -> Result<Vec<Grant>> {

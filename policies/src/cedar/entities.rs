@@ -33,6 +33,7 @@ pub(crate) struct Subject {
     pub(crate) principal: Arc<Principal>,
     /// The principal itself, and every group that holds it.
     pub(crate) identities: Vec<Arc<Principal>>,
+    pub(super) workspace_id: String,
     entity: Entity,
     context: Context,
 }
@@ -51,10 +52,12 @@ impl Subject {
             identities.push(group);
         }
         let own_uid = uid(if principal.is_group() { "Group" } else { "User" }, principal.name.as_str())?;
-        let entity = Entity::new_no_attrs(own_uid, parents);
+        let attributes = principal.attributes.iter().map(|(name, value)| (name.clone(), attribute_value(value)));
+        let entity = Entity::new_with_tags(own_uid, attributes, parents, []).map_err(internal)?;
+        let workspace_id = workspace.full_name().plain();
         let workspace = ("workspace".to_owned(), Value::new_entity_uid(object_uid(workspace)?));
         let context = Context::from_pairs([workspace]).map_err(internal)?;
-        Ok(Self { principal, identities, entity, context })
+        Ok(Self { principal, identities, workspace_id, entity, context })
     }
 
     pub(crate) fn request(&self, facts: &dyn Facts, privilege: Privilege, on: &Securable) -> Result<Request> {
@@ -86,6 +89,16 @@ impl Subject {
         let request = cedar_policy::Request::new(self.entity.uid(), action, resource.uid(), self.context.clone(), None);
         let entities = Entities::from_entities([self.entity.clone(), resource].into_iter().chain(other), None);
         Ok(Request { request: request.map_err(internal)?, entities: entities.map_err(internal)? })
+    }
+}
+
+fn attribute_value(attribute: &Attribute) -> Value {
+    match attribute {
+        Attribute::Flag(flag) => Value::new_bool(*flag),
+        Attribute::Number(number) => Value::new_long(*number),
+        Attribute::Text(text) => Value::new_string(text.clone()),
+        Attribute::Numbers(numbers) => Value::new_set(numbers.iter().copied().map(Value::new_long)),
+        Attribute::Texts(texts) => Value::new_set(texts.iter().cloned().map(Value::new_string)),
     }
 }
 

@@ -1,16 +1,27 @@
 //! Everything that speaks Cedar: the text of policies, entities, and evaluation.
 
 mod entities;
+mod export;
+mod partial;
+mod reading;
+mod residual;
 mod slice;
 mod text;
 
 pub(crate) use entities::Subject;
+pub use export::cedar_policies;
+pub use partial::AttributeTypes;
+pub use reading::Flaw;
 pub(crate) use slice::Slice;
 pub(crate) use text::*;
 
 pub(crate) const OWNER: &str = include_str!("../../cedar/owner.cedar");
 pub(crate) const OWNER_ABOVE: &str = include_str!("../../cedar/owner-above.cedar");
+const OPEN_BY_DEFAULT: &str = include_str!("../../cedar/open-by-default.cedar");
+/// Its two empty records stand for the principal's attributes and the row's columns.
+const SCHEMA: &str = include_str!("../../cedar/schema.cedarschema");
 
+pub(crate) const READ_ROW: &str = "read_row";
 pub(crate) const UNMASK: &str = "unmask";
 pub(crate) const BYPASS_FILTER: &str = "bypass_filter";
 pub(crate) const MATCH_COLUMN: &str = "match_column";

@@ -4,7 +4,7 @@ use super::*;
 use crate::*;
 
 fn schema() -> Schema {
-    include_str!("../../cedar/schema.cedarschema").parse().unwrap()
+    SCHEMA.parse().unwrap()
 }
 
 #[test]
@@ -26,6 +26,7 @@ fn every_generated_form_validates_against_the_schema() {
 
     let mut texts = vec![
         OWNER.to_owned(),
+        OPEN_BY_DEFAULT.to_owned(),
         OWNER_ABOVE.to_owned(),
         bound(&facts, &catalog).unwrap(),
         read_only(&facts, &catalog).unwrap(),

@@ -1,7 +1,7 @@
 use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 
-use sqlparser::ast::{Expr, VisitMut, visit_expressions_mut};
+use sqlparser::ast::{Expr, VisitMut, visit_expressions, visit_expressions_mut};
 
 use super::{as_plain_call, as_string, boolean, call, string};
 use crate::{ErrorClass, Name, Result};
@@ -20,6 +20,30 @@ impl Identity {
 
     /// Replaces `current_user()`, `is_member()` and their kin with literals.
     pub fn fold_into(&self, tree: &mut impl VisitMut) -> Result<()> {
+        self.fold(tree, true)
+    }
+
+    /// Leaves `current_user()` in place, so that principals in the same groups get the same tree.
+    pub fn fold_groups_into(&self, tree: &mut impl VisitMut) -> Result<()> {
+        self.fold(tree, false)
+    }
+
+    /// The groups that an expression tests. `None` if it can test any, because it computes a name.
+    pub fn groups_read(tree: &Expr) -> Option<Vec<Name>> {
+        let mut names = Vec::new();
+        let flow = visit_expressions(tree, |expr| {
+            if let Some(("is_member" | "is_account_group_member", arguments)) = as_plain_call(expr) {
+                let Some(name) = arguments.first().and_then(|group| as_string(group)) else {
+                    return ControlFlow::Break(());
+                };
+                names.extend(Name::new(name));
+            }
+            ControlFlow::Continue(())
+        });
+        flow.is_continue().then_some(names)
+    }
+
+    fn fold(&self, tree: &mut impl VisitMut, user_too: bool) -> Result<()> {
         let flow = visit_expressions_mut(tree, |expr| {
             let (name, arguments) = match &*expr {
                 Expr::Identifier(word) if word.quote_style.is_none() && word.value.ends_with("_user") => {
@@ -28,7 +52,7 @@ impl Identity {
                 _ => as_plain_call(expr).unwrap_or_default(),
             };
             *expr = match (name, arguments.as_slice()) {
-                ("current_user" | "session_user" | "user", []) => string(self.user.as_str()),
+                ("current_user" | "session_user" | "user", []) if user_too => string(self.user.as_str()),
                 ("is_member" | "is_account_group_member", [group]) => self.is_member(group),
                 ("is_member" | "is_account_group_member", _) => {
                     return ControlFlow::Break(format!("{name} takes one argument, the name of a group."));

@@ -83,8 +83,9 @@ impl<'a> Lexer<'a> {
     }
 
     fn unclosed(&self, what: &str, start: usize) -> Error {
-        let line = self.text.bytes().take(start).filter(|byte| *byte == b'\n').count() + 1;
-        ErrorClass::ParseSyntaxError.error(format_args!("The {what} that starts on line {line} is not closed."))
+        let lines = self.text.get(..start).unwrap_or_default().split('\n');
+        let (line, column) = (lines.clone().count(), lines.last().unwrap_or_default().chars().count() + 1);
+        ErrorClass::ParseSyntaxError.error(format_args!("A {what} is not closed at Line: {line}, Column: {column}"))
     }
 
     fn skip_blanks(&mut self) -> Result<()> {

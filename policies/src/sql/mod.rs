@@ -5,9 +5,11 @@ mod identity;
 mod lexer;
 mod limits;
 mod parse;
+mod simplify;
 
 pub use identity::Identity;
 pub use parse::{Lexed, split_script, syntax_error};
+pub use simplify::{not, simplify};
 pub use sqlparser::parser::Parser;
 pub use sqlparser::tokenizer::Token;
 pub use sqlparser::{ast, keywords};

@@ -1,5 +1,6 @@
 //! `ALTER` and `COMMENT ON`, for an object that the caller may change.
 
+use lakewarden_metastore::Item;
 use lakewarden_policies::*;
 
 use super::Run;
@@ -7,15 +8,6 @@ use super::create::require_unreserved;
 use super::resolve::complete;
 use crate::Done;
 use crate::statement::{Change, Member, Target};
-
-pub(crate) fn column_mut<'a>(object: &'a mut Object, name: &Name) -> Result<&'a mut Column> {
-    if object.column(name).is_none() {
-        let columns: Vec<_> = object.columns.iter().map(|column| column.name.as_str()).collect();
-        bail!(NotFound("COLUMN"), "{} has no column {name}. Its columns are: {}.", object.name, columns.join(", "));
-    }
-    let found = object.columns.iter_mut().find(|column| name.is(&column.name));
-    found.ok_or_else(|| ErrorClass::InternalError.error("A column went missing."))
-}
 
 impl Run {
     pub(super) async fn alter(&self, mut target: Securable, change: Change) -> Result<Done> {
@@ -36,13 +28,13 @@ impl Run {
             Change::Owner(name) => object.owner = self.new_owner(&target, &name)?,
             Change::Rename(name) => object.name = self.new_name(&target, name)?,
             Change::Comment { column: None, text } => object.comment = text,
-            Change::Comment { column: Some(column), text } => column_mut(&mut object, &column)?.comment = text,
+            Change::Comment { column: Some(column), text } => object.column_mut(&column)?.comment = text,
             Change::Tags { column, tags } => self.set_tags(&target, &mut object, column, tags)?,
             Change::RowFilter(None) => object.row_filter = None,
             Change::RowFilter(Some(call)) => object.row_filter = Some(self.attachable(&target, None, &call).await?),
-            Change::Mask { column, call: None } => column_mut(&mut object, &column)?.mask = None,
+            Change::Mask { column, call: None } => object.column_mut(&column)?.mask = None,
             Change::Mask { column, call: Some(call) } => {
-                let column_record = column_mut(&mut object, &column)?;
+                let column_record = object.column_mut(&column)?;
                 column_record.mask = Some(self.attachable(&target, Some(&column), &call).await?);
             }
             Change::CreatePolicy { if_exists, policy } => {
@@ -73,6 +65,7 @@ impl Run {
                 }
             }
         }
+        self.refuse_undoing_files(&target, &object)?;
         self.store().put_object(&object)?;
         if redefines {
             self.recheck_policies_using(&target.with(object)).await?;
@@ -130,17 +123,18 @@ impl Run {
         require_not_default_workspace(workspace)?;
         let (store, grant) = (self.store(), Grant::allow(Privilege::UseWorkspace));
         members.iter().try_for_each(|member| {
-            let member = self.member(member)?.id;
+            let member = self.member(member)?;
             if admit {
-                store.add_grant(workspace.id, member, grant)
-            } else {
-                store.remove_grant(workspace.id, member, grant)
+                return store.add_grant(workspace.id, member.id, grant);
             }
+            let what = format_args!("that {} is in {workspace}", member.name);
+            self.require_unmanaged(Item::Grant(workspace.id, member.id, grant), what)?;
+            store.remove_grant(workspace.id, member.id, grant)
         })
     }
 }
 
-pub(crate) fn require_not_default_workspace(object: &Securable) -> Result<()> {
+pub(super) fn require_not_default_workspace(object: &Securable) -> Result<()> {
     if object.id == DEFAULT_WORKSPACE {
         bail!(InvalidArgument, "The workspace default is built in, and open to everyone.");
     }

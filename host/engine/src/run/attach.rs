@@ -7,7 +7,7 @@ use lakewarden_policies::*;
 use super::Run;
 use crate::statement::{NamedCall, Target};
 
-pub(crate) fn arrow_schema(columns: &[Column]) -> Result<Schema> {
+pub(super) fn arrow_schema(columns: &[Column]) -> Result<Schema> {
     let fields =
         columns.iter().map(|column| Ok(Field::new(&column.name, arrow_type(&column.data_type)?, column.nullable)));
     Ok(Schema::new(fields.collect::<Result<Vec<_>>>()?))
@@ -42,7 +42,7 @@ impl Run {
         Ok(call)
     }
 
-    pub(crate) async fn check_call(&self, table: &Securable, masked: Option<&Name>, call: &Call) -> Result<()> {
+    pub(super) async fn check_call(&self, table: &Securable, masked: Option<&Name>, call: &Call) -> Result<()> {
         let arguments = masked.cloned().map(Argument::Column).into_iter().chain(call.arguments.iter().cloned());
         let mut restriction = Restriction::of_function(&self.load(call.function)?, arguments.collect(), Scope::Table)?;
         self.caller.identity().fold_into(&mut restriction.expression)?;
@@ -56,7 +56,7 @@ impl Run {
     }
 
     /// Every filter, mask and tag policy that is set on this object itself.
-    pub(crate) async fn check_attachments(&self, holder: &Securable) -> Result<()> {
+    pub(super) async fn check_attachments(&self, holder: &Securable) -> Result<()> {
         if let Some(call) = &holder.row_filter {
             self.check_call(holder, None, call).await?;
         }

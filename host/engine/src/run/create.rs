@@ -1,6 +1,7 @@
 //! `CREATE`, for everything but tables.
 
 use lakewarden_interceptor::sql_type;
+use lakewarden_metastore::Item;
 use lakewarden_policies::sql::Lexed;
 use lakewarden_policies::*;
 
@@ -90,6 +91,7 @@ impl Run {
             Result::<_>::Ok(object)
         };
         if let Some(existing) = place.replaces.as_ref().filter(|existing| existing.body().is_some()) {
+            self.require_unmanaged(Item::Object(existing.id), existing)?;
             self.require_owner(existing)?;
         }
         let object = match &create.definition {
@@ -162,7 +164,7 @@ impl Run {
         Ok(object)
     }
 
-    pub(crate) async fn define_function(&self, function: &Securable, text: &str) -> Result<Object> {
+    pub(super) async fn define_function(&self, function: &Securable, text: &str) -> Result<Object> {
         let mut object = function.object().clone();
         let Details::Function(definition) = &mut object.details else {
             bail!(InternalError, "The {function} is not a function.")

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use lakewarden_metastore::Target;
+use lakewarden_metastore::{Item, Target};
 use lakewarden_policies::sql::{Lexed, Token};
 use lakewarden_policies::*;
 
@@ -27,6 +27,9 @@ impl Run {
             if used.kind() == Kind::Function && !(by_name_only && used.id == object.id) {
                 for id in self.store().users_of(&Target::Object(used.id))? {
                     holders.insert(id, self.load(id)?);
+                }
+                if self.masks_for_a_rule(&used)? {
+                    holders.insert(used.id, used.clone());
                 }
             }
             for id in self.store().users_of(&Target::Named(used.kind(), used.full_name()))? {
@@ -55,6 +58,8 @@ impl Run {
 
     pub(super) fn refuse_breaking_rename(&self, object: &Securable) -> Result<()> {
         for renamed in self.store().subtree(object)? {
+            self.require_unnamed(Item::NamedObject(renamed.id), &renamed)?;
+            self.require_unnamed(Item::Object(renamed.id), &renamed)?;
             let holders = self.policies_using(&renamed, true)?;
             if !holders.is_empty() {
                 bail!(
@@ -90,6 +95,9 @@ impl Run {
             column.mask.iter().chain(attached.filter(|call| call.arguments.contains(&Argument::Column(name.clone()))));
         if let Some(call) = readers.next() {
             return Ok(Some(self.load(call.function)?.to_string()));
+        }
+        if let Some(reader) = self.file_using_column(table, column, name)? {
+            return Ok(Some(reader));
         }
         for scope in table.chain() {
             let mut policies = scope.policies.iter();

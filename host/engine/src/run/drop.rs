@@ -1,4 +1,4 @@
-use lakewarden_metastore::Target;
+use lakewarden_metastore::{Item, Target};
 use lakewarden_policies::*;
 
 use super::Run;
@@ -26,6 +26,8 @@ impl Run {
             if inner.id != object.id {
                 self.require(Privilege::Manage, inner)?;
             }
+            self.require_unmanaged(Item::Object(inner.id), inner)?;
+            self.require_unnamed(Item::NamedObject(inner.id), inner)?;
             let (mut dependents, relation) = match &inner.details {
                 Details::Workspace => {
                     let catalogs =

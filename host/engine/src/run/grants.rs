@@ -1,23 +1,12 @@
 //! `GRANT`, `DENY` and `REVOKE`.
 
+use std::sync::Arc;
+
+use lakewarden_metastore::Item;
 use lakewarden_policies::*;
 
 use super::Run;
 use crate::Done;
-
-pub(crate) fn privilege_on(text: &str, kind: Kind) -> Result<Privilege> {
-    if let Some(privilege) = Privilege::parse(text, kind).filter(|privilege| privilege.applies_to(kind)) {
-        return Ok(privilege);
-    }
-    let choices: Vec<_> =
-        Privilege::ALL.iter().filter(|privilege| privilege.applies_to(kind)).map(Privilege::to_string).collect();
-    bail!(
-        InvalidPrivilege,
-        "{} is not a privilege on a {kind}. Those are: {}.",
-        text.to_uppercase(),
-        choices.join(", ")
-    )
-}
 
 impl Run {
     pub(super) fn grant(
@@ -29,7 +18,7 @@ impl Run {
     ) -> Result<Done> {
         let store = self.store();
         super::alter::require_not_default_workspace(on)?;
-        let privileges = privileges.iter().map(|text| privilege_on(text, on.kind())).collect::<Result<Vec<_>>>()?;
+        let privileges = privileges.iter().map(|text| Privilege::on(text, on.kind())).collect::<Result<Vec<_>>>()?;
         let owns_catalog = on.catalog().is_some_and(|catalog| self.caller.acts_as(catalog.owner));
         if privileges.contains(&Privilege::ExternalUseSchema) && effect == Some(Effect::Allow) && !owns_catalog {
             bail!(PermissionDenied, "Only the catalog's owner may grant EXTERNAL USE SCHEMA.");
@@ -48,7 +37,7 @@ impl Run {
         Ok(done)
     }
 
-    /// Gives a notice when the principal's own grants still cover the privilege.
+    /// Gives a notice when the principal's own grants or rules still cover the privilege.
     fn revoke(
         &self,
         privilege: Privilege,
@@ -59,6 +48,8 @@ impl Run {
         for grant in
             self.store().grants(on.id, principal)?.into_iter().filter(|grant| privilege.covers(grant.privilege))
         {
+            let what = Reason::Grant { grant, on: on.clone(), to: name.clone() };
+            self.require_unmanaged(Item::Grant(on.id, principal, grant), what)?;
             self.store().remove_grant(on.id, principal, grant)?;
         }
         for link in on.chain().into_iter().filter(|link| link.kind() != Kind::Metastore) {
@@ -68,6 +59,12 @@ impl Run {
                 return Ok(Some(format!("{name} still holds {} on {link}.", grant.privilege)));
             }
         }
-        Ok(None)
+        let permits =
+            |rule: &&Arc<Rule>| !rule.forbids && rule.covers(privilege) && rule.principal.as_ref() == Some(name);
+        let rules = self.store().rules_above(on)?;
+        Ok(rules
+            .iter()
+            .find(permits)
+            .map(|rule| format!("The rule {} ({}) may still permit {name}.", rule.id, rule.place)))
     }
 }

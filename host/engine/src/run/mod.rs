@@ -6,7 +6,9 @@ mod create;
 mod dependents;
 mod describe;
 mod dispatch;
+mod draft;
 mod drop;
+mod file_guards;
 mod grants;
 mod insert;
 mod locations;
@@ -31,12 +33,14 @@ use futures::stream::BoxStream;
 use lakewarden_interceptor::{Gate, Planner};
 use lakewarden_metastore::Transaction;
 use lakewarden_policies::*;
+use lakewarden_policy_files::Given;
 
 use crate::events::Trace;
 use crate::session::Settings;
 use crate::statement::{Spellings, parse};
 use crate::storage::OpenTable;
 use crate::{Done, Engine};
+pub use draft::Draft;
 pub(crate) use unit::Unit;
 
 pub(crate) enum Reply {
@@ -56,6 +60,8 @@ pub(crate) struct Run {
     spellings: Spellings,
     gate: OnceLock<Gate>,
     opened: Mutex<Opened>,
+    /// Set for policy files, whose checks and tests see these rows and never a table's own.
+    stand_ins: Option<Given>,
 }
 
 #[derive(Default)]
@@ -106,7 +112,11 @@ impl Run {
             trace.record(&entry, &[]);
         }
         entry.require()?;
-        Ok(Self {
+        Ok(Self::of(engine, settings, unit, trace, caller))
+    }
+
+    fn of(engine: Engine, settings: &Settings, unit: Arc<Unit>, trace: Arc<Trace>, caller: Decider) -> Self {
+        Self {
             engine,
             unit,
             atomic: false,
@@ -116,7 +126,8 @@ impl Run {
             spellings: Spellings::default(),
             gate: OnceLock::new(),
             opened: Mutex::default(),
-        })
+            stand_ins: None,
+        }
     }
 
     /// The same statement on the newest version, under the write lock.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use lakewarden_metastore::Target;
+use lakewarden_metastore::{Item, Target};
 use lakewarden_policies::*;
 
 use super::Run;
@@ -31,6 +31,7 @@ impl Run {
             PrincipalChange::AddMembers(members) => self.add_members(&*existing()?, &members)?,
             PrincipalChange::DropMembers(members) => {
                 let group = existing()?;
+                self.require_unmanaged(Item::Members(group.id), format_args!("the members of {name}"))?;
                 for member in &members {
                     if !store.remove_member(group.id, self.member(member)?.id)? {
                         bail!(
@@ -52,6 +53,7 @@ impl Run {
                 if principal.is_group() {
                     bail!(InvalidArgument, "Attributes belong to users and service principals, and {name} is a group.");
                 }
+                self.require_unmanaged(Item::Principal(principal.id), format_args!("the attributes of {name}"))?;
                 for (key, value) in attributes {
                     match value {
                         Some(value) => principal.attributes.insert(key.to_lowercase(), value),
@@ -77,14 +79,17 @@ impl Run {
         if !group.is_group() && !members.is_empty() {
             bail!(InvalidArgument, "{} is a {}, and only a group has members.", group.name, group.kind);
         }
+        self.require_unmanaged(Item::Members(group.id), format_args!("the members of {}", group.name))?;
         members.iter().try_for_each(|member| self.store().add_member(group.id, self.member(member)?.id))
     }
 
-    pub(crate) fn drop_principal(&self, principal: &Principal) -> Result<()> {
+    fn drop_principal(&self, principal: &Principal) -> Result<()> {
         let (store, name) = (self.store(), &principal.name);
         if [ADMINS, ACCOUNT_USERS].contains(&principal.id) {
             bail!(InvalidArgument, "The group {name} is built in, and cannot be dropped.");
         }
+        self.require_unmanaged(Item::Principal(principal.id), format_args!("{} {name}", principal.kind))?;
+        self.require_unnamed(Item::NamedPrincipal(principal.id), name)?;
         let load = |ids: Vec<ObjectId>| ids.into_iter().map(|id| self.load(id)).collect::<Result<Vec<_>>>();
         let (owned, scopes) =
             (load(store.owned_by(principal.id)?)?, load(store.users_of(&Target::Principal(principal.id))?)?);

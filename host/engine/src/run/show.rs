@@ -171,15 +171,9 @@ impl Run {
         let object = self.visible(on)?;
         self.enforce(self.caller.may_inspect(&object)?)?;
         let mut listing = Listing::new(&["policy_name", "policy_type", "scope_type", "scope", "definition", "comment"]);
-        let tags = object.effective_tags();
         for scope in object.chain().into_iter().filter(|scope| effective || scope.id == object.id) {
             for policy in scope.policies.iter().filter(|policy| only.as_ref().is_none_or(|name| *name == policy.name)) {
-                let finds =
-                    |found: &ColumnMatch| object.columns.iter().any(|column| found.condition.holds(&column.tags));
-                let needed = |found: &&ColumnMatch| policy.on_column.as_ref().is_none_or(|alias| *alias == found.alias);
-                let reaches = policy.when.as_ref().is_none_or(|when| when.holds(&tags))
-                    && policy.matches.iter().filter(needed).all(finds);
-                if reaches || !effective || object.columns.is_empty() {
+                if policy.reaches(&object) || !effective || object.columns.is_empty() {
                     let role = if policy.on_column.is_some() { "COLUMN_MASK" } else { "ROW_FILTER" };
                     let (definition, comment) =
                         (policy.as_sql(self.store(), scope)?, policy.comment.as_deref().unwrap_or_default());
@@ -192,6 +186,13 @@ impl Run {
                         &comment,
                     ]);
                 }
+            }
+        }
+        let restricts = |rule: &Rule| rule.filters_rows() || rule.masks_columns();
+        for rule in self.store().rules_above(&object)?.iter().filter(|rule| effective && restricts(rule)) {
+            if object.columns.is_empty() || self.rule_may_reach(rule, &object)? {
+                let role = if rule.filters_rows() { "ROW_FILTER" } else { "COLUMN_MASK" };
+                listing.add([&rule.id, &role, &"FILE", &rule.place, &rule.canonical()?, &""]);
             }
         }
         if let Some(name) = only.filter(|_| listing.rows.is_empty()) {

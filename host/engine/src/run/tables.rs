@@ -7,7 +7,6 @@ use lakewarden_interceptor::sql_type;
 use lakewarden_policies::*;
 
 use super::Run;
-use super::alter::column_mut;
 use super::attach::arrow_schema;
 use super::create::{Place, require_distinct};
 use super::insert::checked_rows;
@@ -50,20 +49,12 @@ impl Run {
     /// A table with the columns that it has now, and its raw rows. Only the gate may hand those on.
     pub(super) async fn table_data(&self, table: &Securable) -> Result<(Securable, Arc<dyn TableProvider>)> {
         let Details::Table(details) = &table.details else { bail!(InternalError, "The {table} has no files.") };
-        let open = self.open_table(table, details).await?;
-        let mut current = table.object().clone();
-        current.columns = open.columns();
-        for stored in &table.columns {
-            match current.columns.iter_mut().find(|column| column.name.to_lowercase() == stored.name.to_lowercase()) {
-                Some(column) => {
-                    (column.mask, column.tags, column.comment) =
-                        (stored.mask.clone(), stored.tags.clone(), stored.comment.clone())
-                }
-                // Another writer took it away, or renamed it. Its policies then fail to bind, which closes the table.
-                None if stored.mask.is_some() || !stored.tags.is_empty() => current.columns.push(stored.clone()),
-                None => {}
-            }
+        if let Some(given) = &self.stand_ins {
+            return Ok((table.clone(), super::draft::stand_in(table, given)?));
         }
+        let (open, rules) = (self.open_table(table, details).await?, self.store().rules_above(table)?);
+        let mut current = table.object().clone();
+        current.columns = merged_columns(table, open.columns(), &rules)?;
         Ok((table.with(current), open.provider(self.gate().planner().state())?))
     }
 
@@ -203,13 +194,32 @@ impl Run {
             object.row_filter = Some(self.attachable(&table, None, call).await?);
         }
         for (column, call) in &definition.masks {
-            column_mut(&mut object, column)?.mask = Some(self.attachable(&table, Some(column), call).await?);
+            object.column_mut(column)?.mask = Some(self.attachable(&table, Some(column), call).await?);
         }
-        if place.replaces.is_some() {
+        if let Some(replaced) = &place.replaces {
+            self.refuse_undoing_files(replaced, &object)?;
             self.check_attachments(&table.with(object.clone())).await?;
         }
         Ok(object)
     }
+}
+
+/// The log's columns, with what the metastore holds about them.
+pub(super) fn merged_columns(table: &Securable, mut columns: Vec<Column>, rules: &[Arc<Rule>]) -> Result<Vec<Column>> {
+    for stored in &table.columns {
+        let name = Name::new(&stored.name)?;
+        let is_read = || rules.iter().any(|rule| rule.uses_column(table.full_name(), &name));
+        match columns.iter_mut().find(|column| name.is(&column.name)) {
+            Some(column) => {
+                (column.mask, column.tags, column.comment) =
+                    (stored.mask.clone(), stored.tags.clone(), stored.comment.clone())
+            }
+            // Another writer took it away, or renamed it. Its policies then fail to bind, which closes the table.
+            None if stored.mask.is_some() || !stored.tags.is_empty() || is_read() => columns.push(stored.clone()),
+            None => {}
+        }
+    }
+    Ok(columns)
 }
 
 fn adopted_columns(open: &OpenTable, definition: &TableDefinition) -> Result<Vec<Column>> {

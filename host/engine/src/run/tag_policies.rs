@@ -4,11 +4,8 @@ use lakewarden_metastore::Target;
 use lakewarden_policies::*;
 
 use super::Run;
-use super::alter::column_mut;
 use super::create::require_distinct;
 use crate::statement::{IfExists, PolicyDefinition};
-
-pub(crate) const MAX_TAG_VALUE_CHARS: usize = 1_000;
 
 impl Run {
     pub(super) fn set_tags(
@@ -18,25 +15,24 @@ impl Run {
         column: Option<Name>,
         changes: Vec<(Name, Option<String>)>,
     ) -> Result<()> {
-        if !Privilege::ApplyTag.applies_to(target.kind()) {
-            bail!(UnsupportedStatement, "Tags go on catalogs, schemas, tables, views and columns.");
-        }
-        let tags = match &column {
-            Some(column) => &mut column_mut(object, column)?.tags,
-            None => &mut object.tags,
-        };
+        let tags = object.tags_mut(column.as_ref())?;
         for (key, value) in changes {
-            for scope in self.scopes_reading_tag(target, &key)? {
+            let scopes = self.scopes_reading_tag(target, &key)?;
+            if let Some(place) = self.file_reading_tag(target, &key, &scopes)? {
+                self.require_admin().map_err(|error| {
+                    error
+                        .class
+                        .error(format_args!("A policy file ({place}) reads the tag {key}, and {}", error.message))
+                })?;
+            }
+            for scope in scopes {
                 let verdict = self.caller.check(Privilege::Manage, &scope)?;
                 self.enforce(verdict).map_err(|error| {
                     error.class.error(format_args!("A policy on {scope} reads the tag {key}, and {}", error.message))
                 })?;
             }
             match value {
-                Some(value) if value.chars().count() > MAX_TAG_VALUE_CHARS => {
-                    bail!(LimitExceeded, "A tag's value may have at most {MAX_TAG_VALUE_CHARS} characters.")
-                }
-                Some(value) => tags.insert(key, value),
+                Some(value) => require_tag_value(&value).map(|()| tags.insert(key, value))?,
                 None => tags.remove(&key),
             };
         }
@@ -44,7 +40,7 @@ impl Run {
     }
 
     /// Scopes above the object, or below it since tags inherit, with a policy that reads this key.
-    pub(super) fn scopes_reading_tag(&self, object: &Securable, key: &Name) -> Result<Vec<Securable>> {
+    fn scopes_reading_tag(&self, object: &Securable, key: &Name) -> Result<Vec<Securable>> {
         let holds = |outer: &Securable, inner: &Securable| inner.chain().iter().any(|link| link.id == outer.id);
         let scopes = self.store().users_of(&Target::Tag(key))?.into_iter().map(|id| self.load(id));
         Ok(scopes
@@ -54,7 +50,7 @@ impl Run {
             .collect())
     }
 
-    pub(crate) async fn create_policy(
+    pub(super) async fn create_policy(
         &self,
         scope: &Securable,
         object: &mut Object,
@@ -70,10 +66,8 @@ impl Run {
         let ids = |names: &[Name]| {
             names.iter().map(|name| Ok(self.store().require_principal(name)?.id)).collect::<Result<_>>()
         };
-        let mut policy = TagPolicy::new(name.clone(), self.resolve_call(&definition.call)?);
+        let mut policy = definition.with_call(self.resolve_call(&definition.call)?);
         (policy.to, policy.except) = (ids(&definition.to)?, ids(&definition.except)?);
-        (policy.on_column, policy.when, policy.matches) = (definition.on_column, definition.when, definition.matches);
-        policy.comment = definition.comment;
         self.check_policy(scope, &policy).await?;
         object.policies.push(policy);
         object.policies.sort_by(|left, right| left.name.cmp(&right.name));

@@ -209,6 +209,16 @@ pub(crate) struct PolicyDefinition {
     pub(crate) matches: Vec<ColumnMatch>,
 }
 
+impl PolicyDefinition {
+    /// It reaches nobody until the ids of its principals are filled in.
+    pub(crate) fn with_call(&self, call: Call) -> TagPolicy {
+        let mut policy = TagPolicy::new(self.name.clone(), call);
+        (policy.on_column, policy.when) = (self.on_column.clone(), self.when.clone());
+        (policy.matches, policy.comment) = (self.matches.clone(), self.comment.clone());
+        policy
+    }
+}
+
 pub(crate) enum Show {
     Objects { kind: Kind, within: FullName, like: Option<String> },
     Principals { kind: PrincipalKind, holding: Option<Name>, like: Option<String> },

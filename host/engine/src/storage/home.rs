@@ -5,6 +5,7 @@ use lakewarden_policies::{ErrorClass, Result};
 
 /// Holds the managed tables, each in a folder named by a random id.
 pub(crate) const MANAGED_FOLDER: &str = "__lakewarden";
+pub(crate) const METASTORE_FILE: &str = "metastore.db";
 
 /// Creates what is missing, private to the OS user. Gives the home's real path and the metastore's.
 pub(crate) fn open_home(home: &Path) -> Result<(PathBuf, PathBuf)> {
@@ -17,7 +18,7 @@ pub(crate) fn open_home(home: &Path) -> Result<(PathBuf, PathBuf)> {
     let mut create = || {
         folder.recursive(true).create(home.join(MANAGED_FOLDER))?;
         let home = home.canonicalize()?;
-        let metastore = home.join("metastore.db");
+        let metastore = home.join(METASTORE_FILE);
         // Closing any handle to the file would drop the locks that SQLite holds on it in this process.
         if !metastore.exists() {
             file.create(true).append(true).open(&metastore)?;

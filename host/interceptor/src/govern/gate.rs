@@ -225,7 +225,8 @@ impl Gate {
         let mut plan = LogicalPlanBuilder::from(source).project(renamed).map_err(explain_error)?;
         let mut code = Vec::new();
         for filter in filters {
-            if let Some(wider) = code.pop() {
+            // What is left of a rule cannot fail, so rules share a leaf.
+            if let Some(wider) = code.pop().filter(|_| filter.restriction.function.is_some()) {
                 plan = self.leaf(relation, plan.build().map_err(explain_error)?, wider, provider.clone())?.into();
             }
             code.push(format!("row filter {}", filter.restriction.name));

@@ -1,0 +1,91 @@
+//! Judges the SQL in policy files, with the code that judges the same SQL in a statement.
+
+use std::future::Future;
+use std::sync::Arc;
+
+use lakewarden_metastore::Transaction;
+use lakewarden_policies::*;
+use lakewarden_policy_files::{Answer, Given, Host, Statement};
+
+use crate::Engine;
+use crate::events::Trace;
+use crate::run::tables::merged_columns;
+use crate::run::{Run, Unit};
+use crate::session::Settings;
+
+pub(super) struct Judge {
+    pub(super) engine: Engine,
+    pub(super) unit: Arc<Unit>,
+    /// Whether this is the machine that has the tables.
+    pub(super) reads_logs: bool,
+}
+
+impl Judge {
+    fn on_engine_threads<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Result<T> {
+        futures::executor::block_on(self.engine.spawn(work).finish())
+    }
+
+    fn unobserved(settings: &Settings) -> Arc<Trace> {
+        Arc::new(Trace::new(Vec::new(), settings.principal.clone(), settings.workspace.clone(), String::new()))
+    }
+
+    /// Acts as an object's owner, which may be a group, in every workspace at once.
+    fn as_owner(&self, object: ObjectId) -> Result<Run> {
+        let store = &self.unit.store;
+        let settings =
+            Settings::new(store.principal(store.object(object)?.owner)?.name.clone(), Name::new("default")?)?;
+        let owner = Decider::new(store.clone(), &settings.principal, &settings.workspace)?.ignoring_bindings();
+        let run = Run::of(self.engine.clone(), &settings, self.unit.clone(), Self::unobserved(&settings), owner);
+        Ok(Run { stand_ins: Some(Given::new()), ..run })
+    }
+}
+
+impl Host for Judge {
+    fn store(&self) -> &Arc<Transaction> {
+        &self.unit.store
+    }
+
+    fn parse(&self, statement: &str, schema: &FullName) -> Result<Statement> {
+        let (text, schema) = (statement.to_owned(), schema.clone());
+        self.on_engine_threads(async move { super::script::declaration(&text, &schema) })
+    }
+
+    fn current_columns(&self, table: &Securable) -> Option<Vec<Column>> {
+        // Only another writer can make the record stale.
+        let Details::Table(details @ Table { managed: false, .. }) = table.details.clone() else { return None };
+        let (run, table) = (self.as_owner(table.id).ok().filter(|_| self.reads_logs)?, table.clone());
+        let columns = self.on_engine_threads(async move {
+            // A rule that names the table is checked against the columns that are really there.
+            let mut wide_rules = run.store().rules_above(&table)?;
+            wide_rules.retain(|rule| !rule.names(&table));
+            merged_columns(&table, run.open_table(&table, &details).await?.columns(), &wide_rules)
+        });
+        columns.ok()
+    }
+
+    fn define_function(&self, function: &Securable) -> Result<Object> {
+        let (mut run, function) = (self.as_owner(function.id)?, function.clone());
+        let body = function.body().cloned().unwrap_or_default();
+        run.settings.schema = body.schema;
+        self.on_engine_threads(async move { run.define_function(&function, &body.text).await })
+    }
+
+    fn check_call(&self, table: &Securable, masked: Option<&Name>, call: &Call) -> Result<()> {
+        let (run, table, masked, call) = (self.as_owner(call.function)?, table.clone(), masked.cloned(), call.clone());
+        self.on_engine_threads(async move { run.check_call(&table, masked.as_ref(), &call).await })
+    }
+
+    fn check_policy(&self, scope: &Securable, policy: &TagPolicy) -> Result<()> {
+        let (run, scope, policy) = (self.as_owner(policy.call.function)?, scope.clone(), policy.clone());
+        self.on_engine_threads(async move { run.check_policy(&scope, &policy).await })
+    }
+
+    fn query(&self, principal: &Name, workspace: &Name, query: &str, given: Given) -> Result<Answer> {
+        let (settings, query) = (Settings::new(principal.clone(), workspace.clone())?, query.to_owned());
+        let run = Run::new(self.engine.clone(), &settings, self.unit.clone(), Self::unobserved(&settings))?;
+        self.on_engine_threads(async move { Run { stand_ins: Some(given), ..run }.answer(&query).await })
+    }
+}

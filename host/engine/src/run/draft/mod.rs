@@ -1,0 +1,128 @@
+//! Where policy files meet the engine.
+
+mod host;
+mod script;
+mod stand_in;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use lakewarden_metastore::{Metastore, Transaction};
+use lakewarden_policies::*;
+use lakewarden_policy_files::{Contents, Directory, Plan, Problems, TestRun, refuse_wholesale_change};
+
+use super::Unit;
+use crate::Engine;
+use crate::events::Trace;
+use host::Judge;
+pub(super) use stand_in::stand_in;
+
+/// A metastore on which a policy directory can be tried. It reads no table's rows.
+///
+/// Its methods block, so call them outside async code.
+pub struct Draft {
+    judge: Judge,
+    author: Name,
+    /// What a plan compares with.
+    base: Contents,
+    /// Of the last directory that was staged.
+    problems: Problems,
+    /// Set when the transaction is a home's own.
+    trace: Option<Trace>,
+}
+
+impl Engine {
+    /// The whole metastore, ungoverned, for `policy_files` to export or explain.
+    pub fn contents(&self) -> Result<Contents> {
+        self.metastore.read()?.contents()
+    }
+
+    /// A copy of the home's metastore. Nothing done to it reaches the home.
+    pub fn draft(&self) -> Result<Draft> {
+        let contents = self.contents()?;
+        Draft::new(self.clone(), contents.scratch()?, contents, true)
+    }
+
+    /// A draft that [`Draft::apply`] can keep. It holds the home's write lock, and is for members of `admins`.
+    pub fn draft_to_apply(&self, principal: &str) -> Result<Draft> {
+        let (author, workspace, store) = (Name::new(principal)?, Name::new("default")?, self.metastore.write()?);
+        let trace =
+            Trace::new(self.observers.clone(), author.clone(), workspace, "-- lakewarden policy apply".to_owned());
+        let contents = store.contents()?;
+        // No rule is asked, or one could lock out those who must mend it.
+        if !admins(&store)?.contains(&author) {
+            let refusal = ErrorClass::PermissionDenied
+                .error(format_args!("Only members of admins apply policy files, and {author} is none."));
+            trace.finished(0, Some(&refusal));
+            return Err(refusal);
+        }
+        Ok(Draft { author, trace: Some(trace), ..Draft::new(self.clone(), store, contents, true)? })
+    }
+}
+
+/// The users and service principals in `admins`, with `admin` first.
+fn admins(store: &Transaction) -> Result<Vec<Name>> {
+    let (mut found, mut pending) = (Vec::new(), store.members(ADMINS)?);
+    while let Some(member) = pending.pop() {
+        if member.is_group() { pending.extend(store.members(member.id)?) } else { found.push(member.name.clone()) }
+    }
+    found.sort_by_key(|name| (!name.is("admin"), name.clone()));
+    Ok(found)
+}
+
+impl Draft {
+    /// For a machine with no home: a copy of a snapshot or, without one, what a new home holds.
+    pub fn offline(snapshot: Option<Contents>) -> Result<Self> {
+        let engine = Engine::over(PathBuf::new(), Metastore::in_memory()?)?;
+        let contents = snapshot.map_or_else(|| engine.contents(), Ok)?;
+        Self::new(engine, contents.scratch()?, contents, false)
+    }
+
+    fn new(engine: Engine, store: Transaction, base: Contents, reads_logs: bool) -> Result<Self> {
+        let author = admins(&store)?.into_iter().next().map_or_else(|| Name::new("admins"), Ok)?;
+        let judge = Judge { engine, unit: Arc::new(Unit::new(store)), reads_logs };
+        Ok(Self { judge, author, base, problems: Problems::default(), trace: None })
+    }
+
+    /// Makes all that files manage equal to the directory. While it has errors, the methods below fail.
+    pub fn stage(&mut self, directory: &Directory) -> Result<&Problems> {
+        self.problems.require_no_errors()?;
+        // A stage that stops halfway must not be kept.
+        self.problems = directory.stage(&self.judge, &self.author).inspect_err(|_| self.judge.unit.abandon())?;
+        Ok(&self.problems)
+    }
+
+    pub fn contents(&self) -> Result<Contents> {
+        self.problems.require_no_errors()?;
+        self.judge.unit.store.contents()
+    }
+
+    /// The change in access since the draft began.
+    pub fn plan(&self) -> Result<Plan> {
+        Plan::between(&self.base, &self.contents()?)
+    }
+
+    /// Runs the tests of the directory that is staged.
+    pub fn test(&self, directory: &Directory) -> Result<TestRun> {
+        self.problems.require_no_errors()?;
+        directory.test(&self.judge)
+    }
+
+    /// Fails when the change looks like the wrong directory or a forgotten variable, rather than an edit.
+    pub fn refuse_wholesale_change(&self) -> Result<()> {
+        refuse_wholesale_change(&self.base, &self.contents()?)
+    }
+
+    /// Keeps what is staged, in one transaction, and says what that changed.
+    pub fn apply(self) -> Result<Plan> {
+        let Some(trace) = &self.trace else {
+            bail!(InvalidArgument, "This draft is a copy. Begin with Engine::draft_to_apply.")
+        };
+        let applied = self.plan().and_then(|plan| {
+            trace.decided(None)?;
+            self.judge.unit.commit().map(|()| plan)
+        });
+        trace.finished(0, applied.as_ref().err());
+        applied
+    }
+}

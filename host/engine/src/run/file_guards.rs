@@ -1,0 +1,130 @@
+//! Keeps SQL from undoing what policy files manage, or from slipping out of their reach.
+
+use std::fmt::Display;
+
+use lakewarden_metastore::Item;
+use lakewarden_policies::*;
+
+use super::Run;
+
+impl Run {
+    pub(super) fn require_unmanaged(&self, item: Item, what: impl Display) -> Result<()> {
+        match self.store().managed_at(&item)? {
+            Some(place) => bail!(
+                ManagedByFiles,
+                "Policy files manage this: {what}. Edit {place}, and run `lakewarden policy apply`."
+            ),
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn require_unnamed(&self, item: Item, what: impl Display) -> Result<()> {
+        match self.store().managed_at(&item)? {
+            Some(place) => bail!(
+                DependentObjects,
+                "A policy file names {what}. Edit {place} first, and run `lakewarden policy apply`."
+            ),
+            None => Ok(()),
+        }
+    }
+
+    /// Compares whole records, so that no statement can be overlooked.
+    pub(super) fn refuse_undoing_files(&self, old: &Securable, new: &Object) -> Result<()> {
+        let (id, mut changed) = (old.id, Vec::new());
+        let mut note =
+            |differs: bool, item: Item, what: &dyn Display| changed.extend(differs.then(|| (item, what.to_string())));
+        note(old.owner != new.owner, Item::Owner(id), &"the owner");
+        note(old.bindings() != new.bindings(), Item::Bindings(id), &"the bindings");
+        note(old.row_filter != new.row_filter, Item::RowFilter(id), &"the row filter");
+        note(old.kind() == Kind::Function && old.comment != new.comment, Item::Object(id), &"the comment");
+        for policy in &old.policies {
+            note(
+                !new.policies.contains(policy),
+                Item::Policy(id, policy.name.clone()),
+                &format_args!("the policy {}", policy.name),
+            );
+        }
+        for (key, value) in &old.tags {
+            note(new.tags.get(key) != Some(value), Item::Tag(id, None, key.clone()), &format_args!("the tag {key}"));
+        }
+        for before in old.columns.iter().filter(|column| column.mask.is_some() || !column.tags.is_empty()) {
+            let name = Name::new(&before.name)?;
+            let after = new.column(&name);
+            let mask = after.and_then(|column| column.mask.as_ref());
+            note(
+                before.mask.as_ref() != mask,
+                Item::Mask(id, name.clone()),
+                &format_args!("the mask on the column {name}"),
+            );
+            for (key, value) in &before.tags {
+                let differs = after.and_then(|column| column.tags.get(key)) != Some(value);
+                note(
+                    differs,
+                    Item::Tag(id, Some(name.clone()), key.clone()),
+                    &format_args!("the tag {key} on the column {name}"),
+                );
+            }
+        }
+        changed.into_iter().try_for_each(|(item, what)| self.require_unmanaged(item, format_args!("{what} of {old}")))
+    }
+
+    /// The place of a rule that reads this key on the object or below it, or of such a policy on one of `scopes`.
+    pub(super) fn file_reading_tag(
+        &self,
+        object: &Securable,
+        key: &Name,
+        scopes: &[Securable],
+    ) -> Result<Option<String>> {
+        for scope in scopes {
+            for policy in scope.policies.iter().filter(|policy| policy.tag_keys().contains(&key)) {
+                if let Some(place) = self.store().managed_at(&Item::Policy(scope.id, policy.name.clone()))? {
+                    return Ok(Some(place));
+                }
+            }
+        }
+        let overlaps = |rule: &Rule| rule.anchor.0.iter().zip(&object.full_name().0).all(|(left, right)| left == right);
+        let rules = self.store().all_rules()?;
+        Ok(rules.iter().find(|rule| rule.tag_keys.contains(key) && overlaps(rule)).map(|rule| rule.place.clone()))
+    }
+
+    /// What in the files reads, masks or tags a column.
+    pub(super) fn file_using_column(&self, table: &Securable, column: &Column, name: &Name) -> Result<Option<String>> {
+        for rule in self.store().rules_above(table)? {
+            let reads = rule.uses_column(table.full_name(), name)
+                && (rule.names(table) || self.may_reach(&rule, table, None)?);
+            if reads || self.may_reach(&rule, table, Some(column))? {
+                return Ok(Some(format!("the rule {} ({})", rule.id, rule.place)));
+            }
+        }
+        for key in column.tags.keys() {
+            if let Some(place) = self.store().managed_at(&Item::Tag(table.id, Some(name.clone()), key.clone()))? {
+                return Ok(Some(format!("a policy file ({place}) tags,")));
+            }
+        }
+        Ok(None)
+    }
+
+    pub(super) fn masks_for_a_rule(&self, function: &Securable) -> Result<bool> {
+        Ok(self.store().managed_at(&Item::NamedObject(function.id))?.is_some()
+            && self.store().all_rules()?.iter().any(|rule| rule.mask.as_ref() == Some(function.full_name())))
+    }
+
+    /// Whether a rule could filter the table or mask one of its columns, for anyone.
+    pub(super) fn rule_may_reach(&self, rule: &Rule, table: &Securable) -> Result<bool> {
+        for column in [None].into_iter().chain(table.columns.iter().map(Some)) {
+            if self.may_reach(rule, table, column)? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    fn may_reach(&self, rule: &Rule, table: &Securable, column: Option<&Column>) -> Result<bool> {
+        if !(if column.is_some() { rule.masks_columns() } else { rule.filters_rows() }) {
+            return Ok(false);
+        }
+        let principals = if rule.attributes.is_empty() { Vec::new() } else { self.store().principals()? };
+        let attributes = principals.iter().flat_map(|principal| principal.attributes.clone()).collect();
+        Ok(rule.may_reach(self.store(), table, column, &attributes).unwrap_or(true))
+    }
+}

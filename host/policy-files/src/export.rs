@@ -1,0 +1,269 @@
+//! Writes policy directories: a metastore's present state, or a first example.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::path::Path;
+
+use lakewarden_metastore::{Contents, Item};
+use lakewarden_policies::sql::{quote_name, quote_string};
+use lakewarden_policies::*;
+use toml::{Table, Value};
+
+use crate::read::FORMAT;
+use crate::{SNAPSHOT_FILE, io_error};
+
+const STARTER: [(&str, &str); 5] = [
+    ("people.toml", include_str!("../starter/people.toml")),
+    ("grants.toml", include_str!("../starter/grants.toml")),
+    ("masks.sql", include_str!("../starter/masks.sql")),
+    ("rules.cedar", include_str!("../starter/rules.cedar")),
+    ("tests/access.toml", include_str!("../starter/tests/access.toml")),
+];
+
+/// Writes a small directory that works on a new home. Gives the names of its files.
+pub fn init(folder: &Path) -> Result<Vec<String>> {
+    write_new(folder, STARTER.map(|(name, text)| (name, text.to_owned())).to_vec())
+}
+
+/// Writes what a metastore holds as policy files, with a snapshot. Gives their names.
+pub fn export(contents: &Contents, folder: &Path) -> Result<Vec<String>> {
+    let managed = contents.managed.iter().map(|(item, _)| item).collect();
+    let state = State { contents, facts: contents.facts(), objects: contents.securables()?, managed };
+    let functions = state.functions()?;
+    let definitions = functions.iter().filter_map(|function| match &function.details {
+        Details::Function(definition) => Some(function_sql(function, definition)),
+        _ => None,
+    });
+    let files = [
+        ("people.toml", to_toml(state.people()?)),
+        ("workspaces.toml", to_toml(state.workspaces()?)),
+        ("owners.toml", to_toml(state.owners(&functions)?)),
+        ("grants.toml", to_toml(state.grants()?)),
+        ("tags.toml", to_toml(state.tags())),
+        ("functions.sql", definitions.map(|text| text + ";\n\n").collect()),
+        ("policies.sql", state.attachments()?.into_iter().map(|text| text + ";\n\n").collect()),
+        ("rules.cedar", contents.rules.iter().map(|rule| format!("{}\n\n", rule.text)).collect()),
+    ];
+    let files = files
+        .into_iter()
+        .filter(|(_, text)| !text.is_empty())
+        .map(|(name, text)| (name, text.trim_end().replace("${", "$${") + "\n"));
+    write_new(folder, files.chain([(SNAPSHOT_FILE, crate::snapshot::to_json(contents)?)]).collect())
+}
+
+/// The Cedar that decisions evaluate.
+pub fn export_cedar(contents: &Contents) -> Result<String> {
+    cedar_policies(&contents.facts(), &contents.securables()?, &contents.grants, &contents.rules)
+}
+
+fn write_new(folder: &Path, files: Vec<(&str, String)>) -> Result<Vec<String>> {
+    let mut present = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.file_name());
+    if let Some(name) = present.find(|name| !name.to_string_lossy().starts_with('.')) {
+        bail!(
+            InvalidArgument,
+            "{} holds {} already. Choose a new or empty directory.",
+            folder.display(),
+            name.display()
+        );
+    }
+    for (name, text) in &files {
+        let path = folder.join(name);
+        let written =
+            std::fs::create_dir_all(path.parent().unwrap_or(folder)).and_then(|()| std::fs::write(&path, text));
+        written.map_err(|error| io_error(&path, error))?;
+    }
+    Ok(files.into_iter().map(|(name, _)| name.to_owned()).collect())
+}
+
+/// With the `USE` that gives its short names their meaning, if it has any.
+pub(crate) fn function_sql(function: &Securable, definition: &Function) -> String {
+    let Function { parameters, returns, body, .. } = definition;
+    let parameters: Vec<_> =
+        parameters.iter().map(|parameter| format!("{} {}", parameter.name, parameter.data_type)).collect();
+    let names_others = !body.relations.is_empty() || !body.functions.is_empty();
+    let using = if names_others { format!("USE SCHEMA {};\n", body.schema) } else { String::new() };
+    let comment =
+        function.comment.as_ref().map(|comment| format!(" COMMENT {}", quote_string(comment))).unwrap_or_default();
+    format!(
+        "{using}CREATE FUNCTION {}({}) RETURNS {returns}{comment}\nRETURN {}",
+        function.full_name(),
+        parameters.join(", "),
+        body.text
+    )
+}
+
+fn to_toml(mut sections: Table) -> String {
+    sections.retain(|_, section| section.as_table().is_none_or(|entries| !entries.is_empty()));
+    if sections.is_empty() { String::new() } else { format!("format = {FORMAT}\n\n{sections}") }
+}
+
+fn table<K: ToString, V: Into<Value>>(entries: impl IntoIterator<Item = (K, V)>) -> Table {
+    entries.into_iter().map(|(key, value)| (key.to_string(), value.into())).collect()
+}
+
+/// As files name a principal: bare, unless its own backticks would be read as quotes.
+fn bare(name: &Name) -> String {
+    if name.as_str().starts_with('`') { name.to_string() } else { name.as_str().to_owned() }
+}
+
+fn reference(object: &Securable) -> String {
+    format!("{} {}", object.kind(), object.full_name()).trim_end().to_owned()
+}
+
+struct State<'a> {
+    contents: &'a Contents,
+    facts: MemoryFacts,
+    objects: Vec<Securable>,
+    managed: BTreeSet<&'a Item>,
+}
+
+impl State<'_> {
+    fn name(&self, id: PrincipalId) -> Result<String> {
+        Ok(bare(&self.facts.principal(id)?.name))
+    }
+
+    fn people(&self) -> Result<Table> {
+        let mut members = BTreeMap::<_, BTreeSet<_>>::new();
+        for (group, member) in &self.contents.members {
+            members.entry(*group).or_default().insert(self.name(*member)?);
+        }
+        let mut sections = BTreeMap::<_, Table>::new();
+        for principal in self.contents.principals.iter().filter(|principal| principal.id != ACCOUNT_USERS) {
+            let is_external = self.managed.contains(&Item::Principal(principal.id))
+                && !self.managed.contains(&Item::Members(principal.id));
+            let attributes = table(principal.attributes.iter().map(|(key, value)| (key, attribute(value))));
+            let (section, entry) = match principal.kind {
+                PrincipalKind::Group if is_external => ("groups", table([("external", true)])),
+                PrincipalKind::Group => {
+                    ("groups", table([("members", Vec::from_iter(members.remove(&principal.id).unwrap_or_default()))]))
+                }
+                kind => (
+                    if kind == PrincipalKind::User { "users" } else { "service_principals" },
+                    table((!attributes.is_empty()).then_some(("attributes", attributes))),
+                ),
+            };
+            sections.entry(section).or_default().insert(bare(&principal.name), entry.into());
+        }
+        Ok(table(sections))
+    }
+
+    /// Their members are among the grants.
+    fn workspaces(&self) -> Result<Table> {
+        let workspaces =
+            self.objects.iter().filter(|object| object.kind() == Kind::Workspace && object.id != DEFAULT_WORKSPACE);
+        let mut bindings = Table::new();
+        for catalog in self.objects.iter().filter(|object| !object.bindings().is_empty()) {
+            let mut lists = BTreeMap::<_, Vec<_>>::new();
+            for binding in catalog.bindings() {
+                let list = if binding.read_only { "read_only" } else { "read_write" };
+                lists.entry(list).or_default().push(bare(&self.facts.object(binding.workspace)?.name));
+            }
+            bindings.insert(bare(&catalog.name), table(lists).into());
+        }
+        Ok(table([
+            ("workspaces", table(workspaces.map(|workspace| (bare(&workspace.name), Table::new())))),
+            ("bindings", bindings),
+        ]))
+    }
+
+    /// Tables are left out, since one that a file names cannot be renamed or dropped.
+    fn owners(&self, functions: &[Securable]) -> Result<Table> {
+        let is_listed = |object: &&Securable| {
+            matches!(object.kind(), Kind::Catalog | Kind::Schema) || self.managed.contains(&Item::Owner(object.id))
+        };
+        let owners = self
+            .objects
+            .iter()
+            .filter(is_listed)
+            .chain(functions)
+            .map(|object| Ok((reference(object), self.name(object.owner)?)));
+        Ok(table([("owners", table(owners.collect::<Result<Vec<_>>>()?))]))
+    }
+
+    fn grants(&self) -> Result<Table> {
+        let mut privileges = BTreeMap::<_, Vec<_>>::new();
+        for (on, to, grant) in self.contents.grants.iter().filter(|(on, ..)| *on != DEFAULT_WORKSPACE) {
+            let key = (grant.effect, self.name(*to)?, reference(&Securable::load(&self.facts, *on)?));
+            privileges.entry(key).or_default().push(grant.privilege.to_string().to_lowercase());
+        }
+        let mut sections = BTreeMap::<_, Vec<Value>>::new();
+        for ((effect, to, on), privileges) in privileges {
+            let entry = table([("to", Value::from(to)), ("on", on.into()), ("privileges", privileges.into())]);
+            sections.entry(if effect == Effect::Allow { "grants" } else { "denials" }).or_default().push(entry.into());
+        }
+        Ok(table(sections))
+    }
+
+    fn tags(&self) -> Table {
+        let mut tagged = Vec::new();
+        for object in &self.objects {
+            tagged.push((reference(object), &object.tags));
+            let columns = object.columns.iter().filter(|column| !column.tags.is_empty());
+            tagged.extend(
+                columns.map(|column| {
+                    (format!("column {}.{}", object.full_name(), quote_name(&column.name)), &column.tags)
+                }),
+            );
+        }
+        tagged.retain(|(_, tags)| !tags.is_empty());
+        let entry = |tags: &Tags| table(tags.iter().map(|(key, value)| (key.as_str(), value.as_str())));
+        table([("tags", table(tagged.into_iter().map(|(on, tags)| (on, entry(tags)))))])
+    }
+
+    /// Those that files manage, and those that any filter or mask rests on. The rest are not policy.
+    fn functions(&self) -> Result<Vec<Securable>> {
+        let find = |name: &FullName| Securable::find(&self.facts, Kind::Function, name).transpose();
+        let calls = self
+            .objects
+            .iter()
+            .flat_map(|object| object.calls())
+            .map(|call| Securable::load(&self.facts, call.function));
+        let managed = self
+            .objects
+            .iter()
+            .filter(|object| object.kind() == Kind::Function && self.managed.contains(&Item::Object(object.id)));
+        let masks = self.contents.rules.iter().filter_map(|rule| find(rule.mask.as_ref()?));
+        let mut pending = calls.chain(masks).chain(managed.cloned().map(Ok)).collect::<Result<Vec<_>>>()?;
+        let mut used = HashSet::new();
+        while let Some(function) = pending.pop() {
+            for called in
+                function.body().filter(|_| used.insert(function.id)).into_iter().flat_map(|body| &body.functions)
+            {
+                pending.extend(find(called).transpose()?);
+            }
+        }
+        Ok(self.objects.iter().filter(|object| used.contains(&object.id)).cloned().collect())
+    }
+
+    fn attachments(&self) -> Result<Vec<String>> {
+        let mut statements = Vec::new();
+        for object in &self.objects {
+            let name = object.full_name();
+            if let Some(call) = &object.row_filter {
+                statements.push(format!("ALTER TABLE {name} SET ROW FILTER {}", call.as_sql(&self.facts, "ON")?));
+            }
+            for (column, call) in
+                object.columns.iter().filter_map(|column| Some((quote_name(&column.name), column.mask.as_ref()?)))
+            {
+                statements.push(format!(
+                    "ALTER TABLE {name} ALTER COLUMN {column} SET MASK {}",
+                    call.as_sql(&self.facts, "USING COLUMNS")?
+                ));
+            }
+            for policy in &object.policies {
+                statements.push(policy.as_sql(&self.facts, object)?);
+            }
+        }
+        Ok(statements)
+    }
+}
+
+fn attribute(value: &Attribute) -> Value {
+    match value {
+        Attribute::Flag(flag) => (*flag).into(),
+        Attribute::Number(number) => (*number).into(),
+        Attribute::Text(text) => text.as_str().into(),
+        Attribute::Numbers(numbers) => numbers.clone().into(),
+        Attribute::Texts(texts) => texts.clone().into(),
+        other => other.to_string().into(),
+    }
+}

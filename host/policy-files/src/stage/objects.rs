@@ -1,0 +1,138 @@
+//! Workspaces, owners, bindings, grants and tags.
+
+use lakewarden_metastore::{Item, Target};
+use lakewarden_policies::*;
+
+use super::Stage;
+use crate::problems::{At, Placed};
+use crate::read::{DeclaredGrants, DeclaredTags};
+
+fn one_part(name: &At<Name>) -> FullName {
+    FullName(vec![name.value.clone()])
+}
+
+impl Stage<'_> {
+    pub(super) fn put_workspaces(&mut self) {
+        self.each(&self.directory.declared.workspaces, |stage, At { value: name, place }| {
+            let id = match stage.store.child(METASTORE, Kind::Workspace, name)? {
+                Some(existing) => existing.id,
+                None => {
+                    let id = stage.store.new_object_id()?;
+                    stage.store.put_object(&Object::new(
+                        id,
+                        Some(METASTORE),
+                        name.clone(),
+                        ADMINS,
+                        Details::Workspace,
+                    ))?;
+                    id
+                }
+            };
+            if id == DEFAULT_WORKSPACE {
+                return Err(place.error("The workspace default is built in, and open to everyone."));
+            }
+            stage.claim(Item::Object(id), place, format_args!("The workspace {name}"))
+        });
+    }
+
+    pub(super) fn put_owners_and_bindings(&mut self) {
+        self.each(&self.directory.declared.owners, |stage, (reference, owner)| {
+            let (object, owner) = (stage.resolve(reference)?, stage.principal(owner)?.id);
+            if reference.value.column.is_some() || matches!(object.kind(), Kind::Metastore | Kind::Workspace) {
+                return Err(reference
+                    .place
+                    .error("A column has no owner, and the metastore and workspaces belong to admins."));
+            }
+            stage.claim(Item::Owner(object.id), &reference.place, format_args!("The owner of {object}"))?;
+            Ok(stage.edit(object.id, |object| object.owner = owner)?)
+        });
+        self.each(&self.directory.declared.bindings, |stage, declared| {
+            let catalog = stage.object(Kind::Catalog, &one_part(&declared.catalog), &declared.catalog.place)?;
+            stage.claim(
+                Item::Bindings(catalog.id),
+                &declared.catalog.place,
+                format_args!("The binding of {catalog}"),
+            )?;
+            let mut bindings = Vec::<WorkspaceBinding>::new();
+            stage.each(&declared.workspaces, |stage, (name, read_only)| {
+                let workspace = stage.object(Kind::Workspace, &one_part(name), &name.place)?.id;
+                if bindings.iter().any(|binding| binding.workspace == workspace) {
+                    return Err(name.place.error(format_args!("The workspace {} is listed twice.", name.value)));
+                }
+                bindings.push(WorkspaceBinding { workspace, read_only: *read_only });
+                Ok(())
+            });
+            Ok(stage.set_bindings(catalog.id, bindings)?)
+        });
+    }
+
+    pub(super) fn set_bindings(&self, catalog: ObjectId, bindings: Vec<WorkspaceBinding>) -> Result<()> {
+        self.edit(catalog, |catalog| {
+            if let Details::Catalog(details) = &mut catalog.details {
+                details.bindings = bindings;
+            }
+        })
+    }
+
+    pub(super) fn put_grants(&mut self) {
+        for DeclaredGrants { effect, to, on, privileges } in &self.directory.declared.grants {
+            let grantees: Vec<_> = to.iter().map(|name| self.principal(name)).collect();
+            let grantees = self.problems.keep_all(grantees);
+            self.each(on, |stage, on| {
+                let object = stage.resolve(on)?;
+                if on.value.column.is_some() || (object.id == DEFAULT_WORKSPACE && !grantees.is_empty()) {
+                    return Err(on.place.error("Nothing is granted on a column, nor on the workspace default."));
+                }
+                stage.each(privileges, |stage, At { value, place }| {
+                    let grant = Grant { effect: *effect, privilege: place.of(Privilege::on(value, object.kind()))? };
+                    for grantee in &grantees {
+                        stage.store.add_grant(object.id, grantee.id, grant)?;
+                        stage.note(Item::Grant(object.id, grantee.id, grant), &on.place);
+                    }
+                    Ok(())
+                });
+                Ok(())
+            });
+        }
+    }
+
+    pub(super) fn put_tags(&mut self) {
+        self.each(&self.directory.declared.tags, Self::put_tags_on);
+    }
+
+    fn put_tags_on(&mut self, DeclaredTags { on, tags }: &DeclaredTags) -> Placed<()> {
+        let (target, column) = (self.resolve(on)?, &on.value.column);
+        let mut object = target.object().clone();
+        let current = on.place.of(object.tags_mut(column.as_ref()))?;
+        self.each(tags, |stage, (At { value: key, place }, value)| {
+            place.of(require_tag_value(value))?;
+            let item = Item::Tag(target.id, column.clone(), key.clone());
+            if current.insert(key.clone(), value.clone()).as_ref() == Some(value) {
+                return Ok(stage.note(item, place));
+            }
+            stage.claim(item, place, format_args!("The tag {key}"))
+        });
+        Ok(self.store.put_object(&object)?)
+    }
+
+    /// For functions and workspaces that the files declared last time, and no longer do.
+    pub(super) fn drop_objects(&mut self, ids: &[ObjectId]) -> Result<()> {
+        let mut free = Vec::new();
+        for &id in ids {
+            let object = Securable::load(self.store, id)?;
+            let mut users = self.store.users_of(&Target::Object(id))?;
+            users.extend(self.store.users_of(&Target::Named(object.kind(), object.full_name()))?);
+            let gone = format!("The files no longer declare the {object}");
+            match (self.managed.get(&Item::NamedObject(id)), users.into_iter().find(|user| !ids.contains(user))) {
+                (Some(place), _) => self.problems.add(place.error(format_args!("{gone}, but this names it."))),
+                (_, Some(user)) => {
+                    let message =
+                        format!("{gone}, but {} uses it. Change that first.", Securable::load(self.store, user)?);
+                    self.problems.add(ErrorClass::DependentObjects.error(message).into());
+                }
+                (None, None) => free.push(id),
+            }
+        }
+        free.into_iter().try_for_each(|id| self.store.delete_object(id))
+    }
+}

@@ -1,0 +1,167 @@
+//! Checks Cedar rules against the names, columns and attributes that exist.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use lakewarden_policies::*;
+
+use super::Stage;
+use crate::access::Census;
+use crate::count;
+use crate::lookup::{self, Reference};
+use crate::problems::suggestion;
+use crate::read::WrittenRule;
+
+impl Stage<'_> {
+    pub(super) fn resolve_names_in_rules(&mut self) {
+        for written in self.directory.rules.values() {
+            self.each(written.rule.named(), |stage, (id, named)| {
+                let place = written.at(&format!("\"{id}\""));
+                match named {
+                    Named::Principal { name, is_group } => {
+                        let principal = stage.principal(&place.holding(name))?;
+                        if is_group.is_some_and(|is_group| is_group != principal.is_group()) {
+                            let entity_type = if principal.is_group() { "Group" } else { "User" };
+                            return Err(place.error(format_args!(
+                                "{} is a {}. Write {entity_type}::{id:?}.",
+                                principal.name, principal.kind
+                            )));
+                        }
+                    }
+                    Named::Object(kind, name) => drop(stage.object(kind, &name, &place)?),
+                    Named::Column(table, column) => {
+                        stage.resolve(
+                            &place.holding(Reference { column: Some(column), ..Reference::new(Kind::Table, table) }),
+                        )?;
+                    }
+                }
+                Ok(())
+            });
+            self.each(&written.rule.mask, |stage, name| stage.policy_function(name, &written.at("@mask")).map(drop));
+        }
+    }
+
+    pub(super) fn check_rules(&mut self, census: &Census) -> Result<()> {
+        for written in self.directory.rules.values() {
+            self.check_attributes(written, census);
+            if !self.validate(written, census, None) {
+                continue;
+            }
+            let (rule, scope) = (&written.rule, census.below(&written.rule.anchor));
+            let tables = || scope.iter().filter(|object| matches!(object.kind(), Kind::Table | Kind::View));
+            let reaches = match rule.filters_rows() || rule.masks_columns() {
+                true => self.check_filter(written, census, tables()) | self.check_mask(written, census, tables()),
+                false => {
+                    scope.iter().any(|object| object.effective_tags().keys().any(|key| rule.tag_keys.contains(key)))
+                }
+            };
+            if !reaches && !rule.tag_keys.is_empty() {
+                self.problems.add(written.at("hasTag").warning(format_args!(
+                    "The rule {} reaches nothing yet: nothing in its scope has the tags that it tests.",
+                    rule.id
+                )));
+            }
+            if !rule.forbids && ["read_row", "unmask"].iter().any(|action| rule.actions.contains(*action)) {
+                self.problems.add(
+                    written.place.warning(
+                        "read_row and unmask are permitted already. To limit them, write forbid … unless { … }.",
+                    ),
+                );
+            }
+        }
+        Ok(())
+    }
+
+    fn validate(&mut self, written: &WrittenRule, census: &Census, table: Option<&Securable>) -> bool {
+        let flaws = written.rule.validate(census.attribute_types(), table.map(Securable::object));
+        let flaws = flaws.unwrap_or_else(|error| vec![(0, error.message)]);
+        let on_table = table.map(|table| format!(" on {table}")).unwrap_or_default();
+        for (offset, message) in &flaws {
+            self.problems.add(
+                written
+                    .at_offset(*offset)
+                    .error(format_args!("The rule {} is not valid{on_table}: {message}", written.rule.id)),
+            );
+        }
+        flaws.is_empty()
+    }
+
+    fn check_attributes(&mut self, written: &WrittenRule, census: &Census) {
+        for key in &written.rule.attributes {
+            let Some(sample) = census.attribute_types().get(key) else {
+                let hint = suggestion(key, census.attribute_types().keys().map(String::as_str));
+                self.problems.add(written.at(key).warning(format_args!("Nobody has the attribute {key}.{hint}")));
+                continue;
+            };
+            let differs = |value: &&Attribute| std::mem::discriminant(*value) != std::mem::discriminant(sample);
+            if let Some((name, value)) =
+                census.people().find_map(|person| Some((&person.name, person.attributes.get(key).filter(differs)?)))
+            {
+                self.problems.add(written.at(key).error(format_args!(
+                    "The attribute {key} needs one type, but {name} has {value} and another has {sample}."
+                )));
+            }
+        }
+    }
+
+    /// Says whether it filters any table.
+    fn check_filter<'a>(
+        &mut self,
+        written: &WrittenRule,
+        census: &Census,
+        tables: impl Iterator<Item = &'a Securable>,
+    ) -> bool {
+        let (rule, mut reaches) = (&written.rule, false);
+        let (mut typings, mut lacking) = (HashSet::new(), BTreeMap::<_, Vec<_>>::new());
+        for table in tables.filter(|table| rule.filters_rows() && census.may_reach(rule, table, None)) {
+            reaches = true;
+            for name in rule.row_columns.iter().filter(|name| table.column(name).is_none()) {
+                match rule.names(table) {
+                    true => drop(self.problems.keep(written.at(name.as_str()).of(lookup::column(table, name)))),
+                    false => lacking.entry(name).or_default().push(table),
+                }
+            }
+            if typings
+                .insert(rule.row_columns.iter().map(|name| Some(&table.column(name)?.data_type)).collect::<Vec<_>>())
+            {
+                self.validate(written, census, Some(table));
+            }
+        }
+        for (name, tables) in lacking {
+            let (number, example) =
+                (count(tables.len(), "table"), tables.first().map(ToString::to_string).unwrap_or_default());
+            self.problems.add(written.at(name.as_str()).warning(format_args!(
+                "The rule {} reaches {number} without the column {name}, such as {example}. There it reads as NULL.",
+                rule.id
+            )));
+        }
+        reaches
+    }
+
+    /// Says whether it masks any column.
+    fn check_mask<'a>(
+        &mut self,
+        written: &WrittenRule,
+        census: &Census,
+        tables: impl Iterator<Item = &'a Securable>,
+    ) -> bool {
+        let rule = &written.rule;
+        let mut by_type = HashMap::new();
+        for table in tables.filter(|_| rule.masks_columns()) {
+            for column in census.masked_by(rule, table) {
+                by_type.entry(&column.data_type).or_insert((table, column));
+            }
+        }
+        let function = rule.mask.as_ref().and_then(|name| lookup::find(self.store, Kind::Function, name).ok());
+        if let Some(call) = function.map(|function| Call { function: function.id, arguments: Vec::new() }) {
+            self.each(by_type.values(), |stage, (table, column)| {
+                let checked = stage.host.check_call(table, Some(&Name::new(&column.name)?), &call);
+                checked.map_err(|error| {
+                    written
+                        .at("@mask")
+                        .error(format_args!("On the column {} of {table}: {}", column.name, error.message))
+                })
+            });
+        }
+        !by_type.is_empty()
+    }
+}
