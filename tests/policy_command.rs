@@ -173,7 +173,7 @@ fn a_test_reads_no_data_and_its_failure_suits_ci() {
 #[test]
 fn a_wrong_directory_revokes_nothing() {
     let lake = lake();
-    lake.apply(&FILES).unwrap();
+    lake.apply(&[("a.toml", &ACCESS.replace("= \"bob\"", "= \"admin\"")), FILES[1], FILES[2]]).unwrap();
     let before = lake.engine.contents().unwrap();
     fails(&lake, "apply polices", "IO_ERROR");
     let wrong: [(&[_], _); 5] = [

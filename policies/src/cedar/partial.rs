@@ -163,6 +163,9 @@ impl Rule {
         let mut flaws: Vec<_> = result.validation_errors().map(|error| flaw(error)).chain(warnings).collect();
         for (_, message) in &mut flaws {
             *message = message.replace(&format!("for policy `{}`, ", policy.id()), "");
+            if let Some((column, _)) = message.strip_prefix("attribute `row.").and_then(|rest| rest.split_once('`')) {
+                *message = format!("a NULL is an absent attribute, so write `context.row has {column} && …` before reading it");
+            }
         }
         flaws.sort();
         flaws.dedup_by_key(|(offset, _)| *offset);
