@@ -230,3 +230,34 @@ fn variables_let_one_directory_serve_two_homes() {
     fails(&lake, "apply policies --var evn=vault", "No file uses the variable evn");
     fails(&lake, "apply policies --var env=x'}]", "must be 1 to 255 letters");
 }
+
+#[test]
+fn a_plan_sees_each_change_in_what_a_mask_means() {
+    let lake = lake();
+    lake.admin("CREATE TABLE vault.default.t (id INT)");
+    let script = "CREATE FUNCTION most() RETURNS INT RETURN 10.9; USE main.default;
+        CREATE FUNCTION main.default.m(a STRING, b STRING) RETURN IF((SELECT max(id) FROM t) < main.default.most(), b, NULL);
+        ALTER TABLE main.default.u ALTER COLUMN x SET MASK main.default.m USING COLUMNS (y)";
+    lake.admin("CREATE TABLE u (x STRING, y STRING)");
+    lake.apply(&[("a.sql", script)]).unwrap();
+    for (old, new) in
+        [("a STRING, b STRING", "b STRING, a STRING"), ("RETURNS INT", "RETURNS DOUBLE"), ("USE main", "USE vault")]
+    {
+        lake.write_policies(&[("a.sql", &script.replace(old, new))]);
+        assert!(succeeds(&lake, "plan policies").contains("Filters and masks changed"), "{new}");
+    }
+}
+
+#[test]
+fn an_exported_snapshot_notices_a_mask_that_leaves_the_files() {
+    let lake = lake();
+    lake.admin(
+        "GRANT USE CATALOG, USE SCHEMA, SELECT ON CATALOG main TO outsider;
+         CREATE FUNCTION hide(v STRING) RETURN IF(current_user() = 'admin', v, '*'); ALTER TABLE t ALTER COLUMN note SET MASK hide",
+    );
+    let unmasked = succeeds(&lake, "who-can unmask main.default.t.note");
+    assert!(unmasked.contains("allow: admin") && !unmasked.contains("outsider"), "{unmasked}");
+    succeeds(&lake, "export out");
+    std::fs::remove_file(lake.path("out/policies.sql")).unwrap();
+    assert!(succeeds(&lake, "plan out --home nowhere").starts_with("Filters and masks lifted"));
+}

@@ -72,6 +72,7 @@ fn sql_cannot_undo_what_files_manage() {
         "CREATE OR REPLACE POLICY p ON SCHEMA main.default ROW FILTER small TO ann FOR TABLES USING COLUMNS (1)",
         "CREATE OR REPLACE FUNCTION hide(v STRING) RETURN v",
         "DROP FUNCTION hide",
+        "ALTER FUNCTION hide OWNER TO ann",
         "CREATE OR REPLACE TABLE t (id INT, region STRING, email STRING, note STRING) WITH ROW FILTER small ON (0)",
     ];
     let named = [
@@ -175,6 +176,12 @@ fn each_fault_is_reported_at_its_place_and_nothing_is_applied() {
         ("x.cedar", rows("context.row has id && context.row.id + 1 > 2"), "SQL cannot express arithmetic"),
         ("x.cedar", rows("context.row has born && context.row.born == 1"), "born is date"),
         ("x.cedar", rows("context.row == {id: 1}"), "SQL cannot express"),
+        ("x.cedar", rows("principal == Group::\"staff\""), "can never apply"),
+        ("x.cedar", rows("resource has region"), "can never apply"),
+        ("x.cedar", rows("resource.owner == User::\"bob\""), "can never apply"),
+        ("x.cedar", rows("context.row has id").replace("read_row", "unmask"), "Only the action read_row"),
+        ("x.sql", "CREATE FUNCTION f(a INT)\nRETURN a = = 1".into(), "PARSE_SYNTAX_ERROR"),
+        ("x.sql", "CREATE POLICY q ON CATALOG main ROW FILTER small TO zed,\nzod FOR TABLES".into(), "named zod"),
     ];
     for (name, text, expected) in faults {
         let told = lake.apply(&[&FILES[..], &[(name, &text)]].concat()).expect_err(&text);
@@ -233,4 +240,29 @@ fn a_rule_skips_the_files_that_it_hides() {
     std::fs::remove_dir_all(lake.path("data/t/region=US")).unwrap();
     assert!(lake.run("outsider", "SELECT id FROM t").is_err());
     assert_eq!(lake.run("ann", "SELECT id FROM t").unwrap(), ["1"]);
+}
+
+#[test]
+fn what_a_function_rests_on_is_pinned_or_warned_of() {
+    let lake = lake();
+    lake.admin("CREATE GROUP guests; CREATE FUNCTION helper(id INT) RETURN id < 5");
+    let script = "CREATE FUNCTION f(id INT) RETURN NOT is_member('guests') OR is_member('gests') OR helper(id)";
+    let warnings = lake.apply(&[("a.sql", script)]).unwrap();
+    assert!(
+        warnings.contains("helper is not in these files") && warnings.contains("Did you mean guests?"),
+        "{warnings}"
+    );
+    assert!(lake.run("admin", "DROP GROUP guests").unwrap_err().message.contains("a.sql:1"));
+}
+
+#[test]
+fn a_table_that_stops_fitting_a_wide_rule_closes_and_holds_up_no_apply() {
+    let lake = lake();
+    let rule = "@id(\"x\") @mask(\"main.default.hide\") forbid (principal, action == Action::\"unmask\", resource) when { resource.hasTag(\"k\") };";
+    let files = [("a.sql", "CREATE FUNCTION hide(v STRING) RETURN '*'"), ("a.cedar", rule)];
+    lake.admin("CREATE TABLE u (a STRING); ALTER TABLE u ALTER COLUMN a SET TAGS ('k')");
+    lake.apply(&files).unwrap();
+    lake.admin("CREATE OR REPLACE TABLE u (a INT)");
+    assert!(lake.apply(&files).unwrap().contains("does not fit") && lake.run("admin", "SELECT * FROM u").is_err());
+    assert!(lake.apply(&[files[0], ("a.cedar", &rule.replace("\"x\"", "\"new\""))]).is_err());
 }

@@ -1,3 +1,4 @@
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
@@ -32,7 +33,7 @@ pub trait Facts: Send + Sync {
 
     /// The groups that hold this principal, directly or through other groups.
     fn groups_above(&self, member: PrincipalId) -> Result<Vec<PrincipalId>> {
-        let (mut found, mut pending) = (std::collections::BTreeSet::new(), vec![member]);
+        let (mut found, mut pending) = (BTreeSet::new(), vec![member]);
         while let Some(next) = pending.pop() {
             pending.extend(self.groups_of(next)?.into_iter().filter(|group| found.insert(*group)));
         }
@@ -45,6 +46,28 @@ pub trait Facts: Send + Sync {
                 .error(format_args!("There is no user, service principal or group named {name}."))
         })
     }
+}
+
+/// The functions that the filters, masks and policies of these objects and rules run, however indirectly.
+pub fn policy_functions<'a>(
+    facts: &dyn Facts,
+    objects: impl Iterator<Item = &'a Object>,
+    rules: &[Rule],
+) -> Result<BTreeSet<ObjectId>> {
+    let find = |name: &FullName| {
+        Securable::find(facts, Kind::Function, name).map(|found| found.map(|function| function.id)).transpose()
+    };
+    let masks = rules.iter().filter_map(|rule| find(rule.mask.as_ref()?));
+    let mut pending =
+        objects.flat_map(Object::calls).map(|call| Ok(call.function)).chain(masks).collect::<Result<Vec<_>>>()?;
+    let mut used = BTreeSet::new();
+    while let Some(id) = pending.pop() {
+        let function = facts.object(id)?;
+        for called in function.body().filter(|_| used.insert(id)).into_iter().flat_map(|body| &body.functions) {
+            pending.extend(find(called).transpose()?);
+        }
+    }
+    Ok(used)
 }
 
 /// An object with everything above it. It prints as its kind and full name.

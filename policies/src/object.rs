@@ -116,6 +116,24 @@ impl Object {
         }
     }
 
+    pub fn wasm(&self) -> Option<&WasmCode> {
+        match &self.details {
+            Details::Function(function) => function.wasm.as_ref(),
+            _ => None,
+        }
+    }
+
+    /// For a copy that leaves the home: clears locations, properties and the comments on columns.
+    pub fn forget_what_no_decision_reads(&mut self) {
+        self.properties.clear();
+        self.columns.iter_mut().for_each(|column| column.comment = None);
+        match &mut self.details {
+            Details::Table(table) => table.location.clear(),
+            Details::ExternalLocation(location) => location.url.clear(),
+            _ => {}
+        }
+    }
+
     pub fn bindings(&self) -> &[WorkspaceBinding] {
         match &self.details {
             Details::Catalog(catalog) => &catalog.bindings,
@@ -188,6 +206,36 @@ pub struct Function {
     pub parameters: Vec<Parameter>,
     pub returns: String,
     pub body: Body,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wasm: Option<WasmCode>,
+}
+
+impl Function {
+    /// Its SQL body becomes a call of that code, so that whatever takes a function takes this one.
+    pub fn implement_with(&mut self, code: WasmCode) -> Result<()> {
+        let parameters: Vec<_> = self
+            .parameters
+            .iter()
+            .map(|parameter| format!("`{}`", parameter.name.as_str().replace('`', "``")))
+            .collect();
+        self.body.text = format!("{}({})", code.name()?, parameters.join(", "));
+        self.wasm = Some(code);
+        Ok(())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct WasmCode {
+    /// The SHA-256 under which the metastore holds the module.
+    pub module: String,
+    pub handler: String,
+}
+
+impl WasmCode {
+    /// What the function's own body calls it. It means nothing anywhere else.
+    pub fn name(&self) -> Result<Name> {
+        Name::new(&format!("wasm {} {}", self.module, self.handler))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

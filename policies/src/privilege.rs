@@ -151,6 +151,18 @@ impl Privilege {
         })
     }
 
+    /// Whether a statement asks for it on an object of this kind, rather than on what that object holds.
+    pub fn is_asked_of(self, kind: Kind) -> bool {
+        match (self, kind) {
+            (Self::AllPrivileges, _) => false,
+            (Self::Manage, _) => kind != Kind::Workspace,
+            (Self::ApplyTag, _) => self.applies_to(kind),
+            (_, Kind::Catalog) if self.applies_to(Kind::Schema) => false,
+            (Self::Select | Self::Modify | Self::Refresh | Self::Execute, Kind::Schema) => false,
+            _ => self.applies_to(kind),
+        }
+    }
+
     /// Whether granting or denying `self` also grants or denies `other`.
     pub fn covers(self, other: Self) -> bool {
         self == other || (self == Self::AllPrivileges && !matches!(other, Self::Manage | Self::ExternalUseSchema))

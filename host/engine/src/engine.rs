@@ -1,9 +1,10 @@
 use std::future::Future;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use lakewarden_metastore::Metastore;
 use lakewarden_policies::{ErrorClass, Name, Result};
+use lakewarden_sandbox::{Limits, Sandbox};
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::task::JoinHandle;
 
@@ -22,6 +23,7 @@ pub struct Engine {
     pub(crate) metastore: Metastore,
     pub(crate) observers: Vec<Arc<dyn Observer>>,
     threads: Arc<Threads>,
+    sandbox: Arc<OnceLock<Result<Sandbox>>>,
 }
 
 struct Threads {
@@ -56,7 +58,7 @@ impl Engine {
         let runtime = runtime
             .map_err(|error| ErrorClass::InternalError.error(format_args!("No threads could be started: {error}")))?;
         let threads = Arc::new(Threads { handle: runtime.handle().clone(), runtime: Some(runtime) });
-        Ok(Self { home, metastore, observers: Vec::new(), threads })
+        Ok(Self { home, metastore, observers: Vec::new(), threads, sandbox: Arc::default() })
     }
 
     /// Sends the events of sessions that are opened from now on to `observer`.
@@ -69,6 +71,12 @@ impl Engine {
     /// A session for a principal whom the caller has authenticated. It keeps that identity.
     pub fn session(&self, principal: &str, workspace: &str) -> Result<Session> {
         Session::new(self.clone(), Name::new(principal)?, Name::new(workspace)?)
+    }
+
+    /// It starts at the first use of a Wasm function.
+    pub(crate) fn sandbox(&self) -> Result<&Sandbox> {
+        let cache = Some(self.home.join("compiled")).filter(|folder| folder.is_absolute());
+        self.sandbox.get_or_init(|| Sandbox::new(Limits::default(), cache.as_deref())).as_ref().map_err(Clone::clone)
     }
 
     pub(crate) fn spawn<T: Send + 'static>(&self, work: impl Future<Output = T> + Send + 'static) -> Task<T> {

@@ -66,6 +66,12 @@ CREATE TABLE managed (
     place TEXT NOT NULL
 ) STRICT, WITHOUT ROWID;
 
+-- The code of Wasm functions, by its SHA-256.
+CREATE TABLE modules (
+    hash TEXT PRIMARY KEY,
+    bytes BLOB NOT NULL
+) STRICT;
+
 CREATE TABLE counters (
     last_id INTEGER NOT NULL,
     -- Grows with each committed change.

@@ -1,4 +1,4 @@
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use lakewarden_policies::*;
@@ -18,15 +18,42 @@ pub struct Contents {
     pub grants: Vec<(ObjectId, PrincipalId, Grant)>,
     pub rules: Vec<Rule>,
     pub managed: Vec<(Item, String)>,
+    /// By hash.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub modules: BTreeMap<String, ModuleBytes>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct ModuleBytes(pub Vec<u8>);
+
+impl TryFrom<String> for ModuleBytes {
+    type Error = hex::FromHexError;
+
+    fn try_from(digits: String) -> Result<Self, Self::Error> {
+        hex::decode(digits).map(Self)
+    }
+}
+
+impl From<ModuleBytes> for String {
+    fn from(module: ModuleBytes) -> Self {
+        hex::encode(module.0)
+    }
 }
 
 impl Transaction {
     pub fn contents(&self) -> Result<Contents> {
         let member = |row: &rusqlite::Row| Ok((PrincipalId(row.get(0)?), PrincipalId(row.get(1)?)));
+        let objects = self.records::<Object>("SELECT record FROM objects ORDER BY id", [])?;
+        let hashes: BTreeSet<_> = objects.iter().filter_map(|object| Some(object.wasm()?.module.clone())).collect();
         Ok(Contents {
+            modules: hashes
+                .into_iter()
+                .map(|hash| self.module(&hash).map(|bytes| (hash, ModuleBytes(bytes))))
+                .collect::<Result<_>>()?,
             principals: self.principals()?,
             members: self.rows("SELECT group_id, member FROM members ORDER BY 1, 2", [], member)?,
-            objects: self.records("SELECT record FROM objects ORDER BY id", [])?,
+            objects,
             grants: self.grants_where("true ORDER BY 1, 2, 3, 4", [])?,
             rules: self.all_rules()?.into_iter().map(Arc::unwrap_or_clone).collect(),
             managed: self.managed()?.into_iter().collect(),
@@ -50,6 +77,7 @@ impl Contents {
             copy.put_object(object)?;
         }
         self.grants.iter().try_for_each(|(object, principal, grant)| copy.add_grant(*object, *principal, *grant))?;
+        self.modules.values().try_for_each(|module| copy.put_module(&module.0).map(drop))?;
         copy.set_rules(&self.rules)?;
         copy.set_managed(self.managed.iter().map(|(item, place)| (item, place)))?;
         let last_id = "max((SELECT max(id) FROM objects), (SELECT max(id) FROM principals))";

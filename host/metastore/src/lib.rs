@@ -6,15 +6,17 @@
 mod contents;
 mod format;
 mod managed;
+mod modules;
 mod objects;
 mod principals;
 mod store;
 mod transaction;
 mod uses;
 
-pub use contents::Contents;
+pub use contents::{Contents, ModuleBytes};
 pub use format::FORMAT_VERSION;
 pub use managed::Item;
+pub use modules::digest;
 pub use store::Metastore;
 pub use transaction::Transaction;
 pub use uses::Target;

@@ -40,6 +40,7 @@ impl Transaction {
 
     /// Ends the transaction and keeps its changes.
     pub fn commit(&self) -> Result<()> {
+        self.forget_unused_modules()?;
         self.execute("UPDATE counters SET version = version + 1", [])?;
         self.execute("COMMIT", [])?;
         self.end();

@@ -15,6 +15,8 @@ pub enum Target<'a> {
     Named(Kind, &'a FullName),
     /// A tag key that a tag policy reads.
     Tag(&'a Name),
+    /// The hash of a Wasm function's module.
+    Module(&'a str),
 }
 
 impl Target<'_> {
@@ -24,6 +26,7 @@ impl Target<'_> {
             Self::Principal(id) => format!("principal {}", id.0),
             Self::Named(kind, name) => format!("{} {}", kind.namespace(), name.plain()),
             Self::Tag(key) => format!("tag {}", key.as_str()),
+            Self::Module(hash) => format!("module {hash}"),
         }
     }
 }
@@ -36,6 +39,7 @@ impl Transaction {
     pub(crate) fn index_uses(&self, object: &Object) -> Result<()> {
         let mut targets: Vec<_> = object.calls().map(|call| Target::Object(call.function)).collect();
         targets.extend(object.bindings().iter().map(|binding| Target::Object(binding.workspace)));
+        targets.extend(object.wasm().map(|code| Target::Module(&code.module)));
         for policy in &object.policies {
             targets.extend(policy.to.iter().chain(&policy.except).map(|id| Target::Principal(*id)));
             targets.extend(policy.tag_keys().into_iter().map(Target::Tag));

@@ -1,6 +1,6 @@
 //! Writes policy directories: a metastore's present state, or a first example.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use lakewarden_metastore::{Contents, Item};
@@ -21,7 +21,7 @@ const STARTER: [(&str, &str); 5] = [
 
 /// Writes a small directory that works on a new home. Gives the names of its files.
 pub fn init(folder: &Path) -> Result<Vec<String>> {
-    write_new(folder, STARTER.map(|(name, text)| (name, text.to_owned())).to_vec())
+    write_new(folder, STARTER.map(|(name, text)| (name.to_owned(), text.into())).into())
 }
 
 /// Writes what a metastore holds as policy files, with a snapshot. Gives their names.
@@ -47,7 +47,11 @@ pub fn export(contents: &Contents, folder: &Path) -> Result<Vec<String>> {
         .into_iter()
         .filter(|(_, text)| !text.is_empty())
         .map(|(name, text)| (name, text.trim_end().replace("${", "$${") + "\n"));
-    write_new(folder, files.chain([(SNAPSHOT_FILE, crate::snapshot::to_json(contents)?)]).collect())
+    let texts = files
+        .chain([(SNAPSHOT_FILE, crate::snapshot::to_json(contents)?)])
+        .map(|(name, text)| (name.to_owned(), text.into_bytes()));
+    let modules = functions.iter().filter_map(|function| contents.modules.get_key_value(&function.wasm()?.module));
+    write_new(folder, texts.chain(modules.map(|(hash, module)| (module_path(hash), module.0.clone()))).collect())
 }
 
 /// The Cedar that decisions evaluate.
@@ -55,7 +59,7 @@ pub fn export_cedar(contents: &Contents) -> Result<String> {
     cedar_policies(&contents.facts(), &contents.securables()?, &contents.grants, &contents.rules)
 }
 
-fn write_new(folder: &Path, files: Vec<(&str, String)>) -> Result<Vec<String>> {
+fn write_new(folder: &Path, files: BTreeMap<String, Vec<u8>>) -> Result<Vec<String>> {
     let mut present = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.file_name());
     if let Some(name) = present.find(|name| !name.to_string_lossy().starts_with('.')) {
         bail!(
@@ -71,12 +75,22 @@ fn write_new(folder: &Path, files: Vec<(&str, String)>) -> Result<Vec<String>> {
             std::fs::create_dir_all(path.parent().unwrap_or(folder)).and_then(|()| std::fs::write(&path, text));
         written.map_err(|error| io_error(&path, error))?;
     }
-    Ok(files.into_iter().map(|(name, _)| name.to_owned()).collect())
+    Ok(files.into_keys().collect())
+}
+
+fn module_path(hash: &str) -> String {
+    format!("modules/{hash}.wasm")
 }
 
 /// With the `USE` that gives its short names their meaning, if it has any.
 pub(crate) fn function_sql(function: &Securable, definition: &Function) -> String {
-    let Function { parameters, returns, body, .. } = definition;
+    let Function { parameters, returns, body, wasm, .. } = definition;
+    let code = match wasm {
+        Some(WasmCode { module, handler }) => {
+            format!("LANGUAGE WASM AS {} HANDLER {}", quote_string(&module_path(module)), quote_string(handler))
+        }
+        None => format!("RETURN {}", body.text),
+    };
     let parameters: Vec<_> =
         parameters.iter().map(|parameter| format!("{} {}", parameter.name, parameter.data_type)).collect();
     let names_others = !body.relations.is_empty() || !body.functions.is_empty();
@@ -84,10 +98,9 @@ pub(crate) fn function_sql(function: &Securable, definition: &Function) -> Strin
     let comment =
         function.comment.as_ref().map(|comment| format!(" COMMENT {}", quote_string(comment))).unwrap_or_default();
     format!(
-        "{using}CREATE FUNCTION {}({}) RETURNS {returns}{comment}\nRETURN {}",
+        "{using}CREATE FUNCTION {}({}) RETURNS {returns}{comment}\n{code}",
         function.full_name(),
-        parameters.join(", "),
-        body.text
+        parameters.join(", ")
     )
 }
 
@@ -211,26 +224,9 @@ impl State<'_> {
 
     /// Those that files manage, and those that any filter or mask rests on. The rest are not policy.
     fn functions(&self) -> Result<Vec<Securable>> {
-        let find = |name: &FullName| Securable::find(&self.facts, Kind::Function, name).transpose();
-        let calls = self
-            .objects
-            .iter()
-            .flat_map(|object| object.calls())
-            .map(|call| Securable::load(&self.facts, call.function));
-        let managed = self
-            .objects
-            .iter()
-            .filter(|object| object.kind() == Kind::Function && self.managed.contains(&Item::Object(object.id)));
-        let masks = self.contents.rules.iter().filter_map(|rule| find(rule.mask.as_ref()?));
-        let mut pending = calls.chain(masks).chain(managed.cloned().map(Ok)).collect::<Result<Vec<_>>>()?;
-        let mut used = HashSet::new();
-        while let Some(function) = pending.pop() {
-            for called in
-                function.body().filter(|_| used.insert(function.id)).into_iter().flat_map(|body| &body.functions)
-            {
-                pending.extend(find(called).transpose()?);
-            }
-        }
+        let mut used = policy_functions(&self.facts, self.objects.iter().map(Securable::object), &self.contents.rules)?;
+        let functions = self.objects.iter().filter(|object| object.kind() == Kind::Function);
+        used.extend(functions.map(|function| function.id).filter(|id| self.managed.contains(&Item::Object(*id))));
         Ok(self.objects.iter().filter(|object| used.contains(&object.id)).cloned().collect())
     }
 

@@ -45,6 +45,8 @@ pub enum Statement {
         name: FullName,
         definition: Function,
         comment: Option<String>,
+        /// For `LANGUAGE WASM`, the module's path and the handler.
+        module: Option<(String, String)>,
     },
     /// A row filter, or with `masked` a mask.
     Attachment {

@@ -116,11 +116,17 @@ impl Question {
         let object = on.find(store)?;
         on.column.iter().try_for_each(|name| column(&object, name).map(drop))?;
         let action = match (action.as_str(), &on.column) {
+            ("unmask" | "read_row", _) if object.kind() == Kind::View => {
+                bail!(
+                    InvalidArgument,
+                    "What {object} shows depends on its query. Ask about its tables, or test it with a query."
+                )
+            }
             ("unmask", Some(_)) => Action::Unmask,
             ("unmask", None) | (_, Some(_)) => {
                 bail!(InvalidPrivilege, "unmask is the one action on a column, named as catalog.schema.table.column.")
             }
-            ("read_row", None) if matches!(object.kind(), Kind::Table | Kind::View) => Action::ReadRow,
+            ("read_row", None) if object.kind() == Kind::Table => Action::ReadRow,
             ("manage", None) => Action::Privilege(Privilege::Manage),
             (other, None) => Action::Privilege(Privilege::on(other, object.kind())?),
         };

@@ -50,6 +50,20 @@ impl Place {
         self.file.at(self.offset + bytes)
     }
 
+    /// The first place from here on that has this name as a whole word, in any letter case.
+    pub(crate) fn at_word(&self, word: &str) -> Self {
+        let rest = self.file.text.get(self.offset..).unwrap_or_default();
+        let rest = rest.split(";\n").next().unwrap_or(rest).to_ascii_lowercase();
+        let is_part = |text: Option<&str>, end: fn(&str) -> Option<char>| {
+            text.and_then(end).is_some_and(|c| c.is_alphanumeric() || c == '_')
+        };
+        let is_whole = |start: &usize| {
+            !is_part(rest.get(..*start), |text| text.chars().next_back())
+                && !is_part(rest.get(start + word.len()..), |text| text.chars().next())
+        };
+        self.ahead(rest.match_indices(word).map(|(start, _)| start).find(is_whole).unwrap_or_default())
+    }
+
     pub(crate) fn holding<T>(&self, value: T) -> At<T> {
         At { value, place: self.clone() }
     }

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use lakewarden_metastore::Contents;
-use lakewarden_policies::{Details, Result, bail};
+use lakewarden_policies::{Kind, Result, bail};
 use serde::{Deserialize, Serialize};
 
 use crate::io_error;
@@ -25,16 +25,11 @@ struct Snapshot<T> {
 pub(crate) fn to_json(contents: &Contents) -> Result<String> {
     let mut metastore = contents.clone();
     for object in metastore.objects.iter_mut().map(Arc::make_mut) {
-        object.properties.clear();
-        object.columns.iter_mut().for_each(|column| column.comment = None);
-        match &mut object.details {
-            // Files declare a function's comment, so a plan compares it.
-            Details::Function(_) => continue,
-            Details::Table(table) => table.location.clear(),
-            Details::ExternalLocation(location) => location.url.clear(),
-            _ => {}
+        object.forget_what_no_decision_reads();
+        // Files declare a function's comment, so a plan compares it.
+        if object.kind() != Kind::Function {
+            object.comment = None;
         }
-        object.comment = None;
     }
     let json = serde_json::to_string_pretty(&Snapshot { format: FORMAT, metastore });
     Ok(json.map_err(|error| io_error(Path::new(SNAPSHOT_FILE), error))? + "\n")

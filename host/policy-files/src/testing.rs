@@ -100,6 +100,15 @@ fn matches(expected: &[Vec<Value>], answer: &Answer) -> bool {
     all_found && unmatched.is_empty()
 }
 
+/// As the engine prints a value. A struct's fields have no order in TOML, so it is expected as a string.
+fn as_text(value: &Value) -> String {
+    match value {
+        Value::String(text) => text.clone(),
+        Value::Array(items) => format!("[{}]", items.iter().map(as_text).collect::<Vec<_>>().join(", ")),
+        other => other.to_string(),
+    }
+}
+
 /// `10.5` is the decimal `10.50`, and `"NULL"` is another spelling of `{}`.
 fn is_value(wanted: &Value, cell: Option<&str>) -> bool {
     fn without_zeros(number: &str) -> &str {
@@ -109,7 +118,7 @@ fn is_value(wanted: &Value, cell: Option<&str>) -> bool {
             number
         }
     }
-    let text = wanted.as_str().map_or_else(|| wanted.to_string(), str::to_owned);
+    let text = as_text(wanted);
     match cell {
         None => wanted.is_null() || text == "NULL",
         Some(cell) => !wanted.is_null() && without_zeros(&text) == without_zeros(cell),

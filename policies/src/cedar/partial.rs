@@ -151,6 +151,20 @@ impl Rule {
         Ok(remainder(self.without_row_tests()?, request, false, untyped.schema())?.is_some())
     }
 
+    /// Whether its types allow it to hold for any user at all.
+    pub fn can_ever_apply(&self, attributes: &AttributeTypes) -> Result<bool> {
+        // A group can be asked about, but it is a user who runs a statement.
+        let validator = schema(schema_text(attributes, std::iter::empty())?.replace("[User, Group]", "[User]"))?;
+        let result = validator.validate(
+            &PolicySet::from_policies([self.without_row_tests()?]).map_err(internal)?,
+            ValidationMode::Strict,
+        );
+        let is_never = |warning| {
+            matches!(warning, &ValidationWarning::ImpossiblePolicy(_) | &ValidationWarning::InvalidActionApplication(_))
+        };
+        Ok(!result.validation_warnings().any(is_never))
+    }
+
     /// Checks it against the schema, with the row of `table`. Offsets are into [`Rule::text`].
     pub fn validate(&self, attributes: &AttributeTypes, table: Option<&Object>) -> Result<Vec<Flaw>> {
         let validator = schema(schema_text(attributes, table.into_iter().flat_map(|table| self.columns_in(table)))?)?;
@@ -164,7 +178,12 @@ impl Rule {
         for (_, message) in &mut flaws {
             *message = message.replace(&format!("for policy `{}`, ", policy.id()), "");
             if let Some((column, _)) = message.strip_prefix("attribute `row.").and_then(|rest| rest.split_once('`')) {
-                *message = format!("a NULL is an absent attribute, so write `context.row has {column} && …` before reading it");
+                *message = format!(
+                    "a NULL is an absent attribute, so write `context.row has {column} && …` before reading it"
+                );
+            }
+            if message.contains("saw decimal") {
+                *message += ". Compare a decimal as in price.lessThan(decimal(\"9.99\"))";
             }
         }
         flaws.sort();

@@ -96,6 +96,12 @@ impl Rule {
         if rule.actions.contains(super::BYPASS_FILTER) || rule.actions.contains(super::MATCH_COLUMN) {
             bail!(InvalidPolicy, "That action belongs to filters set in SQL. A rule uses read_row or unmask.");
         }
+        if !rule.row_columns.is_empty() && !rule.actions.is_empty() && !rule.actions.contains(super::READ_ROW) {
+            bail!(
+                InvalidPolicy,
+                "Only the action read_row has context.row. To mask by another column, use a SQL function."
+            );
+        }
         if rule.mask.is_some() && !rule.masks_columns() {
             bail!(InvalidPolicy, "@mask belongs on a rule that forbids the action unmask.");
         }

@@ -97,6 +97,9 @@ impl<'a> Translator<'a> {
                         ast::Expr::Nested(Box::new(ast::Expr::IsNotNull(Box::new(self.column(column)?))))
                     }
                     Some(["row" | "workspace"]) => boolean(true),
+                    Some([other]) => {
+                        bail!(InvalidPolicy, "The context has no {other}. A column is context.row.{other}.")
+                    }
                     _ => return refuse("a test of a field inside a column"),
                 }
             }

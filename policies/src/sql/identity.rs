@@ -3,7 +3,7 @@ use std::ops::ControlFlow;
 
 use sqlparser::ast::{Expr, VisitMut, visit_expressions, visit_expressions_mut};
 
-use super::{as_plain_call, as_string, boolean, call, string};
+use super::{Lexed, Token, as_plain_call, as_string, boolean, call, string};
 use crate::{ErrorClass, Name, Result};
 
 /// What SQL can learn about the caller.
@@ -26,6 +26,13 @@ impl Identity {
     /// Leaves `current_user()` in place, so that principals in the same groups get the same tree.
     pub fn fold_groups_into(&self, tree: &mut impl VisitMut) -> Result<()> {
         self.fold(tree, false)
+    }
+
+    /// Whether a body can give different callers different answers.
+    pub(crate) fn is_read_by(body: &Lexed) -> bool {
+        let names = ["current_user", "session_user", "user", "is_member", "is_account_group_member"];
+        body.tokens()
+            .any(|token| matches!(token, Token::Word(word) if names.contains(&word.value.to_lowercase().as_str())))
     }
 
     /// The groups that an expression tests. `None` if it can test any, because it computes a name.

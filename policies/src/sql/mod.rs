@@ -55,6 +55,10 @@ pub fn call(name: &str, arguments: impl IntoIterator<Item = ast::Expr>) -> ast::
 pub fn as_plain_call(expr: &ast::Expr) -> Option<(&str, Vec<&ast::Expr>)> {
     let ast::Expr::Function(function) = expr else { return None };
     let [name] = function.name.0.as_slice() else { return None };
+    Some((&name.as_ident()?.value, plain_arguments(function)?))
+}
+
+pub(crate) fn plain_arguments(function: &ast::Function) -> Option<Vec<&ast::Expr>> {
     if function.over.is_some() || function.filter.is_some() || !function.within_group.is_empty() {
         return None;
     }
@@ -69,7 +73,7 @@ pub fn as_plain_call(expr: &ast::Expr) -> Option<(&str, Vec<&ast::Expr>)> {
         ast::FunctionArg::Unnamed(ast::FunctionArgExpr::Expr(expr)) => Some(expr),
         _ => None,
     });
-    Some((&name.as_ident()?.value, arguments.collect::<Option<_>>()?))
+    arguments.collect()
 }
 
 pub fn as_string(expr: &ast::Expr) -> Option<&str> {

@@ -108,10 +108,14 @@ impl Run {
                 let view = place.parent.child(draft(Details::View(View::default()))?);
                 self.define_view(&view, columns, text).await?
             }
-            Definition::Function { parameters, returns, text } => {
+            Definition::Function { parameters, returns, text, wasm } => {
                 let mut function = Function::default();
                 (function.parameters, function.returns) = (parameters.clone(), returns.clone());
-                self.define_function(&place.parent.child(draft(Details::Function(function))?), text).await?
+                match wasm {
+                    Some(wasm) => function.implement_with(self.store_module(wasm)?)?,
+                    None => function.body.text.clone_from(text),
+                }
+                self.define_function(&place.parent.child(draft(Details::Function(function))?)).await?
             }
         };
         self.store().put_object(&object)?;
@@ -164,16 +168,18 @@ impl Run {
         Ok(object)
     }
 
-    pub(super) async fn define_function(&self, function: &Securable, text: &str) -> Result<Object> {
+    pub(super) async fn define_function(&self, function: &Securable) -> Result<Object> {
         let mut object = function.object().clone();
         let Details::Function(definition) = &mut object.details else {
             bail!(InternalError, "The {function} is not a function.")
         };
         require_distinct(definition.parameters.iter().map(|parameter| parameter.name.as_str()))?;
-        let mut body = Lexed::new(text)?.function_body()?;
+        self.check_module(definition)?;
+        let mut body = Lexed::new(&definition.body.text)?.function_body()?;
         let sources = self.sources_of(&mut body, &self.author_rights(function)).await?;
+        self.gate().check_subqueries(function, body.clone(), &sources.names)?;
         definition.returns = self.gate().function(function, body, &sources.names, false)?.1;
-        definition.body = self.body(text, sources);
+        definition.body = self.body(&definition.body.text, sources);
         Ok(object)
     }
 }

@@ -36,7 +36,7 @@ impl Run {
         note(old.owner != new.owner, Item::Owner(id), &"the owner");
         note(old.bindings() != new.bindings(), Item::Bindings(id), &"the bindings");
         note(old.row_filter != new.row_filter, Item::RowFilter(id), &"the row filter");
-        note(old.kind() == Kind::Function && old.comment != new.comment, Item::Object(id), &"the comment");
+        note(old.kind() == Kind::Function && old.object() != new, Item::Object(id), &"the definition");
         for policy in &old.policies {
             note(
                 !new.policies.contains(policy),

@@ -48,8 +48,8 @@ impl Run {
             .transpose()
     }
 
-    /// Checks that the caller may put an external table here. Gives the dropped tables whose folder it takes over.
-    pub(super) fn claim_folder(&self, folder: &Folder) -> Result<Vec<ObjectId>> {
+    /// The location that holds a path, once the caller holds `privilege` there and no table is in the way.
+    fn authorize_path(&self, folder: &Folder, privilege: Privilege) -> Result<Securable> {
         let Some(location) = self.location_of(&folder.url)? else {
             let parent = folder.path.parent().unwrap_or(&folder.path).display().to_string();
             bail!(
@@ -59,12 +59,30 @@ impl Run {
                 quote_string(&parent)
             );
         };
-        self.require(Privilege::CreateExternalTable, &location)?;
+        self.require(privilege, &location)?;
         self.refuse_home(folder)?;
         let others = self.tables_in(&folder.url)?;
         if !others.is_empty() {
             bail!(LocationOverlap, "{} overlaps the folder of {}.", folder.path.display(), self.visible_list(others)?);
         }
+        Ok(location)
+    }
+
+    /// The real path of a file that a statement names.
+    pub(super) fn readable_file(&self, path: &str) -> Result<PathBuf> {
+        let file = Folder::parse(path)?;
+        self.authorize_path(&file, Privilege::ReadFiles)?;
+        if !self.store().overlapping_dropped(&file.url)?.is_empty() {
+            bail!(LocationOverlap, "{} overlaps a table that was dropped in the last 7 days.", file.path.display());
+        } else if !file.path.is_file() {
+            bail!(IoError, "There is no file at {}.", file.path.display());
+        }
+        Ok(file.path)
+    }
+
+    /// Checks that the caller may put an external table here. Gives the dropped tables whose folder it takes over.
+    pub(super) fn claim_folder(&self, folder: &Folder) -> Result<Vec<ObjectId>> {
+        let location = self.authorize_path(folder, Privilege::CreateExternalTable)?;
         // Otherwise dropping a table and adopting its files would shed its filters and masks.
         let dropped = self.store().overlapping_dropped(&folder.url)?;
         if !dropped.is_empty() && !self.caller.check(Privilege::Manage, &location)?.is_allowed() {

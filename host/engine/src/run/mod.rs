@@ -21,6 +21,7 @@ mod show;
 mod tables;
 mod tag_policies;
 mod unit;
+mod wasm;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};

@@ -27,7 +27,7 @@ pub(super) struct Rights {
     bound: Vec<Arc<Decider>>,
     schema: FullName,
     /// The views and functions being expanded, outermost first.
-    within: Vec<ObjectId>,
+    within: Vec<Securable>,
     /// Set inside a filter or mask, to the table that it protects.
     protecting: Option<ObjectId>,
 }
@@ -50,11 +50,11 @@ impl Run {
 
     /// For checking a new body: whoever writes it must be able to read its sources.
     pub(super) fn author_rights(&self, object: &Securable) -> Rights {
-        Rights { within: vec![object.id], ..self.own_rights() }
+        Rights { within: vec![object.clone()], ..self.own_rights() }
     }
 
     fn owner_rights(&self, object: &Securable, outer: &Rights) -> Result<Rights> {
-        if outer.within.contains(&object.id) {
+        if outer.within.iter().any(|open| open.id == object.id) {
             let class =
                 if object.kind() == Kind::Function { ErrorClass::InvalidPolicy } else { ErrorClass::InvalidQuery };
             return Err(class.error(format_args!("The {object} would depend on itself.")));
@@ -65,7 +65,7 @@ impl Run {
         Ok(Rights {
             authority: Arc::new(self.caller.as_principal(object.owner)?),
             schema: object.body().map(|body| body.schema.clone()).unwrap_or_default(),
-            within: [outer.within.as_slice(), &[object.id]].concat(),
+            within: [outer.within.as_slice(), std::slice::from_ref(object)].concat(),
             ..outer.clone()
         })
     }
@@ -85,6 +85,12 @@ impl Run {
     fn sources<'a>(&'a self, references: References, rights: &'a Rights) -> BoxFuture<'a, Result<Sources>> {
         async move {
             let mut sources = Sources::default();
+            if let Some((name, code)) =
+                rights.within.last().map(|function| self.wasm_code(function)).transpose()?.flatten()
+            {
+                sources.names.functions.insert(name, code);
+                return Ok(sources);
+            }
             for name in references.relations {
                 let (verdict, rights) = self.reach(Kind::Table, &name, rights, &mut sources)?;
                 sources.relations.push(verdict.object().full_name().clone());

@@ -99,7 +99,9 @@ impl Run {
         }
         let draft = self.table_record(&place, create, definition, &details, columns.clone()).await?;
         let schema = Arc::new(arrow_schema(&draft.columns)?);
-        let verified = source.map(|source| self.fitted(source, &InsertColumns::InOrder, &schema)).transpose()?;
+        let verified = source
+            .map(|source| self.fitted(source, &InsertColumns::InOrder, &schema, &details.partition_columns))
+            .transpose()?;
         self.trace.decided(None)?;
 
         let mut done = Done::default();
@@ -267,6 +269,9 @@ fn partition_columns(columns: &[Column], names: &[Name]) -> Result<Vec<String>> 
         bail!(InvalidArgument, "A table needs at least one column that it is not partitioned by.");
     }
     let declared = |name: &Name| match columns.iter().find(|column| name.is(&column.name)) {
+        Some(column) if column.data_type == "binary" => {
+            bail!(UnsupportedStatement, "A table cannot be partitioned by the binary column {name}.")
+        }
         Some(column) => Ok(column.name.clone()),
         None => bail!(NotFound("COLUMN"), "PARTITIONED BY names {name}, which is not a column of the table."),
     };

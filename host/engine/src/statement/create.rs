@@ -174,10 +174,40 @@ impl Cursor<'_> {
             "SQL SECURITY DEFINER",
         ];
         while self.eat_any(&traits) || self.common_clause(create)? {}
+        if self.eat("LANGUAGE WASM") {
+            if returns.is_empty() {
+                bail!(ParseSyntaxError, "A Wasm function needs RETURNS and a type, before LANGUAGE WASM.");
+            }
+            while self.eat_any(&["DETERMINISTIC", "NOT DETERMINISTIC"]) || self.common_clause(create)? {}
+            let own_name = create.target.name.0.last().map(Name::as_str).unwrap_or_default();
+            return Ok(Definition::Function {
+                parameters,
+                returns,
+                text: String::new(),
+                wasm: Some(self.wasm(own_name)?),
+            });
+        }
         if self.sees("LANGUAGE") {
-            bail!(UnsupportedStatement, "Functions are written in SQL.");
+            bail!(UnsupportedStatement, "Functions are written in SQL, or with LANGUAGE WASM.");
         }
         self.expect("RETURN")?;
-        Ok(Definition::Function { parameters, returns, text: self.rest()? })
+        Ok(Definition::Function { parameters, returns, text: self.rest()?, wasm: None })
+    }
+
+    fn wasm(&mut self, own_name: &str) -> Result<WasmDefinition> {
+        let handler = |cursor: &mut Self| cursor.eat("HANDLER").then(|| cursor.word_or_string()).transpose();
+        let before = handler(self)?;
+        self.expect("AS")?;
+        let source = match self.ahead(0) {
+            Token::HexStringLiteral(digits) => {
+                self.parser.advance_token();
+                ModuleSource::Bytes(hex::decode(digits).map_err(|error| {
+                    ErrorClass::ParseSyntaxError.error(format_args!("The module's bytes: {error}."))
+                })?)
+            }
+            _ => ModuleSource::Path(self.string()?),
+        };
+        let handler = if before.is_some() { before } else { handler(self)? };
+        Ok(WasmDefinition { source, handler: handler.unwrap_or_else(|| own_name.to_owned()) })
     }
 }

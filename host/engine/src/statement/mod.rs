@@ -140,7 +140,19 @@ pub(crate) enum Definition {
         parameters: Vec<Parameter>,
         returns: String,
         text: String,
+        /// With it, `text` is empty.
+        wasm: Option<WasmDefinition>,
     },
+}
+
+pub(crate) struct WasmDefinition {
+    pub(crate) source: ModuleSource,
+    pub(crate) handler: String,
+}
+
+pub(crate) enum ModuleSource {
+    Path(String),
+    Bytes(Vec<u8>),
 }
 
 #[derive(Default)]

@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, StringArray};
+use datafusion::arrow::array::{Array, ArrayData, ArrayRef, AsArray, StringArray, make_array};
 use datafusion::arrow::compute;
-use datafusion::arrow::datatypes::{DataType, Float32Type, Float64Type, Int64Type, TimestampMicrosecondType};
+use datafusion::arrow::datatypes::{DataType, FieldRef, Float32Type, Float64Type, Int64Type, TimestampMicrosecondType};
 use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
-use datafusion::common::{Result, exec_err, plan_err};
-use datafusion::logical_expr::{Expr, cast, try_cast};
+use datafusion::common::{Result, ScalarValue, exec_err, plan_err};
+use datafusion::logical_expr::{Expr, cast, lit, try_cast};
 
 use super::Native;
-use super::functions::native::{as_is, each_row, strings, text_at};
+use super::functions::native::{argument, as_is, each_row, strings, text_at};
 use super::types::{sql_type, timestamp};
 
 /// `None` where Arrow's cast already means what Spark's does.
@@ -34,10 +34,66 @@ pub(super) fn spark_cast(expr: &Expr, from: &DataType, to: &DataType, is_try: bo
         (from, Date32) | (Date32, from) if from.is_numeric() => {
             plan_err!("A date and a {} cannot be cast to each other. Use unix_date() or date_add().", sql_type(from))
         }
+        (from, to) if from.is_nested() && with_names_of(from, to)? != *from => {
+            finish(BY_POSITION.call([expr.clone(), lit(ScalarValue::try_new_null(to)?)]))
+        }
         (from, to) if from.is_integer() && to.is_binary() => plan_err!("A number cannot be cast to binary."),
         _ => Ok(None),
     }
 }
+
+/// Spark casts a struct's fields by position. DataFusion does by name, and fills in NULL where a name differs.
+fn with_names_of(from: &DataType, to: &DataType) -> Result<DataType> {
+    use DataType::*;
+    let inner = |from: &FieldRef, to: &FieldRef| {
+        Result::<_>::Ok((**from).clone().with_data_type(with_names_of(from.data_type(), to.data_type())?))
+    };
+    Ok(match (from, to) {
+        (Struct(fields), Struct(targets)) => {
+            let is = |left: &FieldRef, right: &FieldRef| left.name().to_lowercase() == right.name().to_lowercase();
+            let is_moved = |(field, target)| !is(field, target) && targets.iter().any(|other| is(field, other));
+            if fields.len() != targets.len() || fields.iter().zip(targets).any(is_moved) {
+                return plan_err!(
+                    "{} cannot become {}. Give the same number of fields, in the same order.",
+                    sql_type(from),
+                    sql_type(to)
+                );
+            }
+            Struct(
+                fields
+                    .iter()
+                    .zip(targets)
+                    .map(|(field, target)| Ok(inner(field, target)?.with_name(target.name())))
+                    .collect::<Result<_>>()?,
+            )
+        }
+        (List(item), List(target)) => List(inner(item, target)?.into()),
+        (Map(entries, sorted), Map(target, _)) => Map(inner(entries, target)?.into(), *sorted),
+        _ => from.clone(),
+    })
+}
+
+fn relabel(data: &ArrayData, data_type: &DataType) -> Result<ArrayData> {
+    let fields = match data_type {
+        _ if data.data_type() == data_type => return Ok(data.clone()),
+        DataType::Struct(fields) => fields,
+        DataType::List(field) | DataType::Map(field, _) => std::slice::from_ref(field),
+        _ => &[],
+    };
+    let children = data.child_data().iter().zip(fields).map(|(child, field)| relabel(child, field.data_type()));
+    Ok(data.clone().into_builder().data_type(data_type.clone()).child_data(children.collect::<Result<_>>()?).build()?)
+}
+
+/// The second argument is a NULL of the type whose names the first takes.
+static BY_POSITION: Native = Native::nullable(
+    "_by_position",
+    as_is,
+    |types| with_names_of(argument(types, 0)?, argument(types, 1)?),
+    |arguments| {
+        let (values, model) = (argument(arguments, 0)?, argument(arguments, 1)?);
+        Ok(make_array(relabel(&values.to_data(), &with_names_of(values.data_type(), model.data_type())?)?))
+    },
+);
 
 fn map_text(arguments: &[ArrayRef], change: fn(&str) -> String) -> Result<ArrayRef> {
     each_row::<StringArray, _>(arguments, |row| Ok(Some(change(text_at(arguments, 0, row)?))))

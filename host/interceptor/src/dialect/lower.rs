@@ -10,14 +10,17 @@ use lakewarden_policies::{Error, ErrorClass, Result};
 use super::hooks::NUMBER;
 use super::references::function_key;
 use super::templates::{self, Expander, take};
+use super::using::UsingJoins;
 
-pub(super) fn lower(tree: &mut impl VisitMut) -> Result<()> {
-    tree.visit(&mut Lower::default()).break_value().map_or(Ok(()), Err)
+pub(super) fn lower(tree: &mut impl VisitMut) -> Result<UsingJoins> {
+    let mut lower = Lower::default();
+    tree.visit(&mut lower).break_value().map_or(Ok(lower.joins), Err)
 }
 
 #[derive(Default)]
 struct Lower {
     templates: Expander,
+    joins: UsingJoins,
 }
 
 fn refuse<T>(what: impl std::fmt::Display) -> ControlFlow<Error, T> {
@@ -43,6 +46,9 @@ fn keep_frame_plain(window: &mut WindowSpec) {
 
 fn check_body(body: &SetExpr) -> ControlFlow<Error> {
     match body {
+        SetExpr::Values(values) if mixes_strings_and_numbers(values) => {
+            refuse("A column of VALUES with both strings and numbers")
+        }
         SetExpr::Select(_) | SetExpr::Query(_) | SetExpr::Values(_) => Continue(()),
         // DataFusion answers these with semi and anti joins, which miscount duplicates.
         SetExpr::SetOperation { op, set_quantifier: SetQuantifier::All, .. } if *op != SetOperator::Union => {
@@ -54,6 +60,48 @@ fn check_body(body: &SetExpr) -> ControlFlow<Error> {
         }
         _ => refuse("A write or TABLE inside a query"),
     }
+}
+
+/// DataFusion would read the strings as numbers, and make `'007'` into 7.
+fn mixes_strings_and_numbers(values: &Values) -> bool {
+    let has = |column: usize, wanted: fn(&Value) -> bool| {
+        values.rows.iter().any(|row| matches!(row.get(column), Some(Expr::Value(literal)) if wanted(&literal.value)))
+    };
+    let mut columns = 0..values.rows.first().map_or(0, |row| row.len());
+    columns.any(|column| {
+        has(column, |value| matches!(value, Value::Number(..)))
+            && has(column, |value| matches!(value, Value::SingleQuotedString(_)))
+    })
+}
+
+/// `(SELECT count(*) …) > 0` as `EXISTS`, which can be correlated in more ways.
+fn count_as_exists(expr: &Expr) -> Option<Expr> {
+    let Expr::BinaryOp { left, op, right } = expr else { return None };
+    let (Expr::Subquery(query), Expr::Value(bound)) = (&**left, &**right) else { return None };
+    let negated = match format!("{op} {bound}").as_str() {
+        "> 0" | ">= 1" | "<> 0" => false,
+        "= 0" | "< 1" => true,
+        _ => return None,
+    };
+    let mut subquery = query.clone();
+    let SetExpr::Select(select) = &mut *subquery.body else { return None };
+    let [SelectItem::UnnamedExpr(count) | SelectItem::ExprWithAlias { expr: count, .. }] =
+        select.projection.as_mut_slice()
+    else {
+        return None;
+    };
+    let is_plain = select.group_by == GroupByExpr::Expressions(vec![], vec![])
+        && select.having.is_none()
+        && select.qualify.is_none();
+    if !is_plain
+        || query.limit_clause.is_some()
+        || query.order_by.is_some()
+        || !["count(*)", "count(1)"].contains(&count.to_string().as_str())
+    {
+        return None;
+    }
+    *count = lakewarden_policies::sql::boolean(true);
+    Some(Expr::Nested(Box::new(Expr::Exists { subquery, negated })))
 }
 
 fn spell_minus_as_except(body: &mut SetExpr) {
@@ -72,6 +120,7 @@ impl VisitorMut for Lower {
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
         check_body(&query.body)?;
         spell_minus_as_except(&mut query.body);
+        self.joins.mark(&mut query.body, &query.order_by);
         if !query.locks.is_empty() || query.for_clause.is_some() {
             return refuse("A FOR clause");
         }
@@ -84,6 +133,13 @@ impl VisitorMut for Lower {
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
         if select.into.is_some() || select.top.is_some() {
             return refuse("SELECT INTO or TOP");
+        }
+        for join in select.from.iter_mut().flat_map(|tables| &mut tables.joins) {
+            match &join.join_operator {
+                JoinOperator::Semi(keys) => join.join_operator = JoinOperator::LeftSemi(keys.clone()),
+                JoinOperator::Anti(keys) => join.join_operator = JoinOperator::LeftAnti(keys.clone()),
+                _ => {}
+            }
         }
         if let GroupByExpr::Expressions(keys, modifiers) = &mut select.group_by {
             keys.iter_mut().for_each(keep_plain);
@@ -166,6 +222,7 @@ impl VisitorMut for Lower {
                     }
                 }
             }
+            Expr::BinaryOp { .. } if let Some(exists) = count_as_exists(expr) => *expr = exists,
             Expr::Struct { values, fields } if fields.is_empty() => *expr = named_struct(std::mem::take(values)),
             _ => {}
         }

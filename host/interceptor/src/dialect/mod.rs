@@ -1,10 +1,12 @@
 //! Databricks SQL on DataFusion. Where the two differ, Spark's meaning holds or the call is refused.
 //!
-//! A tree passes through `lower` (syntax), `hooks` (while it is planned, with types at hand) and
-//! `ansi` (after coercion).
+//! A tree passes through `lower` (syntax), `hooks` (while it is planned, with types at hand), `common_type` (before
+//! coercion) and `ansi` (after it).
 
 mod ansi;
 mod casts;
+mod common_type;
+pub(crate) mod correlated;
 mod functions;
 mod hooks;
 mod lower;
@@ -14,8 +16,9 @@ mod references;
 mod subqueries;
 mod templates;
 pub(crate) mod types;
+mod using;
 
-pub(crate) use functions::native::Native;
+pub(crate) use functions::native::{Native, argument, as_is, first_type};
 pub use naming::{name_columns, output_name};
 pub use planner::{Names, Planner};
 pub use references::{References, references};

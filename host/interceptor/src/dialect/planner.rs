@@ -10,7 +10,7 @@ use datafusion::datasource::{ViewTable, provider_as_source};
 use datafusion::error::Result as FusionResult;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{SessionState, SessionStateBuilder};
-use datafusion::logical_expr::planner::{ContextProvider, ExprPlanner, TypePlanner};
+use datafusion::logical_expr::planner::{ContextProvider, ExprPlanner, RelationPlanner, TypePlanner};
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::*;
 use datafusion::optimizer::Analyzer;
@@ -21,10 +21,13 @@ use lakewarden_policies::sql::ast;
 use lakewarden_policies::{FullName, Name, Result};
 
 use super::ansi::Ansi;
+use super::common_type::{unify_expression, unify_plan};
+use super::correlated;
 use super::functions::REGISTRY;
 use super::hooks::Hooks;
 use super::lower::lower;
 use super::subqueries::PredicateSubqueries;
+use super::using::UsingJoins;
 use crate::explain_error;
 
 /// What the names in a tree mean, keyed as they were written. Nothing else resolves.
@@ -49,6 +52,8 @@ impl Planner {
         options.execution.enable_ansi_mode = true;
         // Rewritten expressions may be nullable where the originals were not.
         options.execution.skip_physical_aggregate_schema_check = true;
+        // In Spark, a LIMIT keeps the first rows of a sorted subquery or view.
+        options.sql_parser.enable_subquery_sort_elimination = false;
         // It can drop an expression in favour of the raw column (apache/datafusion#25414).
         options.optimizer.enable_leaf_expression_pushdown = false;
         let mut state = SessionStateBuilder::new()
@@ -68,23 +73,28 @@ impl Planner {
 
     /// The plan of a query, with its final types.
     pub fn query(&self, mut query: Box<ast::Query>, names: &Names) -> Result<LogicalPlan> {
-        lower(&mut query)?;
-        let context = Context::new(self, names);
+        let context = Context::new(self, names, lower(&mut query)?);
         let plan = context.sql_to_rel().sql_statement_to_plan(ast::Statement::Query(query));
         plan.and_then(|plan| self.coerce(plan)).map_err(explain_error)
     }
 
     /// An expression over the columns of `schema`, with its final type.
     pub(crate) fn expression(&self, mut expr: ast::Expr, schema: &DFSchemaRef, names: &Names) -> Result<Expr> {
-        lower(&mut expr)?;
-        let context = Context::new(self, names);
+        let context = Context::new(self, names, lower(&mut expr)?);
         let expr = context.sql_to_rel().sql_to_expr(expr, schema, &mut PlannerContext::new());
-        expr.and_then(|expr| self.coerce_expression(expr, schema)).map_err(explain_error)
+        let expr = expr.map_err(explain_error)?;
+        let unified = correlated::check_expression(&expr).and_then(|()| unify_expression(expr, schema));
+        unified.and_then(|expr| self.coerce_expression(expr.data, schema)).map_err(explain_error)
     }
 
     fn coerce(&self, plan: LogicalPlan) -> FusionResult<LogicalPlan> {
         let coercion = Arc::new(datafusion::optimizer::analyzer::type_coercion::TypeCoercion::new());
-        Analyzer::with_rules(vec![coercion]).execute_and_check(plan, self.state.config_options(), |_, _| {})
+        correlated::check_plan(&plan)?;
+        Analyzer::with_rules(vec![coercion]).execute_and_check(
+            unify_plan(plan)?,
+            self.state.config_options(),
+            |_, _| {},
+        )
     }
 
     fn coerce_expression(&self, expr: Expr, schema: &DFSchemaRef) -> FusionResult<Expr> {
@@ -110,12 +120,13 @@ struct Context<'a> {
     planner: &'a Planner,
     names: &'a Names,
     hooks: Vec<Arc<dyn ExprPlanner>>,
+    joins: [Arc<dyn RelationPlanner>; 1],
 }
 
 impl<'a> Context<'a> {
-    fn new(planner: &'a Planner, names: &'a Names) -> Self {
+    fn new(planner: &'a Planner, names: &'a Names, joins: UsingJoins) -> Self {
         let hooks = [Arc::new(Hooks) as _].into_iter().chain(planner.state.expr_planners().iter().cloned());
-        Self { planner, names, hooks: hooks.collect() }
+        Self { planner, names, hooks: hooks.collect(), joins: [Arc::new(joins)] }
     }
 
     fn sql_to_rel(&self) -> SqlToRel<'_, Self> {
@@ -160,6 +171,10 @@ impl ContextProvider for Context<'_> {
 
     fn get_expr_planners(&self) -> &[Arc<dyn ExprPlanner>] {
         &self.hooks
+    }
+
+    fn get_relation_planners(&self) -> &[Arc<dyn RelationPlanner>] {
+        &self.joins
     }
 
     fn get_type_planner(&self) -> Option<Arc<dyn TypePlanner>> {

@@ -28,7 +28,7 @@ static TEMPLATES: LazyLock<HashMap<&str, Vec<(usize, &str)>>> = LazyLock::new(||
 const REFUSED: &[&str] = &["arrays_zip", "decode", "encode", "input_file_name", "version"];
 
 pub(super) fn defines(name: &str) -> bool {
-    TEMPLATES.contains_key(name) || matches!(name, "first" | "last")
+    TEMPLATES.contains_key(name) || matches!(name, "first" | "last" | "variance")
 }
 
 pub(super) fn text(expr: Expr) -> Expr {
@@ -135,6 +135,7 @@ fn rewrite_variadic(name: &str, function: &mut Function) {
             });
             return;
         }
+        ("variance", _) => "var_samp",
         ("first", _) => "first_value",
         ("last", _) => "last_value",
         _ => return,

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use datafusion::arrow::array::{AsArray, RecordBatch};
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::catalog::TableProvider;
-use datafusion::common::{DFSchema, TableReference};
+use datafusion::common::{DFSchema, DFSchemaRef, TableReference};
 use datafusion::datasource::provider_as_source;
 use datafusion::error::Result as FusionResult;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, ScalarUDF, cast};
@@ -16,7 +16,9 @@ use lakewarden_policies::*;
 use super::function::{Body, SqlFunction, parameter_schema};
 use super::leaf::Leaf;
 use super::policy::{Binder, Policy, raw, raw_column};
+use super::pushdown::{OPAQUE, has_inexact_statistics};
 use super::verify::{Verified, verify};
+use crate::dialect::correlated::require_joinable;
 use crate::{Names, Planner, arrow_type, explain_error, sql_type};
 
 /// The right to read one relation, and what limits it.
@@ -136,13 +138,7 @@ impl Gate {
         names: &Names,
         sealed: bool,
     ) -> Result<(Arc<ScalarUDF>, String)> {
-        let Details::Function(definition) = &function.details else {
-            bail!(InvalidQuery, "The {function} is not a function.")
-        };
-        let field =
-            |parameter: &Parameter| Ok(Field::new(parameter.name.as_str(), arrow_type(&parameter.data_type)?, true));
-        let fields = definition.parameters.iter().map(field).collect::<Result<_>>()?;
-        let parameters = parameter_schema(function.name.as_str(), fields).map_err(explain_error)?;
+        let (definition, parameters) = signature(function)?;
         let mut expr = self.planner.expression(body, &parameters, names)?;
         let inferred = expr.get_type(&parameters).map_err(explain_error)?;
         let returns = if definition.returns.is_empty() { sql_type(&inferred) } else { definition.returns.clone() };
@@ -156,6 +152,13 @@ impl Gate {
         let udf =
             SqlFunction::udf(&function.full_name().plain(), body, sealed.then(|| function.to_string()), &self.planner);
         Ok((Arc::new(udf.map_err(explain_error)?), returns))
+    }
+
+    /// Fails for a new function with a subquery that could not run. At a reader's query the cause would be withheld.
+    pub fn check_subqueries(&self, function: &Securable, body: ast::Expr, names: &Names) -> Result<()> {
+        let (_, parameters) = signature(function)?;
+        require_joinable(&self.planner.expression(body, &parameters, names)?, &parameters, self.planner.state())
+            .map_err(explain_error)
     }
 
     /// A body runs apart from the statement's plan, so it is verified apart.
@@ -288,6 +291,16 @@ impl Protection {
     }
 }
 
+fn signature(function: &Securable) -> Result<(&Function, DFSchemaRef)> {
+    let Details::Function(definition) = &function.details else {
+        bail!(InvalidQuery, "The {function} is not a function.")
+    };
+    let field =
+        |parameter: &Parameter| Ok(Field::new(parameter.name.as_str(), arrow_type(&parameter.data_type)?, true));
+    let fields = definition.parameters.iter().map(field).collect::<Result<_>>()?;
+    Ok((definition, parameter_schema(function.name.as_str(), fields).map_err(explain_error)?))
+}
+
 fn with_parameters(
     plan: LogicalPlanBuilder,
     keep: impl Iterator<Item = Expr>,
@@ -318,10 +331,12 @@ fn folded(schema: &Schema) -> Vec<Field> {
         .collect()
 }
 
-/// Names columns in lower case, and unpacks dictionaries, whose values outlive a filter.
+/// Names columns in lower case, unpacks dictionaries, whose values outlive a filter, and hides unsound statistics.
 fn fold_columns(plan: LogicalPlan) -> FusionResult<LogicalPlan> {
     let is_folded = |field: &Field| {
-        *field.name() == field.name().to_lowercase() && !matches!(field.data_type(), DataType::Dictionary(..))
+        let is_plain =
+            !matches!(field.data_type(), DataType::Dictionary(..)) && !has_inexact_statistics(field.data_type());
+        is_plain && *field.name() == field.name().to_lowercase()
     };
     if plan.schema().fields().iter().all(|field| is_folded(field)) {
         return Ok(plan);
@@ -330,6 +345,7 @@ fn fold_columns(plan: LogicalPlan) -> FusionResult<LogicalPlan> {
         let column = Expr::from((qualifier, field));
         match field.data_type() {
             DataType::Dictionary(_, values) => cast(column, (**values).clone()),
+            inexact if has_inexact_statistics(inexact) => OPAQUE.call([column]),
             _ => column,
         }
         .alias(field.name().to_lowercase())

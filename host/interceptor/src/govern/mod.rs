@@ -3,6 +3,7 @@
 mod function;
 mod gate;
 mod generated;
+mod guard;
 mod leaf;
 mod leaf_exec;
 mod policy;
@@ -12,4 +13,5 @@ mod verify;
 
 pub use gate::{Access, Gate, RowCheck};
 pub(crate) use generated::Generated;
+pub use guard::Guard;
 pub use verify::Verified;

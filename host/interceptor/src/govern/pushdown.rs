@@ -1,14 +1,28 @@
 //! What may enter a leaf: only predicates that can neither fail nor observe.
 
-use datafusion::arrow::datatypes::Schema;
+use datafusion::arrow::datatypes::{DataType, Schema};
 use datafusion::common::Column;
 use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator};
+
+use crate::dialect::{Native, argument, as_is, first_type};
+
+/// A file's minimum and maximum leave out NaN, and round long decimals. A scan that trusted them would skip rows, or
+/// put one row's value, which may be hidden, in the place of another's.
+pub(super) fn has_inexact_statistics(data_type: &DataType) -> bool {
+    data_type.is_floating() || matches!(data_type, DataType::Decimal128(16.., _) | DataType::Decimal256(..))
+}
+
+/// Gives its argument back. No scan can tell which column a predicate on it reads.
+pub(super) static OPAQUE: Native =
+    Native::strict("_opaque", as_is, first_type, |arguments| argument(arguments, 0).cloned());
 
 /// Comparisons, `IN` and `IS NULL` between constants and open columns of the same type.
 pub(super) fn is_safe(predicate: &Expr, schema: &Schema, open: &[bool]) -> bool {
     let open_type = |expr: &Expr| {
         let (position, field) = schema.column_with_name(&expr.try_as_col()?.name)?;
-        (open.get(position) == Some(&true) && !field.data_type().is_nested()).then(|| field.data_type())
+        let data_type = field.data_type();
+        (open.get(position) == Some(&true) && !data_type.is_nested() && !has_inexact_statistics(data_type))
+            .then_some(data_type)
     };
     let comparable = |column: &Expr, constant: &Expr| matches!((open_type(column), constant), (Some(data_type), Expr::Literal(value, _)) if *data_type == value.data_type());
     match predicate {

@@ -97,7 +97,13 @@ pub(crate) fn answer(
         Ok(restrictions) => restrictions,
         Err(error) => return Ok(Explanation { allow: false, reasons: vec![error.to_string()], ..found }),
     };
+    if object.kind() == Kind::View {
+        found.reasons.push("it is a view, so the filters and masks of its sources apply too".to_owned());
+    }
     let spell = |restriction: &Restriction, masked: Option<&Name>| {
+        if decider.is_spared(object, restriction, masked) {
+            return Ok(None);
+        }
         let Some(text) = census.spell(restriction, masked, &decider)? else { return Ok(None) };
         Result::<_>::Ok(Some(format!(
             "{text}, from {}{}",

@@ -9,23 +9,6 @@ use super::census::{Census, Outline, People, Tested};
 /// A workspace, a privilege, and all that can matter about an object.
 pub(super) type Key = (ObjectId, Privilege, Outline, Vec<(PrincipalId, Grant)>);
 
-/// The privileges that statements ask for on an object of this kind. The others only pass down through it.
-pub(super) fn privileges_of(kind: Kind) -> impl Iterator<Item = Privilege> {
-    let passes_down = move |privilege: Privilege| match kind {
-        _ if matches!(privilege, Privilege::ApplyTag | Privilege::Manage) => false,
-        Kind::Catalog => privilege.applies_to(Kind::Schema),
-        Kind::Schema => {
-            matches!(privilege, Privilege::Select | Privilege::Modify | Privilege::Refresh | Privilege::Execute)
-        }
-        _ => false,
-    };
-    Privilege::ALL.iter().copied().filter(move |privilege| match privilege {
-        Privilege::AllPrivileges => false,
-        Privilege::Manage => kind != Kind::Workspace,
-        _ => privilege.applies_to(kind) && !passes_down(*privilege),
-    })
-}
-
 impl Census {
     fn grants_of(&self, object: &Securable, privilege: Privilege) -> Vec<(PrincipalId, Grant)> {
         let matters = |grant: &Grant| needed(privilege).any(|needed| grant.privilege.covers(needed));

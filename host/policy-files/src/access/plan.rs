@@ -8,7 +8,6 @@ use lakewarden_policies::*;
 use serde::Serialize;
 
 use super::census::{Census, Memo, People};
-use super::holders::privileges_of;
 use super::sight::{Class, Sight};
 use crate::inventory::{Declaration, declarations};
 
@@ -179,7 +178,7 @@ fn groups(census: &Census) -> Vec<(Name, Vec<Name>)> {
 impl Comparison {
     fn add(&mut self, object: &Securable, workspace: Option<Name>, [before, after]: [Side; 2]) -> Result<()> {
         let mut changed = BTreeMap::<_, Vec<_>>::new();
-        for privilege in privileges_of(object.kind()) {
+        for &privilege in Privilege::ALL.iter().filter(|privilege| privilege.is_asked_of(object.kind())) {
             let (old, new) = (before.holders(privilege)?, after.holders(privilege)?);
             for (is_gain, these, not_those) in [(true, &new, &old), (false, &old, &new)] {
                 let people = self.differences.get((these.id(), not_those.id()), || {

@@ -184,7 +184,9 @@ impl Writer<'_> {
         } else {
             self.values(
                 before.as_deref().filter(|text| !text.is_empty()),
-                after.as_deref().filter(|text| !text.is_empty() && (before.is_some() || (text.len() <= 100 && !text.contains('\n')))),
+                after.as_deref().filter(|text| {
+                    !text.is_empty() && (before.is_some() || (text.len() <= 100 && !text.contains('\n')))
+                }),
             )
         };
         self.item(sign, format!("{verb} {}{place}", self.code(what))) + &values

@@ -181,7 +181,7 @@ impl Census {
             let _ = decider.identity().fold_groups_into(&mut body);
             let body = sql::simplify(body);
             if !parts.is_empty() {
-                parts.push(format!("{} = {}", called.full_name(), print(body)));
+                parts.push(definition(called, &[], body));
                 continue;
             }
             let is_own_value = |name: &ast::Ident| {
@@ -190,11 +190,33 @@ impl Census {
             match (&body, masked) {
                 (ast::Expr::Identifier(name), Some(_)) if is_own_value(name) => return Ok(None),
                 (body, None) if *body == sql::boolean(true) => return Ok(None),
-                _ => parts.push(format!("{restriction} = {}", print(body))),
+                _ => parts.push(definition(called, &restriction.bindings, body)),
             }
         }
         Ok(Some(parts.join(", where ")))
     }
+}
+
+/// All that the meaning of a call rests on, such as `c.s.f(v string => email) RETURNS string = upper(v)`.
+fn definition(function: &Securable, bindings: &[Binding], body: ast::Expr) -> String {
+    let Details::Function(Function { parameters, returns, body: stored, .. }) = &function.details else {
+        return print(body);
+    };
+    let parameters = parameters.iter().enumerate().map(|(position, Parameter { name, data_type })| {
+        let argument = bindings
+            .get(position)
+            .map(|binding| &binding.argument)
+            .filter(|argument| **argument != Argument::Column(name.clone()));
+        format!("{name} {data_type}{}", argument.map(|argument| format!(" => {argument}")).unwrap_or_default())
+    });
+    let sources = stored.relations.iter().map(|source| format!(", reading {source}"));
+    format!(
+        "{}({}) RETURNS {returns} = {}{}",
+        function.full_name(),
+        parameters.collect::<Vec<_>>().join(", "),
+        print(body),
+        sources.collect::<String>()
+    )
 }
 
 /// `sqlparser` prints some different strings alike, so they are quoted here.

@@ -56,6 +56,21 @@ fn read(root: &Path, path: &Path) -> Result<Option<(Language, Arc<File>)>> {
     Ok(Some((language, File::new(parts.join("/"), path.display().to_string(), text))))
 }
 
+/// A pull request must not make a CI job read the machine's other files.
+pub(super) fn read_inside(root: &Path, relative: &str) -> Result<Vec<u8>> {
+    let [root, path] =
+        [root.to_owned(), root.join(relative)].map(|path| path.canonicalize().map_err(|error| io_error(&path, error)));
+    let (root, path) = (root?, path?);
+    if !path.starts_with(root) || !path.metadata().is_ok_and(|file| file.is_file() && file.len() <= MAX_FILE_BYTES) {
+        bail!(
+            InvalidArgument,
+            "{relative} must be a file of at most {} MiB inside the policy directory.",
+            MAX_FILE_BYTES >> 20
+        );
+    }
+    std::fs::read(&path).map_err(|error| io_error(&path, error))
+}
+
 /// Skipping `masks.ceder` or `masks.sql.txt` in silence would take their masks away.
 fn language(path: &Path) -> Result<Option<Language>> {
     let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();

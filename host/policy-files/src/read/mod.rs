@@ -7,7 +7,7 @@ mod node;
 mod variables;
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use lakewarden_policies::{ErrorClass, Result, Rule, bail};
@@ -22,6 +22,7 @@ use variables::Variables;
 /// The contents of a policy directory.
 #[derive(Default)]
 pub struct Directory {
+    root: PathBuf,
     pub(crate) declared: Declarations,
     /// By id.
     pub(crate) rules: BTreeMap<String, WrittenRule>,
@@ -52,7 +53,8 @@ impl WrittenRule {
 impl Directory {
     /// Reads every file below `path`. Faults inside the files are reported by [`Directory::stage`].
     pub fn read(path: &Path, variables: &[(String, String)]) -> Result<Self> {
-        let (mut directory, mut variables) = (Self::default(), Variables::new(variables)?);
+        let (mut directory, mut variables) =
+            (Self { root: path.to_owned(), ..Self::default() }, Variables::new(variables)?);
         let files = files::read_all(path, &mut directory.problems)?;
         if files.iter().all(|(language, file)| is_test(*language, file)) && directory.problems.errors() == 0 {
             bail!(
@@ -76,6 +78,10 @@ impl Directory {
         }
         directory.overrides = variables.overrides(&mut directory.problems);
         Ok(directory)
+    }
+
+    pub(crate) fn read_module(&self, path: &str) -> Result<Vec<u8>> {
+        files::read_inside(&self.root, path)
     }
 
     fn read_toml(&mut self, file: &Arc<File>) {

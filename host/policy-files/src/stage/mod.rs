@@ -27,6 +27,8 @@ struct Stage<'a> {
     /// Tables whose columns have been read from their logs.
     refreshed: HashSet<ObjectId>,
     problems: Problems,
+    /// The ids of rules that are applied already, with the same text and the same mask.
+    unchanged_rules: HashSet<String>,
 }
 
 impl Directory {
@@ -34,8 +36,16 @@ impl Directory {
     pub fn stage(&self, host: &dyn Host, author: &Name) -> Result<Problems> {
         let (store, problems) = (&**host.store(), self.problems.clone());
         let (author, old) = (store.require_principal(author)?.id, store.managed()?);
-        let mut stage =
-            Stage { host, store, directory: self, managed: BTreeMap::new(), refreshed: HashSet::new(), problems };
+        let mut stage = Stage {
+            host,
+            store,
+            directory: self,
+            managed: BTreeMap::new(),
+            refreshed: HashSet::new(),
+            unchanged_rules: HashSet::new(),
+            problems,
+        };
+        let old_rules = rules_with_masks(store)?;
         store.set_rules(self.rules.values().map(|written| &written.rule))?;
         old.keys().try_for_each(|item| stage.take_out(item))?;
 
@@ -51,6 +61,8 @@ impl Directory {
         stage.resolve_names_in_rules();
         stage.drop_undeclared(&old)?;
         stage.record()?;
+        stage.unchanged_rules =
+            rules_with_masks(store)?.into_iter().filter(|rule| old_rules.contains(rule)).map(|(id, ..)| id).collect();
 
         let census = Census::new(&store.contents()?)?;
         stage.check_calls(&census);
@@ -58,6 +70,15 @@ impl Directory {
         stage.warn(&census)?;
         Ok(stage.problems)
     }
+}
+
+fn rules_with_masks(store: &Transaction) -> Result<Vec<(String, String, Option<Details>)>> {
+    let mask = |rule: &Rule| rule.mask.as_ref().map_or(Ok(None), |name| Securable::find(store, Kind::Function, name));
+    store
+        .all_rules()?
+        .iter()
+        .map(|rule| Ok((rule.id.clone(), rule.text.clone(), mask(rule)?.map(|function| function.details.clone()))))
+        .collect()
 }
 
 impl Stage<'_> {

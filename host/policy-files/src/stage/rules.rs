@@ -8,7 +8,7 @@ use super::Stage;
 use crate::access::Census;
 use crate::count;
 use crate::lookup::{self, Reference};
-use crate::problems::suggestion;
+use crate::problems::{Problem, suggestion};
 use crate::read::WrittenRule;
 
 impl Stage<'_> {
@@ -46,6 +46,7 @@ impl Stage<'_> {
             if !self.validate(written, census, None) {
                 continue;
             }
+            self.check_possible(written, census)?;
             let (rule, scope) = (&written.rule, census.below(&written.rule.anchor));
             let tables = || scope.iter().filter(|object| matches!(object.kind(), Kind::Table | Kind::View));
             let reaches = match rule.filters_rows() || rule.masks_columns() {
@@ -76,13 +77,34 @@ impl Stage<'_> {
         let flaws = flaws.unwrap_or_else(|error| vec![(0, error.message)]);
         let on_table = table.map(|table| format!(" on {table}")).unwrap_or_default();
         for (offset, message) in &flaws {
-            self.problems.add(
-                written
-                    .at_offset(*offset)
-                    .error(format_args!("The rule {} is not valid{on_table}: {message}", written.rule.id)),
-            );
+            let problem = written
+                .at_offset(*offset)
+                .error(format_args!("The rule {} is not valid{on_table}: {message}", written.rule.id));
+            self.report_on_table(&written.rule, table, problem);
         }
         flaws.is_empty()
+    }
+
+    /// A table that no longer fits a wide rule is closed. Its owner must not be able to hold up every `apply` that way.
+    fn report_on_table(&mut self, rule: &Rule, table: Option<&Securable>, problem: Problem) {
+        let is_the_tables_fault =
+            table.is_some_and(|table| self.unchanged_rules.contains(&rule.id) && !rule.names(table));
+        self.problems.add(if is_the_tables_fault { problem.into_warning() } else { problem });
+    }
+
+    /// A forbid that can never hold hides nothing, whatever its author believes.
+    fn check_possible(&mut self, WrittenRule { rule, place, .. }: &WrittenRule, census: &Census) -> Result<()> {
+        if !rule.can_ever_apply(census.attribute_types())? {
+            let problem = place.error(format_args!(
+                "The rule {} can never apply. Members are `in` a Group, objects are `in` their parent, a column is \
+                 context.row.name, a tag is hasTag(\"key\"), and an owner is an Owner.",
+                rule.id
+            ));
+            let may_be_meant = rule.text.contains("false")
+                || rule.attributes.iter().any(|key| !census.attribute_types().contains_key(key));
+            self.problems.add(if rule.forbids && !may_be_meant { problem } else { problem.into_warning() });
+        }
+        Ok(())
     }
 
     fn check_attributes(&mut self, written: &WrittenRule, census: &Census) {
@@ -153,14 +175,14 @@ impl Stage<'_> {
         }
         let function = rule.mask.as_ref().and_then(|name| lookup::find(self.store, Kind::Function, name).ok());
         if let Some(call) = function.map(|function| Call { function: function.id, arguments: Vec::new() }) {
-            self.each(by_type.values(), |stage, (table, column)| {
-                let checked = stage.host.check_call(table, Some(&Name::new(&column.name)?), &call);
-                checked.map_err(|error| {
-                    written
-                        .at("@mask")
-                        .error(format_args!("On the column {} of {table}: {}", column.name, error.message))
-                })
-            });
+            for (table, column) in by_type.values() {
+                if let Err(error) =
+                    Name::new(&column.name).and_then(|name| self.host.check_call(table, Some(&name), &call))
+                {
+                    let message = format!("On the column {} of {table}: {}", column.name, error.message);
+                    self.report_on_table(rule, Some(table), written.at("@mask").error(message));
+                }
+            }
         }
         !by_type.is_empty()
     }

@@ -34,7 +34,7 @@ impl Stage<'_> {
     pub(super) fn put_functions(&mut self, statements: &[At<Statement>], author: PrincipalId) -> Vec<At<ObjectId>> {
         let mut functions = Vec::new();
         self.each(statements, |stage, At { value, place }| {
-            let Statement::Function { name, definition, comment } = value else { return Ok(()) };
+            let Statement::Function { name, definition, comment, module } = value else { return Ok(()) };
             let Some((own_name, path)) = name.0.split_last() else { return Ok(()) };
             let schema = stage.object(Kind::Schema, &FullName(path.to_vec()), place)?;
             let mut function = match stage.store.child(schema.id, Kind::Function, own_name)? {
@@ -48,7 +48,12 @@ impl Stage<'_> {
                 ),
             };
             stage.claim(Item::Object(function.id), place, format_args!("The function {name}"))?;
-            (function.details, function.comment) = (Details::Function(definition.clone()), comment.clone());
+            let mut definition = definition.clone();
+            if let Some((path, handler)) = module {
+                let module = stage.store.put_module(&place.of(stage.directory.read_module(path))?)?;
+                place.of(definition.implement_with(WasmCode { module, handler: handler.clone() }))?;
+            }
+            (function.details, function.comment) = (Details::Function(definition), comment.clone());
             functions.push(place.holding(function.id));
             Ok(stage.store.put_object(&function)?)
         });
@@ -58,15 +63,30 @@ impl Stage<'_> {
     pub(super) fn define_functions(&mut self, functions: &[At<ObjectId>]) {
         self.each(functions, |stage, At { value: id, place }| {
             let function = place.of(stage.host.define_function(&Securable::load(stage.store, *id)?))?;
-            for (kind, names) in function
-                .body()
-                .into_iter()
-                .flat_map(|body| [(Kind::Table, &body.relations), (Kind::Function, &body.functions)])
-            {
-                names.iter().try_for_each(|name| stage.object(kind, name, place).map(drop))?;
+            if let Some(body) = function.body() {
+                for name in &body.relations {
+                    let source = stage.object(Kind::Table, name, place)?;
+                    if source.kind() == Kind::View {
+                        stage
+                            .problems
+                            .add(place.warning(format_args!("The owner of {source} can change it without a review.")));
+                    }
+                }
+                body.functions.iter().try_for_each(|name| stage.policy_function(name, place).map(drop))?;
+                stage.pin_groups(body, place)?;
             }
             Ok(stage.store.put_object(&function)?)
         });
+    }
+
+    /// A filter such as `NOT is_member('guests')` opens up when that group is mistyped or dropped.
+    fn pin_groups(&mut self, body: &Body, place: &Place) -> Result<()> {
+        for name in sql::Identity::groups_read(&sql::Lexed::new(&body.text)?.function_body()?).unwrap_or_default() {
+            if let Err(unknown) = self.principal(&place.at_word(name.as_str()).holding(name)) {
+                self.problems.add(unknown.into_warning());
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn put_attachments(&mut self, statements: &[At<Statement>]) {
@@ -99,15 +119,19 @@ impl Stage<'_> {
                 Ok(stage.store.put_object(&object)?)
             }
             Statement::Policy { kind, scope, policy, function, to, except } => {
-                let (scope, mut policy) = (stage.object(*kind, scope, place)?, TagPolicy::clone(policy));
-                let mut ids = |names: &[Name]| {
-                    names
+                let mut policy = TagPolicy::clone(policy);
+                [policy.to, policy.except] = [to, except].map(|names| {
+                    let found: Vec<_> = names
                         .iter()
-                        .map(|name| Ok(stage.principal(&place.holding(name.clone()))?.id))
-                        .collect::<Placed<_>>()
+                        .map(|name| Ok(stage.principal(&place.at_word(name.as_str()).holding(name.clone()))?.id))
+                        .collect();
+                    stage.problems.keep_all(found)
+                });
+                let (scope, function) = (stage.object(*kind, scope, place), stage.policy_function(function, place));
+                let Some((scope, function)) = stage.problems.keep(scope).zip(stage.problems.keep(function)) else {
+                    return Ok(());
                 };
-                (policy.to, policy.except) = (ids(to)?, ids(except)?);
-                policy.call.function = stage.policy_function(function, place)?.id;
+                policy.call.function = function.id;
                 stage.claim(
                     Item::Policy(scope.id, policy.name.clone()),
                     place,
@@ -124,6 +148,7 @@ impl Stage<'_> {
     }
 
     pub(super) fn policy_function(&mut self, name: &FullName, place: &Place) -> Placed<Securable> {
+        let place = &place.at_word(name.0.last().map_or("", Name::as_str));
         let function = self.object(Kind::Function, name, place)?;
         if !self.managed.contains_key(&Item::Object(function.id)) {
             self.problems.add(place.warning(format_args!(

@@ -68,9 +68,8 @@ impl Host for Judge {
 
     fn define_function(&self, function: &Securable) -> Result<Object> {
         let (mut run, function) = (self.as_owner(function.id)?, function.clone());
-        let body = function.body().cloned().unwrap_or_default();
-        run.settings.schema = body.schema;
-        self.on_engine_threads(async move { run.define_function(&function, &body.text).await })
+        run.settings.schema = function.body().map(|body| body.schema.clone()).unwrap_or_default();
+        self.on_engine_threads(async move { run.define_function(&function).await })
     }
 
     fn check_call(&self, table: &Securable, masked: Option<&Name>, call: &Call) -> Result<()> {

@@ -4,12 +4,14 @@ mod host;
 mod script;
 mod stand_in;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use lakewarden_metastore::{Metastore, Transaction};
 use lakewarden_policies::*;
-use lakewarden_policy_files::{Contents, Directory, Plan, Problems, TestRun, refuse_wholesale_change};
+use lakewarden_policy_files::{
+    Contents, Directory, Plan, Problems, SNAPSHOT_FILE, TestRun, export, refuse_wholesale_change, write_snapshot,
+};
 
 use super::Unit;
 use crate::Engine;
@@ -35,6 +37,17 @@ impl Engine {
     /// The whole metastore, ungoverned, for `policy_files` to export or explain.
     pub fn contents(&self) -> Result<Contents> {
         self.metastore.read()?.contents()
+    }
+
+    /// Writes the home's state as a policy directory, and gives the names of its files.
+    pub fn export(&self, folder: &Path) -> Result<Vec<String>> {
+        let mut draft = self.draft()?;
+        let names = export(&draft.base, folder)?;
+        // Unless the snapshot shows the files as applied, a mask that is deleted from them would seem to stay.
+        if draft.stage(&Directory::read(folder, &[])?)?.errors() == 0 {
+            write_snapshot(&draft.contents()?, &folder.join(SNAPSHOT_FILE))?;
+        }
+        Ok(names)
     }
 
     /// A copy of the home's metastore. Nothing done to it reaches the home.
@@ -90,6 +103,16 @@ impl Draft {
         // A stage that stops halfway must not be kept.
         self.problems = directory.stage(&self.judge, &self.author).inspect_err(|_| self.judge.unit.abandon())?;
         Ok(&self.problems)
+    }
+
+    /// Stages the directory that a plan is to compare with. What has errors is left out, as it may name a table that is gone.
+    pub fn rebase(&mut self, directory: &Directory) -> Result<Problems> {
+        if self.trace.is_some() {
+            bail!(InvalidArgument, "A draft to apply compares with its home.");
+        }
+        let problems = directory.stage(&self.judge, &self.author)?;
+        self.base = self.judge.unit.store.contents()?;
+        Ok(problems)
     }
 
     pub fn contents(&self) -> Result<Contents> {

@@ -6,6 +6,12 @@ use lakewarden_policy_files::Statement as Declared;
 use crate::run::resolve::complete;
 use crate::statement::*;
 
+/// Parses a body where it stands, so that an error has the statement's line and column.
+fn require_syntax(statement: &str, body: &str) -> Result<()> {
+    let before = statement.rsplit_once(body).map_or("", |(before, _)| before);
+    sql::Lexed::new(&(before.replace(|c| c != '\n', " ") + body))?.function_body().map(drop)
+}
+
 pub(super) fn declaration(text: &str, schema: &FullName) -> Result<Declared> {
     let function = |call: &NamedCall| complete(&Target { kind: Kind::Function, name: call.function.clone() }, schema);
     let attachment = |table: &Target, masked, call: NamedCall| {
@@ -25,13 +31,20 @@ pub(super) fn declaration(text: &str, schema: &FullName) -> Result<Declared> {
         Statement::Create(Create {
             target,
             comment,
-            definition: Definition::Function { parameters, returns, text },
+            definition: Definition::Function { parameters, returns, text: body, wasm },
             ..
         }) => {
             let mut definition = Function::default();
             (definition.parameters, definition.returns) = (parameters, returns);
-            (definition.body.text, definition.body.schema) = (text, schema.clone());
-            Ok(Declared::Function { name: complete(&target, schema)?, definition, comment })
+            let module = match wasm {
+                Some(WasmDefinition { source: ModuleSource::Path(path), handler }) => Some((path, handler)),
+                Some(_) => {
+                    bail!(UnsupportedStatement, "In a policy file, give a module as a path inside the directory.")
+                }
+                None => require_syntax(text, &body).map(|()| None)?,
+            };
+            (definition.body.text, definition.body.schema) = (body, schema.clone());
+            Ok(Declared::Function { name: complete(&target, schema)?, definition, comment, module })
         }
         Statement::Alter { target, change: Change::RowFilter(Some(call)), .. } => attachment(&target, None, call),
         Statement::Alter { target, change: Change::Mask { column, call: Some(call) }, .. } => {

@@ -12,7 +12,10 @@ use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
 use datafusion::execution::SessionStateDefaults as Defaults;
+use datafusion::functions::core;
 use datafusion::logical_expr::{AggregateUDF, HigherOrderUDF, ScalarUDF, WindowUDF};
+
+use super::common_type::Unifying;
 
 pub(super) struct Registry {
     pub(super) scalar: HashMap<String, Arc<ScalarUDF>>,
@@ -41,8 +44,10 @@ pub(super) static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
         datafusion_spark::all_default_scalar_functions().into_iter().filter(|function| function.name() != "round");
     let collectors = datafusion_spark::all_default_aggregate_functions().into_iter();
     let collectors = collectors.filter(|function| function.name().starts_with("collect_"));
+    let unifying = [core::coalesce(), core::greatest(), core::least()]
+        .map(|function| Arc::new(ScalarUDF::new_from_impl(Unifying(function))));
     Registry {
-        scalar: by_name!(Defaults::default_scalar_functions(), spark, ours),
+        scalar: by_name!(Defaults::default_scalar_functions(), spark, unifying, ours),
         higher_order: by_name!(Defaults::default_higher_order_functions()),
         aggregate: by_name!(Defaults::default_aggregate_functions(), collectors),
         window: by_name!(Defaults::default_window_functions()),

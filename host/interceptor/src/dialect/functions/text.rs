@@ -15,6 +15,12 @@ pub(super) const ALL: &[&Native] = &[
         kept if kept.is_string() || kept.is_binary() => Ok(vec![kept.clone()]),
         _ => Ok(vec![DataType::Utf8]),
     }),
+    &Native::coercion("_unviewed", |types| {
+        Ok(types
+            .iter()
+            .map(|given| if *given == DataType::BinaryView { DataType::Binary } else { given.clone() })
+            .collect())
+    }),
     &Native::nullable("_mask", strings, text, mask),
     &Native::strict("_initcap", strings, text, |arguments| {
         each_row::<StringArray, _>(arguments, |row| {

@@ -1,143 +1,20 @@
 //! `lakewarden policy`.
 
+mod arguments;
+mod module;
+
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use clap::{Args, Subcommand, ValueEnum};
 use lakewarden_engine::policy_files::{self, Contents, Detail, Directory, Plan, SNAPSHOT_FILE};
 use lakewarden_engine::{Draft, Engine, ErrorClass};
 
 use crate::failure::{Failure, tell};
+pub(crate) use arguments::Command;
+use arguments::*;
 
 /// Cedar recurses as deep as a rule nests.
 const STACK_BYTES: usize = 512 << 20;
-
-#[derive(Subcommand)]
-pub(crate) enum Command {
-    /// Write a small, commented directory of policies to start from
-    Init { directory: PathBuf },
-    /// Validate a directory against the Cedar schema and the tables' columns
-    Check {
-        #[command(flatten)]
-        files: Files,
-        #[command(flatten)]
-        base: Base,
-    },
-    /// Run the expectations in tests/*.toml
-    Test {
-        #[command(flatten)]
-        files: Files,
-        #[command(flatten)]
-        base: Base,
-        /// Also write the results as JUnit XML
-        #[arg(long, value_name = "FILE")]
-        junit: Option<PathBuf>,
-    },
-    /// Show who would gain and lose what. It changes nothing
-    Plan {
-        #[command(flatten)]
-        files: Files,
-        #[command(flatten)]
-        base: Base,
-        #[command(flatten)]
-        report: Report,
-        /// Compare with another directory, such as the main branch's, instead of what is applied
-        #[arg(long, value_name = "DIR")]
-        against: Option<PathBuf>,
-        /// Exit with 1 if there is a difference
-        #[arg(long)]
-        exit_code: bool,
-    },
-    /// Make all that files manage equal to the directory, in one transaction
-    Apply {
-        #[command(flatten)]
-        files: Files,
-        #[command(flatten)]
-        report: Report,
-        /// The member of admins who applies it, and who owns its new functions
-        #[arg(long = "as", value_name = "PRINCIPAL", default_value = "admin")]
-        principal: String,
-        /// Go ahead even if nothing of the last apply stays, or its variables differ
-        #[arg(long)]
-        replace: bool,
-    },
-    /// Give one decision with its chain of groups, grants, rules, filters and masks
-    Explain {
-        principal: String,
-        #[command(flatten)]
-        question: Question,
-    },
-    /// List those who may do something, and why
-    WhoCan(Question),
-    /// Write the home's present state as a policy directory, with a snapshot for offline use
-    #[command(group = clap::ArgGroup::new("what").required(true))]
-    Export {
-        /// A new or empty directory
-        #[arg(group = "what")]
-        directory: Option<PathBuf>,
-        /// Print the Cedar that decisions evaluate instead
-        #[arg(long, group = "what")]
-        cedar: bool,
-        /// Write only the snapshot, to this file
-        #[arg(long, value_name = "FILE", group = "what")]
-        snapshot: Option<PathBuf>,
-    },
-}
-
-#[derive(Args)]
-pub(crate) struct Files {
-    /// The directory of .toml, .sql and .cedar files
-    directory: PathBuf,
-    /// Give ${NAME} a value. It can be repeated
-    #[arg(long = "var", value_name = "NAME=VALUE", value_parser = variable)]
-    variables: Vec<(String, String)>,
-}
-
-#[derive(Args)]
-pub(crate) struct Base {
-    /// Use this snapshot, and no home [default without a home: snapshot.json in the directory]
-    #[arg(long, value_name = "FILE")]
-    snapshot: Option<PathBuf>,
-}
-
-#[derive(Args)]
-pub(crate) struct Report {
-    /// How to print the change
-    #[arg(long, value_enum, ignore_case = true, default_value = "text")]
-    format: PlanFormat,
-    /// List every principal and object, rather than sum up
-    #[arg(long)]
-    all: bool,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum PlanFormat {
-    Text,
-    Json,
-    #[value(alias = "md")]
-    Markdown,
-}
-
-#[derive(Args)]
-pub(crate) struct Question {
-    /// A privilege such as select or use_schema, or read_row, or unmask on a column
-    action: String,
-    /// A full name, with its kind first where that is unclear, as in "function main.hr.hide"
-    object: String,
-    /// The workspace to ask about
-    #[arg(long, value_name = "NAME")]
-    workspace: Option<String>,
-    /// How to print the answer
-    #[arg(long, ignore_case = true, default_value = "text", value_parser = ["text", "json"])]
-    format: String,
-    /// Ask a snapshot, and no home
-    #[arg(long, value_name = "FILE")]
-    snapshot: Option<PathBuf>,
-}
-
-fn variable(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("write NAME=VALUE")
-}
 
 type Home = Result<PathBuf, Failure>;
 
@@ -170,12 +47,20 @@ fn dispatch(home: Home, command: Command) -> Result<(), Failure> {
         }
         Command::Plan { files, base, report, against, exit_code } => {
             let (directory, mut draft) = (files.read(&files.directory)?, base.draft(home, &files)?);
-            let before = against.map(|other| stage_quietly(&mut draft, &files.read(&other)?)).transpose()?;
+            let errors = against
+                .as_ref()
+                .map(|other| Ok::<_, Failure>(draft.rebase(&files.read(other)?)?.errors()))
+                .transpose()?;
+            if let Some(errors @ 1..) = errors {
+                tell(format_args!(
+                    "warning: The other directory has {errors} error(s). The plan leaves those parts of it out.\n"
+                ));
+            }
             stage(&mut draft, &directory)?;
-            if let (Err(refusal), None) = (draft.refuse_wholesale_change(), &before) {
+            if let (Err(refusal), None) = (draft.refuse_wholesale_change(), against) {
                 tell(format_args!("warning: apply would refuse this. {}\n", refusal.message));
             }
-            let plan = before.map_or_else(|| draft.plan(), |before| Plan::between(&before, &draft.contents()?))?;
+            let plan = draft.plan()?;
             conclude(exit_code && !plan.is_empty(), report.print(&plan))
         }
         Command::Apply { files, report, principal, replace } => {
@@ -206,10 +91,24 @@ fn dispatch(home: Home, command: Command) -> Result<(), Failure> {
                 allowed => allowed.iter().try_for_each(|answer| print(format_args!("{answer}\n"))),
             }
         }
-        Command::Export { directory, snapshot, .. } => match (directory, snapshot, existing(home)?.contents()?) {
-            (Some(directory), _, contents) => list_written(&directory, policy_files::export(&contents, &directory)?),
-            (_, Some(file), contents) => Ok(policy_files::write_snapshot(&contents, &file)?),
-            (None, None, contents) => print(policy_files::export_cedar(&contents)?),
+        Command::Export { directory, snapshot, .. } => match (directory, snapshot, existing(home)?) {
+            (Some(directory), _, engine) => list_written(&directory, engine.export(&directory)?),
+            (_, Some(file), engine) => Ok(policy_files::write_snapshot(&engine.contents()?, &file)?),
+            (None, None, engine) => print(policy_files::export_cedar(&engine.contents()?)?),
+        },
+        Command::Compile { directory, variables, base, output } => output.compile(&match (directory, &base.snapshot) {
+            (Some(directory), _) => {
+                let files = Files { directory, variables };
+                let (directory, mut draft) = (files.read(&files.directory)?, base.draft(home, &files)?);
+                stage(&mut draft, &directory)?;
+                draft.contents()?
+            }
+            (None, Some(snapshot)) => policy_files::read_snapshot(snapshot)?,
+            (None, None) => existing(home)?.contents()?,
+        }),
+        Command::Inspect { module, format } => match module::inspect(&module)? {
+            manifest if format.eq_ignore_ascii_case("json") => print_json(Ok(manifest.into())),
+            manifest => manifest.iter().try_for_each(|(key, value)| print(format_args!("{key:<19} {value}\n"))),
         },
     }
 }
@@ -280,13 +179,6 @@ fn stage(draft: &mut Draft, directory: &Directory) -> Result<usize, Failure> {
     let _ = write!(std::io::stderr(), "{problems}");
     problems.require_no_errors()?;
     Ok(problems.warnings())
-}
-
-/// For the side that a plan compares with, whose warnings are not the reader's concern.
-fn stage_quietly(draft: &mut Draft, directory: &Directory) -> Result<Contents, Failure> {
-    let problems = draft.stage(directory)?;
-    problems.require_no_errors().inspect_err(|_| tell(problems))?;
-    Ok(draft.contents()?)
 }
 
 /// A closed pipe must not turn a failed check into a success.

@@ -1,0 +1,141 @@
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Dialect, Policies, Translator};
+use crate::sql::{Identity, Lexed};
+use crate::*;
+
+/// What decisions read of a metastore, and nothing else.
+#[derive(Clone, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Bundle {
+    pub principals: Vec<Principal>,
+    members: Vec<(PrincipalId, PrincipalId)>,
+    pub objects: Vec<Object>,
+    pub grants: Vec<(ObjectId, PrincipalId, Grant)>,
+    pub rules: Vec<Rule>,
+    /// Views and functions whose bodies speak of the caller.
+    personal: BTreeSet<ObjectId>,
+    /// In Unix seconds. From then on, every request is denied.
+    pub expires: Option<i64>,
+}
+
+impl Bundle {
+    /// Leaves out locations, properties, comments, attributes that no rule reads, and bodies that no policy runs.
+    pub fn new(
+        principals: &[Arc<Principal>],
+        members: &[(PrincipalId, PrincipalId)],
+        objects: &[Arc<Object>],
+        grants: &[(ObjectId, PrincipalId, Grant)],
+        rules: &[Rule],
+    ) -> Result<Self> {
+        let mut bundle = Self {
+            principals: principals.iter().map(|principal| Principal::clone(principal)).collect(),
+            members: members.to_vec(),
+            objects: objects.iter().map(|object| Object::clone(object)).collect(),
+            grants: grants.to_vec(),
+            rules: rules.to_vec(),
+            personal: BTreeSet::new(),
+            expires: None,
+        };
+        let policy_functions = policy_functions(&bundle.facts(), objects.iter().map(|object| &**object), rules)?;
+        let read: HashSet<_> = rules.iter().flat_map(|rule| &rule.attributes).collect();
+        for principal in &mut bundle.principals {
+            principal.comment = None;
+            principal.attributes.retain(|key, _| read.contains(key));
+        }
+        for object in &mut bundle.objects {
+            if let Some(body) = object.body()
+                && Identity::is_read_by(&Lexed::new(&body.text)?)
+            {
+                bundle.personal.insert(object.id);
+            }
+            object.forget_what_no_decision_reads();
+            object.comment = None;
+            object.policies.iter_mut().for_each(|policy| policy.comment = None);
+            match &mut object.details {
+                Details::View(view) => view.body.text.clear(),
+                Details::Function(function) if !policy_functions.contains(&object.id) => function.body.text.clear(),
+                _ => {}
+            }
+        }
+        Ok(bundle)
+    }
+
+    pub fn from_json(json: &[u8]) -> Result<Self> {
+        serde_json::from_slice(json).map_err(|error| ErrorClass::InvalidArgument.error(error))
+    }
+
+    fn facts(&self) -> MemoryFacts {
+        let mut facts = MemoryFacts::default();
+        self.principals.iter().for_each(|principal| facts.put_principal(principal.clone()));
+        self.members.iter().for_each(|(group, member)| facts.add_member(*group, *member));
+        self.objects.iter().for_each(|object| facts.put_object(object.clone()));
+        self.grants.iter().for_each(|(object, principal, grant)| facts.add_grant(*object, *principal, *grant));
+        self.rules.iter().for_each(|rule| facts.add_rule(rule.clone()));
+        facts
+    }
+
+    pub fn load(&self) -> Policies {
+        Policies { facts: Arc::new(self.facts()), personal: self.personal.clone(), expires: self.expires }
+    }
+
+    /// A sentence for each filter or mask that some dialect cannot express, for at least some principals.
+    pub fn warnings(&self) -> Result<Vec<String>> {
+        let facts = Arc::new(self.facts());
+        let nobody = Decider::new(facts.clone(), &Name::built_in("account users"), &Name::built_in("default"))?;
+        let mut uses: BTreeSet<_> = self.objects.iter().flat_map(uses_in).collect();
+        for name in self.rules.iter().filter_map(|rule| rule.mask.as_ref()) {
+            uses.extend(
+                Securable::find(&*facts, Kind::Function, name)?
+                    .map(|function| (function.id, vec![Input::Column(None)])),
+            );
+        }
+        let mut dialects = BTreeMap::<_, BTreeSet<_>>::new();
+        for (function, inputs) in uses {
+            let function = Securable::load(&*facts, function)?;
+            for dialect in Dialect::ALL {
+                if let Err(cause) = Translator::exhaustive(&nobody, dialect).try_out(&function, &inputs) {
+                    dialects.entry((function.full_name().clone(), cause.message)).or_default().insert(dialect.name());
+                }
+            }
+        }
+        let sentence = |((function, cause), dialects): ((FullName, String), BTreeSet<_>)| {
+            format!(
+                "In {}, those whom {function} restricts can be denied: {cause}.",
+                Vec::from_iter(dialects).join(", ")
+            )
+        };
+        Ok(dialects.into_iter().map(sentence).collect())
+    }
+}
+
+/// An argument, as far as it matters for translating.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Input {
+    /// With its type, unless tags will choose the column.
+    Column(Option<String>),
+    Constant(String),
+}
+
+fn uses_in(object: &Object) -> Vec<(ObjectId, Vec<Input>)> {
+    let of = |call: &Call, masked: Option<Input>, is_attached: bool| {
+        let input = |argument: &Argument| match argument {
+            Argument::Column(name) => {
+                Input::Column(object.column(name).filter(|_| is_attached).map(|column| column.data_type.clone()))
+            }
+            Argument::Constant(text) => Input::Constant(text.clone()),
+        };
+        (call.function, masked.into_iter().chain(call.arguments.iter().map(input)).collect())
+    };
+    let masks = object.columns.iter().filter_map(|column| {
+        Some(of(column.mask.as_ref()?, Some(Input::Column(Some(column.data_type.clone()))), true))
+    });
+    let policies = object
+        .policies
+        .iter()
+        .map(|policy| of(&policy.call, policy.on_column.as_ref().map(|_| Input::Column(None)), false));
+    object.row_filter.iter().map(|call| of(call, None, true)).chain(masks).chain(policies).collect()
+}

@@ -1,0 +1,141 @@
+//! Literals and casts. Each engine coerces in its own way, so no coercion is left to it.
+
+use sqlparser::ast::Value;
+
+use super::term::{BIGINT, Constant, Term, Type};
+use super::translate::{Translator, refuse};
+use crate::{Result, bail};
+
+impl Translator<'_> {
+    pub(super) fn literal(&self, value: &Value) -> Result<Term> {
+        match value {
+            Value::Null => Ok(Term::null(Type::Null)),
+            Value::Boolean(flag) => Ok(Term::flag(*flag)),
+            Value::SingleQuotedString(text) => self.text(text),
+            Value::Number(digits, _) => self.number(digits),
+            _ => refuse("a binary literal"),
+        }
+    }
+
+    pub(super) fn text(&self, text: &str) -> Result<Term> {
+        Ok(Term {
+            constant: Some(Constant::Text(text.to_owned())),
+            ..Term::atom(self.dialect.string(text)?, Type::String)
+        })
+    }
+
+    /// With the type that its suffix or its digits give it.
+    pub(super) fn number(&self, written: &str) -> Result<Term> {
+        let digits = written.trim_end_matches(|c: char| c.is_ascii_alphabetic());
+        match (written.strip_prefix(digits).unwrap_or_default(), digits.parse::<i64>()) {
+            ("", Ok(value)) => Ok(Term::integer(value)),
+            ("l", Ok(value)) => self.convert(Term::integer(value), &BIGINT),
+            ("" | "bd", _) if !digits.contains('e') => {
+                let (whole, fraction) = digits
+                    .trim_start_matches(['-', '0'])
+                    .split_once('.')
+                    .unwrap_or((digits.trim_start_matches(['-', '0']), ""));
+                match Type::named(&format!("decimal({},{})", (whole.len() + fraction.len()).max(1), fraction.len())) {
+                    Type::Other(_) => refuse("a number of more than 38 digits"),
+                    decimal => self.number_as(digits, &decimal),
+                }
+            }
+            ("" | "d", _) => self.number_as(digits, &Type::Double),
+            _ => refuse(format_args!("the literal {written}")),
+        }
+    }
+
+    fn number_as(&self, digits: &str, data_type: &Type) -> Result<Term> {
+        let (sign, unsigned) = digits.strip_prefix('-').map_or(("", digits), |rest| ("-", rest));
+        let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
+        let (whole, fraction) = (whole.trim_start_matches('0'), fraction.trim_end_matches('0'));
+        let term = match *data_type {
+            Type::Double if digits.parse::<f64>().is_ok_and(f64::is_finite) => {
+                self.dialect.apply("double", &[&self.text(digits)?], Type::Double)?
+            }
+            Type::Decimal { precision, scale }
+                if fraction.len() <= scale.into() && whole.len() <= (precision - scale).into() =>
+            {
+                let padded = format!("{sign}{whole:0>1}.{fraction:0<0$}", usize::from(scale));
+                let parts = [padded.trim_end_matches('.').to_owned(), precision.to_string(), scale.to_string()]
+                    .map(|part| Term::atom(part, Type::Null));
+                self.dialect.apply("decimal", &parts.each_ref(), data_type.clone())?
+            }
+            _ => return refuse(format_args!("the number {digits} as {data_type}")),
+        };
+        Ok(Term { constant: Some(Constant::Number(digits.to_owned())), ..term })
+    }
+
+    pub(super) fn cast(&self, term: &Term, to: &Type) -> Result<Term> {
+        Ok(Term {
+            constant: term.constant.clone(),
+            ..Term::atom(format!("CAST({} AS {})", term.sql, self.dialect.type_name(to)?), to.clone())
+        })
+    }
+
+    /// What `CAST` does here, where every engine can do the same.
+    pub(super) fn convert(&self, term: Term, to: &Type) -> Result<Term> {
+        match (&term.constant, &term.data_type, to) {
+            (_, from, to) if from == to => Ok(term),
+            (Some(Constant::Null), ..) => Ok(Term::null(to.clone())),
+            (Some(Constant::Integer(value)), _, Type::Integer(bits)) if matches!(value >> (bits - 1), 0 | -1) => {
+                Ok(Term { data_type: to.clone(), ..term })
+            }
+            (Some(Constant::Integer(value)), _, Type::Decimal { .. } | Type::Double) => {
+                self.number_as(&value.to_string(), to)
+            }
+            (Some(Constant::Integer(value)), _, Type::String) => self.text(&value.to_string()),
+            (Some(Constant::Number(digits)), Type::Decimal { .. }, Type::Decimal { .. } | Type::Double) => {
+                self.number_as(digits, to)
+            }
+            (Some(Constant::Text(text)), _, Type::Date) if is_plain_date(text) => {
+                self.dialect.apply("date", &[&term], Type::Date)
+            }
+            // PostgreSQL has no type of 8 bits to overflow.
+            (None, Type::Integer(_), Type::Integer(16..) | Type::Decimal { .. } | Type::Double) => self.cast(&term, to),
+            (None, Type::Decimal { scale: from, .. }, Type::Decimal { scale, .. }) if from <= scale => {
+                self.cast(&term, to)
+            }
+            (None, Type::Integer(_), Type::String) => self.dialect.apply("integer_to_text", &[&term], Type::String),
+            (_, from, to) => refuse(format_args!("a cast from {from} to {to}")),
+        }
+    }
+
+    /// As [`Translator::convert`], for the ends of a filter or mask, where no value may be lost.
+    pub(super) fn widen(&self, term: Term, to: &Type) -> Result<Term> {
+        let is_lossy = match (term.data_type.digits(), to.digits()) {
+            (Some(from), Some(to)) => from.0 > to.0 || from.1 > to.1,
+            (Some((whole, fraction)), None) => *to == Type::Double && whole + fraction > 15,
+            (None, _) => term.data_type == Type::String && *to != Type::String,
+        };
+        if is_lossy {
+            bail!(InvalidPolicy, "{} does not fit {to}", term.data_type);
+        }
+        self.convert(term, to)
+    }
+
+    /// The type that Spark gives to the branches of a `CASE`, or to both sides of a comparison.
+    pub(super) fn common_type<'t>(terms: impl IntoIterator<Item = &'t Term>) -> Result<Type> {
+        terms.into_iter().try_fold(Type::Null, |left, Term { data_type: right, .. }| {
+            Ok(match (&left, right, left.digits(), right.digits()) {
+                (_, Type::Null, ..) => left,
+                (Type::Null, ..) => right.clone(),
+                _ if left == *right => left,
+                (Type::Integer(left), Type::Integer(right), ..) => Type::Integer(*left.max(right)),
+                (.., Some(left), Some(right)) if left.0.max(right.0) + left.1.max(right.1) <= 38 => {
+                    Type::Decimal { precision: left.0.max(right.0) + left.1.max(right.1), scale: left.1.max(right.1) }
+                }
+                (Type::Double, _, _, Some(_)) | (_, Type::Double, Some(_), _) => Type::Double,
+                _ => return refuse(format_args!("mixing {left} and {right}")),
+            })
+        })
+    }
+}
+
+fn is_plain_date(text: &str) -> bool {
+    text.len() == 10
+        && text
+            .bytes()
+            .enumerate()
+            .all(|(position, byte)| if matches!(position, 4 | 7) { byte == b'-' } else { byte.is_ascii_digit() })
+}

@@ -1,0 +1,178 @@
+//! Decisions for other engines: JSON in, and JSON out with filters and masks in that engine's SQL.
+//!
+//! The Wasm module is this code behind four exports.
+
+mod bundle;
+mod calls;
+mod convert;
+mod dialect;
+mod operators;
+mod regex;
+mod term;
+mod translate;
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::*;
+pub use bundle::Bundle;
+use dialect::Dialect;
+use translate::Translator;
+
+/// What `lw_abi_version` returns. Requests and replies may gain fields without changing it.
+pub const ABI_VERSION: i32 = 1;
+pub const MAX_REQUEST_BYTES: usize = 1 << 20;
+
+#[derive(Deserialize)]
+struct Request {
+    principal: String,
+    action: String,
+    resource: String,
+    dialect: Option<String>,
+    workspace: Option<String>,
+    now: Option<f64>,
+}
+
+#[derive(Default, Serialize)]
+struct Reply {
+    allow: bool,
+    reasons: Vec<String>,
+    row_filter: Option<String>,
+    masks: BTreeMap<String, String>,
+    /// Any other column is unknown to the policies, so an adapter leaves it out.
+    columns: Vec<String>,
+}
+
+impl Decider {
+    /// Whether a filter, or the mask of a column, plainly leaves this principal everything.
+    pub fn is_spared(&self, table: &Securable, restriction: &Restriction, masked: Option<&Name>) -> bool {
+        let mut only = Restrictions::default();
+        match masked {
+            Some(column) => only.masks.push(Mask { column: column.clone(), with: restriction.clone() }),
+            None => only.filters.push(restriction.clone()),
+        }
+        Translator::new(self, Dialect::Spark).all(table, &only) == Ok((None, BTreeMap::new()))
+    }
+}
+
+/// A bundle, indexed for deciding.
+pub struct Policies {
+    facts: Arc<MemoryFacts>,
+    personal: BTreeSet<ObjectId>,
+    expires: Option<i64>,
+}
+
+impl Policies {
+    /// Anything that is wrong, with the request or with a policy, is a denial that says so.
+    pub fn decide(&self, request: &[u8]) -> Vec<u8> {
+        let request = serde_json::from_slice(request)
+            .map_err(|error| ErrorClass::InvalidArgument.error(format_args!("The request cannot be read: {error}.")));
+        let reply = request.and_then(|request| self.answer(&request));
+        let reply = reply.unwrap_or_else(|error| Reply { reasons: vec![error.to_string()], ..Reply::default() });
+        serde_json::to_vec(&reply).unwrap_or_default()
+    }
+
+    fn answer(&self, request: &Request) -> Result<Reply> {
+        match (self.expires, request.now) {
+            (Some(_), None) => bail!(InvalidArgument, "This module expires, so a request must give the time as `now`."),
+            (Some(expires), Some(now)) if now >= expires as f64 => {
+                bail!(PermissionDenied, "This module expired at {expires}. Compile it again.")
+            }
+            _ => {}
+        }
+        let dialect = request.dialect.as_deref().map(Dialect::named).transpose()?;
+        let workspace = Name::new(request.workspace.as_deref().unwrap_or("default"))?;
+        let decider = Decider::new(self.facts.clone(), &Name::new(&request.principal)?, &workspace)?;
+        if decider.principal().is_group() {
+            bail!(InvalidArgument, "{} is a group. Ask about one of its members.", decider.principal().name);
+        }
+        decider.enter()?.require()?;
+        let (privilege, object) = self.question(&request.action, &request.resource)?;
+        let decision = decider.decide(privilege, &object)?;
+        let denial = decision.verdict().require().err().map(|error| error.to_string());
+        let reasons = denial.into_iter().chain(decision.verdict().reasons().iter().map(ToString::to_string)).collect();
+        if !decision.is_allowed() {
+            return Ok(Reply { reasons, ..Reply::default() });
+        }
+        let (row_filter, masks) =
+            Translator::new(&decider, dialect.unwrap_or(Dialect::Spark)).all(&object, decision.restrictions())?;
+        if dialect.is_none() && (row_filter.is_some() || !masks.is_empty()) {
+            bail!(InvalidArgument, "A filter or mask applies, so the request must name a `dialect`.");
+        }
+        if matches!(privilege, Privilege::Select | Privilege::Execute) {
+            self.require_same_for_everyone(&decider, &object, &mut HashSet::new())?;
+        }
+        Ok(Reply {
+            allow: true,
+            reasons,
+            row_filter,
+            masks,
+            columns: object.columns.iter().map(|column| column.name.clone()).collect(),
+        })
+    }
+
+    /// The action says which kind of object a name of one or three parts means.
+    fn question(&self, action: &str, resource: &str) -> Result<(Privilege, Securable)> {
+        let name = if resource.is_empty() { FullName::default() } else { FullName::parse(resource)? };
+        let kinds = [
+            Kind::Metastore,
+            Kind::Catalog,
+            Kind::ExternalLocation,
+            Kind::Workspace,
+            Kind::Schema,
+            Kind::Table,
+            Kind::Function,
+        ];
+        let mut refusal = ErrorClass::NotFound("OBJECT").error(format_args!("The module knows nothing named {name}."));
+        for kind in kinds {
+            let Some(object) = Securable::find(&*self.facts, kind, &name)? else { continue };
+            match Privilege::on(action, object.kind()) {
+                Ok(privilege) if privilege.is_asked_of(object.kind()) => return Ok((privilege, object)),
+                Ok(privilege) => {
+                    refusal = ErrorClass::InvalidPrivilege
+                        .error(format_args!("{privilege} is only granted on {object}. Ask about what it covers."))
+                }
+                Err(error) => refusal = error,
+            }
+        }
+        Err(refusal)
+    }
+
+    /// Another engine runs a view or function in its own way, so nothing inside one may depend on the caller.
+    fn require_same_for_everyone(
+        &self,
+        caller: &Decider,
+        object: &Securable,
+        seen: &mut HashSet<ObjectId>,
+    ) -> Result<()> {
+        let Some(body) = object.body().filter(|_| seen.insert(object.id)) else { return Ok(()) };
+        if self.personal.contains(&object.id) {
+            bail!(InvalidPolicy, "The {object} depends on who calls it, which another engine cannot enforce.");
+        }
+        let owner = caller.as_principal(object.owner)?;
+        for (kind, privilege, names) in
+            [(Kind::Table, Privilege::Select, &body.relations), (Kind::Function, Privilege::Execute, &body.functions)]
+        {
+            for name in names {
+                let Some(source) = Securable::find(&*self.facts, kind, name)? else {
+                    bail!(InvalidPolicy, "The {object} reads {name}, which is gone.")
+                };
+                owner.check(privilege, &source)?.require()?;
+                for reader in [caller, &owner].into_iter().filter(|_| kind == Kind::Table) {
+                    let restrictions =
+                        Translator::new(reader, Dialect::Spark).all(&source, &reader.restrictions(&source)?);
+                    if restrictions != Ok((None, BTreeMap::new())) {
+                        bail!(
+                            InvalidPolicy,
+                            "The {object} reads {source}, which is filtered or masked. Ask about that, and build on it."
+                        );
+                    }
+                }
+                self.require_same_for_everyone(caller, &source, seen)?;
+            }
+        }
+        Ok(())
+    }
+}
