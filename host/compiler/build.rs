@@ -34,8 +34,10 @@ fn build(rustc: &OsString, out: &Path) -> Result<Vec<u8>, Box<dyn Error>> {
     let registry = env::var_os("CARGO_HOME").map(PathBuf::from).unwrap_or_default().join("registry/src");
     let sources = registry.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
     // The module is handed around, and must not tell of this machine's folders.
-    let flags: Vec<_> =
+    let mut flags: Vec<_> =
         sources.chain([root.clone()]).map(|folder| format!("--remap-path-prefix={}=", folder.display())).collect();
+    // Otherwise the linker pads every call's index to five bytes.
+    flags.push("-Clink-arg=--compress-relocations".to_owned());
     let status = Command::new(env::var_os("CARGO").ok_or("CARGO is not set")?)
         .args([
             "build",

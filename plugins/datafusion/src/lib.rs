@@ -1,13 +1,4 @@
-//! Enforces a `policy.wasm` in your own DataFusion `SessionContext`.
-//!
-//! ```no_run
-//! # async fn example(context: datafusion::prelude::SessionContext) -> datafusion::error::Result<()> {
-//! use lakewarden_datafusion::{Governed, Policy};
-//!
-//! let governed = Governed::new(context, Policy::new("policy.wasm"));
-//! let batches = governed.sql("ann", "SELECT * FROM main.hr.staff").await?;
-//! # Ok(()) }
-//! ```
+#![doc = include_str!("../README.md")]
 
 use std::sync::Arc;
 

@@ -1,12 +1,4 @@
-//! Asks a `policy.wasm` for decisions, through Wasmtime.
-//!
-//! ```no_run
-//! use lakewarden_module::{Policy, Request};
-//!
-//! let policy = Policy::new("policy.wasm");
-//! let decision = policy.decide(&Request::new("ann", "select", "main.hr.staff").dialect("postgres"));
-//! println!("{} {:?} {:?}", decision.allow, decision.row_filter, decision.masks);
-//! ```
+#![doc = include_str!("../README.md")]
 
 mod guest;
 

@@ -1,24 +1,4 @@
-//! Makes plain Rust functions callable from Lakewarden's `CREATE FUNCTION … LANGUAGE WASM`.
-//!
-//! ```
-//! pub fn initials(name: &str) -> String {
-//!     name.split_whitespace().filter_map(|word| word.chars().next()).collect()
-//! }
-//!
-//! lakewarden_function::export!(initials(name));
-//! ```
-//!
-//! Build the crate as a `cdylib` for `wasm32-unknown-unknown`.
-//!
-//! | SQL | Parameter | Result |
-//! | --- | --- | --- |
-//! | `BOOLEAN`, `INT`, `BIGINT`, `DOUBLE` | `bool`, `i32`, `i64`, `f64` | The same |
-//! | `DATE` | [`Date`] | [`Date`] |
-//! | `STRING` | `&str` | `String`, `&str` |
-//! | `BINARY` | `&[u8]` | `Vec<u8>`, `&[u8]` |
-//!
-//! Any of them can be wrapped in `Option`, for NULL. When a parameter that is not gets a NULL, the result is NULL and
-//! the function is not called. A panic fails the statement.
+#![doc = include_str!("../README.md")]
 
 #[doc(hidden)]
 pub mod batch;
