@@ -1,0 +1,27 @@
+import os
+from collections.abc import Iterator
+
+import pytest
+
+from cases import DIALECTS
+from engines import ENGINES, Reader
+from home import Home
+
+
+@pytest.fixture(scope="session")
+def home(tmp_path_factory: pytest.TempPathFactory) -> Home:
+    home = Home(os.environ["LAKEWARDEN"], tmp_path_factory.mktemp("conformance"))
+    home.fill()
+    home.compile()
+    return home
+
+
+@pytest.fixture(scope="session", params=DIALECTS)
+def dialect(request: pytest.FixtureRequest) -> str:
+    return str(request.param)
+
+
+@pytest.fixture(scope="session")
+def read(dialect: str, home: Home) -> Iterator[Reader]:
+    with ENGINES[dialect](home) as reader:
+        yield reader
