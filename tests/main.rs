@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, clippy::indexing_slicing, clippy::panic, reason = "helpers fail a test by panicking")]
 
 mod command_line;
+mod datafusion_adapter;
 mod delta_logs;
 mod lake;
 mod library;

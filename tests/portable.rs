@@ -50,18 +50,22 @@ fn a_reply_holds_what_is_left_once_the_principal_is_folded_in() {
 #[test]
 fn what_is_off_the_list_is_warned_of_and_denied_to_those_it_restricts() {
     let lake = lake();
+    lake.admin("CREATE FUNCTION mask(s STRING) RETURN s");
     let cases = [
         ("sha1(ssn)", "the function sha1"),
         ("(SELECT CAST(max(n) AS STRING) FROM open)", "a subquery"),
         ("regexp_replace(ssn, '\\\\d*', '#')", "can match empty text"),
         ("regexp_replace(ssn, '\\\\d(?=\\\\d{4})', '#')", "this syntax in a regular expression"),
+        ("CAST(IF(is_member('hr'), sqrt(length(ssn)), length(ssn)) AS STRING)", "the function sqrt"),
+        ("IF(ssn RLIKE 'a{1, 2}', ssn, '')", "a space in braces"),
+        ("main.default.`mask`(ssn) || mask(ssn)", "the function mask"),
         ("CAST(CAST(ssn AS INT) AS STRING)", "a cast from string to int"),
     ];
     for (expression, expected) in cases {
         lake.admin(&format!(
             "CREATE OR REPLACE FUNCTION last_four(ssn STRING) RETURN IF(is_member('hr'), ssn, {expression})"
         ));
-        is_denied(ask(&lake, "ann", "staff", Some("spark")), expected);
+        is_denied(ask(&lake, "ann", "staff", Some("spark")), &expected.replace("the function sqrt", "type is unclear"));
         assert_eq!(ask(&lake, "admin", "staff", Some("spark"))["allow"], true);
         assert!(bundle(&lake).warnings().unwrap().concat().contains(expected), "{expression}");
     }
@@ -77,4 +81,30 @@ fn a_view_is_allowed_only_if_nothing_in_it_depends_on_the_caller() {
     assert_eq!(ask(&lake, "ann", "plain", None)["allow"], true);
     is_denied(ask(&lake, "ann", "nested", Some("duckdb")), "which is filtered or masked");
     is_denied(ask(&lake, "ann", "personal", Some("duckdb")), "depends on who calls it");
+}
+
+#[test]
+fn it_denies_where_the_engine_binds_an_owner_or_closes_a_table() {
+    let lake = lake();
+    lake.admin(
+        "CREATE USER bob; GRANT ALL PRIVILEGES ON CATALOG main TO bob; ALTER GROUP hr ADD USER ann;
+         CREATE VIEW inner_view AS SELECT * FROM staff; CREATE FUNCTION helper(n INT) RETURN n > 0",
+    );
+    let script = "CREATE VIEW outer_view AS SELECT * FROM inner_view; CREATE TABLE own (n INT);
+        CREATE FUNCTION f(n INT) RETURN is_member('hr') OR helper(n); ALTER TABLE own SET ROW FILTER f ON (n)";
+    lake.run("bob", script).unwrap();
+    is_denied(ask(&lake, "ann", "outer_view", None), "which is filtered or masked");
+    assert_eq!(ask(&lake, "ann", "own", None)["allow"], true);
+    lake.admin("DENY EXECUTE ON FUNCTION helper TO bob");
+    assert!(lake.run("ann", "SELECT * FROM own").is_err());
+    is_denied(ask(&lake, "ann", "own", None), "does not have EXECUTE");
+}
+
+#[test]
+fn an_attribute_that_a_rule_reads_in_a_roundabout_way_is_kept() {
+    let lake = lake();
+    let rule =
+        "@id(\"x\") forbid (principal, action == Action::\"select\", resource) when { {p: principal}.p has blocked };";
+    lake.apply(&[("a.cedar", rule), ("a.toml", "users.ann.attributes.blocked = true")]).unwrap();
+    is_denied(ask(&lake, "ann", "open", None), "The rule x forbids it");
 }

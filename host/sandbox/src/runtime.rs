@@ -61,14 +61,14 @@ impl Sandbox {
         handler: &str,
         returns: &DataType,
     ) -> Result<Function> {
-        let mut modules = self.modules.lock().unwrap_or_else(PoisonError::into_inner);
-        if modules.len() >= MAX_CACHED_MODULES {
-            modules.clear();
+        let modules = || self.modules.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = modules().get(hash).cloned();
+        // The lock is not held meanwhile, so a large module holds up no other.
+        let module = known.map_or_else(|| self.compile(&load()?), Ok)?;
+        if modules().len() >= MAX_CACHED_MODULES {
+            modules().clear();
         }
-        let module = match modules.get(hash) {
-            Some(module) => module.clone(),
-            None => modules.entry(hash.to_owned()).insert_entry(self.compile(&load()?)?).get().clone(),
-        };
+        modules().insert(hash.to_owned(), module.clone());
         Function::new(module, handler, returns, self.limits)
     }
 

@@ -5,6 +5,11 @@ use std::sync::OnceLock;
 
 use lakewarden_policies::portable::{ABI_VERSION, Bundle, MAX_REQUEST_BYTES, Policies};
 
+/// Cedar allocates a great deal, and the standard allocator is slow at it.
+#[cfg(target_family = "wasm")]
+#[global_allocator]
+static ALLOCATOR: talc::wasm::WasmDynamicTalc = talc::wasm::new_wasm_dynamic_allocator();
+
 static POLICIES: OnceLock<Policies> = OnceLock::new();
 
 fn hand_over(bytes: Vec<u8>) -> *mut u8 {

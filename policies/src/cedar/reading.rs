@@ -168,7 +168,8 @@ impl Rule {
             Some(["context", "row", column, ..]) => drop(self.row_columns.insert(Name::new(column)?)),
             Some([_, "workspace", ..]) if mentions(access, "context") => self.reads_workspace = true,
             Some(["context", ..] | ["resource", ..]) | None => {}
-            Some([_, attribute, ..]) => drop(self.attributes.insert((*attribute).to_owned())),
+            // A record can hold the principal, so any name on the way can be an attribute.
+            Some([_, names @ ..]) => self.attributes.extend(names.iter().map(|name| (*name).to_owned())),
             Some(_) => {}
         }
         Ok(())

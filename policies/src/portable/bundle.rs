@@ -41,6 +41,8 @@ impl Bundle {
             expires: None,
         };
         let policy_functions = policy_functions(&bundle.facts(), objects.iter().map(|object| &**object), rules)?;
+        let in_wasm: HashSet<_> =
+            objects.iter().filter(|object| object.wasm().is_some()).map(|object| object.id).collect();
         let read: HashSet<_> = rules.iter().flat_map(|rule| &rule.attributes).collect();
         for principal in &mut bundle.principals {
             principal.comment = None;
@@ -51,6 +53,18 @@ impl Bundle {
                 && Identity::is_read_by(&Lexed::new(&body.text)?)
             {
                 bundle.personal.insert(object.id);
+            }
+            // No dialect can run a Wasm function, so its constants, such as a key, stay at home.
+            let masks = object.columns.iter_mut().filter_map(|column| column.mask.as_mut());
+            let calls = object
+                .row_filter
+                .iter_mut()
+                .chain(masks)
+                .chain(object.policies.iter_mut().map(|policy| &mut policy.call));
+            for argument in calls.filter(|call| in_wasm.contains(&call.function)).flat_map(|call| &mut call.arguments) {
+                if let Argument::Constant(text) = argument {
+                    *text = "NULL".to_owned();
+                }
             }
             object.forget_what_no_decision_reads();
             object.comment = None;

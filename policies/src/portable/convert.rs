@@ -69,6 +69,7 @@ impl Translator<'_> {
     pub(super) fn cast(&self, term: &Term, to: &Type) -> Result<Term> {
         Ok(Term {
             constant: term.constant.clone(),
+            may_be_wider: term.may_be_wider,
             ..Term::atom(format!("CAST({} AS {})", term.sql, self.dialect.type_name(to)?), to.clone())
         })
     }
@@ -78,6 +79,7 @@ impl Translator<'_> {
         match (&term.constant, &term.data_type, to) {
             (_, from, to) if from == to => Ok(term),
             (Some(Constant::Null), ..) => Ok(Term::null(to.clone())),
+            (.., Type::String) if term.may_be_wider => refuse("a cast to string of a number whose type is unclear"),
             (Some(Constant::Integer(value)), _, Type::Integer(bits)) if matches!(value >> (bits - 1), 0 | -1) => {
                 Ok(Term { data_type: to.clone(), ..term })
             }

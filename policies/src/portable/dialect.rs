@@ -114,7 +114,11 @@ impl Dialect {
         if sql.len() > MAX_SQL_BYTES {
             bail!(LimitExceeded, "it would take more than {} MiB of SQL", MAX_SQL_BYTES >> 20);
         }
-        Ok(Term { is_atom: is_one_call(template), ..Term::atom(sql + rest, data_type) })
+        Ok(Term {
+            is_atom: is_one_call(template),
+            may_be_wider: arguments.iter().any(|argument| argument.may_be_wider),
+            ..Term::atom(sql + rest, data_type)
+        })
     }
 }
 

@@ -11,7 +11,7 @@ mod regex;
 mod term;
 mod translate;
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -24,6 +24,9 @@ use translate::Translator;
 /// What `lw_abi_version` returns. Requests and replies may gain fields without changing it.
 pub const ABI_VERSION: i32 = 1;
 pub const MAX_REQUEST_BYTES: usize = 1 << 20;
+/// The engine's limits on views and functions inside each other.
+const MAX_DEPTH: usize = 32;
+const MAX_BODIES: usize = 5_000;
 
 #[derive(Deserialize)]
 struct Request {
@@ -102,7 +105,7 @@ impl Policies {
             bail!(InvalidArgument, "A filter or mask applies, so the request must name a `dialect`.");
         }
         if matches!(privilege, Privilege::Select | Privilege::Execute) {
-            self.require_same_for_everyone(&decider, &object, &mut HashSet::new())?;
+            self.require_same_for_everyone(&[&decider], &object, &mut 0)?;
         }
         Ok(Reply {
             allow: true,
@@ -140,39 +143,48 @@ impl Policies {
         Err(refusal)
     }
 
-    /// Another engine runs a view or function in its own way, so nothing inside one may depend on the caller.
-    fn require_same_for_everyone(
-        &self,
-        caller: &Decider,
-        object: &Securable,
-        seen: &mut HashSet<ObjectId>,
-    ) -> Result<()> {
-        let Some(body) = object.body().filter(|_| seen.insert(object.id)) else { return Ok(()) };
-        if self.personal.contains(&object.id) {
+    /// Another engine runs a view or function in its own way, so nothing inside one may depend on who reads it.
+    ///
+    /// `readers` are the caller and the owners so far, any of whom the engine can bind.
+    fn require_same_for_everyone(&self, readers: &[&Decider], object: &Securable, steps: &mut usize) -> Result<()> {
+        let (Some(body), Some(caller)) = (object.body(), readers.first()) else { return Ok(()) };
+        *steps += 1;
+        if readers.len() > MAX_DEPTH || *steps > MAX_BODIES {
+            bail!(LimitExceeded, "Views and functions nest too deep in {object}.");
+        } else if self.personal.contains(&object.id) {
             bail!(InvalidPolicy, "The {object} depends on who calls it, which another engine cannot enforce.");
         }
         let owner = caller.as_principal(object.owner)?;
-        for (kind, privilege, names) in
-            [(Kind::Table, Privilege::Select, &body.relations), (Kind::Function, Privilege::Execute, &body.functions)]
-        {
-            for name in names {
-                let Some(source) = Securable::find(&*self.facts, kind, name)? else {
-                    bail!(InvalidPolicy, "The {object} reads {name}, which is gone.")
-                };
-                owner.check(privilege, &source)?.require()?;
-                for reader in [caller, &owner].into_iter().filter(|_| kind == Kind::Table) {
-                    let restrictions =
-                        Translator::new(reader, Dialect::Spark).all(&source, &reader.restrictions(&source)?);
-                    if restrictions != Ok((None, BTreeMap::new())) {
-                        bail!(
-                            InvalidPolicy,
-                            "The {object} reads {source}, which is filtered or masked. Ask about that, and build on it."
-                        );
-                    }
+        let readers = [readers, &[&owner]].concat();
+        for source in sources(&owner, body)? {
+            for reader in readers.iter().filter(|_| source.kind() != Kind::Function) {
+                let restrictions = Translator::new(reader, Dialect::Spark).all(&source, &reader.restrictions(&source)?);
+                if restrictions != Ok((None, BTreeMap::new())) {
+                    bail!(
+                        InvalidPolicy,
+                        "The {object} reads {source}, which is filtered or masked. Ask about that, and build on it."
+                    );
                 }
-                self.require_same_for_everyone(caller, &source, seen)?;
             }
+            self.require_same_for_everyone(&readers, &source, steps)?;
         }
         Ok(())
     }
+}
+
+/// What a body names. It fails, as the engine does, unless its owner may still use all of that.
+fn sources(owner: &Decider, body: &Body) -> Result<Vec<Securable>> {
+    let mut found = Vec::new();
+    for (kind, privilege, names) in
+        [(Kind::Table, Privilege::Select, &body.relations), (Kind::Function, Privilege::Execute, &body.functions)]
+    {
+        for name in names {
+            let Some(source) = Securable::find(&*owner.facts, kind, name)? else {
+                bail!(InvalidPolicy, "{name} no longer exists.")
+            };
+            owner.check(privilege, &source)?.require()?;
+            found.push(source);
+        }
+    }
+    Ok(found)
 }

@@ -50,6 +50,8 @@ impl Translator<'_> {
     pub(super) fn case(&self, branches: Vec<(Result<Term>, Result<Term>)>, otherwise: Result<Term>) -> Result<Term> {
         // Branches that are never taken still have a say in the type.
         let data_type = Self::common_type(branches.iter().map(|(_, result)| result).chain([&otherwise]).flatten());
+        let results = || branches.iter().map(|(_, result)| result).chain([&otherwise]);
+        let may_be_wider = results().any(|result| result.as_ref().map_or(true, |term| term.may_be_wider));
         if self.is_exhaustive {
             branches
                 .iter()
@@ -68,12 +70,13 @@ impl Translator<'_> {
             }
         }
         let last = self.convert(last?, &data_type)?;
-        Ok(match (sql.is_empty(), &data_type) {
+        let term = match (sql.is_empty(), &data_type) {
             (true, _) => last,
             (_, Type::Null) => Term::null(data_type),
             (_, Type::Other(_)) => Term::atom(format!("CASE {sql}ELSE {} END", last.sql), data_type),
             _ => Term::atom(format!("CASE {sql}ELSE {} END", self.typed(&last)?.sql), data_type),
-        })
+        };
+        Ok(Term { may_be_wider: may_be_wider && term.data_type.digits().is_some(), ..term })
     }
 
     /// Integers of different widths compare exactly in every engine, and a cast would keep it from skipping files.

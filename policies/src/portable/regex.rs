@@ -31,6 +31,13 @@ impl Pattern {
     }
 
     fn parse(java: &str) -> Result<Ast> {
+        if java
+            .split('{')
+            .skip(1)
+            .any(|rest| rest.split('}').next().is_some_and(|count| count.contains(char::is_whitespace)))
+        {
+            return unsupported("a space in braces");
+        }
         ParserBuilder::new().nest_limit(20).build().parse(java).or_else(|_| unsupported("this syntax"))
     }
 

@@ -86,15 +86,17 @@ pub(super) struct Term {
     pub(super) is_atom: bool,
     pub(super) data_type: Type,
     pub(super) constant: Option<Constant>,
+    /// Set when a branch that could not be translated may have made its type a wider one.
+    pub(super) may_be_wider: bool,
 }
 
 impl Term {
     pub(super) fn atom(sql: String, data_type: Type) -> Self {
-        Self { sql, is_atom: true, data_type, constant: None }
+        Self { sql, is_atom: true, data_type, constant: None, may_be_wider: false }
     }
 
     pub(super) fn test(sql: String) -> Self {
-        Self { sql, is_atom: false, data_type: Type::Boolean, constant: None }
+        Self { is_atom: false, ..Self::atom(sql, Type::Boolean) }
     }
 
     pub(super) fn null(data_type: Type) -> Self {
@@ -112,7 +114,7 @@ impl Term {
         let data_type = if i32::try_from(value).is_ok() { INT } else { BIGINT };
         // Its digits alone would overflow.
         let sql = if value == i64::MIN { format!("{} - 1", value + 1) } else { value.to_string() };
-        Self { sql, is_atom: value >= 0, data_type, constant: Some(Constant::Integer(value)) }
+        Self { is_atom: value >= 0, constant: Some(Constant::Integer(value)), ..Self::atom(sql, data_type) }
     }
 
     pub(super) fn operand(&self) -> String {

@@ -1,16 +1,15 @@
 //! Walks a filter or mask. Whatever no module here has a case for is refused.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use sqlparser::ast::{BinaryOperator, CastKind, DataType, Expr, TrimWhereField, UnaryOperator, Value};
 
-use super::Dialect;
 use super::bundle::Input;
 use super::term::{Term, Type};
-use crate::sql::Lexed;
+use super::{Dialect, MAX_DEPTH, sources};
+use crate::sql::{Lexed, Token};
 use crate::*;
 
-const MAX_DEPTH: usize = 32;
 /// Bounds functions that each call another twice.
 const MAX_STEPS: usize = 200_000;
 
@@ -75,7 +74,7 @@ impl<'a> Translator<'a> {
 
     fn mask(&self, table: &Securable, column: &Name, with: &Restriction) -> Result<Option<String>> {
         let (raw, masked) = (self.column(table, column)?, self.restriction(table, with)?);
-        if masked == raw {
+        if masked.sql == raw.sql {
             return Ok(None);
         }
         let masked = self.widen(masked, &raw.data_type)?;
@@ -93,7 +92,20 @@ impl<'a> Translator<'a> {
         Ok(Term::atom(self.dialect.name_of(&column.name)?, Type::named(&column.data_type)))
     }
 
+    /// A broken policy closes its table, even to those who never reach the broken branch.
+    fn require_intact(&self, function: &Securable) -> Result<()> {
+        let (mut pending, mut seen) = (vec![function.clone()], HashSet::new());
+        while let Some(user) = pending.pop() {
+            let has_sources = |body: &&Body| !(body.relations.is_empty() && body.functions.is_empty());
+            if let Some(body) = user.body().filter(has_sources).filter(|_| seen.insert(user.id)) {
+                pending.extend(sources(&self.decider.as_principal(user.owner)?, body)?);
+            }
+        }
+        Ok(())
+    }
+
     fn restriction(&self, table: &Securable, restriction: &Restriction) -> Result<Term> {
+        restriction.function.iter().try_for_each(|function| self.require_intact(function))?;
         let mut parameters = Vec::new();
         for Binding { parameter, argument } in &restriction.bindings {
             let data_type = Type::named(&parameter.data_type);
@@ -284,23 +296,29 @@ impl<'a> Translator<'a> {
             .map(|part| Name::new(&part.value))
             .collect::<Result<Vec<_>>>()?;
         let off_the_list = || refuse(format_args!("the function {}", FullName(written.clone())));
-        let Some((caller, body)) = frame.function.and_then(|function| Some((function, function.body()?))) else {
+        let Some(body) = frame.function.and_then(|function| function.body()) else {
             return off_the_list();
         };
         let name = FullName(
             body.schema.0.iter().take(3_usize.saturating_sub(written.len())).chain(&written).cloned().collect(),
         );
         // Beside a qualified call of the same name, a short one may mean a built-in function.
-        let is_unclear =
-            matches!(written.as_slice(), [short] if body.text.to_lowercase().contains(&format!(".{short}(")));
-        let (Some(arguments), true) = (sql::plain_arguments(call), body.functions.contains(&name) && !is_unclear)
-        else {
+        let lexed = Lexed::new(&body.text)?;
+        let is_qualified = |short: &Name| {
+            lexed
+                .tokens()
+                .zip(lexed.tokens().skip(1))
+                .any(|pair| matches!(pair, (Token::Period, Token::Word(word)) if short.is(&word.value)))
+        };
+        if matches!(written.as_slice(), [short] if is_qualified(short)) {
+            return refuse(format_args!("a call of the function {} by both its short and its full name", call.name));
+        }
+        let (Some(arguments), true) = (sql::plain_arguments(call), body.functions.contains(&name)) else {
             return off_the_list();
         };
         let Some(function) = Securable::find(&*self.decider.facts, Kind::Function, &name)? else {
             bail!(InvalidPolicy, "{name} does not exist")
         };
-        self.decider.as_principal(caller.owner)?.check(Privilege::Execute, &function)?.require()?;
         self.inline(
             &function,
             arguments.into_iter().map(|argument| self.term(argument, frame)).collect::<Result<_>>()?,

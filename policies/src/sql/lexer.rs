@@ -83,8 +83,8 @@ impl<'a> Lexer<'a> {
     }
 
     fn unclosed(&self, what: &str, start: usize) -> Error {
-        let lines = self.text.get(..start).unwrap_or_default().split('\n');
-        let (line, column) = (lines.clone().count(), lines.last().unwrap_or_default().chars().count() + 1);
+        let mut lines = self.text.get(..start).unwrap_or_default().split('\n');
+        let (line, column) = (lines.clone().count(), lines.next_back().unwrap_or_default().chars().count() + 1);
         ErrorClass::ParseSyntaxError.error(format_args!("A {what} is not closed at Line: {line}, Column: {column}"))
     }
 

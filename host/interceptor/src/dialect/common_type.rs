@@ -72,12 +72,11 @@ fn with_types(plan: Arc<LogicalPlan>, types: &[Option<DataType>]) -> Result<Arc<
 pub(super) fn unify_expression(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     expr.transform_up(|mut expr| {
         match &mut expr {
-            Expr::BinaryExpr(BinaryExpr { left, op, right }) if !op.is_logic_operator() => {
-                // Date arithmetic has rules of its own.
-                if !op.is_numerical_operators() || right.get_type(schema)?.is_numeric() {
-                    unify([&mut **left, right], schema)?;
-                }
+            // Date arithmetic has rules of its own.
+            Expr::BinaryExpr(BinaryExpr { op, right, .. })
+                if op.is_logic_operator() || (op.is_numerical_operators() && !right.get_type(schema)?.is_numeric()) => {
             }
+            Expr::BinaryExpr(BinaryExpr { left, right, .. }) => unify([&mut **left, right], schema)?,
             Expr::Between(test) => unify([&mut *test.expr, &mut test.low, &mut test.high], schema)?,
             Expr::InList(test) => unify([&mut *test.expr].into_iter().chain(&mut test.list), schema)?,
             Expr::Case(Case { expr: operand, when_then_expr: branches, else_expr: otherwise }) => {

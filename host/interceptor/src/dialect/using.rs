@@ -45,9 +45,8 @@ impl UsingJoins {
                 [left, right].into_iter().for_each(|side| self.mark(side, &None))
             }
             SetExpr::Select(select) => {
-                if select.from.iter_mut().fold(false, |found, tables| nest(tables, self.0.len()) | found) {
-                    self.0.push(Mentions::of(select, order_by));
-                }
+                let has_any = select.from.iter_mut().fold(false, |found, tables| nest(tables, self.0.len()) | found);
+                self.0.extend(has_any.then(|| Mentions::of(select, order_by)));
             }
             _ => {}
         }

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use datafusion::catalog::TableProvider;
 use datafusion::datasource::provider_as_source;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, ident};
 use lakewarden_policies::Result;
 
 use super::leaf::Leaf;
+use super::pushdown::{OPAQUE, has_inexact_statistics};
 use super::verify::Verified;
 use crate::explain_error;
 
@@ -41,10 +42,20 @@ impl Guard {
             self.cleared.push(table.clone());
             return Ok(table);
         }
-        let scan = LogicalPlanBuilder::scan("raw", provider_as_source(table), None);
+        let mut state = self.state.clone();
+        if schema.fields().iter().any(|field| has_inexact_statistics(field.data_type())) {
+            // With them, a scan of Parquet takes a column for a constant even where no predicate reads it.
+            Arc::make_mut(&mut state).config_mut().options_mut().execution.collect_statistics = false;
+        }
+        let columns = schema.fields().iter().map(|field| match has_inexact_statistics(field.data_type()) {
+            true => OPAQUE.call([ident(field.name())]).alias(field.name()),
+            false => ident(field.name()),
+        });
+        let scan =
+            LogicalPlanBuilder::scan("raw", provider_as_source(table), None).and_then(|scan| scan.project(columns));
         let rows = scan.and_then(|scan| filter.into_iter().try_fold(scan, LogicalPlanBuilder::filter));
         let inside = rows.and_then(|rows| rows.project(outputs)?.build()).map_err(explain_error)?;
-        Ok(Arc::new(Leaf::new(inside, "row filter or mask".to_owned(), self.state.clone())))
+        Ok(Arc::new(Leaf::new(inside, "row filter or mask".to_owned(), state)))
     }
 
     /// Refuses a plan that writes, or that scans anything which did not come from [`Guard::govern`].

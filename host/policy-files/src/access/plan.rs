@@ -104,14 +104,18 @@ impl Side<'_> {
     }
 }
 
+/// The ids of a table's readers and of its class, where the table exists.
+type Reading = Option<(usize, usize)>;
+/// Whether it is a gain, the people, the workspace and the privileges.
+type AccessKey = (bool, usize, Option<Name>, Vec<Privilege>);
+
 #[derive(Default)]
 struct Comparison {
     sets: Sets,
     /// Those of one set who are not in another.
     differences: Memo<(usize, usize), Option<usize>>,
-    shifts: Memo<[Option<(usize, usize)>; 2], Rc<Vec<(Shift, usize)>>>,
-    /// Objects by: whether it is a gain, the people, the workspace and the privileges.
-    access: BTreeMap<(bool, usize, Option<Name>, Vec<Privilege>), Vec<String>>,
+    shifts: Memo<[Reading; 2], Rc<Vec<(Shift, usize)>>>,
+    access: BTreeMap<AccessKey, Vec<String>>,
     restrictions: BTreeMap<(Shift, usize, Option<Name>), Vec<String>>,
 }
 

@@ -135,7 +135,10 @@ impl Stage<'_> {
     fn claim(&mut self, item: Item, place: &Place, what: impl std::fmt::Display) -> Placed<()> {
         match self.managed.get(&item) {
             Some(first) => Err(place.error(format_args!("{what} is declared twice: here and at {first}."))),
-            None => Ok(self.note(item, place)),
+            None => {
+                self.note(item, place);
+                Ok(())
+            }
         }
     }
 

@@ -108,7 +108,8 @@ impl Stage<'_> {
             place.of(require_tag_value(value))?;
             let item = Item::Tag(target.id, column.clone(), key.clone());
             if current.insert(key.clone(), value.clone()).as_ref() == Some(value) {
-                return Ok(stage.note(item, place));
+                stage.note(item, place);
+                return Ok(());
             }
             stage.claim(item, place, format_args!("The tag {key}"))
         });
