@@ -9,15 +9,16 @@ pub fn token(value: &str, key: &str) -> String {
     let mut block = keyed.hash(value.as_bytes());
     let (mut stream, mut draws) = (block.h1, 0);
     let mut draw = |first: u8, choices: u8| {
-        // Eight draws leave a 64-bit word far from used up.
+        // Eight draws leave a word far from used up.
         if draws == 16 {
             block = keyed.hash(&block.as_bytes());
             (stream, draws) = (block.h1, 0);
         } else if draws == 8 {
             stream = block.h2;
         }
-        let choice = (stream % u64::from(choices)) as u8;
-        (stream, draws) = (stream / u64::from(choices), draws + 1);
+        // The word is a fraction of 56 bits, and the draw is the whole part of its product. Wasm divides slowly.
+        (stream, draws) = ((stream & (u64::MAX >> 8)) * u64::from(choices), draws + 1);
+        let choice = (stream >> 56) as u8;
         char::from(first + choice)
     };
     let mut token = String::with_capacity(value.len());

@@ -93,7 +93,7 @@ pub(super) fn unify_expression(expr: Expr, schema: &DFSchema) -> Result<Transfor
                 subquery.subquery = Arc::new(unify_plan(LogicalPlan::clone(&subquery.subquery))?);
                 let listed = subquery.subquery.schema().fields().iter().map(|field| field.data_type().clone());
                 if let Some(common) = common_type(&listed.chain([value.get_type(schema)?]).collect::<Vec<_>>()) {
-                    subquery.subquery = with_types(subquery.subquery.clone(), &[Some(common.clone())])?;
+                    *subquery = expr_schema::cast_subquery(subquery.clone(), &common)?;
                     **value = cast(std::mem::take(value), common);
                 }
             }

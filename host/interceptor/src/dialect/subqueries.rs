@@ -67,7 +67,9 @@ fn three_valued(expr: Expr) -> Result<Transformed<Expr>> {
     let Some(column) = subquery.subquery.schema().columns().pop() else { return not_impl_err!("IN needs one column") };
     let holds_null = exists(rows().filter(Expr::Column(column).is_null())?)?;
     let unknown = holds_null.or(value.clone().is_null().and(exists(rows())?));
-    let found = Expr::InSubquery(InSubquery::new(value, subquery, false));
+    // DataFusion's mark join trips over a cast of a column that has no qualifier.
+    let listed = if subquery.outer_ref_columns.is_empty() { rows().alias("__listed")? } else { rows() };
+    let found = Expr::InSubquery(InSubquery::new(value, subquery.with_plan(Arc::new(listed.build()?)), false));
     when(found, lit(!negated))
         .when(unknown, lit(ScalarValue::Boolean(None)))
         .otherwise(lit(negated))

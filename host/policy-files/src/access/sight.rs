@@ -24,18 +24,16 @@ pub(crate) struct Class {
     model: Securable,
     workspace: Securable,
     tested: Tested,
+    /// Whether nothing restricts it, for anyone.
     is_open: bool,
+    /// Whether its filters and masks could get in each other's way.
+    pub(crate) may_conflict: bool,
     sights: Memo<Traits, Rc<Sight>>,
 }
 
 impl Class {
     pub(crate) fn id(&self) -> usize {
         std::ptr::from_ref(self).addr()
-    }
-
-    /// Whether nothing restricts it, for anyone.
-    pub(crate) fn is_open(&self) -> bool {
-        self.is_open
     }
 }
 
@@ -91,10 +89,14 @@ impl Census {
         let mut tested = Tested::default();
         let mut functions: Vec<_> =
             model.chain().into_iter().flat_map(|link| link.calls()).map(|call| call.function).collect();
-        let mut is_open = functions.is_empty();
-        for rule in self.facts.rules_above(&model)?.iter().filter(|rule| rule.filters_rows() || rule.masks_columns()) {
-            is_open = false;
-            tested.add_rule(rule, &*self.facts)?;
+        let (mut is_open, has_calls, mut masks) = (functions.is_empty(), !functions.is_empty(), 0);
+        for rule in self.facts.rules_above(&model)? {
+            let may_mask = rule.masks_columns() && self.masked_by(&rule, &model).next().is_some();
+            if !(may_mask || rule.filters_rows() && self.may_reach(&rule, &model, None)) {
+                continue;
+            }
+            (is_open, masks) = (false, masks + usize::from(may_mask));
+            tested.add_rule(&rule, &*self.facts)?;
             if let Some(name) = &rule.mask {
                 functions.extend(Securable::find(&*self.facts, Kind::Function, name)?.map(|function| function.id));
             }
@@ -104,7 +106,7 @@ impl Census {
         for function in functions {
             self.bodies(function)?.iter().try_for_each(|(_, body)| self.add_groups_read(body, &mut tested))?;
         }
-        Ok(Class { model, workspace, tested, is_open, sights: Memo::default() })
+        Ok(Class { model, workspace, tested, is_open, may_conflict: has_calls || masks > 1, sights: Memo::default() })
     }
 
     fn add_groups_read(&self, body: &ast::Expr, tested: &mut Tested) -> Result<()> {
@@ -138,6 +140,9 @@ impl Census {
     }
 
     pub(crate) fn sight(&self, class: &Class, person: &Name) -> Result<Rc<Sight>> {
+        if class.is_open {
+            return Ok(Rc::default());
+        }
         let person = self.person(person)?;
         class.sights.get(class.tested.traits(person), || {
             let decider = self.decider(&person.principal, Some(&class.workspace))?;

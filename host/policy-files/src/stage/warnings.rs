@@ -82,10 +82,11 @@ impl Stage<'_> {
         let (mut asked, mut causes) = (HashSet::new(), HashSet::new());
         for table in census.objects().iter().filter(|object| !object.columns.is_empty()) {
             for workspace in census.workspaces_for(table)? {
-                let (class, readers) = (census.class_of(table, &workspace)?, census.readers(table, &workspace)?);
-                if class.is_open() || !asked.insert((class.id(), readers.id())) {
+                let class = census.class_of(table, &workspace)?;
+                let readers = class.may_conflict.then(|| census.readers(table, &workspace)).transpose()?;
+                let Some(readers) = readers.filter(|readers| asked.insert((class.id(), readers.id()))) else {
                     continue;
-                }
+                };
                 for reader in readers.iter() {
                     if let Some(cause) =
                         census.sight(&class, reader)?.closed.clone().filter(|cause| causes.insert(cause.clone()))
