@@ -16,7 +16,7 @@ pub fn token(value: &str, key: &str) -> String {
         } else if draws == 8 {
             stream = block.h2;
         }
-        // The word is a fraction of 56 bits, and the draw is the whole part of its product. Wasm divides slowly.
+        // The word is a fraction of 56 bits, and the draw is the whole part of its product.
         (stream, draws) = ((stream & (u64::MAX >> 8)) * u64::from(choices), draws + 1);
         let choice = (stream >> 56) as u8;
         char::from(first + choice)
