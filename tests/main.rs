@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, clippy::indexing_slicing, clippy::panic, reason = "helpers fail a test by panicking")]
 
 mod command_line;
+mod csv_files;
 mod datafusion_adapter;
 mod delta_logs;
 mod lake;
@@ -15,4 +16,5 @@ mod queries;
 mod rule_filters;
 mod scenarios;
 mod spark;
+mod storage;
 mod wasm_functions;

@@ -30,13 +30,26 @@ fn problems(script: &str) -> Vec<String> {
     problems
 }
 
+fn run_all(folder: &str, prepare: fn(String) -> String) {
+    let mut files: Vec<_> = repository().join(folder).read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
+    files.retain(|file| file.is_file());
+    assert!(!files.is_empty());
+    let problems: Vec<_> =
+        files.iter().flat_map(|file| problems(&prepare(std::fs::read_to_string(file).unwrap()))).collect();
+    assert!(problems.is_empty(), "{}", problems.join("\n"));
+}
+
 #[test]
 fn every_scenario_passes() {
-    let files: Vec<_> =
-        repository().join("tests/scenarios").read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
-    assert!(!files.is_empty());
-    let problems: Vec<_> = files.iter().flat_map(|file| problems(&std::fs::read_to_string(file).unwrap())).collect();
-    assert!(problems.is_empty(), "{}", problems.join("\n"));
+    run_all("tests/scenarios", |script| script);
+}
+
+/// `tests/storage` runs the same files on an S3 server.
+#[test]
+fn every_storage_scenario_passes_on_a_folder() {
+    run_all("tests/scenarios/storage", |script| {
+        format!("ok admin\nCREATE EXTERNAL LOCATION lake URL '$DATA'\n\n{}", script.replace("$LAKE", "$DATA"))
+    });
 }
 
 #[test]

@@ -88,8 +88,7 @@ impl Decider {
     /// The verdict, and for a table or view the filters and masks that bind the principal.
     pub fn decide(&self, privilege: Privilege, on: &Securable) -> Result<Decision> {
         let verdict = self.check(privilege, on)?;
-        let touches_rows =
-            matches!(privilege, Privilege::Select | Privilege::Modify) && matches!(on.kind(), Kind::Table | Kind::View);
+        let touches_rows = matches!(privilege, Privilege::Select | Privilege::Modify) && on.kind().is_relation();
         let restrictions =
             if verdict.is_allowed() && touches_rows { self.restrictions(on)? } else { Restrictions::default() };
         Ok(Decision { verdict, restrictions })

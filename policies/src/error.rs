@@ -41,6 +41,10 @@ pub enum ErrorClass {
     IoError,
     Cancelled,
     InternalError,
+    /// Other writers kept changing what the statement had read. It changed nothing.
+    ConcurrentWrite,
+    /// A file that is being read has a bad row, or can be read in more than one way.
+    InvalidFile,
 }
 
 impl ErrorClass {
@@ -76,6 +80,8 @@ impl fmt::Display for ErrorClass {
             Self::IoError => "IO_ERROR",
             Self::Cancelled => "CANCELLED",
             Self::InternalError => "INTERNAL_ERROR",
+            Self::ConcurrentWrite => "CONCURRENT_WRITE",
+            Self::InvalidFile => "INVALID_FILE",
         })
     }
 }

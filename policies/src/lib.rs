@@ -39,6 +39,7 @@ mod reach;
 mod restrictions;
 mod rule;
 pub mod sql;
+mod storage;
 mod tag_policy;
 
 pub use cedar::{AttributeTypes, Flaw, cedar_policies};
@@ -54,4 +55,5 @@ pub use principal::*;
 pub use privilege::{Effect, Grant, Kind, Privilege};
 pub use restrictions::{Binding, Mask, Restriction, Restrictions, Scope};
 pub use rule::{Named, Rule};
+pub use storage::{ExternalLocation, Key, StorageCredential, Table};
 pub use tag_policy::{ColumnMatch, TagCondition, TagPolicy};

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{ErrorClass, Facts, FullName, Kind, Name, PrincipalId, Privilege, Result, Securable, TagPolicy, bail};
+use crate::*;
 
 /// Ids are never used twice, so an object that is created again starts with nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -46,6 +46,9 @@ pub struct Object {
     pub row_filter: Option<Call>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub policies: Vec<TagPolicy>,
+    /// For the metastore, a catalog or a schema: the URL under which its new managed tables go.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub managed_location: Option<String>,
 }
 
 impl Object {
@@ -62,6 +65,7 @@ impl Object {
             columns: Vec::new(),
             row_filter: None,
             policies: Vec::new(),
+            managed_location: None,
         }
     }
 
@@ -72,6 +76,8 @@ impl Object {
             Details::ExternalLocation(_) => Kind::ExternalLocation,
             Details::Catalog(_) => Kind::Catalog,
             Details::Schema => Kind::Schema,
+            Details::StorageCredential(_) => Kind::StorageCredential,
+            Details::Table(Table { materializes: Some(_), .. }) => Kind::MaterializedView,
             Details::Table(_) => Kind::Table,
             Details::View(_) => Kind::View,
             Details::Function(_) => Kind::Function,
@@ -116,6 +122,23 @@ impl Object {
         }
     }
 
+    /// For a table or a materialized view.
+    pub fn table(&self) -> Option<&Table> {
+        match &self.details {
+            Details::Table(table) => Some(table),
+            _ => None,
+        }
+    }
+
+    /// The folder outside the home that it owns: an external location's, a table's, or its managed location.
+    pub fn url(&self) -> Option<&str> {
+        match &self.details {
+            Details::ExternalLocation(location) => Some(&location.url),
+            Details::Table(table) => table.url(),
+            _ => self.managed_location.as_deref(),
+        }
+    }
+
     pub fn wasm(&self) -> Option<&WasmCode> {
         match &self.details {
             Details::Function(function) => function.wasm.as_ref(),
@@ -126,9 +149,14 @@ impl Object {
     /// For a copy that leaves the home: clears locations, properties and the comments on columns.
     pub fn forget_what_no_decision_reads(&mut self) {
         self.properties.clear();
+        self.managed_location = None;
         self.columns.iter_mut().for_each(|column| column.comment = None);
         match &mut self.details {
-            Details::Table(table) => table.location.clear(),
+            Details::Table(table) => {
+                table.location.clear();
+                table.materializes.iter_mut().for_each(|query| *query = View::default());
+            }
+            Details::StorageCredential(credential) => credential.options.clear(),
             Details::ExternalLocation(location) => location.url.clear(),
             _ => {}
         }
@@ -154,6 +182,7 @@ pub enum Details {
     Table(Table),
     View(View),
     Function(Function),
+    StorageCredential(StorageCredential),
 }
 
 impl Details {
@@ -161,13 +190,6 @@ impl Details {
     pub fn catalog() -> Self {
         Self::Catalog(Catalog::default())
     }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct ExternalLocation {
-    pub url: String,
-    pub read_only: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -181,15 +203,6 @@ pub struct Catalog {
 pub struct WorkspaceBinding {
     pub workspace: ObjectId,
     pub read_only: bool,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Table {
-    /// A URL, or for a managed table a path inside the home, so that a home can be moved.
-    pub location: String,
-    pub managed: bool,
-    pub partition_columns: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -16,6 +16,8 @@ pub enum Kind {
     Table,
     View,
     Function,
+    StorageCredential,
+    MaterializedView,
 }
 
 impl Kind {
@@ -29,13 +31,16 @@ impl Kind {
             Self::Table => "TABLE",
             Self::View => "VIEW",
             Self::Function => "FUNCTION",
+            Self::StorageCredential => "STORAGE CREDENTIAL",
+            Self::MaterializedView => "MATERIALIZED VIEW",
         }
     }
 
     /// Siblings in one namespace have different names. It also names the kind in error classes.
     pub fn namespace(self) -> &'static str {
         match self {
-            Self::Table | Self::View => "TABLE_OR_VIEW",
+            Self::Table | Self::View | Self::MaterializedView => "TABLE_OR_VIEW",
+            Self::StorageCredential => "STORAGE_CREDENTIAL",
             Self::ExternalLocation => "EXTERNAL_LOCATION",
             other => other.keyword(),
         }
@@ -45,10 +50,22 @@ impl Kind {
     pub fn lineage(self) -> Vec<Self> {
         match self {
             Self::Metastore => vec![],
-            Self::Workspace | Self::ExternalLocation | Self::Catalog => vec![self],
+            Self::Workspace | Self::ExternalLocation | Self::StorageCredential | Self::Catalog => vec![self],
             Self::Schema => vec![Self::Catalog, self],
-            Self::Table | Self::View | Self::Function => vec![Self::Catalog, Self::Schema, self],
+            Self::Table | Self::View | Self::MaterializedView | Self::Function => {
+                vec![Self::Catalog, Self::Schema, self]
+            }
         }
+    }
+
+    /// Whether a query can read it.
+    pub fn is_relation(self) -> bool {
+        self.stores_rows() || self == Self::View
+    }
+
+    /// Whether it has Delta files of its own, and so can have a row filter and masks.
+    pub fn stores_rows(self) -> bool {
+        matches!(self, Self::Table | Self::MaterializedView)
     }
 
     /// What a principal needs on an object of this kind to reach anything inside it.
@@ -98,7 +115,7 @@ macro_rules! privileges {
 privileges! {
     CreateCatalog "create_catalog" on Metastore;
     CreateStorageCredential "create_storage_credential" on Metastore;
-    CreateExternalLocation "create_external_location" on Metastore;
+    CreateExternalLocation "create_external_location" on Metastore | StorageCredential;
     CreateShare "create_share" on Metastore;
     CreateRecipient "create_recipient" on Metastore;
     CreateProvider "create_provider" on Metastore;
@@ -113,17 +130,18 @@ privileges! {
     CreateFunction "create_function" on Catalog | Schema;
     CreateMaterializedView "create_materialized_view" on Catalog | Schema;
     ExternalUseSchema "external_use_schema" on Catalog | Schema;
-    Select "select" on Catalog | Schema | Table | View;
+    Select "select" on Catalog | Schema | Table | View | MaterializedView;
     Modify "modify" on Catalog | Schema | Table;
-    ApplyTag "apply_tag" on Catalog | Schema | Table | View;
-    Refresh "refresh" on Catalog | Schema;
+    ApplyTag "apply_tag" on Catalog | Schema | Table | View | MaterializedView;
+    Refresh "refresh" on Catalog | Schema | MaterializedView;
     Execute "execute" on Catalog | Schema | Function;
     CreateExternalTable "create_external_table" on ExternalLocation;
     CreateManagedStorage "create_managed_storage" on ExternalLocation;
     ReadFiles "read_files" on ExternalLocation;
     WriteFiles "write_files" on ExternalLocation;
-    AllPrivileges "all_privileges" on Catalog | Schema | Table | View | Function | ExternalLocation;
-    Manage "manage" on Catalog | Schema | Table | View | Function | ExternalLocation;
+    AllPrivileges "all_privileges"
+        on Catalog | Schema | Table | View | MaterializedView | Function | ExternalLocation | StorageCredential;
+    Manage "manage" on Catalog | Schema | Table | View | MaterializedView | Function | ExternalLocation | StorageCredential;
 }
 
 impl Privilege {

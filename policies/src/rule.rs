@@ -70,6 +70,7 @@ impl Rule {
                 "Owner" => principal(None),
                 "Workspace" => object(Kind::Workspace),
                 "ExternalLocation" => object(Kind::ExternalLocation),
+                "StorageCredential" => object(Kind::StorageCredential),
                 "Catalog" => object(Kind::Catalog),
                 "Schema" => object(Kind::Schema),
                 "Table" => object(Kind::Table),

@@ -4,8 +4,6 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::process::ExitCode;
 
-use datafusion::arrow::error::ArrowError;
-use datafusion::parquet::errors::ParquetError;
 use lakewarden_engine::{Error, ErrorClass};
 
 pub(crate) enum Failure {
@@ -54,17 +52,5 @@ impl From<io::Error> for Failure {
         } else {
             ErrorClass::IoError.error(error).into()
         }
-    }
-}
-
-impl From<ArrowError> for Failure {
-    fn from(error: ArrowError) -> Self {
-        ErrorClass::IoError.error(format_args!("The result cannot be written: {error}")).into()
-    }
-}
-
-impl From<ParquetError> for Failure {
-    fn from(error: ParquetError) -> Self {
-        ArrowError::from(error).into()
     }
 }

@@ -2,6 +2,7 @@
 
 mod demo;
 mod failure;
+mod import;
 mod output;
 mod policy;
 mod shell;
@@ -30,6 +31,8 @@ struct Arguments {
 enum Command {
     /// Run SQL from an argument, a file, standard input or an interactive shell
     Sql(sql::Options),
+    /// Load a CSV, JSON or Parquet file into a new governed table
+    Import(import::Options),
     /// Check, test, review and apply policies that are kept as files
     #[command(subcommand)]
     Policy(policy::Command),
@@ -46,6 +49,7 @@ fn main() -> ExitCode {
     let run = async {
         match command {
             Command::Sql(options) => sql::run(home?, options).await,
+            Command::Import(options) => import::run(home?, options).await,
             Command::Policy(command) => policy::run(home, command),
             Command::Demo => demo::run().await,
         }

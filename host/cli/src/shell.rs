@@ -83,7 +83,7 @@ fn terminal_failed(error: ReadlineError) -> Failure {
 pub(crate) async fn run(mut session: Session, format: Format, home: &Path) -> Result<(), Failure> {
     // Fails now, rather than at the first statement, if the principal cannot enter.
     session.visible_names("")?;
-    let config = Config::builder().completion_type(CompletionType::List).auto_add_history(true).build();
+    let config = Config::builder().completion_type(CompletionType::List).build();
     let mut editor = Editor::<Assistant, FileHistory>::with_config(config).map_err(terminal_failed)?;
     let history = home.join("history");
     // History is a convenience, and the first run has none.
@@ -101,7 +101,9 @@ pub(crate) async fn run(mut session: Session, format: Format, home: &Path) -> Re
             Err(ReadlineError::Eof) => return Ok(()),
             Err(error) => return Err(terminal_failed(error)),
         };
-        let _ = editor.append_history(&history);
+        if !lakewarden_engine::may_hold_secret(&input) {
+            let _ = editor.add_history_entry(&input).and_then(|_| editor.append_history(&history));
+        }
         match as_command(&input).as_str() {
             "exit" | "quit" | "\\q" => return Ok(()),
             "help" | "\\?" => tell(HELP),

@@ -1,6 +1,6 @@
 use lakewarden_metastore::digest;
 use lakewarden_policies::portable::{ABI_VERSION, Bundle};
-use lakewarden_policies::{ErrorClass, Kind, Result, bail};
+use lakewarden_policies::{ErrorClass, Result, bail};
 use serde::{Deserialize, Serialize};
 use wasm_encoder::{CustomSection, Section};
 use wasmparser::{Parser, Payload};
@@ -35,7 +35,7 @@ impl Manifest {
             policies_sha256: digest(json),
             expires: bundle.expires,
             principals: bundle.principals.len(),
-            tables: bundle.objects.iter().filter(|object| matches!(object.kind(), Kind::Table | Kind::View)).count(),
+            tables: bundle.objects.iter().filter(|object| object.kind().is_relation()).count(),
             grants: bundle.grants.len(),
             rules: bundle.rules.len(),
             filters_and_masks: bundle.objects.iter().map(|object| object.calls().count()).sum(),

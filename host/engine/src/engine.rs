@@ -8,7 +8,7 @@ use lakewarden_sandbox::{Limits, Sandbox};
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::task::JoinHandle;
 
-use crate::storage::{METASTORE_FILE, open_home};
+use crate::storage::{Clients, KEY_FILE, METASTORE_FILE, open_home};
 use crate::{Observer, Session};
 
 /// Address space, not memory. The deepest statement within the limits needs a fraction of it.
@@ -20,7 +20,9 @@ const STACK_BYTES: usize = 512 << 20;
 #[derive(Clone)]
 pub struct Engine {
     pub(crate) home: PathBuf,
+    pub(crate) key_file: PathBuf,
     pub(crate) metastore: Metastore,
+    pub(crate) clients: Arc<Clients>,
     pub(crate) observers: Vec<Arc<dyn Observer>>,
     threads: Arc<Threads>,
     sandbox: Arc<OnceLock<Result<Sandbox>>>,
@@ -58,7 +60,23 @@ impl Engine {
         let runtime = runtime
             .map_err(|error| ErrorClass::InternalError.error(format_args!("No threads could be started: {error}")))?;
         let threads = Arc::new(Threads { handle: runtime.handle().clone(), runtime: Some(runtime) });
-        Ok(Self { home, metastore, observers: Vec::new(), threads, sandbox: Arc::default() })
+        let key_file = std::env::var_os("LAKEWARDEN_KEY_FILE").map_or_else(|| home.join(KEY_FILE), PathBuf::from);
+        Ok(Self {
+            home,
+            key_file,
+            metastore,
+            clients: Arc::default(),
+            observers: Vec::new(),
+            threads,
+            sandbox: Arc::default(),
+        })
+    }
+
+    /// Keeps the key that encrypts secrets there, and not in `LAKEWARDEN_KEY_FILE` or else the home.
+    #[must_use]
+    pub fn with_key_file(mut self, file: impl Into<PathBuf>) -> Self {
+        self.key_file = file.into();
+        self
     }
 
     /// Sends the events of sessions that are opened from now on to `observer`.

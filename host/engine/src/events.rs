@@ -22,6 +22,7 @@ pub struct Decided {
     pub started: SystemTime,
     pub principal: Name,
     pub workspace: Name,
+    /// Cut off before its first value if it defines a storage credential.
     pub sql: String,
     pub checks: Vec<Check>,
     /// Why the statement will not run.
@@ -69,6 +70,12 @@ impl Trace {
             refusal: None,
         };
         Self { observers, started: Instant::now(), decided: Mutex::new(Some(event)), unfinished }
+    }
+
+    pub(crate) fn set_sql(&self, sql: &str) {
+        if let Some(event) = &mut *self.decided.lock().unwrap_or_else(PoisonError::into_inner) {
+            sql.clone_into(&mut event.sql);
+        }
     }
 
     pub(crate) fn record(&self, verdict: &Verdict, restrictions: &[Restrictions]) {

@@ -10,8 +10,11 @@
 #![doc = include_str!("../examples/embed.rs")]
 //! ```
 
+mod encode;
 mod engine;
 mod events;
+mod files;
+mod import;
 mod rows;
 mod run;
 mod session;
@@ -19,11 +22,15 @@ mod statement;
 mod storage;
 
 pub use datafusion::arrow;
+pub use encode::{Encoder, cells};
 pub use engine::Engine;
 pub use events::{Check, Decided, Finished, Observer};
+pub use files::FileFormat;
+pub use import::{Import, ImportMode};
 pub use lakewarden_policies::sql::split_script;
 pub use lakewarden_policies::{Error, ErrorClass, Result};
 pub use lakewarden_policy_files as policy_files;
 pub use rows::{Done, Outcome, Rows};
 pub use run::Draft;
 pub use session::Session;
+pub use statement::may_hold_secret;

@@ -29,6 +29,10 @@ pub struct Done {
 }
 
 impl Done {
+    pub(crate) fn wrote(rows: u64) -> Self {
+        Self { rows_written: Some(rows), ..Self::default() }
+    }
+
     pub(crate) fn notice(text: String) -> Self {
         Self { notice: Some(text), ..Self::default() }
     }

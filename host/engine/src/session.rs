@@ -6,9 +6,9 @@ use futures::TryStreamExt;
 use lakewarden_policies::{FullName, Name, Result, bail};
 
 use crate::events::Trace;
-use crate::run::{self, Reply, Run, Unit};
-use crate::statement::Prepared;
-use crate::{Engine, Outcome, Rows, split_script};
+use crate::run::{self, Reply, Request, Run, Unit};
+use crate::statement::{Prepared, without_secrets};
+use crate::{Done, Engine, Import, Outcome, Rows, split_script};
 
 /// One principal's connection. Privileges are checked anew for each statement.
 pub struct Session {
@@ -25,12 +25,20 @@ pub(crate) struct Settings {
     pub(crate) schema: FullName,
     pub(crate) prepared: HashMap<Name, Arc<Prepared>>,
     pub(crate) may_switch_identity: bool,
+    pub(crate) checks_retention: bool,
 }
 
 impl Settings {
     pub(crate) fn new(principal: Name, workspace: Name) -> Result<Self> {
         let schema = FullName::parse("main.default")?;
-        Ok(Self { principal, workspace, schema, prepared: HashMap::new(), may_switch_identity: false })
+        Ok(Self {
+            principal,
+            workspace,
+            schema,
+            prepared: HashMap::new(),
+            may_switch_identity: false,
+            checks_retention: true,
+        })
     }
 }
 
@@ -57,13 +65,30 @@ impl Session {
 
     /// Runs one statement. Dropping the future cancels it.
     pub async fn sql(&mut self, statement: &str) -> Result<Outcome> {
+        self.run(without_secrets(statement), Request::Sql(statement.to_owned())).await
+    }
+
+    /// Loads files into a table, all of them or nothing.
+    ///
+    /// Local files outside every external location are read with the rights of this process, so the path must
+    /// come from the person who runs it, and never from a client.
+    pub async fn import(&mut self, import: Import) -> Result<Done> {
+        match self
+            .run(format!("-- lakewarden import {:?} {:?}", import.path, import.table), Request::Import(import))
+            .await?
+        {
+            Outcome::Done(done) => Ok(done),
+            Outcome::Rows(_) => bail!(InternalError, "An import gives no rows."),
+        }
+    }
+
+    async fn run(&mut self, description: String, request: Request) -> Result<Outcome> {
         let (engine, mut settings, atomic) = (self.engine.clone(), self.settings.clone(), self.atomic.clone());
-        let (principal, workspace, text) =
-            (settings.principal.clone(), settings.workspace.clone(), statement.to_owned());
-        let trace = Arc::new(Trace::new(engine.observers.clone(), principal, workspace, text.clone()));
+        let (principal, workspace) = (settings.principal.clone(), settings.workspace.clone());
+        let trace = Arc::new(Trace::new(engine.observers.clone(), principal, workspace, description));
         let task = self.engine.spawn({
             let trace = trace.clone();
-            async move { Ok((run::statement(engine, &mut settings, atomic, trace, &text).await?, settings)) }
+            async move { Ok((run::statement(engine, &mut settings, atomic, trace, &request).await?, settings)) }
         });
         let (reply, settings) = task.finish().await.inspect_err(|error| {
             trace.finished(0, Some(error));

@@ -4,6 +4,7 @@
 //! loads records by key, as they are asked for. The crate checks no privilege.
 
 mod contents;
+mod dropped;
 mod format;
 mod managed;
 mod modules;
@@ -14,6 +15,7 @@ mod transaction;
 mod uses;
 
 pub use contents::{Contents, ModuleBytes};
+pub use dropped::Dropped;
 pub use format::FORMAT_VERSION;
 pub use managed::Item;
 pub use modules::digest;

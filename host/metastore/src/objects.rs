@@ -14,11 +14,7 @@ impl Transaction {
 
     /// Adds an object, or replaces the one with its id.
     pub fn put_object(&self, object: &Object) -> Result<()> {
-        let url = match &object.details {
-            Details::ExternalLocation(location) => Some(&location.url),
-            Details::Table(table) if !table.managed => Some(&table.location),
-            _ => None,
-        };
+        let url = object.url();
         let record = serde_json::to_string(object).map_err(bad_record)?;
         let parent = object.parent.map(|parent| parent.0);
         self.execute(
@@ -34,10 +30,8 @@ impl Transaction {
     ///
     /// A table leaves a record behind, which says whose files those are and keeps its folder closed.
     pub fn delete_object(&self, id: ObjectId) -> Result<()> {
-        if self.object(id)?.kind() == Kind::Table {
-            let grants = serde_json::to_string(&self.grants_on(id)?).map_err(bad_record)?;
-            let sql = "INSERT INTO dropped SELECT id, url, unixepoch(), record, ? FROM objects WHERE id = ?";
-            self.execute(sql, params![grants, id.0])?;
+        if self.object(id)?.kind().stores_rows() {
+            self.remember_dropped(id)?;
         }
         self.lock().objects.remove(&id);
         self.execute("DELETE FROM objects WHERE id = ?", [id.0]).map(drop)
@@ -65,27 +59,47 @@ impl Transaction {
         self.rows("SELECT id FROM objects WHERE owner = ?", [owner.0], |row| row.get(0).map(ObjectId))
     }
 
-    /// External tables and locations at, above or below a URL that ends in a slash.
+    /// The objects whose [`Object::url`] is at, above or below a URL that ends in a slash.
     pub fn overlapping(&self, url: &str) -> Result<Vec<Arc<Object>>> {
         self.overlapping_in("objects WHERE true", url)
     }
 
-    /// As [`Transaction::overlapping`], for external tables dropped in the last 7 days.
-    pub fn overlapping_dropped(&self, url: &str) -> Result<Vec<Arc<Object>>> {
-        self.overlapping_in("dropped WHERE dropped_at > unixepoch('now', '-7 days')", url)
+    /// The external location that holds a URL which ends in a slash.
+    pub fn location_of(&self, url: &str) -> Result<Option<ObjectId>> {
+        for above in folders_above(url) {
+            let sql = "SELECT id FROM objects WHERE url = ? AND namespace = ?";
+            let found = self.rows(sql, [above, Kind::ExternalLocation.namespace()], |row| row.get(0).map(ObjectId))?;
+            if let Some(id) = found.first() {
+                return Ok(Some(*id));
+            }
+        }
+        Ok(None)
     }
 
-    pub fn forget_dropped(&self, id: ObjectId) -> Result<()> {
-        self.execute("DELETE FROM dropped WHERE id = ?", [id.0]).map(drop)
-    }
-
-    fn overlapping_in(&self, rows: &str, url: &str) -> Result<Vec<Arc<Object>>> {
+    pub(crate) fn overlapping_in(&self, rows: &str, url: &str) -> Result<Vec<Arc<Object>>> {
         let below = format!("SELECT record FROM {rows} AND url > ?1 AND url < ?1 || char(1114111)");
         let mut found = self.records(&below, [url])?;
-        for above in url.match_indices('/').filter_map(|(slash, _)| url.get(..=slash)) {
+        for above in folders_above(url) {
             found.extend(self.records(&format!("SELECT record FROM {rows} AND url = ?"), [above])?);
         }
         Ok(found)
+    }
+
+    pub fn put_secret(&self, credential: ObjectId, sealed: &[u8]) -> Result<()> {
+        self.execute("INSERT OR REPLACE INTO secrets VALUES (?, ?)", params![credential.0, sealed]).map(drop)
+    }
+
+    /// Still encrypted. No copy of the metastore's contents holds it.
+    pub fn secret(&self, credential: ObjectId) -> Result<Option<Vec<u8>>> {
+        Ok(self.rows("SELECT sealed FROM secrets WHERE object = ?", [credential.0], |row| row.get(0))?.pop())
+    }
+
+    pub fn holds_object(&self, id: ObjectId) -> Result<bool> {
+        Ok(!self.rows("SELECT 1 FROM objects WHERE id = ?", [id.0], |_| Ok(()))?.is_empty())
+    }
+
+    pub fn holds_principal(&self, id: PrincipalId) -> Result<bool> {
+        Ok(!self.rows("SELECT 1 FROM principals WHERE id = ?", [id.0], |_| Ok(()))?.is_empty())
     }
 
     pub fn add_grant(&self, object: ObjectId, principal: PrincipalId, grant: Grant) -> Result<()> {
@@ -118,4 +132,9 @@ impl Transaction {
         };
         rows.into_iter().map(grant).collect()
     }
+}
+
+/// With the folder itself.
+fn folders_above(url: &str) -> impl Iterator<Item = &str> {
+    url.match_indices('/').filter_map(|(slash, _)| url.get(..=slash))
 }

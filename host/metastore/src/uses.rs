@@ -7,7 +7,7 @@ use crate::Transaction;
 
 /// Something that an object can refer to.
 pub enum Target<'a> {
-    /// A function that a filter, mask or policy calls, or a workspace that a catalog is bound to.
+    /// A function that a filter, mask or policy calls, a workspace that a catalog is bound to, or a location's credential.
     Object(ObjectId),
     /// A principal that a tag policy names.
     Principal(PrincipalId),
@@ -40,6 +40,9 @@ impl Transaction {
         let mut targets: Vec<_> = object.calls().map(|call| Target::Object(call.function)).collect();
         targets.extend(object.bindings().iter().map(|binding| Target::Object(binding.workspace)));
         targets.extend(object.wasm().map(|code| Target::Module(&code.module)));
+        if let Details::ExternalLocation(location) = &object.details {
+            targets.extend(location.credential.map(Target::Object));
+        }
         for policy in &object.policies {
             targets.extend(policy.to.iter().chain(&policy.except).map(|id| Target::Principal(*id)));
             targets.extend(policy.tag_keys().into_iter().map(Target::Tag));

@@ -5,9 +5,11 @@ use lakewarden_policies::*;
 
 use crate::problems::suggestion;
 
-const KINDS: [(&str, Kind); 8] = [
+const KINDS: [(&str, Kind); 10] = [
     ("workspace", Kind::Workspace),
     ("external location", Kind::ExternalLocation),
+    ("storage credential", Kind::StorageCredential),
+    ("materialized view", Kind::MaterializedView),
     ("catalog", Kind::Catalog),
     ("schema", Kind::Schema),
     ("database", Kind::Schema),
@@ -126,7 +128,7 @@ impl Question {
             ("unmask", None) | (_, Some(_)) => {
                 bail!(InvalidPrivilege, "unmask is the one action on a column, named as catalog.schema.table.column.")
             }
-            ("read_row", None) if object.kind() == Kind::Table => Action::ReadRow,
+            ("read_row", None) if object.kind().stores_rows() => Action::ReadRow,
             ("manage", None) => Action::Privilege(Privilege::Manage),
             (other, None) => Action::Privilege(Privilege::on(other, object.kind())?),
         };

@@ -74,7 +74,7 @@ fn stand_ins(host: &dyn Host, given: &[GivenRows]) -> Placed<Given> {
     let mut tables = Given::new();
     for GivenRows { table: name, rows } in given {
         let table = name.place.of(name.value.find(host.store()))?;
-        if table.kind() != Kind::Table {
+        if !table.kind().stores_rows() {
             return Err(name.place.error(format_args!("Rows stand in for a table, and not for {table}.")));
         }
         for row in rows {

@@ -9,7 +9,8 @@ use super::{column_id, entity_type, internal};
 use crate::*;
 
 static TYPES: LazyLock<HashMap<&str, EntityTypeName>> = LazyLock::new(|| {
-    let names = "Action User Group Owner Metastore Workspace ExternalLocation Catalog Schema Table Function Column";
+    let names = "Action User Group Owner Metastore Workspace ExternalLocation StorageCredential \
+                 Catalog Schema Table Function Column";
     names.split(' ').filter_map(|name| Some((name, name.parse().ok()?))).collect()
 });
 

@@ -9,7 +9,8 @@ pub(super) fn entity_type(kind: Kind) -> &'static str {
         Kind::ExternalLocation => "ExternalLocation",
         Kind::Catalog => "Catalog",
         Kind::Schema => "Schema",
-        Kind::Table | Kind::View => "Table",
+        Kind::StorageCredential => "StorageCredential",
+        Kind::Table | Kind::View | Kind::MaterializedView => "Table",
         Kind::Function => "Function",
     }
 }

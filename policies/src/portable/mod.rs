@@ -124,6 +124,7 @@ impl Policies {
             Kind::Catalog,
             Kind::ExternalLocation,
             Kind::Workspace,
+            Kind::StorageCredential,
             Kind::Schema,
             Kind::Table,
             Kind::Function,

@@ -1,10 +1,12 @@
 use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 
-use sqlparser::ast::{Expr, VisitMut, visit_expressions, visit_expressions_mut};
+use sqlparser::ast::{Expr, Visit, VisitMut, visit_expressions, visit_expressions_mut};
 
 use super::{Lexed, Token, as_plain_call, as_string, boolean, call, string};
 use crate::{ErrorClass, Name, Result};
+
+const FUNCTIONS: [&str; 5] = ["current_user", "session_user", "user", "is_member", "is_account_group_member"];
 
 /// What SQL can learn about the caller.
 #[derive(Clone, Debug)]
@@ -30,9 +32,17 @@ impl Identity {
 
     /// Whether a body can give different callers different answers.
     pub(crate) fn is_read_by(body: &Lexed) -> bool {
-        let names = ["current_user", "session_user", "user", "is_member", "is_account_group_member"];
         body.tokens()
-            .any(|token| matches!(token, Token::Word(word) if names.contains(&word.value.to_lowercase().as_str())))
+            .any(|token| matches!(token, Token::Word(word) if FUNCTIONS.contains(&word.value.to_lowercase().as_str())))
+    }
+
+    /// Whether [`Identity::fold_into`] would change the tree.
+    pub fn is_read_in(tree: &impl Visit) -> bool {
+        let stop_at_call = |expr: &Expr| match FUNCTIONS.contains(&as_call(expr).0) {
+            true => ControlFlow::Break(()),
+            false => ControlFlow::Continue(()),
+        };
+        visit_expressions(tree, stop_at_call).is_break()
     }
 
     /// The groups that an expression tests. `None` if it can test any, because it computes a name.
@@ -52,12 +62,7 @@ impl Identity {
 
     fn fold(&self, tree: &mut impl VisitMut, user_too: bool) -> Result<()> {
         let flow = visit_expressions_mut(tree, |expr| {
-            let (name, arguments) = match &*expr {
-                Expr::Identifier(word) if word.quote_style.is_none() && word.value.ends_with("_user") => {
-                    (word.value.as_str(), Vec::new())
-                }
-                _ => as_plain_call(expr).unwrap_or_default(),
-            };
+            let (name, arguments) = as_call(expr);
             *expr = match (name, arguments.as_slice()) {
                 ("current_user" | "session_user" | "user", []) if user_too => string(self.user.as_str()),
                 ("is_member" | "is_account_group_member", [group]) => self.is_member(group),
@@ -77,5 +82,15 @@ impl Identity {
         }
         let list = self.groups.iter().map(|group| string(group.as_str())).collect();
         Expr::Nested(Box::new(Expr::InList { expr: Box::new(call("lower", [group.clone()])), list, negated: false }))
+    }
+}
+
+/// `current_user` needs no parentheses.
+fn as_call(expr: &Expr) -> (&str, Vec<&Expr>) {
+    match expr {
+        Expr::Identifier(word) if word.quote_style.is_none() && word.value.ends_with("_user") => {
+            (&word.value, Vec::new())
+        }
+        _ => as_plain_call(expr).unwrap_or_default(),
     }
 }

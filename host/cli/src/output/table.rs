@@ -2,9 +2,9 @@ use std::io::Write;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::Schema;
+use lakewarden_engine::cells;
 use unicode_width::UnicodeWidthStr;
 
-use super::{Printer, cells};
 use crate::Failure;
 
 /// The first rows set the widths. A later, wider value juts out rather than being cut.
@@ -63,8 +63,8 @@ impl Table {
     }
 }
 
-impl Printer for Table {
-    fn batch(&mut self, batch: &RecordBatch, out: &mut dyn Write) -> Result<(), Failure> {
+impl Table {
+    pub(super) fn batch(&mut self, batch: &RecordBatch, out: &mut dyn Write) -> Result<(), Failure> {
         let mut rows = vec![Vec::new(); batch.num_rows()];
         for column in batch.columns() {
             for (row, cell) in rows.iter_mut().zip(cells(column)?) {
@@ -78,7 +78,7 @@ impl Printer for Table {
         Ok(())
     }
 
-    fn finish(&mut self, out: &mut dyn Write) -> Result<(), Failure> {
+    pub(super) fn finish(&mut self, out: &mut dyn Write) -> Result<(), Failure> {
         self.flush(out)?;
         Ok(self.rule(out)?)
     }

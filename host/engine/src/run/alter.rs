@@ -18,7 +18,7 @@ impl Run {
                 | Change::Tags { column: Some(_), .. }
                 | Change::Comment { column: Some(_), .. }
         );
-        if names_columns && target.kind() == Kind::Table {
+        if names_columns && target.kind().stores_rows() {
             // Another writer may have added the column.
             target = self.table_data(&target).await?.0;
         }
@@ -59,6 +59,23 @@ impl Run {
                 object = self.define_view(&target, &[], &text).await?;
             }
             Change::ViewBody(_) => bail!(InvalidArgument, "The {target} is not a view."),
+            Change::Credential(credential) => {
+                self.put_credential(&mut object, &credential)?;
+                if !self.store().users_of(&lakewarden_metastore::Target::Object(target.id))?.is_empty() {
+                    self.require_admin_to_redirect(&target, &object)?;
+                }
+            }
+            Change::UseCredential(credential) => self.use_credential(&mut object, &credential)?,
+            Change::ManagedLocation(url) => {
+                object.managed_location = url.map(|url| self.new_managed_location(&url)).transpose()?
+            }
+            Change::Properties(_) if target.kind().stores_rows() => {
+                bail!(InvalidArgument, "The {target} is not a view.")
+            }
+            Change::Properties(changes) => {
+                object.properties.retain(|key, _| !changes.contains_key(key));
+                object.properties.extend(changes.into_iter().filter_map(|(key, value)| Some((key, value?))));
+            }
             Change::ReadOnly(read_only) => {
                 if let Details::ExternalLocation(location) = &mut object.details {
                     location.read_only = read_only;
@@ -80,7 +97,8 @@ impl Run {
         if object.kind() == Kind::Workspace {
             bail!(InvalidArgument, "Workspaces belong to admins.");
         }
-        if object.body().is_some() && !self.caller.acts_as(owner) && !self.caller.acts_as(ADMINS) {
+        let runs_as_owner = object.body().is_some() || object.kind() == Kind::MaterializedView;
+        if runs_as_owner && !self.caller.acts_as(owner) && !self.caller.acts_as(ADMINS) {
             bail!(
                 PermissionDenied,
                 "The {object} runs with its owner's rights, so only admins may hand it to {name}. You may take it, or give it to a group of yours."

@@ -23,7 +23,7 @@ impl Run {
 
     /// A row filter, or with `masked` a mask, that is known to work on this table.
     pub(super) async fn attachable(&self, table: &Securable, masked: Option<&Name>, call: &NamedCall) -> Result<Call> {
-        if table.kind() != Kind::Table {
+        if !table.kind().stores_rows() {
             bail!(
                 UnsupportedStatement,
                 "The {table} cannot have a filter or mask. Put it in the view's query, or on its tables."

@@ -88,6 +88,8 @@ impl Run {
         let draft = |details| {
             let mut object = self.draft(&place, &create, || self.store().new_object_id())?;
             object.details = details;
+            object.managed_location =
+                create.managed_location.as_deref().map(|url| self.new_managed_location(url)).transpose()?;
             Result::<_>::Ok(object)
         };
         if let Some(existing) = place.replaces.as_ref().filter(|existing| existing.body().is_some()) {
@@ -96,6 +98,11 @@ impl Run {
         }
         let object = match &create.definition {
             Definition::Table(table) => return self.create_table(place, &create, table).await,
+            Definition::MaterializedView(view) => return self.create_materialized_view(place, &create, view).await,
+            Definition::Credential(credential) => {
+                let mut object = draft(Details::Schema)?;
+                self.put_credential(&mut object, credential).map(|()| object)?
+            }
             Definition::Schema => draft(Details::Schema)?,
             Definition::Catalog => draft(Details::catalog())?,
             Definition::Workspace => {
@@ -103,7 +110,9 @@ impl Run {
                 workspace.owner = ADMINS;
                 workspace
             }
-            Definition::Location { url, read_only } => draft(self.new_location(url, *read_only)?)?,
+            Definition::Location { url, credential, read_only } => {
+                draft(self.new_location(url, credential.as_ref(), *read_only)?)?
+            }
             Definition::View { columns, text } => {
                 let view = place.parent.child(draft(Details::View(View::default()))?);
                 self.define_view(&view, columns, text).await?
@@ -112,7 +121,7 @@ impl Run {
                 let mut function = Function::default();
                 (function.parameters, function.returns) = (parameters.clone(), returns.clone());
                 match wasm {
-                    Some(wasm) => function.implement_with(self.store_module(wasm)?)?,
+                    Some(wasm) => function.implement_with(self.store_module(wasm).await?)?,
                     None => function.body.text.clone_from(text),
                 }
                 self.define_function(&place.parent.child(draft(Details::Function(function))?)).await?

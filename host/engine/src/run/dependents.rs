@@ -58,8 +58,11 @@ impl Run {
 
     pub(super) fn refuse_breaking_rename(&self, object: &Securable) -> Result<()> {
         for renamed in self.store().subtree(object)? {
-            self.require_unnamed(Item::NamedObject(renamed.id), &renamed)?;
-            self.require_unnamed(Item::Object(renamed.id), &renamed)?;
+            for item in [Item::NamedObject(renamed.id), Item::Object(renamed.id)] {
+                if self.store().managed_at(&item)?.is_some() {
+                    self.require_unnamed(item, self.visible_list(vec![renamed.clone()])?)?;
+                }
+            }
             let holders = self.policies_using(&renamed, true)?;
             if !holders.is_empty() {
                 bail!(

@@ -7,11 +7,21 @@ use lakewarden_policies::*;
 use super::resolve::main_privilege;
 use super::show::Listing;
 use super::{Reply, Run};
+use crate::storage::CONSTRAINT_PREFIX;
+
+pub(super) fn table_type(object: &Object) -> &'static str {
+    match object.table() {
+        Some(Table { materializes: Some(_), .. }) => "MATERIALIZED_VIEW",
+        Some(Table { managed: true, .. }) => "MANAGED",
+        Some(_) => "EXTERNAL",
+        None => "VIEW",
+    }
+}
 
 impl Run {
     pub(super) fn describe(&self, object: &Securable, extended: bool) -> Result<Reply> {
         let facts = self.facts_about(object)?;
-        if !matches!(object.kind(), Kind::Table | Kind::View) {
+        if !object.kind().is_relation() {
             let mut listing = Listing::new(&["info_name", "info_value"]);
             facts.iter().for_each(|(name, value)| listing.add([name, value]));
             return listing.reply();
@@ -36,13 +46,21 @@ impl Run {
             ("Comment", object.comment.clone().unwrap_or_default()),
         ];
         match &object.details {
-            Details::Table(table) => facts.extend([
-                ("Type", if table.managed { "MANAGED" } else { "EXTERNAL" }.to_owned()),
-                ("Provider", "delta".to_owned()),
-                ("Location", self.folder_of(table)?.display().to_string()),
-                ("Partition Columns", table.partition_columns.join(", ")),
-            ]),
-            Details::View(_) => facts.push(("Type", "VIEW".to_owned())),
+            Details::Table(table) => {
+                facts.extend([
+                    ("Type", table_type(object).to_owned()),
+                    ("Provider", "delta".to_owned()),
+                    ("Location", self.folder_of(table)?.to_string()),
+                    ("Partition Columns", table.partition_columns.join(", ")),
+                ]);
+                for key in &table.keys {
+                    facts.push(("Constraint", self.key_as_sql(key)?));
+                }
+            }
+            Details::StorageCredential(credential) => {
+                facts.extend(credential.options.iter().map(|(key, value)| ("Option", format!("{key} = {value}"))));
+            }
+            Details::View(_) => facts.push(("Type", table_type(object).to_owned())),
             Details::Function(function) => {
                 let parameters =
                     function.parameters.iter().map(|parameter| format!("{} {}", parameter.name, parameter.data_type));
@@ -53,6 +71,7 @@ impl Run {
             }
             Details::ExternalLocation(location) => {
                 facts.extend([("URL", location.url.clone()), ("Read Only", location.read_only.to_string())]);
+                facts.push(("Credential", self.credential_name(location)?));
             }
             Details::Workspace if manages => {
                 for (member, grant) in store.grants_on(object.id)? {
@@ -65,11 +84,12 @@ impl Run {
             _ => {}
         }
         // A body can hold a salt or a list of names, which browsing should not show.
-        if let Some(body) = object.body()
+        if let Some(body) = object.body().or_else(|| Some(&object.table()?.materializes.as_ref()?.body))
             && (manages || self.caller.check(main_privilege(object.kind()), object)?.is_allowed())
         {
-            facts.push((if object.kind() == Kind::View { "View Text" } else { "Body" }, body.text.clone()));
+            facts.push((if object.kind().is_relation() { "View Text" } else { "Body" }, body.text.clone()));
         }
+        facts.push(("Managed Location", object.managed_location.clone().unwrap_or_default()));
         for binding in object.bindings() {
             let suffix = if binding.read_only { " READ ONLY" } else { "" };
             facts.push(("Bound Workspace", format!("{}{suffix}", store.object(binding.workspace)?.name)));
@@ -86,9 +106,20 @@ impl Run {
             facts.push(("Column Mask", format!("{}: {}", column.name, shown(call, "USING COLUMNS")?)));
         }
         facts.extend(object.tags.iter().map(|(key, value)| ("Tag", format!("{} = {value}", key.as_str()))));
-        facts.extend(object.properties.iter().map(|(key, value)| ("Property", format!("{key} = {value}"))));
+        facts.extend(object.properties.iter().map(|(key, value)| match key.strip_prefix(CONSTRAINT_PREFIX) {
+            Some(name) => ("Constraint", format!("{} CHECK ({value})", sql::quote_name(name))),
+            None => ("Property", format!("{key} = {value}")),
+        }));
         facts.retain(|(_, value)| !value.is_empty());
         Ok(facts)
+    }
+
+    /// Empty unless the caller may see the credential.
+    fn credential_name(&self, location: &ExternalLocation) -> Result<String> {
+        Ok(match location.credential.map(|id| self.load(id)).transpose()? {
+            Some(credential) if self.is_visible(&credential)? => credential.name.to_string(),
+            _ => String::new(),
+        })
     }
 
     /// Oneself, one's own groups, or for admins anyone.

@@ -42,15 +42,60 @@ impl Run {
             Statement::SetAuthorization(_) | Statement::SetWorkspace(_) => {
                 bail!(InternalError, "The identity is set earlier.")
             }
+            Statement::SetRetentionCheck(on) => {
+                self.settings.checks_retention = on;
+                Done::default()
+            }
+            // Those who are restricted on the table may only add rows, which each of these enforces.
             Statement::Insert(insert) => {
-                let table = self.authorized(&insert.table, Privilege::Modify)?;
-                self.insert(table, insert).await?
+                Box::pin(self.insert(self.verdict_on(&insert.table, Privilege::Modify)?, insert)).await?
+            }
+            Statement::Merge(merge) => {
+                Box::pin(self.merge(self.verdict_on(&merge.table, Privilege::Modify)?, *merge)).await?
+            }
+            Statement::Upkeep { table, task } => {
+                return Box::pin(self.upkeep(self.authorized_to_keep_up(&table, &task)?, task)).await;
+            }
+            // These also need a privilege on the location of their path.
+            Statement::CopyInto(copy) => {
+                Box::pin(self.copy_into(self.verdict_on(&copy.table, Privilege::Modify)?, copy)).await?
+            }
+            Statement::CopyTo { query, path, options } => Box::pin(self.copy_to(query, &path, options)).await?,
+            Statement::Import(import) => Box::pin(self.import(import)).await?,
+            Statement::Sync { schema, url, dry_run } => {
+                return Box::pin(self.sync(&self.authorized(&schema, Privilege::CreateTable)?, &url, dry_run)).await;
+            }
+            Statement::ValidateLocation(location) => {
+                return self.validate_location(&self.authorized(&location, Privilege::Manage)?).await;
+            }
+            Statement::ValidateCredential { credential, url, read_only } => {
+                return self.validate_credential(&credential, &url, read_only).await;
+            }
+            Statement::Refresh { view, full } => {
+                Box::pin(self.refresh(&self.authorized(&view, Privilege::Refresh)?, full)).await?
+            }
+            Statement::Reshape { table, if_exists, change } => match self.authorized_to_reshape(&table, &change) {
+                Ok(table) => Box::pin(self.reshape(table, change)).await?,
+                Err(error) => skip_missing(error, if_exists)?,
+            },
+            // It needs management of the dropped table, and CREATE TABLE.
+            Statement::Undrop(which) => self.undrop(&which)?,
+            Statement::Purge { dry_run } => {
+                self.require_admin()?;
+                if self.atomic {
+                    bail!(
+                        UnsupportedStatement,
+                        "An atomic script cannot remove files, since that could not be undone."
+                    );
+                }
+                self.trace.decided(None)?;
+                return self.purge(self.store().expired(false)?, dry_run).await;
             }
             Statement::Principal { kind, name, change } => {
                 self.require_admin()?;
                 self.change_principal(kind, name, change)?
             }
-            Statement::Create(create) => self.create(create).await?,
+            Statement::Create(create) => Box::pin(self.create(create)).await?,
             Statement::Grant { effect, privileges, on, principals } => {
                 self.grant(effect, &privileges, &self.authorized(&on, Privilege::Manage)?, &principals)?
             }
@@ -73,9 +118,36 @@ impl Run {
             Definition::Schema => Privilege::CreateSchema,
             Definition::Table(_) | Definition::View { .. } => Privilege::CreateTable,
             Definition::Function { .. } => Privilege::CreateFunction,
+            Definition::MaterializedView(_) => Privilege::CreateMaterializedView,
+            Definition::Credential(_) => Privilege::CreateStorageCredential,
+            Definition::Location { credential: Some(_), .. } => Privilege::CreateExternalLocation,
             // A local folder is opened with the machine's own rights, so only admins register one.
-            Definition::Workspace | Definition::Location { .. } => Privilege::Manage,
+            Definition::Workspace | Definition::Location { credential: None, .. } => Privilege::Manage,
         }
+    }
+
+    fn authorized_to_keep_up(&self, table: &Target, task: &Upkeep) -> Result<Verdict> {
+        let object = self.find(&self.caller, table, &self.settings.schema, Privilege::Modify)?;
+        match task {
+            Upkeep::Optimize { .. } | Upkeep::Vacuum { .. } if object.kind() == Kind::MaterializedView => {
+                self.allowed(Privilege::Refresh, &object)
+            }
+            Upkeep::Optimize { .. } | Upkeep::Vacuum { .. } | Upkeep::Truncate | Upkeep::Restore(_) => {
+                self.verdict_on(table, Privilege::Modify)
+            }
+        }
+    }
+
+    fn authorized_to_reshape(&self, table: &Target, change: &Reshape) -> Result<Securable> {
+        let object = self.find(&self.caller, table, &self.settings.schema, Privilege::Manage)?;
+        let writers_may = match change {
+            Reshape::Add(added) => added.masks.is_empty() && added.constraints.is_empty(),
+            Reshape::Properties(_) => true,
+            Reshape::DropConstraint { .. } | Reshape::Nullable(..) => false,
+        };
+        let as_writer =
+            writers_may && object.kind() == Kind::Table && !self.caller.check(Privilege::Manage, &object)?.is_allowed();
+        self.require(if as_writer { Privilege::Modify } else { Privilege::Manage }, &object).map(|()| object)
     }
 
     fn authorized_to_alter(&self, target: &Target, change: &Change) -> Result<Securable> {
@@ -99,6 +171,10 @@ impl Run {
             | Change::Admit(_)
             | Change::Expel(_)
             | Change::ViewBody(_)
+            | Change::Credential(_)
+            | Change::UseCredential(_)
+            | Change::ManagedLocation(_)
+            | Change::Properties(_)
             | Change::ReadOnly(_) => manage.clone(),
         })?;
         Ok(object)

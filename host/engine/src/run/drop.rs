@@ -28,13 +28,17 @@ impl Run {
             }
             self.require_unmanaged(Item::Object(inner.id), inner)?;
             self.require_unnamed(Item::NamedObject(inner.id), inner)?;
+            let users = || {
+                self.store()
+                    .users_of(&Target::Object(inner.id))?
+                    .into_iter()
+                    .map(|id| self.load(id))
+                    .collect::<Result<Vec<_>>>()
+            };
             let (mut dependents, relation) = match &inner.details {
-                Details::Workspace => {
-                    let catalogs =
-                        self.store().users_of(&Target::Object(inner.id))?.into_iter().map(|id| self.load(id));
-                    (catalogs.collect::<Result<_>>()?, "is bound to")
-                }
-                Details::ExternalLocation(location) => (self.tables_in(&location.url)?, "holds the files of"),
+                Details::Workspace => (users()?, "is bound to"),
+                Details::StorageCredential(_) => (users()?, "opens"),
+                Details::ExternalLocation(location) => (self.stored_in(&location.url)?, "holds the files of"),
                 _ => (self.policies_using(inner, false)?, "is used by a policy on"),
             };
             dependents.retain(|dependent| dependent.chain().iter().all(|link| link.id != object.id));

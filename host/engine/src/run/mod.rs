@@ -2,7 +2,10 @@
 
 mod alter;
 mod attach;
+mod copy;
 mod create;
+mod create_table;
+mod credentials;
 mod dependents;
 mod describe;
 mod dispatch;
@@ -12,24 +15,36 @@ mod file_guards;
 mod grants;
 mod insert;
 mod locations;
+mod materialized;
+mod merge;
+mod paths;
 mod prepared;
 mod principals;
 mod query;
 mod read;
+mod reshape;
 mod resolve;
+mod row_rules;
 mod show;
+mod sync;
+mod table_functions;
 mod tables;
 mod tag_policies;
+mod undrop;
 mod unit;
+mod upkeep;
 mod wasm;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::Duration;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::execution::runtime_env::RuntimeEnv;
+use futures::FutureExt;
+use futures::future::ready;
 use futures::stream::BoxStream;
 use lakewarden_interceptor::{Gate, Planner};
 use lakewarden_metastore::Transaction;
@@ -38,11 +53,20 @@ use lakewarden_policy_files::Given;
 
 use crate::events::Trace;
 use crate::session::Settings;
-use crate::statement::{Spellings, parse};
+use crate::statement::{Spellings, Statement, parse};
 use crate::storage::OpenTable;
-use crate::{Done, Engine};
+use crate::{Done, Engine, Import};
 pub use draft::Draft;
 pub(crate) use unit::Unit;
+
+/// How often a statement is run when other writers get in its way.
+const MAX_ATTEMPTS: u64 = 40;
+const MAX_NOTES: usize = 10;
+
+pub(crate) enum Request {
+    Sql(String),
+    Import(Import),
+}
 
 pub(crate) enum Reply {
     Rows(SchemaRef, BoxStream<'static, Result<RecordBatch>>),
@@ -72,6 +96,12 @@ struct Opened {
     /// How the columns that the caller reads were declared, by their lower case.
     column_spellings: HashMap<String, String>,
     count: usize,
+    /// The views, functions and files that were read, and whether any asks who the caller is.
+    bodies: Vec<Securable>,
+    files: Vec<String>,
+    reads_caller: bool,
+    /// What the user should know about how files were read.
+    notes: Vec<String>,
 }
 
 pub(crate) async fn statement(
@@ -79,9 +109,39 @@ pub(crate) async fn statement(
     settings: &mut Settings,
     atomic: Option<Arc<Unit>>,
     trace: Arc<Trace>,
-    text: &str,
+    request: &Request,
 ) -> Result<Reply> {
-    let (statement, spellings) = parse(text)?;
+    let mut attempts = 0;
+    loop {
+        attempts += 1;
+        let (statement, spellings) = match request {
+            Request::Sql(text) => parse(text).inspect(|(statement, _)| {
+                if statement.is_free_of_secrets() {
+                    trace.set_sql(text);
+                }
+            })?,
+            Request::Import(import) => (Statement::Import(import.clone()), Spellings::default()),
+        };
+        match (attempt(engine.clone(), settings, atomic.clone(), trace.clone(), statement, spellings).await, &atomic) {
+            (Err(error), None) if error.class == ErrorClass::ConcurrentWrite && attempts < MAX_ATTEMPTS => {
+                // Writers that wait alike would meet again.
+                let chance = uuid::Uuid::new_v4().as_u64_pair().1;
+                tokio::time::sleep(Duration::from_millis(chance % (50 * attempts.min(20)))).await;
+            }
+            (Err(error), Some(unit)) => return unit.discard().then(|()| ready(Err(error))).await,
+            (outcome, _) => return outcome,
+        }
+    }
+}
+
+async fn attempt(
+    engine: Engine,
+    settings: &mut Settings,
+    atomic: Option<Arc<Unit>>,
+    trace: Arc<Trace>,
+    statement: Statement,
+    spellings: Spellings,
+) -> Result<Reply> {
     if let Some(switched) = dispatch::switch_identity(&statement, settings) {
         let unit = atomic.map_or_else(|| engine.metastore.read().map(Unit::new).map(Arc::new), Ok)?;
         let run = Run::new(engine, &switched?, unit, trace)?;
@@ -89,14 +149,26 @@ pub(crate) async fn statement(
         *settings = run.settings;
         return Ok(Reply::Done(Done::default()));
     }
-    let writes = statement.changes_metastore();
+    let (writes, tidies_up) = (statement.changes_metastore(), statement.tidies_up() && atomic.is_none());
     let begin = || if writes { engine.metastore.write() } else { engine.metastore.read() };
     let unit = atomic.clone().map_or_else(|| begin().map(Unit::new).map(Arc::new), Ok)?;
     let mut run = Run { atomic: atomic.is_some(), spellings, ..Run::new(engine, settings, unit, trace)? };
-    let reply = run.dispatch(statement).await?;
+    let mut reply = match run.dispatch(statement).await {
+        Err(error) if !run.atomic => return run.unit.discard().then(|()| ready(Err(error))).await,
+        outcome => outcome?,
+    };
     run.trace.decided(None)?;
+    let expired = if tidies_up { run.store().expired(true)? } else { Vec::new() };
     if writes {
         run.commit()?;
+    }
+    if !expired.is_empty() {
+        // The statement stands either way. VACUUM DROPPED TABLES reports what fails.
+        let _ = async { run.on_newest_version()?.purge(expired, false).await }.await;
+    }
+    if let Reply::Done(done) = &mut reply {
+        let lines: Vec<_> = run.opened().notes.iter().take(MAX_NOTES).cloned().chain(done.notice.take()).collect();
+        done.notice = (!lines.is_empty()).then(|| lines.join("\n"));
     }
     *settings = run.settings;
     Ok(reply)
@@ -137,6 +209,15 @@ impl Run {
         Ok(Self { atomic: self.atomic, ..Self::new(self.engine.clone(), &self.settings, unit, self.trace.clone())? })
     }
 
+    fn on_newest_version(&self) -> Result<Self> {
+        Self::new(
+            self.engine.clone(),
+            &self.settings,
+            Arc::new(Unit::new(self.engine.metastore.read()?)),
+            self.trace.clone(),
+        )
+    }
+
     fn commit(&self) -> Result<()> {
         if self.atomic { Ok(()) } else { self.unit.commit() }
     }
@@ -165,7 +246,12 @@ impl Run {
     }
 
     fn require(&self, privilege: Privilege, on: &Securable) -> Result<()> {
-        self.enforce(self.caller.check(privilege, on)?)
+        self.allowed(privilege, on).map(drop)
+    }
+
+    fn allowed(&self, privilege: Privilege, on: &Securable) -> Result<Verdict> {
+        let verdict = self.caller.check(privilege, on)?;
+        self.enforce(verdict.clone()).map(|()| verdict)
     }
 
     fn require_admin(&self) -> Result<()> {

@@ -1,17 +1,18 @@
 //! Resolves the names in a query or body into governed relations and functions.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, ScalarUDF};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use lakewarden_interceptor::{Access, Names, References, explain_error, references};
-use lakewarden_policies::sql::{Lexed, ast};
+use lakewarden_policies::sql::{Identity, Lexed, ast};
 use lakewarden_policies::*;
 
 use super::Run;
 use super::resolve::main_privilege;
+use super::table_functions::take_readings;
 use crate::statement::Target;
 
 const MAX_DEPTH: usize = 32;
@@ -22,7 +23,7 @@ const MAX_OPENED: usize = 5_000;
 #[derive(Clone)]
 pub(super) struct Rights {
     /// The caller, or the owner of the view or function that the SQL belongs to.
-    authority: Arc<Decider>,
+    pub(super) authority: Arc<Decider>,
     /// Whose filters and masks apply: the caller's, and those of owners who would otherwise pass on more than they see.
     bound: Vec<Arc<Decider>>,
     schema: FullName,
@@ -32,6 +33,12 @@ pub(super) struct Rights {
     protecting: Option<ObjectId>,
 }
 
+impl Rights {
+    pub(super) fn is_in_policy(&self) -> bool {
+        self.protecting.is_some()
+    }
+}
+
 /// What a tree names.
 #[derive(Default)]
 pub(super) struct Sources {
@@ -39,7 +46,7 @@ pub(super) struct Sources {
     pub(super) relations: Vec<FullName>,
     pub(super) functions: Vec<FullName>,
     /// Whether the caller could not have used one of them directly.
-    beyond_caller: bool,
+    pub(super) beyond_caller: bool,
 }
 
 impl Run {
@@ -62,6 +69,7 @@ impl Run {
         if outer.within.len() >= MAX_DEPTH {
             bail!(LimitExceeded, "Views and functions may nest at most {MAX_DEPTH} deep.");
         }
+        self.opened().bodies.push(object.clone());
         Ok(Rights {
             authority: Arc::new(self.caller.as_principal(object.owner)?),
             schema: object.body().map(|body| body.schema.clone()).unwrap_or_default(),
@@ -76,10 +84,37 @@ impl Run {
         tree: &mut (impl ast::Visit + ast::VisitMut + Send),
         rights: &Rights,
     ) -> Result<Sources> {
+        self.sources_beside(tree, HashMap::new(), rights).await
+    }
+
+    /// As [`Run::sources_of`], for a tree in which some names are `given` already.
+    pub(super) async fn sources_beside(
+        &self,
+        tree: &mut (impl ast::Visit + ast::VisitMut + Send),
+        given: HashMap<FullName, LogicalPlan>,
+        rights: &Rights,
+    ) -> Result<Sources> {
         lakewarden_interceptor::name_columns(tree);
+        self.opened().reads_caller |= !rights.is_in_policy() && Identity::is_read_in(tree);
         self.caller.identity().fold_into(tree)?;
         super::query::fold_current_schema(tree, &self.settings.schema);
-        self.sources(references(tree)?, rights).await
+        let (readings, mut named) = (take_readings(tree)?, references(tree)?);
+        named.relations.retain(|name| !given.contains_key(name) && readings.iter().all(|(private, _)| private != name));
+        let mut sources = self.sources(named, rights).await?;
+        sources.names.relations.extend(given);
+        for (name, reading) in readings {
+            let plan = self.reading(reading, rights, &mut sources).await?;
+            sources.names.relations.insert(name, plan);
+        }
+        Ok(sources)
+    }
+
+    /// Results name their columns as they were declared.
+    pub(super) fn note_spellings<'a>(&self, names: impl Iterator<Item = &'a String>) {
+        let mut opened = self.opened();
+        for name in names {
+            opened.column_spellings.entry(name.to_lowercase()).or_insert_with(|| name.clone());
+        }
     }
 
     fn sources<'a>(&'a self, references: References, rights: &'a Rights) -> BoxFuture<'a, Result<Sources>> {
@@ -108,7 +143,13 @@ impl Run {
     }
 
     /// Authorizes one name, and works out who is bound from here down.
-    fn reach(&self, kind: Kind, name: &FullName, rights: &Rights, sources: &mut Sources) -> Result<(Verdict, Rights)> {
+    pub(super) fn reach(
+        &self,
+        kind: Kind,
+        name: &FullName,
+        rights: &Rights,
+        sources: &mut Sources,
+    ) -> Result<(Verdict, Rights)> {
         self.opened().count += 1;
         if self.opened().count > MAX_OPENED {
             bail!(
@@ -138,15 +179,15 @@ impl Run {
     async fn relation(&self, verdict: &Verdict, rights: &Rights) -> Result<LogicalPlan> {
         let stored = verdict.object();
         let table = match stored.kind() {
-            Kind::Table => Some(self.table_data(stored).await.inspect_err(|_| self.trace.record(verdict, &[]))?),
+            kind if kind.stores_rows() => {
+                Some(self.table_data(stored).await.inspect_err(|_| self.trace.record(verdict, &[]))?)
+            }
             _ => None,
         };
         let relation = table.as_ref().map_or(stored, |(current, _)| current);
         let (restrictions, names) = self.restrictions(verdict, relation, rights).await?;
         if Arc::ptr_eq(&rights.authority, &self.caller) {
-            for column in &relation.columns {
-                self.opened().column_spellings.entry(column.name.to_lowercase()).or_insert_with(|| column.name.clone());
-            }
+            self.note_spellings(relation.columns.iter().map(|column| &column.name));
         }
         let access = Access { verdict, restrictions: &restrictions, names: &names };
         match table {
@@ -212,18 +253,8 @@ impl Run {
         let mut query = Lexed::new(&definition.body.text)?.query()?;
         let sources =
             self.sources_of(&mut query, &self.owner_rights(view, outer)?).await.map_err(|error| inside(view, error))?;
-        let plan = self.gate().planner().query(query, &sources.names).and_then(|plan| {
-            let columns = plan.schema().columns();
-            let mut unused: Vec<_> = columns.iter().collect();
-            let mut outputs = Vec::new();
-            for (output, column) in definition.outputs.iter().zip(&view.columns) {
-                let Some(position) = unused.iter().position(|planned| planned.name == *output) else {
-                    bail!(InvalidQuery, "Its query no longer gives the column {}.", column.name);
-                };
-                outputs.push(Expr::Column(unused.remove(position).clone()).alias(column.name.to_lowercase()));
-            }
-            LogicalPlanBuilder::from(plan).project(outputs).and_then(|plan| plan.build()).map_err(explain_error)
-        });
+        let plan =
+            self.gate().planner().query(query, &sources.names).and_then(|plan| view_columns(plan, definition, view));
         Ok((plan.map_err(|error| broken(view, error, &sources))?, sources.beyond_caller))
     }
 
@@ -236,6 +267,18 @@ impl Run {
         let planned = self.gate().function(function, body, &sources.names, sources.beyond_caller);
         Ok(planned.map_err(|error| broken(function, error, &sources))?.0)
     }
+}
+
+/// The columns of a view, out of those that its query gives now.
+pub(super) fn view_columns(plan: LogicalPlan, definition: &View, view: &Object) -> Result<LogicalPlan> {
+    let (mut unused, mut outputs) = (plan.schema().columns(), Vec::new());
+    for (output, column) in definition.outputs.iter().zip(&view.columns) {
+        let Some(position) = unused.iter().position(|planned| planned.name == *output) else {
+            bail!(InvalidQuery, "Its query no longer gives the column {}.", column.name);
+        };
+        outputs.push(Expr::Column(unused.remove(position)).alias(column.name.to_lowercase()));
+    }
+    LogicalPlanBuilder::from(plan).project(outputs).and_then(|plan| plan.build()).map_err(explain_error)
 }
 
 fn inside(object: &Securable, error: Error) -> Error {

@@ -22,9 +22,15 @@ pub(super) fn complete(target: &Target, schema: &FullName) -> Result<FullName> {
 impl Run {
     /// The object, once the caller is known to hold `privilege` on it.
     pub(super) fn authorized(&self, target: &Target, privilege: Privilege) -> Result<Securable> {
+        Ok(self.verdict_on(target, privilege)?.object().clone())
+    }
+
+    pub(super) fn verdict_on(&self, target: &Target, privilege: Privilege) -> Result<Verdict> {
         let object = self.find(&self.caller, target, &self.settings.schema, privilege)?;
-        self.require(privilege, &object)?;
-        Ok(object)
+        if privilege == Privilege::Modify && object.kind() != Kind::Table && self.is_visible(&object)? {
+            bail!(InvalidArgument, "The {object} cannot be written to.");
+        }
+        self.allowed(privilege, &object)
     }
 
     /// The object, if the caller's listings would show it.
@@ -149,7 +155,8 @@ impl Run {
 /// The privilege that using an object of this kind takes.
 pub(super) fn main_privilege(kind: Kind) -> Privilege {
     match kind {
-        Kind::Table | Kind::View => Privilege::Select,
+        Kind::Table | Kind::View | Kind::MaterializedView => Privilege::Select,
+        Kind::StorageCredential => Privilege::CreateExternalLocation,
         Kind::Function => Privilege::Execute,
         Kind::Workspace => Privilege::UseWorkspace,
         Kind::ExternalLocation => Privilege::ReadFiles,

@@ -72,6 +72,14 @@ impl Run {
             Show::Tags(target) => self.show_tags(&self.visible(&target)?),
             Show::Object { target, extended } => self.describe(&self.described(&target).await?, extended),
             Show::Principal(name) => self.describe_principal(&name),
+            Show::Properties { table, only } => {
+                let mut properties: Vec<_> = self.described(&table).await?.properties.clone().into_iter().collect();
+                properties.retain(|(key, _)| only.as_ref().is_none_or(|only| only == key));
+                listing(&["key", "value"], &properties, |property| property.clone().into())
+            }
+            Show::History { table, limit } => self.history(&self.verdict_on(&table, Privilege::Select)?, limit).await,
+            Show::Detail(table) => self.detail(&self.verdict_on(&table, Privilege::Select)?).await,
+            Show::Dropped { within, limit } => self.show_dropped(within, limit),
             Show::Query(query) => {
                 let fields = self.output_fields(self.plan(query, &self.own_rights()).await?.0.schema().as_arrow());
                 listing(&["col_name", "data_type", "comment"], &fields, |field| {
@@ -84,7 +92,7 @@ impl Run {
     /// A table whose log is broken can still be described, with the columns last seen.
     async fn described(&self, target: &Target) -> Result<Securable> {
         let object = self.visible(target)?;
-        Ok(if object.kind() == Kind::Table {
+        Ok(if object.kind().stores_rows() {
             self.table_data(&object).await.map_or(object, |(current, _)| current)
         } else {
             object
@@ -94,7 +102,11 @@ impl Run {
     fn show_objects(&self, kind: Kind, within: FullName, like: Option<&str>) -> Result<Reply> {
         let parent_kind = kind.lineage().into_iter().nth_back(1).unwrap_or(Kind::Metastore);
         let parent = self.visible(&Target { kind: parent_kind, name: within })?;
-        let listed = |child: &Securable| child.kind() == kind || (kind, child.kind()) == (Kind::Table, Kind::View);
+        let listed = |child: &Securable| match kind {
+            Kind::Table => child.kind().is_relation(),
+            Kind::View => matches!(child.kind(), Kind::View | Kind::MaterializedView),
+            _ => child.kind() == kind,
+        };
         let found = self.visible_children(&parent, |child| listed(child) && is_like(&child.name, like))?;
         let name = |object: &Securable| object.name.as_str().to_owned();
         let relation = |object: &Securable| [name(&parent), name(object), false.to_string()];
@@ -102,7 +114,7 @@ impl Run {
             Kind::Catalog => listing(&["catalog"], &found, |object| [name(object)]),
             Kind::Schema => listing(&["databaseName"], &found, |object| [name(object)]),
             Kind::Table => listing(&["database", "tableName", "isTemporary"], &found, relation),
-            Kind::View => listing(&["namespace", "viewName", "isTemporary"], &found, relation),
+            Kind::View | Kind::MaterializedView => listing(&["namespace", "viewName", "isTemporary"], &found, relation),
             Kind::Function => listing(&["function"], &found, |object| [object.full_name().to_string()]),
             Kind::ExternalLocation => listing(&["name", "url", "comment"], &found, |object| {
                 let url = if let Details::ExternalLocation(location) = &object.details { &location.url } else { "" };

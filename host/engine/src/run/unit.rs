@@ -1,13 +1,14 @@
-use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use lakewarden_metastore::Transaction;
 use lakewarden_policies::Result;
 
+use crate::storage::{Confined, Folder};
+
 /// What lands or is undone together: a transaction, and the folders of the tables that it creates.
 pub(crate) struct Unit {
     pub(crate) store: Arc<Transaction>,
-    new_folders: Mutex<Vec<PathBuf>>,
+    new_folders: Mutex<Vec<Confined>>,
 }
 
 impl Unit {
@@ -15,17 +16,17 @@ impl Unit {
         Self { store: Arc::new(store), new_folders: Mutex::default() }
     }
 
-    fn folders(&self) -> MutexGuard<'_, Vec<PathBuf>> {
+    fn folders(&self) -> MutexGuard<'_, Vec<Confined>> {
         self.new_folders.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// The folder must have been empty, and no other process may be able to claim it.
-    pub(super) fn claim(&self, folder: PathBuf) {
+    pub(super) fn claim(&self, folder: Confined) {
         self.folders().push(folder);
     }
 
-    pub(super) fn has_claimed(&self, folder: &Path) -> bool {
-        self.folders().iter().any(|claimed| claimed == folder)
+    pub(super) fn has_claimed(&self, folder: &Folder) -> bool {
+        self.folders().iter().any(|claimed| *claimed.folder == *folder)
     }
 
     /// Keeps the claimed folders, whatever happens next.
@@ -39,9 +40,17 @@ impl Unit {
         self.store.commit()
     }
 
+    /// Removes the claimed folders. What cannot be removed is harmless: the metastore does not name it.
+    pub(super) async fn discard(&self) {
+        let folders = std::mem::take(&mut *self.folders());
+        for folder in folders {
+            let _ = folder.remove_all().await;
+        }
+    }
+
+    /// It cannot wait for a cloud, and so leaves the folders there.
     pub(crate) fn abandon(&self) {
-        for folder in self.folders().drain(..) {
-            // What cannot be removed is harmless: the metastore does not name it.
+        for folder in self.folders().drain(..).filter_map(|claimed| claimed.folder.local()) {
             let _ = std::fs::remove_dir_all(folder);
         }
         self.store.end();

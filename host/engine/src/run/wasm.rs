@@ -1,6 +1,5 @@
 //! `LANGUAGE WASM` functions: where their modules come from, and how a query calls them.
 
-use std::io::Read;
 use std::sync::Arc;
 
 use datafusion::arrow::array::new_empty_array;
@@ -12,24 +11,25 @@ use datafusion::logical_expr::{
 use lakewarden_interceptor::{arrow_type, carry};
 use lakewarden_policies::*;
 use lakewarden_sandbox::MAX_MODULE_BYTES;
+use object_store::ObjectStoreExt;
 
 use super::Run;
+use crate::files::SourceFile;
 use crate::statement::{ModuleSource, WasmDefinition};
-use crate::storage::io_error;
 
 impl Run {
     /// Copies the module into the metastore, so that a later change to its file changes nothing.
-    pub(super) fn store_module(&self, WasmDefinition { source, handler }: &WasmDefinition) -> Result<WasmCode> {
-        let mut bytes = Vec::new();
-        match source {
-            ModuleSource::Bytes(given) => bytes.clone_from(given),
+    pub(super) async fn store_module(&self, WasmDefinition { source, handler }: &WasmDefinition) -> Result<WasmCode> {
+        let bytes = match source {
+            ModuleSource::Bytes(given) => given.clone(),
             ModuleSource::Path(path) => {
-                let path = self.readable_file(path)?;
-                let read = std::fs::File::open(&path)
-                    .and_then(|file| file.take(MAX_MODULE_BYTES as u64 + 1).read_to_end(&mut bytes));
-                read.map_err(|error| io_error(&path, error))?;
+                let (_, files) = self.files_at(&self.caller, path).await?;
+                let [SourceFile { store, meta, .. }] = &*files else { bail!(IoError, "{path} is not one file.") };
+                // One byte over the limit is enough for the module to be refused.
+                let bytes = store.get_range(&meta.location, 0..meta.size.min(MAX_MODULE_BYTES as u64 + 1)).await;
+                bytes.map_err(|error| store.failed(error))?.into()
             }
-        }
+        };
         Ok(WasmCode { module: self.store().put_module(&bytes)?, handler: handler.clone() })
     }
 

@@ -11,20 +11,36 @@ impl Cursor<'_> {
         if let Some(kind) = self.principal_kind() {
             return Ok(Statement::Principal { kind, name: self.principal()?, change: self.principal_change()? });
         }
-        let kind = self.object_kind()?;
+        let kind = if self.eat("METASTORE") { Kind::Metastore } else { self.object_kind()? };
         let (if_exists, target) = (self.eat("IF EXISTS"), self.named(kind)?);
+        if let Some(change) = (kind == Kind::Table).then(|| self.reshape()).transpose()?.flatten() {
+            return Ok(Statement::Reshape { table: target, if_exists, change });
+        }
         Ok(Statement::Alter { target, if_exists, change: self.change(kind)? })
     }
 
     fn change(&mut self, kind: Kind) -> Result<Change> {
-        let has_columns = matches!(kind, Kind::Table | Kind::View);
+        let (has_columns, holds_tables) =
+            (kind.is_relation(), matches!(kind, Kind::Metastore | Kind::Catalog | Kind::Schema));
         Ok(match kind {
+            _ if holds_tables && self.eat("SET MANAGED LOCATION") => Change::ManagedLocation(Some(self.string()?)),
+            _ if holds_tables && self.eat("UNSET MANAGED LOCATION") => Change::ManagedLocation(None),
+            Kind::Metastore => {
+                bail!(UnsupportedStatement, "ALTER METASTORE takes SET MANAGED LOCATION or UNSET MANAGED LOCATION.")
+            }
+            Kind::Catalog | Kind::Schema | Kind::View if let Some(changes) = self.property_changes()? => {
+                Change::Properties(changes)
+            }
+            Kind::StorageCredential if self.eat("WITH") => Change::Credential(self.credential()?),
+            Kind::ExternalLocation if self.eat("SET STORAGE CREDENTIAL") => {
+                Change::UseCredential(self.named(Kind::StorageCredential)?)
+            }
             _ if self.eat_any(&["OWNER TO", "SET OWNER TO"]) => Change::Owner(self.principal()?),
             _ if self.eat("RENAME TO") => Change::Rename(self.full_name()?),
             _ if self.sees("SET TAGS") || self.sees("UNSET TAGS") => self.tags(None)?,
             _ if has_columns && self.eat_any(&["ALTER COLUMN", "CHANGE COLUMN", "ALTER"]) => self.column_change()?,
-            Kind::Table if self.eat("SET ROW FILTER") => Change::RowFilter(Some(self.row_filter()?)),
-            Kind::Table if self.eat("DROP ROW FILTER") => Change::RowFilter(None),
+            _ if kind.stores_rows() && self.eat("SET ROW FILTER") => Change::RowFilter(Some(self.row_filter()?)),
+            _ if kind.stores_rows() && self.eat("DROP ROW FILTER") => Change::RowFilter(None),
             Kind::View if self.eat("AS") => Change::ViewBody(self.source_of(Self::query)?.to_owned()),
             Kind::Catalog if self.eat("BIND WORKSPACE") => {
                 Change::Bind { workspace: self.name()?, read_only: self.eat("READ ONLY") }

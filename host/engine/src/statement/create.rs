@@ -1,7 +1,5 @@
 //! `CREATE`.
 
-use std::collections::BTreeMap;
-
 use lakewarden_policies::sql::Token;
 use lakewarden_policies::*;
 
@@ -22,14 +20,15 @@ impl Cursor<'_> {
             return Ok(Statement::Principal { kind, name, change });
         }
         let kind = if self.eat("EXTERNAL TABLE") { Kind::Table } else { self.object_kind()? };
-        if replace && !matches!(kind, Kind::Table | Kind::View | Kind::Function) {
+        if replace && !kind.is_relation() && kind != Kind::Function {
             bail!(ParseSyntaxError, "OR REPLACE applies to tables, views, functions and policies.");
         }
         let (if_exists, target) = (self.if_exists(replace)?, self.named(kind)?);
-        let mut create =
-            Create { target, if_exists, comment: None, properties: BTreeMap::new(), definition: Definition::Schema };
+        let mut create = Create::new(target, if_exists, Definition::Schema);
         create.definition = match kind {
             Kind::Table => Definition::Table(Box::new(self.table(&mut create)?)),
+            Kind::MaterializedView => Definition::MaterializedView(Box::new(self.table(&mut create)?)),
+            Kind::StorageCredential => Definition::Credential(self.expect("WITH").and_then(|()| self.credential())?),
             Kind::View => self.view(&mut create)?,
             Kind::Function => self.function(&mut create)?,
             Kind::ExternalLocation => self.location(&mut create)?,
@@ -38,7 +37,7 @@ impl Cursor<'_> {
             _ => Definition::Schema,
         };
         while self.common_clause(&mut create)? {}
-        self.refuse(&["MANAGED LOCATION", "LOCATION", "USING SHARE"])?;
+        self.refuse(&["LOCATION", "USING SHARE"])?;
         Ok(Statement::Create(create))
     }
 
@@ -51,97 +50,36 @@ impl Cursor<'_> {
         })
     }
 
-    fn common_clause(&mut self, create: &mut Create) -> Result<bool> {
+    pub(super) fn common_clause(&mut self, create: &mut Create) -> Result<bool> {
         if let Some(comment) = self.comment()? {
             create.comment = Some(comment);
         } else if self.eat_any(&["TBLPROPERTIES", "WITH DBPROPERTIES", "WITH PROPERTIES"]) {
             create.properties.extend(self.parenthesized(Self::property)?);
+        } else if matches!(create.target.kind, Kind::Catalog | Kind::Schema) && self.eat("MANAGED LOCATION") {
+            create.managed_location = Some(self.string()?);
         } else {
             return Ok(false);
         }
         Ok(true)
     }
 
-    fn property(&mut self) -> Result<(String, String)> {
-        let mut key = self.word_or_string()?;
-        while self.eat_token(Token::Period) {
-            key = format!("{key}.{}", self.word()?);
-        }
-        self.eat_token(Token::Eq);
-        if let Token::Number(digits, _) = self.ahead(0).clone() {
-            self.parser.advance_token();
-            return Ok((key, digits));
-        }
-        Ok((key, self.word_or_string()?))
-    }
-
     fn location(&mut self, create: &mut Create) -> Result<Definition> {
         self.expect("URL")?;
-        let url = self.string()?;
-        if self.sees("WITH") {
-            bail!(UnsupportedStatement, "Storage credentials are not supported. A local folder needs none.");
+        let (url, mut credential) = (self.string()?, None);
+        if self.eat("WITH") {
+            self.expect_token(Token::LParen)?;
+            self.eat("STORAGE");
+            self.expect("CREDENTIAL")?;
+            credential = Some(self.named(Kind::StorageCredential)?);
+            self.expect_token(Token::RParen)?;
         }
         self.common_clause(create)?;
-        Ok(Definition::Location { url, read_only: self.eat("READ ONLY") })
+        Ok(Definition::Location { url, credential, read_only: self.eat("READ ONLY") })
     }
 
-    fn table(&mut self, create: &mut Create) -> Result<TableDefinition> {
-        let mut table = TableDefinition::default();
-        if *self.ahead(0) == Token::LParen {
-            self.parenthesized(|cursor| cursor.column(&mut table))?;
-        }
-        loop {
-            if self.eat("USING") {
-                if !self.eat("DELTA") {
-                    bail!(UnsupportedStatement, "Tables are Delta tables. Write USING DELTA, or leave USING out.");
-                }
-            } else if self.eat("PARTITIONED BY") {
-                table.partition_columns = self.parenthesized(|cursor| match cursor.ahead(1) {
-                    Token::Word(_) => cursor.column(&mut table),
-                    _ => cursor.name(),
-                })?;
-            } else if self.eat("LOCATION") {
-                table.location = Some(self.string()?);
-            } else if self.eat("WITH ROW FILTER") {
-                table.row_filter = Some(self.row_filter()?);
-            } else if !self.common_clause(create)? {
-                break;
-            }
-        }
-        self.refuse(&[
-            "STORED AS",
-            "CLUSTER BY",
-            "CLUSTERED BY",
-            "OPTIONS",
-            "LIKE",
-            "CLONE",
-            "DEEP CLONE",
-            "SHALLOW CLONE",
-        ])?;
-        if self.eat("AS") || self.sees_query() {
-            table.query = Some(self.query()?);
-        }
-        Ok(table)
-    }
-
-    fn column(&mut self, table: &mut TableDefinition) -> Result<Name> {
-        self.refuse(&["CONSTRAINT", "PRIMARY KEY", "FOREIGN KEY"])?;
-        let mut column = Column::new(self.word()?, self.data_type()?);
-        let name = Name::new(&column.name)?;
-        loop {
-            if self.eat("NOT NULL") {
-                column.nullable = false;
-            } else if self.eat("MASK") {
-                table.masks.push((name.clone(), self.mask()?));
-            } else if let Some(comment) = self.comment()? {
-                column.comment = Some(comment);
-            } else if !self.eat("NULL") {
-                break;
-            }
-        }
-        self.refuse(&["DEFAULT", "GENERATED", "PRIMARY KEY", "REFERENCES", "CHECK", "CONSTRAINT", "COLLATE"])?;
-        table.columns.push(column);
-        Ok(name)
+    pub(super) fn credential(&mut self) -> Result<Credential> {
+        let options = self.parenthesized(Self::property)?;
+        Credential::new(options.into_iter().map(|(key, value)| (key.to_lowercase(), value)).collect())
     }
 
     fn view(&mut self, create: &mut Create) -> Result<Definition> {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use lakewarden_interceptor::{arrow_type, sql_type};
-use lakewarden_policies::sql::ast::Query;
+use lakewarden_policies::sql::ast::{Expr, Query};
 use lakewarden_policies::sql::keywords::Keyword;
 use lakewarden_policies::sql::{Lexed, Parser, Token, syntax_error};
 use lakewarden_policies::*;
@@ -47,7 +47,11 @@ impl<'a> Cursor<'a> {
 
     /// Whether these words, separated by spaces, come next.
     pub(super) fn sees(&self, words: &str) -> bool {
-        words.split(' ').enumerate().all(|(distance, expected)| {
+        self.sees_at(0, words)
+    }
+
+    pub(super) fn sees_at(&self, start: usize, words: &str) -> bool {
+        (start..).zip(words.split(' ')).all(|(distance, expected)| {
             matches!(self.ahead(distance), Token::Word(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case(expected))
         })
     }
@@ -154,7 +158,13 @@ impl<'a> Cursor<'a> {
 
     pub(super) fn kind(&mut self) -> Option<Kind> {
         let kinds = [Kind::Metastore, Kind::Workspace, Kind::ExternalLocation, Kind::Catalog, Kind::Schema];
-        let mut kinds = kinds.into_iter().chain([Kind::Table, Kind::View, Kind::Function]);
+        let mut kinds = kinds.into_iter().chain([
+            Kind::Table,
+            Kind::View,
+            Kind::Function,
+            Kind::StorageCredential,
+            Kind::MaterializedView,
+        ]);
         if *self.ahead(1) == Token::Period {
             return None;
         }
@@ -176,7 +186,6 @@ impl<'a> Cursor<'a> {
 
     /// `[kind] name`, where the kind defaults to a table or view.
     pub(super) fn target(&mut self) -> Result<Target> {
-        self.refuse(&["STORAGE CREDENTIAL", "MATERIALIZED VIEW"])?;
         let kind = self.kind().unwrap_or(Kind::Table);
         self.named(kind)
     }
@@ -225,12 +234,48 @@ impl<'a> Cursor<'a> {
         self.parser.parse_query().map_err(syntax_error)
     }
 
+    pub(super) fn expression(&mut self) -> Result<Expr> {
+        self.parser.parse_expr().map_err(syntax_error)
+    }
+
+    /// A string, a word or a number, as text.
+    pub(super) fn plain_value(&mut self) -> Result<String> {
+        let sign = if self.eat_token(Token::Minus) { "-" } else { "" };
+        match self.ahead(0) {
+            Token::Number(digits, _) => {
+                self.parser.advance_token();
+                Ok(format!("{sign}{digits}"))
+            }
+            _ if sign.is_empty() => self.word_or_string(),
+            _ => self.expected("a number"),
+        }
+    }
+
+    pub(super) fn number<T: std::str::FromStr>(&mut self, what: &str) -> Result<T> {
+        self.plain_value()?.parse().map_err(|_| ErrorClass::ParseSyntaxError.error(format_args!("Expected {what}.")))
+    }
+
+    pub(super) fn property_key(&mut self) -> Result<String> {
+        let mut key = self.word_or_string()?;
+        while self.eat_token(Token::Period) {
+            key = format!("{key}.{}", self.word()?);
+        }
+        Ok(key)
+    }
+
+    /// `key [=] value`
+    pub(super) fn property(&mut self) -> Result<(String, String)> {
+        let key = self.property_key()?;
+        let _ = self.eat_token(Token::Eq) || self.eat_token(Token::RArrow);
+        Ok((key, self.plain_value()?))
+    }
+
     pub(super) fn argument(&mut self) -> Result<Argument> {
         let is_constant = ["NULL", "TRUE", "FALSE"].iter().any(|word| self.sees(word));
         if !is_constant && matches!((self.ahead(0), self.ahead(1)), (Token::Word(_), Token::Comma | Token::RParen)) {
             return self.name().map(Argument::Column);
         }
-        let text = self.source_of(|cursor| cursor.parser.parse_expr().map_err(syntax_error))?;
+        let text = self.source_of(Self::expression)?;
         Ok(Argument::Constant(text.to_owned()))
     }
 

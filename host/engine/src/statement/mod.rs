@@ -6,6 +6,9 @@ mod cursor;
 mod parse;
 mod policy;
 mod show;
+mod storage;
+mod table;
+mod write;
 
 use std::collections::BTreeMap;
 
@@ -13,7 +16,15 @@ use lakewarden_policies::sql::ast::{Expr, Query};
 use lakewarden_policies::*;
 
 pub(crate) use cursor::Spellings;
-pub(crate) use parse::parse;
+pub use parse::may_hold_secret;
+pub(crate) use parse::{parse, without_secrets};
+pub(crate) use storage::{COPIED_FILES, CopyInto, Moment, Undrop, Upkeep};
+pub(crate) use table::{Constraint, ConstraintRule, Reshape, TableDefinition};
+pub(crate) use write::*;
+
+use crate::Import;
+use crate::files::Options;
+use crate::storage::Credential;
 
 pub(crate) enum Statement {
     Query(Box<Query>),
@@ -22,6 +33,45 @@ pub(crate) enum Statement {
         query: Box<Query>,
     },
     Insert(Insert),
+    Merge(Box<Merge>),
+    Reshape {
+        table: Target,
+        if_exists: bool,
+        change: Reshape,
+    },
+    Upkeep {
+        table: Target,
+        task: Upkeep,
+    },
+    Refresh {
+        view: Target,
+        full: bool,
+    },
+    Undrop(Undrop),
+    /// Removes the files of managed tables that were dropped over 7 days ago.
+    Purge {
+        dry_run: bool,
+    },
+    CopyInto(CopyInto),
+    CopyTo {
+        query: Box<Query>,
+        path: String,
+        options: Options,
+    },
+    /// It has no SQL: it reads files with the rights of the process.
+    Import(Import),
+    Sync {
+        schema: Target,
+        url: String,
+        dry_run: bool,
+    },
+    ValidateLocation(Target),
+    ValidateCredential {
+        credential: Target,
+        url: String,
+        read_only: bool,
+    },
+    SetRetentionCheck(bool),
     Prepare {
         name: Name,
         prepared: Prepared,
@@ -67,18 +117,6 @@ pub(crate) struct Target {
     pub(crate) name: FullName,
 }
 
-pub(crate) struct Insert {
-    pub(crate) table: Target,
-    pub(crate) columns: InsertColumns,
-    pub(crate) source: Box<Query>,
-}
-
-pub(crate) enum InsertColumns {
-    InOrder,
-    Listed(Vec<Name>),
-    ByName,
-}
-
 /// Kept as SQL, and planned again at each `EXECUTE`, so it never outlives a grant.
 #[derive(Clone)]
 pub(crate) struct Prepared {
@@ -119,7 +157,14 @@ pub(crate) struct Create {
     pub(crate) if_exists: IfExists,
     pub(crate) comment: Option<String>,
     pub(crate) properties: BTreeMap<String, String>,
+    pub(crate) managed_location: Option<String>,
     pub(crate) definition: Definition,
+}
+
+impl Create {
+    pub(crate) fn new(target: Target, if_exists: IfExists, definition: Definition) -> Self {
+        Self { target, if_exists, comment: None, properties: BTreeMap::new(), managed_location: None, definition }
+    }
 }
 
 pub(crate) enum Definition {
@@ -129,8 +174,11 @@ pub(crate) enum Definition {
     Location {
         url: String,
         read_only: bool,
+        credential: Option<Target>,
     },
+    Credential(Credential),
     Table(Box<TableDefinition>),
+    MaterializedView(Box<TableDefinition>),
     View {
         columns: Vec<Column>,
         text: String,
@@ -153,16 +201,6 @@ pub(crate) struct WasmDefinition {
 pub(crate) enum ModuleSource {
     Path(String),
     Bytes(Vec<u8>),
-}
-
-#[derive(Default)]
-pub(crate) struct TableDefinition {
-    pub(crate) columns: Vec<Column>,
-    pub(crate) masks: Vec<(Name, NamedCall)>,
-    pub(crate) row_filter: Option<NamedCall>,
-    pub(crate) partition_columns: Vec<Name>,
-    pub(crate) location: Option<String>,
-    pub(crate) query: Option<Box<Query>>,
 }
 
 /// A filter or mask whose function is not yet resolved.
@@ -208,6 +246,12 @@ pub(crate) enum Change {
     Expel(Vec<Member>),
     ViewBody(String),
     ReadOnly(bool),
+    /// A storage credential's options, all anew.
+    Credential(Credential),
+    UseCredential(Target),
+    ManagedLocation(Option<String>),
+    /// `None` removes the property.
+    Properties(BTreeMap<String, Option<String>>),
 }
 
 pub(crate) struct PolicyDefinition {
@@ -241,14 +285,20 @@ pub(crate) enum Show {
     Object { target: Target, extended: bool },
     Principal(Name),
     Query(Box<Query>),
+    Properties { table: Target, only: Option<String> },
+    History { table: Target, limit: Option<usize> },
+    Detail(Target),
+    Dropped { within: FullName, limit: Option<usize> },
 }
 
 impl Statement {
-    /// Whether it runs under the metastore's write lock. `CREATE TABLE` takes the lock once its rows are written.
+    /// Whether it runs under the metastore's write lock. One that writes files takes the lock once they are written.
     pub(crate) fn changes_metastore(&self) -> bool {
         match self {
-            Self::Create(create) => create.target.kind != Kind::Table,
-            Self::Principal { .. } | Self::Alter { .. } | Self::Drop { .. } | Self::Grant { .. } => true,
+            Self::Create(create) => !create.target.kind.stores_rows(),
+            Self::Principal { .. } | Self::Alter { .. } | Self::Drop { .. } | Self::Grant { .. } | Self::Undrop(_) => {
+                true
+            }
             Self::Query(_)
             | Self::Explain { .. }
             | Self::Insert(_)
@@ -258,7 +308,38 @@ impl Statement {
             | Self::Use(_)
             | Self::SetAuthorization(_)
             | Self::SetWorkspace(_)
+            | Self::SetRetentionCheck(_)
+            | Self::Merge(_)
+            | Self::Reshape { .. }
+            | Self::Upkeep { .. }
+            | Self::Refresh { .. }
+            | Self::Purge { .. }
+            | Self::CopyInto(_)
+            | Self::CopyTo { .. }
+            | Self::Import(_)
+            | Self::Sync { .. }
+            | Self::ValidateLocation(_)
+            | Self::ValidateCredential { .. }
             | Self::Show(_) => false,
         }
+    }
+
+    /// Whether its text may go to an observer whole.
+    pub(crate) fn is_free_of_secrets(&self) -> bool {
+        match self {
+            Self::Create(Create { definition: Definition::Credential(_), .. })
+            | Self::Alter { change: Change::Credential(_), .. } => false,
+            Self::Prepare { prepared, .. } => !may_hold_secret(&prepared.text),
+            _ => true,
+        }
+    }
+
+    /// Whether it may also remove what is left of tables that were dropped long ago. A reader never waits for that.
+    pub(crate) fn tidies_up(&self) -> bool {
+        self.changes_metastore()
+            || matches!(
+                self,
+                Self::Create(_) | Self::Insert(_) | Self::Merge(_) | Self::Upkeep { .. } | Self::CopyInto(_)
+            )
     }
 }

@@ -5,15 +5,40 @@ use lakewarden_policies::*;
 
 use super::cursor::Cursor;
 use super::*;
+use crate::storage::SECRET_OPTIONS;
 
 /// First words that Databricks or DataFusion would run.
 const UNSUPPORTED: &[&str] = &[
-    "UPDATE", "DELETE", "MERGE", "TRUNCATE", "COPY", "OPTIMIZE", "VACUUM", "RESTORE", "UNDROP", "REFRESH", "SYNC",
-    "ANALYZE", "CACHE", "UNCACHE", "CALL", "DECLARE", "BEGIN", "START", "COMMIT", "ROLLBACK", "RESET", "SET", "MSCK",
-    "LIST", "VALIDATE", "REPLACE", "CONVERT",
+    "REFRESH", "SYNC", "ANALYZE", "CACHE", "UNCACHE", "CALL", "DECLARE", "BEGIN", "START", "COMMIT", "ROLLBACK",
+    "RESET", "SET", "MSCK", "LIST", "REPLACE", "CONVERT",
 ];
 
+/// Whether a text could hold a storage credential's keys. It looks only at words, so it holds for mistyped SQL too.
+pub fn may_hold_secret(sql: &str) -> bool {
+    let sql = sql.to_lowercase();
+    let defines_credential = sql.contains("credential") && sql.contains('=');
+    defines_credential || SECRET_OPTIONS.iter().any(|option| sql.contains(option))
+}
+
+/// Cut off before the first value, if it may hold a secret.
+pub(crate) fn without_secrets(sql: &str) -> String {
+    match sql.split_once(['(', '=', '\'', '"']) {
+        Some((start, _)) if may_hold_secret(sql) => format!("{start}…"),
+        _ => sql.to_owned(),
+    }
+}
+
 pub(crate) fn parse(text: &str) -> Result<(Statement, Spellings)> {
+    whole_statement(text).map_err(|mut error| {
+        if let Some(found) = error.message.find(", found").filter(|_| may_hold_secret(text)) {
+            let place = error.message.rfind(" at Line: ").filter(|place| *place > found).unwrap_or(error.message.len());
+            error.message.replace_range(found..place, "");
+        }
+        error
+    })
+}
+
+fn whole_statement(text: &str) -> Result<(Statement, Spellings)> {
     let lexed = Lexed::new(text)?;
     let mut cursor = Cursor { parser: lexed.parser(), lexed: &lexed };
     let statement = cursor.statement()?;
@@ -34,6 +59,10 @@ impl Cursor<'_> {
             _ if self.sees_query() => self.query().map(Statement::Query),
             _ if self.eat("EXPLAIN") => self.explain(),
             _ if self.eat("INSERT") => self.insert(),
+            _ if self.eat("UPDATE") => self.update(),
+            _ if self.eat("DELETE") => self.delete(),
+            _ if self.eat("MERGE") => self.merge(),
+            _ if let Some(statement) = self.storage_statement()? => Ok(statement),
             _ if self.eat("CREATE") => self.create(),
             _ if self.eat("ALTER") => self.alter(),
             _ if self.eat("DROP") => self.drop(),
@@ -70,27 +99,6 @@ impl Cursor<'_> {
         Ok(Statement::Explain { analyze, query: self.query()? })
     }
 
-    fn insert(&mut self) -> Result<Statement> {
-        if self.sees("OVERWRITE") {
-            bail!(
-                UnsupportedStatement,
-                "INSERT OVERWRITE is not supported. CREATE OR REPLACE TABLE replaces all rows."
-            );
-        }
-        self.expect("INTO")?;
-        self.eat("TABLE");
-        let table = self.named(Kind::Table)?;
-        self.refuse(&["PARTITION", "REPLACE WHERE"])?;
-        let columns = match (self.ahead(0), self.ahead(1), self.ahead(2)) {
-            (Token::LParen, Token::Word(_), Token::Comma | Token::RParen) => {
-                InsertColumns::Listed(self.parenthesized(Self::name)?)
-            }
-            _ if self.eat("BY NAME") => InsertColumns::ByName,
-            _ => InsertColumns::InOrder,
-        };
-        Ok(Statement::Insert(Insert { table, columns, source: self.query()? }))
-    }
-
     fn drop(&mut self) -> Result<Statement> {
         if self.eat("POLICY") {
             return self.drop_policy();
@@ -106,7 +114,7 @@ impl Cursor<'_> {
     }
 
     pub(super) fn object_kind(&mut self) -> Result<Kind> {
-        self.refuse(&["STORAGE CREDENTIAL", "MATERIALIZED VIEW", "TEMPORARY", "TEMP", "GLOBAL", "SHARE", "RECIPIENT"])?;
+        self.refuse(&["TEMPORARY", "TEMP", "GLOBAL", "SHARE", "RECIPIENT"])?;
         self.refuse(&["PROVIDER", "TOKEN", "VOLUME", "CONNECTION", "INDEX", "ROLE", "METASTORE", "STREAMING"])?;
         match self.kind() {
             Some(kind) => Ok(kind),
@@ -139,11 +147,10 @@ impl Cursor<'_> {
     fn execute(&mut self) -> Result<Statement> {
         self.refuse(&["IMMEDIATE"])?;
         let name = self.name()?;
-        let value = |cursor: &mut Self| cursor.parser.parse_expr().map_err(syntax_error);
         let arguments = match () {
             _ if self.at_end() => Vec::new(),
-            _ if self.eat("USING") => self.list(value)?,
-            _ => self.parenthesized(value)?,
+            _ if self.eat("USING") => self.list(Self::expression)?,
+            _ => self.parenthesized(Self::expression)?,
         };
         Ok(Statement::Execute { name, arguments })
     }

@@ -13,7 +13,7 @@ impl Cursor<'_> {
     pub(super) fn policy_scope(&mut self) -> Result<Target> {
         self.expect("ON")?;
         let scope = self.target()?;
-        if !matches!(scope.kind, Kind::Catalog | Kind::Schema | Kind::Table | Kind::View) {
+        if !matches!(scope.kind, Kind::Catalog | Kind::Schema) && !scope.kind.is_relation() {
             bail!(ParseSyntaxError, "A policy is on a CATALOG, a SCHEMA or a TABLE.");
         }
         Ok(scope)

@@ -15,6 +15,8 @@ const OBJECT_LISTS: &[(&str, Kind)] = &[
     ("FUNCTIONS", Kind::Function),
     ("USER FUNCTIONS", Kind::Function),
     ("WORKSPACES", Kind::Workspace),
+    ("MATERIALIZED VIEWS", Kind::MaterializedView),
+    ("STORAGE CREDENTIALS", Kind::StorageCredential),
     ("EXTERNAL LOCATIONS", Kind::ExternalLocation),
 ];
 
@@ -26,7 +28,9 @@ const PRINCIPAL_LISTS: &[(&str, PrincipalKind)] = &[
 
 impl Cursor<'_> {
     pub(super) fn show(&mut self) -> Result<Show> {
-        self.refuse(&["TABLES DROPPED"])?;
+        if self.eat("TABLES DROPPED") {
+            return Ok(Show::Dropped { within: self.within()?, limit: self.limit()? });
+        }
         if let Some(&(_, kind)) = OBJECT_LISTS.iter().find(|(words, _)| self.eat(words)) {
             return Ok(Show::Objects { kind, within: self.within()?, like: self.like()? });
         }
@@ -49,6 +53,13 @@ impl Cursor<'_> {
             _ if self.eat("EFFECTIVE POLICIES") => {
                 Show::Policies { effective: true, on: self.policy_scope()?, only: None }
             }
+            _ if self.eat("TBLPROPERTIES") => {
+                let table = self.named(Kind::Table)?;
+                Show::Properties {
+                    table,
+                    only: if self.at_end() { None } else { self.parenthesized(Self::property_key)?.pop() },
+                }
+            }
             _ if self.eat("TAGS ON") => Show::Tags(self.target()?),
             _ if self.at_end() => return self.expected("what to show, such as TABLES or GRANTS"),
             _ => bail!(
@@ -63,6 +74,10 @@ impl Cursor<'_> {
         if self.eat_any(&["IN", "FROM"]) { self.full_name() } else { Ok(FullName::default()) }
     }
 
+    fn limit(&mut self) -> Result<Option<usize>> {
+        self.eat("LIMIT").then(|| self.number("a number of rows")).transpose()
+    }
+
     fn like(&mut self) -> Result<Option<String>> {
         (self.eat("LIKE") || !self.at_end()).then(|| self.string()).transpose()
     }
@@ -72,7 +87,12 @@ impl Cursor<'_> {
         if matches!(self.ahead(1), Token::EOF | Token::SemiColon | Token::Period) && !self.sees("METASTORE") {
             return Ok(Show::Object { target: self.named(Kind::Table)?, extended: false });
         }
-        self.refuse(&["HISTORY", "DETAIL"])?;
+        if self.eat("HISTORY") {
+            return Ok(Show::History { table: self.named(Kind::Table)?, limit: self.limit()? });
+        }
+        if self.eat("DETAIL") {
+            return self.named(Kind::Table).map(Show::Detail);
+        }
         if self.eat("QUERY") || self.sees_query() {
             return self.query().map(Show::Query);
         }

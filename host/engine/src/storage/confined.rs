@@ -1,56 +1,152 @@
-//! An object store that holds one table's folder and nothing else.
+//! An object store that holds one folder and nothing else.
 
 use std::fmt;
-use std::path::PathBuf;
-use std::sync::{Mutex, PoisonError};
+use std::ops::Range;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use async_trait::async_trait;
-use futures::StreamExt;
-use futures::stream::BoxStream;
+use bytes::Bytes;
+use futures::stream::{self, BoxStream};
+use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
+use object_store::prefix::PrefixStore;
 use object_store::*;
 
+use super::failures::{carried, carry, reworded};
 use super::paths::real_path;
+use super::{Folder, durable, io_error};
 
-/// Its root is the folder, so `..` has nowhere to go. It refuses links that lead out.
-#[derive(Debug)]
-pub(super) struct Confined {
-    files: LocalFileSystem,
-    folder: PathBuf,
+/// Its root is the folder, so `..` has nowhere to go. It refuses links that lead out, and its errors hold no secret.
+#[derive(Clone)]
+pub(crate) struct Confined {
+    files: Arc<dyn ObjectStore>,
+    pub(crate) folder: Arc<Folder>,
     /// Data files that no commit names yet.
-    uncommitted: Mutex<Vec<Path>>,
+    uncommitted: Arc<Mutex<Vec<Path>>>,
 }
 
 impl Confined {
-    pub(super) fn new(folder: PathBuf) -> Result<Self> {
-        Ok(Self { files: LocalFileSystem::new_with_prefix(&folder)?, folder, uncommitted: Mutex::default() })
+    pub(super) fn new(root: Arc<dyn ObjectStore>, folder: Folder) -> Self {
+        Self {
+            files: Arc::new(PrefixStore::new(root, folder.key.clone())),
+            folder: folder.into(),
+            uncommitted: Arc::default(),
+        }
+    }
+
+    pub(crate) fn on_disk(folder: Folder) -> Self {
+        Self::new(Arc::new(LocalFileSystem::new()), folder)
+    }
+
+    pub(crate) fn failed(&self, error: impl std::error::Error + 'static) -> lakewarden_policies::Error {
+        carried(&error).unwrap_or_else(|| io_error(&self.folder, error))
+    }
+
+    fn wording(&self) -> impl Fn(Error) -> Error + use<> {
+        let folder = self.folder.clone();
+        move |error| reworded(error, &folder)
     }
 
     fn check(&self, location: &Path) -> Result<()> {
-        if real_path(&self.folder.join(location.as_ref())).is_ok_and(|real| real.starts_with(&self.folder)) {
-            return Ok(());
+        match self.folder.local() {
+            Some(folder) if !real_path(&folder.join(location.as_ref())).is_ok_and(|real| real.starts_with(&folder)) => {
+                Err(Error::PermissionDenied { path: location.to_string(), source: "it leads out of the folder".into() })
+            }
+            _ => Ok(()),
         }
-        Err(Error::PermissionDenied { path: location.to_string(), source: "it leads out of the table's folder".into() })
+    }
+
+    fn uncommitted(&self) -> MutexGuard<'_, Vec<Path>> {
+        self.uncommitted.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn before_write(&self, location: &Path) -> Result<()> {
         self.check(location)?;
-        let mut uncommitted = self.uncommitted.lock().unwrap_or_else(PoisonError::into_inner);
-        // Once a commit has been tried it may have landed, and its files must stay.
-        if location.prefix_matches(&"_delta_log".into()) {
-            uncommitted.clear();
-        } else {
-            uncommitted.push(location.clone());
+        if !is_in_log(location) {
+            self.uncommitted().push(location.clone());
         }
         Ok(())
     }
 
-    /// Removes what a failed write left. A file that cannot be removed is harmless: no commit names it.
-    pub(super) async fn discard_uncommitted(&self) {
-        let files = std::mem::take(&mut *self.uncommitted.lock().unwrap_or_else(PoisonError::into_inner));
-        self.files.delete_stream(futures::stream::iter(files).map(Ok).boxed()).count().await;
+    /// Creates a file of the log, and only then does what was written before it count as kept.
+    async fn commit(&self, location: &Path, payload: PutPayload) -> Result<PutResult> {
+        // Unless the name was taken, the commit may have landed, and its files must stay.
+        let files = std::mem::take(&mut *self.uncommitted());
+        let (bytes, done) = (Bytes::from(payload), PutResult { e_tag: None, version: None });
+        let outcome = match self.folder.local() {
+            Some(root) => {
+                let (path, bytes) = (root.join(location.as_ref()), bytes.clone());
+                let data: Vec<_> = files.iter().map(|file| root.join(file.as_ref())).collect();
+                let write = move || durable::flush(&root, &data).and_then(|()| durable::create(&path, &bytes, 0o666));
+                tokio::task::spawn_blocking(write).await?.map(|()| done.clone()).map_err(|error| match error.kind() {
+                    std::io::ErrorKind::AlreadyExists => {
+                        Error::AlreadyExists { path: location.to_string(), source: error.into() }
+                    }
+                    _ => carry(io_error(&self.folder, error)),
+                })
+            }
+            None => self
+                .files
+                .put_opts(location, bytes.clone().into(), PutMode::Create.into())
+                .await
+                .map_err(self.wording()),
+        };
+        if let Err(Error::AlreadyExists { .. }) = outcome {
+            // A request whose reply was lost is sent again, and then finds its own file.
+            match self.get(location).and_then(GetResult::bytes).await {
+                Ok(found) if found == bytes => return Ok(done),
+                Ok(_) => self.uncommitted().extend(files),
+                Err(Error::NotFound { .. }) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        outcome
     }
+
+    /// Removes what a failed write left. A file that cannot be removed is harmless: no commit names it.
+    pub(crate) async fn discard_uncommitted(&self) {
+        let files = std::mem::take(&mut *self.uncommitted());
+        let _ = self.files.delete_stream(stream::iter(files).map(Ok).boxed()).try_all(|_| async { true }).await;
+    }
+
+    /// Removes the folder with all that it holds. No link is followed.
+    pub(crate) async fn remove_all(&self) -> lakewarden_policies::Result<()> {
+        match self.folder.local() {
+            Some(path) if !path.exists() => Ok(()),
+            Some(_) if self.folder.resolved()? != *self.folder => {
+                Err(io_error(&self.folder, "a link has taken its place."))
+            }
+            Some(path) => std::fs::remove_dir_all(path).map_err(|error| self.failed(error)),
+            None => {
+                let files = self.list(None).map_ok(|file| file.location).boxed();
+                self.delete_stream(files)
+                    .try_all(|_| async { true })
+                    .await
+                    .map(drop)
+                    .map_err(|error| self.failed(error))
+            }
+        }
+    }
+
+    /// Up to `most` of the files in a folder inside.
+    pub(crate) async fn some_files(&self, inside: &str, most: usize) -> lakewarden_policies::Result<Vec<ObjectMeta>> {
+        let listing = self.files.list(Some(&inside.into())).map_err(self.wording());
+        listing.take(most).try_collect().await.map_err(|error| self.failed(error))
+    }
+
+    /// `None` if no file has that name.
+    pub(crate) async fn file(&self, name: &Path) -> lakewarden_policies::Result<Option<ObjectMeta>> {
+        match self.head(name).await {
+            Ok(file) => Ok(Some(file)),
+            Err(Error::NotFound { .. }) => Ok(None),
+            Err(error) => Err(self.failed(error)),
+        }
+    }
+}
+
+fn is_in_log(location: &Path) -> bool {
+    location.prefix_matches(&"_delta_log".into())
 }
 
 impl fmt::Display for Confined {
@@ -59,11 +155,21 @@ impl fmt::Display for Confined {
     }
 }
 
+/// The clients inside would print their keys.
+impl fmt::Debug for Confined {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
 #[async_trait]
 impl ObjectStore for Confined {
     async fn put_opts(&self, location: &Path, payload: PutPayload, options: PutOptions) -> Result<PutResult> {
         self.before_write(location)?;
-        self.files.put_opts(location, payload, options).await
+        if is_in_log(location) && options.mode == PutMode::Create {
+            return self.commit(location, payload).await;
+        }
+        self.files.put_opts(location, payload, options).await.map_err(self.wording())
     }
 
     async fn put_multipart_opts(
@@ -72,19 +178,30 @@ impl ObjectStore for Confined {
         options: PutMultipartOptions,
     ) -> Result<Box<dyn MultipartUpload>> {
         self.before_write(location)?;
-        self.files.put_multipart_opts(location, options).await
+        let parts = self.files.put_multipart_opts(location, options).await.map_err(self.wording())?;
+        Ok(Box::new(Upload { parts, store: self.clone() }))
     }
 
     async fn get_opts(&self, location: &Path, options: GetOptions) -> Result<GetResult> {
         self.check(location)?;
-        self.files.get_opts(location, options).await
+        let mut found = self.files.get_opts(location, options).await.map_err(self.wording())?;
+        // `PrefixStore` leaves its prefix on here.
+        found.meta.location = location.clone();
+        if let GetResultPayload::Stream(bytes) = found.payload {
+            found.payload = GetResultPayload::Stream(bytes.map_err(self.wording()).boxed());
+        }
+        Ok(found)
+    }
+
+    async fn get_ranges(&self, location: &Path, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        self.check(location)?;
+        self.files.get_ranges(location, ranges).await.map_err(self.wording())
     }
 
     fn delete_stream(&self, locations: BoxStream<'static, Result<Path>>) -> BoxStream<'static, Result<Path>> {
-        let checker = Self { files: self.files.clone(), folder: self.folder.clone(), uncommitted: Mutex::default() };
-        self.files.delete_stream(
-            locations.map(move |location| location.and_then(|path| checker.check(&path).map(|()| path))).boxed(),
-        )
+        let store = self.clone();
+        let checked = locations.map(move |location| location.and_then(|path| store.check(&path).map(|()| path)));
+        self.files.delete_stream(checked.boxed()).map_err(self.wording()).boxed()
     }
 
     fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
@@ -93,22 +210,43 @@ impl ObjectStore for Confined {
 
     /// Sorted, because Delta takes a store that is not `file:` to list in order.
     fn list_with_offset(&self, prefix: Option<&Path>, offset: &Path) -> BoxStream<'static, Result<ObjectMeta>> {
-        let listing = self.files.list_with_offset(prefix, offset).collect::<Vec<_>>();
-        let sorted = async move {
-            let mut found = listing.await;
-            found.sort_by_cached_key(|entry| entry.as_ref().ok().map(|entry| entry.location.clone()));
-            futures::stream::iter(found)
-        };
-        futures::FutureExt::flatten_stream(sorted).boxed()
+        let listing =
+            if offset.is_root() { self.files.list(prefix) } else { self.files.list_with_offset(prefix, offset) };
+        let sorted = listing.map_err(self.wording()).try_collect().map_ok(|mut found: Vec<ObjectMeta>| {
+            found.sort_by(|left, right| left.location.cmp(&right.location));
+            stream::iter(found).map(Ok)
+        });
+        sorted.try_flatten_stream().boxed()
     }
 
     async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {
-        self.files.list_with_delimiter(prefix).await
+        self.files.list_with_delimiter(prefix).await.map_err(self.wording())
     }
 
     async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {
         self.check(from)?;
         self.before_write(to)?;
-        self.files.copy_opts(from, to, options).await
+        self.files.copy_opts(from, to, options).await.map_err(self.wording())
+    }
+}
+
+#[derive(Debug)]
+struct Upload {
+    parts: Box<dyn MultipartUpload>,
+    store: Confined,
+}
+
+#[async_trait]
+impl MultipartUpload for Upload {
+    fn put_part(&mut self, data: PutPayload) -> UploadPart {
+        self.parts.put_part(data).map_err(self.store.wording()).boxed()
+    }
+
+    async fn complete(&mut self) -> Result<PutResult> {
+        self.parts.complete().await.map_err(self.store.wording())
+    }
+
+    async fn abort(&mut self) -> Result<()> {
+        self.parts.abort().await.map_err(self.store.wording())
     }
 }

@@ -1,86 +1,122 @@
 //! Opens Delta tables for reading.
 
-use std::path::PathBuf;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use chrono::{DateTime, Utc};
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::TableProvider;
 use datafusion::execution::SessionState;
 use deltalake::delta_datafusion::{DeltaScanConfig, DeltaScanNext};
-use deltalake::kernel::Snapshot;
+use deltalake::kernel::transaction::{PROTOCOL, TransactionError};
+use deltalake::kernel::{LogicalFileView, Snapshot};
 use deltalake::logstore::LogStoreRef;
-use deltalake::{DeltaTableBuilder, DeltaTableError};
-use futures::StreamExt;
+use deltalake::{DeltaTable, DeltaTableBuilder, DeltaTableError};
+use futures::TryStreamExt;
 use lakewarden_interceptor::sql_type;
 use lakewarden_policies::{Column, Error, ErrorClass, Result, bail};
-use object_store::ObjectStore;
 use url::Url;
 
-use super::confined::Confined;
-use super::io_error;
+use super::failures::carried;
+use super::{Confined, Folder};
 
-/// A table's folder, under a URL with a random host that is good for one statement.
+/// Names the file that a row is in, for the statements that rewrite files.
+pub(crate) const FILE_COLUMN: &str = "__lakewarden_file";
+
+/// A table's folder, under a URL with a random host.
 ///
 /// No other store is registered, and no log can guess the host of another table. So whatever
 /// paths a log names, they resolve inside this folder or not at all.
+#[derive(Clone)]
 pub(crate) struct DeltaFolder {
-    pub(super) path: PathBuf,
     pub(super) url: Url,
-    pub(super) store: Arc<Confined>,
+    pub(crate) store: Confined,
     pub(super) log: LogStoreRef,
 }
 
 /// One version of a table.
+#[derive(Clone)]
 pub(crate) struct OpenTable {
     pub(crate) folder: DeltaFolder,
     pub(super) snapshot: Arc<Snapshot>,
 }
 
+#[derive(Clone, Copy)]
+pub(crate) enum AsOf {
+    Version(u64),
+    Time(DateTime<Utc>),
+}
+
 impl DeltaFolder {
-    pub(crate) fn new(path: PathBuf) -> Result<Self> {
-        if !path.is_dir() {
-            bail!(DeltaError, "There is no Delta table at {}: the folder is missing.", path.display());
-        }
-        let store = Arc::new(Confined::new(path.clone()).map_err(|error| io_error(&path, error))?);
-        let url = Url::parse(&format!("memory://{}/", uuid::Uuid::new_v4().simple()))
-            .map_err(|error| io_error(&path, error))?;
+    pub(crate) fn new(store: Confined) -> Result<Self> {
+        let url =
+            Url::parse(&format!("memory://{}/", uuid::Uuid::new_v4().simple())).map_err(|error| store.failed(error))?;
         let builder = DeltaTableBuilder::from_url(url.clone());
-        let log = builder.and_then(|builder| builder.with_storage_backend(store.clone(), url.clone()).build_storage());
-        Ok(Self { log: log.map_err(|error| io_error(&path, error))?, path, url, store })
+        let log = builder
+            .and_then(|builder| builder.with_storage_backend(Arc::new(store.clone()), url.clone()).build_storage());
+        Ok(Self { log: log.map_err(|error| store.failed(error))?, url, store })
     }
 
-    pub(crate) fn has_log(&self) -> bool {
-        self.path.join("_delta_log").read_dir().is_ok_and(|mut entries| entries.next().is_some())
+    pub(crate) fn place(&self) -> &Folder {
+        &self.store.folder
     }
 
-    pub(crate) async fn is_empty(&self) -> bool {
-        self.store.list(None).next().await.is_none()
+    pub(crate) async fn has_log(&self) -> Result<bool> {
+        let files = self.store.some_files("_delta_log", 100).await?;
+        Ok(files.iter().any(|file| file.location.filename().is_some_and(|name| !name.starts_with('.'))))
     }
 
     pub(crate) async fn open(self) -> Result<OpenTable> {
-        if !self.has_log() {
-            bail!(DeltaError, "There is no Delta table at {}: its _delta_log is missing.", self.path.display());
+        match Snapshot::try_new(&self.log, None).await {
+            Ok(snapshot) => self.opened(Arc::new(snapshot)),
+            Err(error) if carried(&error).is_some() || self.has_log().await? => Err(self.failed(error)),
+            Err(_) => bail!(DeltaError, "There is no Delta table at {}: its _delta_log is missing.", self.place()),
         }
-        let snapshot = Snapshot::try_new(&self.log, None).await.map_err(|error| self.failed(error))?;
-        deltalake::kernel::transaction::PROTOCOL
-            .can_read_from_protocol(snapshot.protocol())
-            .map_err(|error| self.failed(error))?;
-        Ok(OpenTable { folder: self, snapshot: Arc::new(snapshot) })
+    }
+
+    fn opened(self, snapshot: Arc<Snapshot>) -> Result<OpenTable> {
+        PROTOCOL.can_read_from_protocol(snapshot.protocol()).map_err(|error| self.failed(error))?;
+        Ok(OpenTable { folder: self, snapshot })
     }
 
     pub(super) fn failed(&self, error: impl Into<DeltaTableError>) -> Error {
-        let cause = error.into().to_string().replace(self.url.as_str(), "");
-        ErrorClass::DeltaError.error(format_args!("The Delta table at {} cannot be used: {cause}", self.path.display()))
+        use TransactionError::{CommitConflict, DeltaTableAppendOnly, MaxCommitAttempts};
+        match error.into() {
+            error if let Some(ours) = carried(&error) => ours,
+            DeltaTableError::Transaction { source: CommitConflict(_) | MaxCommitAttempts(_) } => {
+                super::commit::conflict()
+            }
+            DeltaTableError::Transaction { source: DeltaTableAppendOnly } => ErrorClass::ConstraintViolation
+                .error("The table has delta.appendOnly set, so its rows cannot be changed or removed."),
+            error => {
+                let cause = error.to_string().replace(self.url.as_str(), "");
+                ErrorClass::DeltaError
+                    .error(format_args!("The Delta table at {} cannot be used: {cause}", self.place()))
+            }
+        }
     }
 }
 
 impl OpenTable {
+    pub(crate) fn version(&self) -> u64 {
+        self.snapshot.version()
+    }
+
+    /// Delta's own id, which differs when a folder holds another table than before.
+    pub(crate) fn id(&self) -> &str {
+        self.snapshot.metadata().id()
+    }
+
     pub(crate) fn schema(&self) -> SchemaRef {
         self.snapshot.arrow_schema()
     }
 
     pub(crate) fn partition_columns(&self) -> Vec<String> {
         self.snapshot.metadata().partition_columns().to_vec()
+    }
+
+    pub(crate) fn properties(&self) -> BTreeMap<String, String> {
+        self.snapshot.metadata().configuration().clone().into_iter().collect()
     }
 
     pub(crate) fn columns(&self) -> Vec<Column> {
@@ -93,9 +129,58 @@ impl OpenTable {
         columns.collect()
     }
 
+    pub(super) async fn files(&self) -> Result<Vec<LogicalFileView>> {
+        self.snapshot.file_views(&self.folder.log, None).try_collect().await.map_err(|error| self.folder.failed(error))
+    }
+
+    /// This version with its list of files in memory, as `deltalake`'s own operations take it.
+    pub(super) async fn loaded(&self) -> Result<DeltaTable> {
+        let mut table = DeltaTable::new(self.folder.log.clone());
+        table.load_version(self.version()).await.map(|()| table).map_err(|error| self.folder.failed(error))
+    }
+
+    /// What the last commit that used this name for a mark set it to.
+    pub(crate) async fn mark(&self, name: &str) -> Result<Option<i64>> {
+        let table = self.loaded().await?;
+        async { table.snapshot()?.transaction_version(&self.folder.log, name).await }
+            .await
+            .map_err(|error| self.folder.failed(error))
+    }
+
+    /// An earlier version.
+    pub(crate) async fn as_of(&self, moment: AsOf) -> Result<Self> {
+        let (latest, version) = (self.version(), self.version_at(moment).await?);
+        if version > latest {
+            bail!(InvalidArgument, "There is no version {version}: the newest is {latest}. See DESCRIBE HISTORY.");
+        }
+        let snapshot = Snapshot::try_new(&self.folder.log, Some(version)).await.map_err(|error| {
+            let gone = format_args!("Version {version} can no longer be read, as the log does not reach back to it.");
+            carried(&error).unwrap_or(ErrorClass::InvalidArgument.error(gone))
+        })?;
+        self.folder.clone().opened(Arc::new(snapshot))
+    }
+
+    fn scan(&self, state: &SessionState, file_column: Option<&str>) -> Result<DeltaScanNext> {
+        state.runtime_env().register_object_store(&self.folder.url, Arc::new(self.folder.store.clone()));
+        let mut config = DeltaScanConfig::new_from_session(state).with_wrap_partition_values(false);
+        config.file_column_name = file_column.map(str::to_owned);
+        DeltaScanNext::new(self.snapshot.clone(), config).map_err(|error| self.folder.failed(error))
+    }
+
     pub(crate) fn provider(&self, state: &SessionState) -> Result<Arc<dyn TableProvider>> {
-        state.runtime_env().register_object_store(&self.folder.url, self.folder.store.clone());
-        let config = DeltaScanConfig::new_from_session(state).with_wrap_partition_values(false);
-        Ok(Arc::new(DeltaScanNext::new(self.snapshot.clone(), config).map_err(|error| self.folder.failed(error))?))
+        Ok(Arc::new(self.scan(state, None)?))
+    }
+
+    /// The rows with [`FILE_COLUMN`] after their own columns, of all files or of those that it has named.
+    pub(crate) fn provider_by_file(
+        &self,
+        state: &SessionState,
+        only: Option<&[String]>,
+    ) -> Result<Arc<dyn TableProvider>> {
+        let scan = self.scan(state, Some(FILE_COLUMN))?;
+        Ok(Arc::new(match only {
+            Some(files) => scan.with_file_paths(files),
+            None => scan,
+        }))
     }
 }

@@ -6,6 +6,8 @@ use lakewarden_policies::{ErrorClass, Result};
 /// Holds the managed tables, each in a folder named by a random id.
 pub(crate) const MANAGED_FOLDER: &str = "__lakewarden";
 pub(crate) const METASTORE_FILE: &str = "metastore.db";
+/// Holds the key that secrets are encrypted with, unless the engine is given another file.
+pub(crate) const KEY_FILE: &str = "secrets.key";
 
 /// Creates what is missing, private to the OS user. Gives the home's real path and the metastore's.
 pub(crate) fn open_home(home: &Path) -> Result<(PathBuf, PathBuf)> {

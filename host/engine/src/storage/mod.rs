@@ -1,12 +1,30 @@
-//! Files: the home, folders named in statements, and Delta tables.
+//! Files: the home, folders on disk and in clouds, and Delta tables.
 
+mod assumed_role;
+mod blueprint;
+mod changes;
+mod cloud;
+mod commit;
 mod confined;
 mod delta;
+mod durable;
+mod failures;
 mod home;
 mod paths;
+mod probe;
+mod secrets;
+mod upkeep;
 mod write;
 
-pub(crate) use delta::{DeltaFolder, OpenTable};
-pub(crate) use home::{MANAGED_FOLDER, METASTORE_FILE, open_home};
-pub(crate) use paths::{Folder, io_error};
-pub(crate) use write::{Layout, NewRows};
+pub(crate) use blueprint::{Blueprint, CONSTRAINT_PREFIX, Layout};
+pub(crate) use cloud::{Clients, Credential, SECRET_OPTIONS};
+pub(crate) use commit::{Operation, Reads};
+pub(crate) use confined::Confined;
+pub(crate) use delta::{AsOf, DeltaFolder, FILE_COLUMN, OpenTable};
+pub(crate) use failures::io_error;
+pub(crate) use home::{KEY_FILE, MANAGED_FOLDER, METASTORE_FILE, open_home};
+pub(crate) use paths::Folder;
+pub(crate) use probe::probe;
+pub(crate) use secrets::{seal, unseal};
+pub(crate) use upkeep::Retention;
+pub(crate) use write::{CHANGE_TYPE, NewRows, Write};

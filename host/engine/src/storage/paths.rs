@@ -1,56 +1,162 @@
+//! One spelling for each path, so that comparing texts compares places.
+
 use std::fmt;
 use std::path::{Component, Path, PathBuf};
 
-use lakewarden_policies::{Error, ErrorClass, Result, bail};
+use lakewarden_policies::{ErrorClass, Result, bail};
+use object_store::path::Path as Key;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use url::Url;
 
-pub(crate) fn io_error(path: &Path, error: impl fmt::Display) -> Error {
-    ErrorClass::IoError.error(format_args!("{}: {error}", path.display()))
-}
+use super::io_error;
 
-/// A local folder in its one true spelling: absolute, with `..`, percent-encoding and links resolved.
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'=').remove(b'~');
+
+/// A folder or a file, absolute, with `..`, percent-encoding and links resolved.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Folder {
-    pub(crate) path: PathBuf,
     /// Ends in a slash, so that one is a prefix of another only by whole segments.
     pub(crate) url: String,
+    pub(super) root: Root,
+    /// The way from the root.
+    pub(super) key: Key,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Root {
+    Disk,
+    /// Such as `s3://bucket`.
+    Bucket(String),
 }
 
 impl Folder {
-    /// Reads a path or a `file:` URL. The folder need not exist.
+    /// Reads a path or a URL. Nothing need exist there.
     pub(crate) fn parse(text: &str) -> Result<Self> {
         let path = match Url::parse(text) {
-            Ok(url) if url.scheme() == "file" => Self::path_of(&url)?,
-            Ok(url) if url.scheme().len() > 1 => {
-                bail!(UnsupportedStatement, "{}: storage is not supported. Use a local folder.", url.scheme())
-            }
+            Ok(url) if url.scheme() == "file" => path_of(&url)?,
+            _ if let Some((scheme, rest)) = text.split_once("://") => return Self::in_cloud(scheme, rest),
+            Ok(url) if url.scheme().len() > 1 => return Self::in_cloud(url.scheme(), ""),
             _ if text.trim().is_empty() => bail!(InvalidArgument, "The path is empty."),
             _ if Path::new(text).exists() => text.into(),
-            _ => percent_encoding::percent_decode_str(text).decode_utf8_lossy().as_ref().into(),
+            _ => percent_decode_str(text).decode_utf8_lossy().as_ref().into(),
         };
-        let path = real_path(&path).map_err(|error| io_error(&path, error))?;
-        match Url::from_directory_path(&path) {
-            Ok(url) => Ok(Self { path, url: url.into() }),
-            Err(()) => bail!(InvalidArgument, "{text} is not a path."),
+        Self::on_disk(&path)?.resolved()
+    }
+
+    /// A URL that the metastore holds. Links made since are not followed.
+    pub(crate) fn stored(url: &str) -> Result<Self> {
+        match Url::parse(url) {
+            Ok(url) if url.scheme() == "file" => Self::on_disk(&path_of(&url)?),
+            _ => Self::parse(url),
         }
     }
 
-    /// The path of a URL that the metastore holds. Links made since are not followed.
-    pub(crate) fn stored(url: &str) -> Result<PathBuf> {
-        Self::path_of(
-            &Url::parse(url).map_err(|error| ErrorClass::MetastoreError.error(format_args!("{url}: {error}")))?,
-        )
-    }
-
-    fn path_of(url: &Url) -> Result<PathBuf> {
-        match url.to_file_path() {
-            Ok(path) if url.query().is_none() && url.fragment().is_none() => Ok(path),
-            _ => bail!(InvalidArgument, "{url} is not a local path. Write file:///folder, or the plain path."),
+    /// It follows no link until [`Folder::resolved`].
+    pub(crate) fn on_disk(path: &Path) -> Result<Self> {
+        let path = if path.is_absolute() && !path.components().any(|part| part == Component::ParentDir) {
+            path.to_owned()
+        } else {
+            real_path(path).map_err(|error| io_error(path.display(), error))?
+        };
+        match (Url::from_directory_path(&path), Key::from_absolute_path(&path)) {
+            (Ok(url), Ok(key)) => Ok(Self { url: url.into(), root: Root::Disk, key }),
+            _ => bail!(InvalidArgument, "{path:?} is not a path that can be used."),
         }
     }
 
-    pub(crate) fn overlaps(&self, other: &Path) -> bool {
-        self.path.starts_with(other) || other.starts_with(&self.path)
+    fn in_cloud(scheme: &str, rest: &str) -> Result<Self> {
+        let (bucket, path) = rest.split_once('/').unwrap_or((rest, ""));
+        let (scheme, bucket) = (scheme.trim().to_lowercase(), bucket.to_lowercase());
+        let is_name = |name: &str| {
+            name.starts_with(|c: char| c.is_ascii_alphanumeric())
+                && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+        };
+        let is_container = |(container, host): (&str, &str)| {
+            is_name(container) && host.strip_suffix(".dfs.core.windows.net").is_some_and(is_name)
+        };
+        let root = match scheme.as_str() {
+            "s3" | "s3a" | "s3n" if is_name(&bucket) => format!("s3://{bucket}"),
+            "gs" if is_name(&bucket) => format!("gs://{bucket}"),
+            "abfss" | "abfs" if bucket.split_once('@').is_some_and(is_container) => format!("abfss://{bucket}"),
+            // The text is not repeated, since people put keys into such URLs.
+            "s3" | "s3a" | "s3n" | "gs" => bail!(InvalidArgument, "Write the URL as {scheme}://bucket/folder."),
+            "abfss" | "abfs" => {
+                bail!(InvalidArgument, "Write the URL as abfss://container@account.dfs.core.windows.net/folder.")
+            }
+            _ => bail!(UnsupportedStatement, "{scheme}: is not supported. Use a local path, s3://, gs:// or abfss://."),
+        };
+        let (path, mut segments) = (percent_decode_str(path).decode_utf8_lossy(), Vec::new());
+        for segment in path.split('/') {
+            match segment {
+                ".." => drop(segments.pop()),
+                "." | "" => {}
+                _ => segments.push(segment),
+            }
+        }
+        let key = Key::parse(segments.join("/")).map_err(|error| ErrorClass::InvalidArgument.error(error))?;
+        Ok(Self::in_bucket(root, key))
+    }
+
+    fn in_bucket(root: String, key: Key) -> Self {
+        let segments = key.parts().map(|part| format!("{}/", utf8_percent_encode(part.as_ref(), ESCAPED)));
+        Self { url: format!("{root}/{}", segments.collect::<String>()), root: Root::Bucket(root), key }
+    }
+
+    fn at(&self, key: Key) -> Result<Self> {
+        match &self.root {
+            Root::Disk => Self::on_disk(&Path::new("/").join(key.as_ref())),
+            Root::Bucket(root) => Ok(Self::in_bucket(root.clone(), key)),
+        }
+    }
+
+    pub(crate) fn join(&self, inside: &Key) -> Result<Self> {
+        self.at(self.key.parts().chain(inside.parts()).collect())
+    }
+
+    /// The folder that holds it, and its name there.
+    pub(crate) fn split(&self) -> Result<(Self, Key)> {
+        let mut parts: Vec<_> = self.key.parts().collect();
+        let name = parts.pop().into_iter().collect();
+        Ok((self.at(parts.into_iter().collect())?, name))
+    }
+
+    /// With the links that it has now resolved.
+    pub(crate) fn resolved(&self) -> Result<Self> {
+        let Some(path) = self.local() else { return Ok(self.clone()) };
+        Self::on_disk(&real_path(&path).map_err(|error| io_error(self, error))?)
+    }
+
+    pub(crate) fn local(&self) -> Option<PathBuf> {
+        (self.root == Root::Disk).then(|| Path::new("/").join(self.key.as_ref()))
+    }
+
+    pub(crate) fn segments(&self) -> Vec<String> {
+        self.key.parts().map(|part| part.as_ref().to_owned()).collect()
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        self.key.filename().unwrap_or_default()
+    }
+
+    pub(crate) fn overlaps(&self, other: &Self) -> bool {
+        self.url.starts_with(&other.url) || other.url.starts_with(&self.url)
+    }
+}
+
+/// As a statement could name it.
+impl fmt::Display for Folder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.root {
+            Root::Disk => write!(f, "/{}", self.key),
+            Root::Bucket(_) => f.write_str(self.url.trim_end_matches('/')),
+        }
+    }
+}
+
+fn path_of(url: &Url) -> Result<PathBuf> {
+    match url.to_file_path() {
+        Ok(path) if url.query().is_none() && url.fragment().is_none() => Ok(path),
+        _ => bail!(InvalidArgument, "{url} is not a local path. Write file:///folder, or the plain path."),
     }
 }
 
@@ -68,4 +174,26 @@ pub(super) fn real_path(path: &Path) -> std::io::Result<PathBuf> {
         }
     }
     Ok(real)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_spelling_of_a_folder_in_a_bucket_gives_one_url() {
+        for text in ["s3://b/a%20x/ü", "S3A://B//a x/./ü/", "s3://b/../c/..%2Fa x/%C3%BC"] {
+            let folder = Folder::parse(text).unwrap();
+            assert_eq!(folder.url, "s3://b/a%20x/%C3%BC/", "{text}");
+            assert_eq!(Folder::stored(&folder.url).unwrap(), folder);
+        }
+    }
+
+    #[test]
+    fn a_bucket_is_a_plain_name_and_a_key_in_it_is_not_repeated() {
+        for text in ["s3://id:SECRET@b/a", "s3://b%2Fa/", "s3:///a", "s3://../b", "abfss://c@elsewhere.org/a"] {
+            let error = Folder::parse(text).unwrap_err();
+            assert!(error.class == ErrorClass::InvalidArgument && !error.message.contains("SECRET"), "{text}");
+        }
+    }
 }

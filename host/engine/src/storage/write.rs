@@ -1,136 +1,191 @@
-//! Writes Delta tables. Each write is one commit, and a failed one leaves no file.
+//! Collects one change to a Delta table: new files, removed files and a new definition.
 
-use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::collections::HashSet;
+use std::sync::Arc;
 
-use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::catalog::streaming::StreamingTable;
-use datafusion::datasource::provider_as_source;
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::streaming::PartitionStream;
-use deltalake::kernel::StructType;
-use deltalake::kernel::engine::arrow_conversion::TryIntoKernel;
-use deltalake::operations::create::CreateBuilder;
-use deltalake::operations::write::{SchemaMode, WriteBuilder};
-use deltalake::protocol::SaveMode;
-use deltalake::{DeltaTable, DeltaTableError};
-use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt};
-use lakewarden_interceptor::{carry, explain_error};
-use lakewarden_policies::{Error, ErrorClass, Result};
+use datafusion::arrow::array::{ArrayData, RecordBatch, make_array};
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::arrow::error::ArrowError;
+use deltalake::datafile::writer::{DeltaWriter, WriterConfig};
+use deltalake::kernel::engine::arrow_conversion::TryIntoArrow;
+use deltalake::kernel::transaction::PROTOCOL;
+use deltalake::kernel::{Action, AddCDCFile, Transaction};
+use deltalake::operations::write::WriterStatsConfig;
+use deltalake::table::config::TablePropertiesExt;
+use futures::TryStreamExt;
+use futures::stream::BoxStream;
+use lakewarden_policies::{Result, bail};
+use object_store::ObjectStore;
+use object_store::path::Path;
+use object_store::prefix::PrefixStore;
+use url::Url;
 
-use super::{DeltaFolder, OpenTable};
+use super::{Blueprint, DeltaFolder, OpenTable};
+
+/// The change feed's name for what happened to a row.
+pub(crate) const CHANGE_TYPE: &str = "_change_type";
+const CHANGE_FOLDER: &str = "_change_data";
 
 /// Rows that a verified plan gives, already in the table's columns and types.
 pub(crate) type NewRows = BoxStream<'static, Result<RecordBatch>>;
 
-pub(crate) struct Layout {
-    pub(crate) schema: SchemaRef,
-    pub(crate) partition_columns: Vec<String>,
-    pub(crate) properties: BTreeMap<String, String>,
+/// Nothing of it can be seen until [`Write::commit`].
+pub(crate) struct Write {
+    pub(super) folder: DeltaFolder,
+    /// The version that it builds on. A new table has none.
+    pub(super) base: Option<OpenTable>,
+    pub(super) blueprint: Blueprint,
+    pub(super) actions: Vec<Action>,
+    pub(super) rows_added: u64,
+    data: Files,
+    changes: Files,
 }
 
-impl OpenTable {
-    pub(crate) async fn append(&self, rows: NewRows) -> Result<u64> {
-        let write = self.folder.writer(true).await?.with_save_mode(SaveMode::Append);
-        self.folder.write(write, self.schema(), rows).await
-    }
-}
-
-impl DeltaFolder {
-    /// Makes a table, or replaces the one here as its next version. Gives the number of rows written.
-    pub(crate) async fn create(&self, layout: Layout, rows: Option<NewRows>, replace: bool) -> Result<u64> {
-        let mode = if replace { SaveMode::Overwrite } else { SaveMode::ErrorIfExists };
-        let configuration = layout.properties.into_iter().map(|(key, value)| (key, Some(value)));
-        let Some(rows) = rows else {
-            let columns: StructType = layout.schema.as_ref().try_into_kernel().map_err(|error| self.failed(error))?;
-            let create = CreateBuilder::new().with_log_store(self.log.clone()).with_columns(columns.fields().cloned());
-            let create = create.with_partition_columns(layout.partition_columns).with_save_mode(mode);
-            let create = create.with_configuration(configuration).with_raise_if_key_not_exists(false);
-            return create.await.map(|_| 0).map_err(|error| self.failed(error));
-        };
-        let mut write = self.writer(replace).await?.with_save_mode(mode);
-        write = write.with_partition_columns(layout.partition_columns).with_configuration(configuration);
-        self.write(if replace { write.with_schema_mode(SchemaMode::Overwrite) } else { write }, layout.schema, rows)
-            .await
-    }
-
-    async fn writer(&self, exists: bool) -> Result<WriteBuilder> {
-        let mut table = DeltaTable::new(self.log.clone());
-        if exists {
-            table.load().await.map_err(|error| self.failed(error))?;
-        }
-        Ok(WriteBuilder::new(self.log.clone(), table.state.map(|state| state.snapshot().clone())))
-    }
-
-    async fn write(&self, write: WriteBuilder, schema: SchemaRef, rows: NewRows) -> Result<u64> {
-        let feed = Arc::new(Feed { schema, rows: Mutex::new(Some(rows)), progress: Arc::default() });
-        let Err(error) = write.with_input_plan(feed.clone().plan()?).await else {
-            return Ok(feed.progress.rows.load(Ordering::Relaxed));
-        };
-        self.store.discard_uncommitted().await;
-        Err(match (feed.progress.failure.get(), error) {
-            (Some(failure), _) => failure.clone(),
-            // Delta's own text prints whole rows.
-            (None, error)
-                if matches!(error, DeltaTableError::InvalidData { .. })
-                    || error.to_string().contains("Invalid data found") =>
-            {
-                ErrorClass::ConstraintViolation
-                    .error("A new row breaks a constraint of the table. Nothing was written.")
-            }
-            (None, error) => self.failed(error),
-        })
-    }
-}
-
-/// Hands a stream to `deltalake`, which takes only plans and would plan ours with a session of its own.
-struct Feed {
+/// Parquet files, under the names that the table gives its columns in them.
+struct Files {
     schema: SchemaRef,
-    rows: Mutex<Option<NewRows>>,
-    progress: Arc<Progress>,
+    writer: DeltaWriter,
 }
 
-#[derive(Default)]
-struct Progress {
-    rows: AtomicU64,
-    /// Kept apart, because `deltalake` turns errors into text.
-    failure: OnceLock<Error>,
-}
+impl Write {
+    pub(crate) fn new(folder: DeltaFolder, base: Option<OpenTable>, blueprint: Blueprint) -> Result<Self> {
+        let (snapshot, configuration) = (&blueprint.snapshot, blueprint.snapshot.table_configuration());
+        PROTOCOL.can_write_to(snapshot).map_err(|error| folder.failed(error))?;
+        let physical: Schema =
+            configuration.physical_schema().as_ref().try_into_arrow().map_err(|error| folder.failed(error))?;
+        let logical = blueprint.schema();
+        let stored_as = |name: &String| Some(physical.fields().get(logical.index_of(name).ok()?)?.name().clone());
+        let partitions: Vec<_> = blueprint.partition_columns().iter().filter_map(stored_as).collect();
+        let files = |store: Arc<dyn ObjectStore>, schema: Schema| {
+            let (schema, statistics) = (Arc::new(schema), WriterStatsConfig::from_config(configuration));
+            let size = Some(snapshot.table_properties().target_file_size());
+            let config = WriterConfig::new(
+                schema.clone(),
+                partitions.clone(),
+                None,
+                size,
+                None,
+                statistics.num_indexed_cols,
+                statistics.stats_columns,
+            );
+            Files { schema, writer: DeltaWriter::new(store, config) }
+        };
+        let with_type = physical.fields().iter().cloned().chain([Field::new(CHANGE_TYPE, DataType::Utf8, true).into()]);
+        let changes = files(
+            Arc::new(PrefixStore::new(folder.store.clone(), CHANGE_FOLDER)),
+            Schema::new(with_type.collect::<Vec<_>>()),
+        );
+        let data = files(Arc::new(folder.store.clone()), physical.clone());
 
-impl Feed {
-    fn plan(self: Arc<Self>) -> Result<LogicalPlan> {
-        let table = StreamingTable::try_new(self.schema.clone(), vec![self]).map_err(explain_error)?;
-        LogicalPlanBuilder::scan("rows", provider_as_source(Arc::new(table)), None)
-            .and_then(|scan| scan.build())
-            .map_err(explain_error)
+        let before = base.as_ref().map(|base| (base.snapshot.protocol(), base.snapshot.metadata()));
+        let mut actions = Vec::new();
+        if before.is_none_or(|(protocol, _)| protocol != snapshot.protocol()) {
+            actions.push(Action::Protocol(snapshot.protocol().clone()));
+        }
+        if before.is_none_or(|(_, metadata)| metadata != snapshot.metadata()) {
+            actions.push(Action::Metadata(snapshot.metadata().clone()));
+        }
+        Ok(Self { folder, base, blueprint, actions, rows_added: 0, data, changes })
+    }
+
+    pub(crate) fn onto(table: &OpenTable, blueprint: Blueprint) -> Result<Self> {
+        Self::new(table.folder.clone(), Some(table.clone()), blueprint)
+    }
+
+    pub(crate) fn records_changes(&self) -> bool {
+        self.blueprint.snapshot.table_properties().enable_change_data_feed()
+    }
+
+    pub(crate) async fn add(&mut self, rows: &RecordBatch) -> Result<()> {
+        self.rows_added += rows.num_rows() as u64;
+        self.data.write(rows).await.map_err(|error| self.folder.failed(error))
+    }
+
+    /// Gives the number of rows.
+    pub(crate) async fn add_all(&mut self, mut rows: NewRows) -> Result<u64> {
+        while let Some(batch) = rows.try_next().await? {
+            self.add(&batch).await?;
+        }
+        Ok(self.rows_added)
+    }
+
+    /// Rows for the change feed, with [`CHANGE_TYPE`] last. Without any, the feed shows whole files as added and removed.
+    pub(crate) async fn add_changes(&mut self, rows: &RecordBatch) -> Result<()> {
+        self.changes.write(rows).await.map_err(|error| self.folder.failed(error))
+    }
+
+    /// Removes all files, or those that a scan has named.
+    pub(crate) async fn remove(&mut self, only: Option<&[String]>) -> Result<()> {
+        let Some(base) = &self.base else { return Ok(()) };
+        let mut files = base.files().await?;
+        if let Some(only) = only {
+            let path_of = |url: &String| Path::from_url_path(Url::parse(url).ok()?.path()).ok();
+            let paths: HashSet<_> = only.iter().filter_map(path_of).collect();
+            files.retain(|file| paths.contains(&file.object_store_path()));
+            // A file that is rewritten and stays would double its rows.
+            if files.len() != only.len() {
+                bail!(
+                    DeltaError,
+                    "The log at {} names its files in a way that cannot be rewritten.",
+                    self.folder.place()
+                );
+            }
+        }
+        self.actions.extend(files.iter().map(|file| Action::Remove(file.remove_action(true))));
+        Ok(())
+    }
+
+    /// Keeps a number under a name, in the same commit. Two commits that set one mark conflict.
+    pub(crate) fn mark(&mut self, name: &str, value: i64) {
+        self.actions.push(Action::Txn(Transaction::new(name, value)));
+    }
+
+    /// Ends the files, and gives all that the commit says.
+    pub(super) async fn close(mut self) -> Result<Vec<Action>> {
+        let failed = |error| self.folder.failed(error);
+        self.actions.extend(self.data.writer.close().await.map_err(failed)?.into_iter().map(Action::Add));
+        self.actions.extend(self.changes.writer.close().await.map_err(failed)?.into_iter().map(|file| {
+            let path = format!("{CHANGE_FOLDER}/{}", file.path);
+            Action::Cdc(AddCDCFile {
+                path,
+                size: file.size,
+                partition_values: file.partition_values,
+                data_change: false,
+                tags: None,
+            })
+        }));
+        Ok(self.actions)
+    }
+
+    /// Removes the files that were written.
+    pub(crate) async fn discard(self) {
+        // An upload that cannot be stopped never becomes a file.
+        let _ = (self.data.writer.abort().await, self.changes.writer.abort().await);
+        self.folder.store.discard_uncommitted().await;
     }
 }
 
-impl std::fmt::Debug for Feed {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("Feed")
+impl Files {
+    async fn write(&mut self, rows: &RecordBatch) -> deltalake::DeltaResult<()> {
+        if rows.num_rows() == 0 {
+            return Ok(());
+        }
+        let columns = rows.columns().iter().zip(self.schema.fields());
+        let columns = columns.map(|(column, field)| renamed(column.to_data(), field.data_type()).map(make_array));
+        self.writer.write(&RecordBatch::try_new(self.schema.clone(), columns.collect::<Result<_, _>>()?)?).await
     }
 }
 
-impl PartitionStream for Feed {
-    fn schema(&self) -> &SchemaRef {
-        &self.schema
-    }
-
-    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let rows = self.rows.lock().unwrap_or_else(PoisonError::into_inner).take();
-        let read_twice =
-            || stream::iter([Err(ErrorClass::InternalError.error("The new rows were asked for twice."))]).boxed();
-        let progress = self.progress.clone();
-        let rows = rows.unwrap_or_else(read_twice).inspect(move |batch| match batch {
-            Ok(batch) => drop(progress.rows.fetch_add(batch.num_rows() as u64, Ordering::Relaxed)),
-            Err(error) => drop(progress.failure.set(error.clone())),
-        });
-        Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), rows.map_err(carry)))
-    }
+/// The same values under a type that differs only in the names of its fields.
+fn renamed(data: ArrayData, to: &DataType) -> Result<ArrayData, ArrowError> {
+    let fields = match to {
+        _ if data.data_type() == to => return Ok(data),
+        DataType::Struct(fields) => fields.to_vec(),
+        DataType::List(field) | DataType::Map(field, _) => vec![field.clone()],
+        _ => return Err(ArrowError::SchemaError(format!("{} cannot be stored as {to}", data.data_type()))),
+    };
+    let children =
+        data.child_data().iter().zip(&fields).map(|(child, field)| renamed(child.clone(), field.data_type()));
+    let children = children.collect::<Result<_, _>>()?;
+    data.into_builder().data_type(to.clone()).child_data(children).build()
 }

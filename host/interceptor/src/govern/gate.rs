@@ -5,10 +5,11 @@ use std::sync::{Arc, Mutex, PoisonError};
 use datafusion::arrow::array::{AsArray, RecordBatch};
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::catalog::TableProvider;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchema, DFSchemaRef, TableReference};
 use datafusion::datasource::provider_as_source;
 use datafusion::error::Result as FusionResult;
-use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, ScalarUDF, cast};
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, ScalarUDF, Volatility, cast};
 use datafusion::physical_expr::PhysicalExpr;
 use lakewarden_policies::sql::ast;
 use lakewarden_policies::*;
@@ -37,21 +38,29 @@ pub struct Gate {
     /// Providers that the caller may read as they are.
     cleared: Mutex<Vec<Arc<dyn TableProvider>>>,
     hides: AtomicBool,
+    restricts: AtomicBool,
 }
 
-/// Tests new rows against the writer's row filters.
+/// Tests new rows against the writer's row filters, or against a constraint.
 pub struct RowCheck(Vec<Arc<dyn PhysicalExpr>>);
 
 impl RowCheck {
     pub fn passes(&self, rows: &RecordBatch) -> Result<bool> {
-        for filter in &self.0 {
-            let visible =
-                filter.evaluate(rows).and_then(|value| value.into_array(rows.num_rows())).map_err(explain_error)?;
-            if visible.as_boolean_opt().is_none_or(|visible| visible.true_count() < rows.num_rows()) {
-                return Ok(false);
+        Ok(self.first_failure(rows)?.is_none())
+    }
+
+    /// The position of a row for which a condition is false or NULL.
+    pub fn first_failure(&self, rows: &RecordBatch) -> Result<Option<usize>> {
+        for condition in &self.0 {
+            let holds =
+                condition.evaluate(rows).and_then(|value| value.into_array(rows.num_rows())).map_err(explain_error)?;
+            match holds.as_boolean_opt() {
+                Some(holds) if holds.true_count() == rows.num_rows() => {}
+                Some(holds) => return Ok(holds.iter().position(|holds| holds != Some(true))),
+                None => return Ok(Some(0)),
             }
         }
-        Ok(true)
+        Ok(None)
     }
 }
 
@@ -62,7 +71,7 @@ struct Protection {
 
 impl Gate {
     pub fn new(planner: Planner) -> Self {
-        Self { planner, cleared: Mutex::default(), hides: AtomicBool::new(false) }
+        Self { planner, cleared: Mutex::default(), hides: AtomicBool::new(false), restricts: AtomicBool::new(false) }
     }
 
     pub fn planner(&self) -> &Planner {
@@ -72,6 +81,11 @@ impl Gate {
     /// Whether anything handed out so far keeps something from the caller.
     pub fn hides_anything(&self) -> bool {
         self.hides.load(Ordering::Relaxed)
+    }
+
+    /// Whether a filter or mask is part of anything handed out so far.
+    pub fn restricts_anything(&self) -> bool {
+        self.restricts.load(Ordering::Relaxed)
     }
 
     pub fn verify(&self, plan: LogicalPlan) -> Result<Verified> {
@@ -94,6 +108,22 @@ impl Gate {
             return Ok(plan);
         }
         self.protect(access, plan, protection, Some(provider))
+    }
+
+    /// Files as a relation, given a verdict that allows `READ FILES` where they lie.
+    pub fn govern_files(&self, verdict: &Verdict, provider: Arc<dyn TableProvider>) -> Result<LogicalPlan> {
+        verdict.require()?;
+        if verdict.privilege() != Privilege::ReadFiles {
+            bail!(PermissionDenied, "{} gives no files.", verdict.privilege());
+        }
+        self.callers_own(provider)
+    }
+
+    /// Rows that the caller has brought, or that a verified plan of this statement gave. They need no decision.
+    pub fn callers_own(&self, provider: Arc<dyn TableProvider>) -> Result<LogicalPlan> {
+        let scan = LogicalPlanBuilder::scan("rows", provider_as_source(provider.clone()), None);
+        self.cleared.lock().unwrap_or_else(PoisonError::into_inner).push(provider);
+        scan.and_then(|scan| scan.build()).and_then(fold_columns).map_err(explain_error)
     }
 
     /// A view as the caller may see it. `sealed` makes it a leaf, for a caller who cannot read its sources.
@@ -128,6 +158,29 @@ impl Gate {
             call.and_then(|call| self.planner.state().create_physical_expr(call, &schema)).map_err(explain_error)
         };
         self.protection(access, &columns)?.filters.into_iter().map(compile).collect::<Result<_>>().map(RowCheck)
+    }
+
+    /// A table's constraint, for rows that have its columns, in its order. It can name nothing else.
+    pub fn constraint(&self, condition: ast::Expr, columns: &Schema) -> Result<RowCheck> {
+        let schema = Arc::new(DFSchema::try_from(Schema::new(folded(columns))).map_err(explain_error)?);
+        let condition = self.planner.expression(condition, &schema, &Names::default())?;
+        let varies = |expr: &Expr| match expr {
+            Expr::ScalarFunction(call) => Ok(call.func.signature().volatility != Volatility::Immutable),
+            _ => Ok(false),
+        };
+        if condition.get_type(&schema).map_err(explain_error)? != DataType::Boolean {
+            bail!(InvalidQuery, "A constraint must be true or false for each row.");
+        } else if condition.exists(varies).map_err(explain_error)? {
+            bail!(
+                InvalidQuery,
+                "A constraint must give the same answer every time, so it cannot use the time or chance."
+            );
+        }
+        let compiled = self
+            .planner
+            .fold(condition, &schema)
+            .and_then(|condition| self.planner.state().create_physical_expr(condition, &schema));
+        Ok(RowCheck(vec![compiled.map_err(explain_error)?]))
     }
 
     /// A user's function, and the SQL type that it returns. `sealed` is as for a view.
@@ -217,6 +270,7 @@ impl Gate {
         Protection { filters, masks }: Protection,
         provider: Option<Arc<dyn TableProvider>>,
     ) -> Result<LogicalPlan> {
+        self.restricts.store(true, Ordering::Relaxed);
         let (relation, columns) = (access.verdict.object(), columns_of(&source));
         let raws = || (0..columns.len()).map(raw_column);
         let renamed = source

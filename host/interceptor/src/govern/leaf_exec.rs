@@ -40,9 +40,14 @@ pub(super) fn redact(error: DataFusionError, code: &str) -> DataFusionError {
         cause.is::<datafusion::object_store::Error>() || cause.is::<datafusion::parquet::errors::ParquetError>()
     };
     carry(match carried(&error) {
-        Some(inner) if matches!(inner.class, ErrorClass::PolicyFailed | ErrorClass::IoError) => inner,
-        _ if causes(&error).any(is_storage) => ErrorClass::IoError
-            .error("The files behind a governed table or view could not be read. Ask its owner to check them."),
+        Some(inner) if inner.class == ErrorClass::PolicyFailed => inner,
+        inner
+            if inner.as_ref().is_some_and(|inner| inner.class == ErrorClass::IoError)
+                || causes(&error).any(is_storage) =>
+        {
+            ErrorClass::IoError
+                .error("The files behind a governed table or view could not be read. Ask its owner to check them.")
+        }
         _ => failure(code),
     })
 }

@@ -95,7 +95,7 @@ impl Side<'_> {
     }
 
     fn reading(self) -> Result<Option<(People, Rc<Class>)>> {
-        let table = self.found.filter(|(object, _)| matches!(object.kind(), Kind::Table | Kind::View));
+        let table = self.found.filter(|(object, _)| object.kind().is_relation());
         table
             .map(|(table, workspace)| {
                 Ok((self.census.readers(table, workspace)?, self.census.class_of(table, workspace)?))

@@ -159,7 +159,7 @@ impl Stage<'_> {
     /// The object that a file names, which from now on must keep that name.
     fn resolve(&mut self, At { value: reference, place }: &At<Reference>) -> Placed<Securable> {
         let mut object = place.of(reference.find(self.store))?;
-        if object.kind() == Kind::Table
+        if object.kind().stores_rows()
             && self.refreshed.insert(object.id)
             && let Some(columns) = self.host.current_columns(&object).filter(|columns| *columns != object.columns)
         {

@@ -48,7 +48,7 @@ impl Stage<'_> {
             }
             self.check_possible(written, census)?;
             let (rule, scope) = (&written.rule, census.below(&written.rule.anchor));
-            let tables = || scope.iter().filter(|object| matches!(object.kind(), Kind::Table | Kind::View));
+            let tables = || scope.iter().filter(|object| object.kind().is_relation());
             let reaches = match rule.filters_rows() || rule.masks_columns() {
                 true => self.check_filter(written, census, tables()) | self.check_mask(written, census, tables()),
                 false => {

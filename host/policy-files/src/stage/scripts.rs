@@ -94,7 +94,7 @@ impl Stage<'_> {
             Statement::Attachment { table, masked, function, arguments } => {
                 let reference = Reference { column: masked.clone(), ..Reference::new(Kind::Table, table.clone()) };
                 let table = stage.resolve(&place.holding(reference))?;
-                if table.kind() != Kind::Table {
+                if !table.kind().stores_rows() {
                     return Err(place.error(format_args!(
                         "The {table} cannot have a filter or mask attached. Use a policy or a rule."
                     )));

@@ -55,13 +55,13 @@ impl Host for Judge {
 
     fn current_columns(&self, table: &Securable) -> Option<Vec<Column>> {
         // Only another writer can make the record stale.
-        let Details::Table(details @ Table { managed: false, .. }) = table.details.clone() else { return None };
+        table.table().filter(|details| !details.managed)?;
         let (run, table) = (self.as_owner(table.id).ok().filter(|_| self.reads_logs)?, table.clone());
         let columns = self.on_engine_threads(async move {
             // A rule that names the table is checked against the columns that are really there.
             let mut wide_rules = run.store().rules_above(&table)?;
             wide_rules.retain(|rule| !rule.names(&table));
-            merged_columns(&table, run.open_table(&table, &details).await?.columns(), &wide_rules)
+            merged_columns(&table, run.open_table(&table).await?.columns(), &wide_rules)
         });
         columns.ok()
     }

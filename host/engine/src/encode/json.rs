@@ -1,4 +1,3 @@
-use std::io::Write;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, AsArray, RecordBatch};
@@ -9,29 +8,27 @@ use datafusion::arrow::json::writer::{
     Encoder, EncoderFactory, EncoderOptions, LineDelimited, NullableEncoder, WriterBuilder, make_encoder,
 };
 
-use super::Printer;
-use crate::Failure;
-
 /// One array of objects, a row on each line.
 #[derive(Default)]
 pub(super) struct Json {
     started: bool,
 }
 
-impl Printer for Json {
-    fn batch(&mut self, batch: &RecordBatch, out: &mut dyn Write) -> Result<(), Failure> {
+impl Json {
+    pub(super) fn encode(&mut self, batch: &RecordBatch) -> Result<Vec<u8>, ArrowError> {
         let builder = WriterBuilder::new().with_explicit_nulls(true).with_encoder_factory(Arc::new(Gaps));
         let mut writer = builder.build::<_, LineDelimited>(Vec::new());
         writer.write(batch)?;
+        let mut out = Vec::new();
         for row in writer.into_inner().split(|byte| *byte == b'\n').filter(|row| !row.is_empty()) {
-            out.write_all(if std::mem::replace(&mut self.started, true) { b",\n" } else { b"[" })?;
-            out.write_all(row)?;
+            out.extend_from_slice(if std::mem::replace(&mut self.started, true) { b",\n" } else { b"[" });
+            out.extend_from_slice(row);
         }
-        Ok(())
+        Ok(out)
     }
 
-    fn finish(&mut self, out: &mut dyn Write) -> Result<(), Failure> {
-        Ok(out.write_all(if self.started { b"]\n" } else { b"[]\n" })?)
+    pub(super) fn finish(self) -> Vec<u8> {
+        if self.started { "]\n" } else { "[]\n" }.into()
     }
 }
 

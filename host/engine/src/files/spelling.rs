@@ -1,0 +1,242 @@
+//! The ways in which people write booleans, numbers and dates, and which of them a column uses.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use chrono::{FixedOffset, NaiveDate, NaiveTime};
+use datafusion::arrow::datatypes::{DataType, Date32Type, TimeUnit};
+
+use super::ReadOptions;
+
+const ISO_DATE: &str = "%Y-%m-%d";
+const DATES: &[&str] = &[
+    ISO_DATE,
+    "%Y/%m/%d",
+    "%Y.%m.%d",
+    "%d.%m.%Y",
+    "%d/%m/%Y",
+    "%m/%d/%Y",
+    "%d-%m-%Y",
+    "%m-%d-%Y",
+    "%d %B %Y",
+    "%d-%B-%Y",
+    "%B %d, %Y",
+    "%B %d %Y",
+];
+/// These are recognized only to ask for the century.
+const SHORT_DATES: &[&str] = &["%d/%m/%y", "%m/%d/%y", "%d-%B-%y"];
+const TIMES: &[&str] = &["%I:%M:%S%.f %p", "%I:%M %p", "%H:%M:%S%.f", "%H:%M"];
+/// In a column of any type but text, these mean NULL.
+const MISSING: &[&str] = &["", "null", "na", "n/a", "#n/a", "none", "\\n", "-"];
+
+#[derive(Clone, PartialEq)]
+pub(super) enum Spelling {
+    Flag,
+    /// With this decimal point. The other of `.` and `,`, or a space, may group thousands.
+    Number(char),
+    /// A time of day and a zone may follow.
+    Date(Arc<str>),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Value {
+    Flag(bool),
+    Whole(i64),
+    Real(f64),
+    Day(i32),
+    /// In microseconds, in UTC.
+    Instant(i64),
+}
+
+pub(super) fn is_missing(cell: &str) -> bool {
+    cell.len() <= 4 && MISSING.iter().any(|word| cell.eq_ignore_ascii_case(word))
+}
+
+impl Spelling {
+    /// The spellings that a column may have, the usual ones first. `wanted` is the type that it is read as.
+    pub(super) fn candidates(wanted: Option<&DataType>, options: &ReadOptions) -> Vec<Self> {
+        let points = options.decimal_point.map_or(vec!['.', ','], |point| vec![point]);
+        let dates =
+            options.date_format.as_deref().map_or([DATES, SHORT_DATES].concat(), |format| vec![format, ISO_DATE]);
+        let all = [Self::Flag].into_iter().chain(points.into_iter().map(Self::Number));
+        let all = all.chain(dates.into_iter().map(|format| Self::Date(format.into())));
+        all.filter(|spelling| wanted.map_or(options.infers_types, |wanted| spelling.gives(wanted))).collect()
+    }
+
+    fn gives(&self, wanted: &DataType) -> bool {
+        match self {
+            Self::Flag => *wanted == DataType::Boolean,
+            Self::Number(_) => wanted.is_numeric(),
+            Self::Date(_) => matches!(wanted, DataType::Date32 | DataType::Timestamp(..)),
+        }
+    }
+
+    pub(super) fn lacks_century(&self) -> bool {
+        matches!(self, Self::Date(format) if format.contains("%y"))
+    }
+
+    /// The option that picks it.
+    pub(super) fn as_option(&self) -> String {
+        match self {
+            Self::Flag => String::new(),
+            Self::Number(point) => format!("decimal = '{point}'"),
+            Self::Date(format) => {
+                let letters = [("%Y", "yyyy"), ("%y", "yy"), ("%m", "MM"), ("%B", "MMM"), ("%d", "dd")];
+                let java = letters.iter().fold(format.to_string(), |text, (from, to)| text.replace(from, to));
+                format!("dateFormat = '{java}'")
+            }
+        }
+    }
+
+    /// Unless the type is `declared`, what would lose a part of itself, such as `007` or `+49`, is no number.
+    pub(super) fn read(&self, cell: &str, declared: bool) -> Option<Value> {
+        let is = |words: &[&str]| words.iter().any(|word| cell.eq_ignore_ascii_case(word));
+        match self {
+            Self::Flag if is(&["true"]) || (declared && is(&["t", "yes", "y", "1"])) => Some(Value::Flag(true)),
+            Self::Flag if is(&["false"]) || (declared && is(&["f", "no", "n", "0"])) => Some(Value::Flag(false)),
+            Self::Flag => None,
+            Self::Number(point) => {
+                let digits = plain_number(cell, *point)?;
+                if !declared
+                    && matches!(digits.trim_start_matches('-').as_bytes(), [b'+', ..] | [b'0', b'0'..=b'9', ..])
+                {
+                    return None;
+                }
+                match digits.parse() {
+                    Ok(whole) => Some(Value::Whole(whole)),
+                    Err(_) if !declared && digits.bytes().skip(1).all(|byte| byte.is_ascii_digit()) => None,
+                    Err(_) => digits
+                        .parse()
+                        .ok()
+                        .filter(|real: &f64| real.is_finite() || !cell.contains(['e', 'E']))
+                        .map(Value::Real),
+                }
+            }
+            Self::Date(format) => date(cell, format),
+        }
+    }
+}
+
+/// The number with `.` for its point and no grouping. Groups must have three digits.
+pub(super) fn plain_number(cell: &str, point: char) -> Option<Cow<'_, str>> {
+    if cell
+        .bytes()
+        .all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'+') || (byte == b'.' && point == '.'))
+    {
+        return Some(Cow::Borrowed(cell));
+    }
+    let (sign, number) = cell.strip_prefix(['-', '−']).map_or(("", cell), |number| ("-", number));
+    let (whole, fraction) =
+        number.split_once(point).map_or((number, None), |(whole, fraction)| (whole, Some(fraction)));
+    let groups: Vec<_> = whole.split(['.', ',', ' ', '\'', '\u{a0}', '\u{202f}']).collect();
+    let (first, rest) = groups.split_first()?;
+    let is_grouped =
+        (1..=3).contains(&first.len()) && !first.starts_with('0') && rest.iter().all(|group| group.len() == 3);
+    let fraction = fraction.map(|digits| format!(".{digits}")).unwrap_or_default();
+    (rest.is_empty() || is_grouped).then(|| format!("{sign}{}{fraction}", groups.concat()).into())
+}
+
+fn date(cell: &str, format: &str) -> Option<Value> {
+    let (day, rest) = match cell.split_at_checked(10) {
+        Some((day, rest))
+            if format == ISO_DATE
+                && let Some(day) = iso_day(day) =>
+        {
+            (day, rest)
+        }
+        // `%Y` would take `24` for a year of antiquity.
+        _ => {
+            NaiveDate::parse_and_remainder(cell, format).ok().filter(|(day, _)| chrono::Datelike::year(day) >= 1_000)?
+        }
+    };
+    if rest.is_empty() {
+        return Some(Value::Day(Date32Type::from_naive_date(day)));
+    }
+    let rest = rest.strip_prefix(['T', ' ', ','])?.trim_start();
+    let (time, zone) = TIMES.iter().find_map(|format| NaiveTime::parse_and_remainder(rest, format).ok())?;
+    let east = match zone.trim() {
+        "" | "Z" | "UTC" | "GMT" => 0,
+        hours if hours.len() == 3 => format!("{hours}:00").parse::<FixedOffset>().ok()?.local_minus_utc(),
+        offset if offset.len() <= 6 => offset.parse::<FixedOffset>().ok()?.local_minus_utc(),
+        _ => return None,
+    };
+    Some(Value::Instant(day.and_time(time).and_utc().timestamp_micros() - i64::from(east) * 1_000_000))
+}
+
+/// Several times faster than a pattern.
+fn iso_day(text: &str) -> Option<NaiveDate> {
+    let [_, _, _, _, b'-', _, _, b'-', _, _] = text.as_bytes() else { return None };
+    NaiveDate::from_ymd_opt(text.get(..4)?.parse().ok()?, text.get(5..7)?.parse().ok()?, text.get(8..)?.parse().ok()?)
+}
+
+/// What the cells of one column have shown so far.
+pub(super) struct Guess {
+    declared: bool,
+    pub(super) fitting: Vec<Reading>,
+    /// The first cell that the fitting spellings read differently, and its line.
+    pub(super) disputed: Option<(u64, String)>,
+    /// The cell that made text of a column whose earlier cells had a type.
+    pub(super) spoiler: Option<(u64, String)>,
+    values: u64,
+    has_words: bool,
+}
+
+#[derive(Clone)]
+pub(super) struct Reading {
+    pub(super) spelling: Spelling,
+    has_fractions: bool,
+    /// Of all its values, so that two spellings can be seen to agree.
+    pub(super) digest: u64,
+}
+
+impl Guess {
+    pub(super) fn new(wanted: Option<&DataType>, options: &ReadOptions) -> Self {
+        let readings = Spelling::candidates(wanted, options).into_iter();
+        let fitting = readings.map(|spelling| Reading { spelling, has_fractions: false, digest: 0 }).collect();
+        Self { declared: wanted.is_some(), fitting, disputed: None, spoiler: None, values: 0, has_words: false }
+    }
+
+    pub(super) fn see(&mut self, cell: &str, line: u64) {
+        self.has_words |= !cell.is_empty();
+        if self.fitting.is_empty() || is_missing(cell) {
+            return;
+        }
+        self.fitting.retain_mut(|reading| {
+            let (bits, is_fraction) = match reading.spelling.read(cell, self.declared) {
+                Some(Value::Flag(flag)) => (u64::from(flag), false),
+                Some(Value::Whole(whole)) => (whole.cast_unsigned(), false),
+                Some(Value::Day(day)) => (u64::from(day.cast_unsigned()), false),
+                Some(Value::Real(real)) => (real.to_bits(), true),
+                Some(Value::Instant(time)) => (time.cast_unsigned(), true),
+                None => return false,
+            };
+            reading.has_fractions |= is_fraction;
+            reading.digest = (reading.digest ^ bits).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29);
+            true
+        });
+        match self.fitting.split_first() {
+            None if self.values > 0 || self.declared => self.spoiler = Some((line, cell.to_owned())),
+            Some((first, rest)) if self.disputed.is_none() => {
+                let is_disputed =
+                    first.spelling.lacks_century() || rest.iter().any(|other| other.digest != first.digest);
+                self.disputed = is_disputed.then(|| (line, cell.to_owned()));
+            }
+            _ => {}
+        }
+        self.values += 1;
+    }
+
+    /// Its type when it is read in that way. A column with no value has the type `Null`.
+    pub(super) fn data_type(&self, reading: Option<&Reading>) -> DataType {
+        match reading.map(|reading| (&reading.spelling, reading.has_fractions)) {
+            _ if !self.has_words => DataType::Null,
+            _ if self.values == 0 => DataType::Utf8,
+            Some((Spelling::Flag, _)) => DataType::Boolean,
+            Some((Spelling::Number(_), false)) => DataType::Int64,
+            Some((Spelling::Number(_), true)) => DataType::Float64,
+            Some((Spelling::Date(_), false)) => DataType::Date32,
+            Some((Spelling::Date(_), true)) => DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
+            None => DataType::Utf8,
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! Materialized views. Their rows are computed as the owner, and are the same for whoever asks.
+
+use datafusion::logical_expr::LogicalPlan;
+use lakewarden_metastore::digest;
+use lakewarden_policies::sql::Lexed;
+use lakewarden_policies::*;
+
+use super::Run;
+use super::create::Place;
+use super::create_table::Filling;
+use super::read::view_columns;
+use crate::Done;
+use crate::session::Settings;
+use crate::statement::{Create, InsertColumns, TableDefinition};
+use crate::storage::{Blueprint, Reads, Write};
+
+/// A mark in the Delta log: a digest of all that the stored rows were computed from.
+const SOURCES: &str = "lakewarden.sources";
+
+impl Run {
+    pub(super) async fn create_materialized_view(
+        &self,
+        place: Place,
+        create: &Create,
+        definition: &TableDefinition,
+    ) -> Result<Done> {
+        let text = definition.query.as_ref().map_or("", |(_, text)| text);
+        let mut draft = self.draft(&place, create, || Ok(ObjectId(0)))?;
+        if let Some(existing) = &place.replaces {
+            self.require_owner(existing)?;
+        }
+        draft.columns.clear();
+        let mut view = self.define_view(&place.parent.child(draft), &definition.columns, text).await?;
+        for (column, declared) in
+            view.columns.iter_mut().zip(&definition.columns).filter(|(_, declared)| !declared.data_type.is_empty())
+        {
+            column.data_type.clone_from(&declared.data_type);
+        }
+        let Details::View(query) = view.details.clone() else {
+            bail!(InternalError, "The definition is not a view's.")
+        };
+        let view = place.parent.child(view);
+        let owner = self.as_owner_of(&view, &query)?;
+        let (plan, sources) = owner.materialize(&view, &query).await?;
+        let filling = Filling {
+            reader: &owner,
+            plan,
+            columns: view.columns.clone(),
+            materializes: Some((query, (SOURCES, sources))),
+        };
+        self.make_table(place, create, definition, Some(filling)).await
+    }
+
+    pub(super) async fn refresh(&self, view: &Securable, full: bool) -> Result<Done> {
+        let Some(query) = view.table().and_then(|table| table.materializes.as_ref()) else {
+            bail!(InvalidArgument, "The {view} is not a materialized view.");
+        };
+        let (open, owner) = (self.open_to_write(view).await?, self.as_owner_of(view, query)?);
+        let refresh = async {
+            let (plan, sources) = owner.materialize(view, query).await?;
+            if !full && open.mark(SOURCES).await? == Some(sources) {
+                return Ok(Done::notice(format!("Skipped. No source of {view} has changed.")));
+            }
+            let blueprint = Blueprint::of(&open).await?;
+            let (rows, rules) =
+                (owner.fitted(plan, &InsertColumns::InOrder, &blueprint)?, self.row_rules(&blueprint, None)?);
+            let mut write = Write::onto(&open, blueprint)?;
+            self.trace.decided(None)?;
+            write.mark(SOURCES, sources);
+            let filled = async { write.remove(None).await.and(write.add_all(rules.admitted(rows).await?).await) }.await;
+            // The number of rows is not told, since a filter on the view may hide some.
+            write.commit(filled.map(|_| self.operation("REFRESH", Reads::Rows))).await.map(|()| Done::default())
+        };
+        refresh.await.map_err(|error: Error| match error.class {
+            _ if self.caller.acts_as(view.owner) => error,
+            ErrorClass::ConcurrentWrite => error,
+            class => class.error(format_args!("The {view} cannot be refreshed. Its owner is told why.")),
+        })
+    }
+
+    fn as_owner_of(&self, view: &Securable, query: &View) -> Result<Self> {
+        let owner = self.caller.as_principal(view.owner)?;
+        let settings = Settings {
+            principal: owner.principal().name.clone(),
+            schema: query.body.schema.clone(),
+            ..self.settings.clone()
+        };
+        Ok(Self::of(self.engine.clone(), &settings, self.unit.clone(), self.trace.clone(), owner))
+    }
+
+    /// The view's rows, and the digest of its sources. This run must have read nothing else.
+    async fn materialize(&self, view: &Securable, query: &View) -> Result<(LogicalPlan, i64)> {
+        let (plan, _) = self.plan(Lexed::new(&query.body.text)?.query()?, &self.own_rights()).await?;
+        let (opened, name) = (self.opened(), view.full_name());
+        if opened.reads_caller {
+            bail!(
+                PolicyRestrictsOperation,
+                "The rows of {name} would depend on who computes them, through current_user() or is_member(). Put that in a row filter or mask on it."
+            );
+        } else if self.gate().restricts_anything() {
+            bail!(
+                PolicyRestrictsOperation,
+                "A row filter or mask on a source of {name} applies to its owner, {}, whose view of it would be stored for everyone.",
+                self.settings.principal
+            );
+        }
+        let tables = opened.tables.iter().map(|(id, table)| format!("{} {} {}", id.0, table.id(), table.version()));
+        let bodies =
+            opened.bodies.iter().map(|object| format!("{} {}", object.id.0, serde_json::json!(object.details)));
+        let mut sources: Vec<_> = tables.chain(bodies).chain(opened.files.iter().cloned()).collect();
+        sources.sort();
+        let digest = digest(sources.join("\n").as_bytes());
+        Ok((
+            view_columns(plan, query, view)?,
+            i64::from_str_radix(digest.get(..15).unwrap_or_default(), 16).unwrap_or_default(),
+        ))
+    }
+}

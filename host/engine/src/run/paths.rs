@@ -1,0 +1,140 @@
+//! From a path or a pattern in a statement to the files that may be read or written.
+
+use futures::TryStreamExt;
+use glob::Pattern;
+use lakewarden_policies::*;
+use object_store::path::Path;
+use object_store::{ObjectMeta, ObjectStore};
+
+use super::Run;
+use crate::files::SourceFile;
+use crate::storage::{Confined, Folder};
+
+const MAX_FILES: usize = 100_000;
+
+/// A folder or file, and the patterns for the names on each level below it.
+pub(super) struct Selection {
+    text: String,
+    pub(super) root: Folder,
+    patterns: Vec<Pattern>,
+}
+
+impl Selection {
+    pub(super) fn parse(text: &str) -> Result<Self> {
+        let wildcard = text.find(['*', '?', '[']).filter(|_| !std::path::Path::new(text).exists());
+        let (root, below) = match wildcard {
+            Some(wildcard) => {
+                text.split_at(text.bytes().take(wildcard).rposition(|byte| byte == b'/').map_or(0, |slash| slash + 1))
+            }
+            None => (text, ""),
+        };
+        let pattern = |level| {
+            Pattern::new(level)
+                .map_err(|error| ErrorClass::InvalidArgument.error(format_args!("The pattern {level}: {}.", error.msg)))
+        };
+        let patterns = below.split('/').filter(|level| !level.is_empty()).map(pattern).collect::<Result<Vec<_>>>()?;
+        let root = Folder::parse(if root.is_empty() && !patterns.is_empty() { "." } else { root })?;
+        Ok(Self {
+            text: if patterns.is_empty() { root.to_string() } else { format!("{root}/{below}") },
+            root,
+            patterns,
+        })
+    }
+
+    /// It goes by names alone, so the answer tells nothing of what a folder holds.
+    pub(super) fn can_reach(&self, folder: &Folder) -> bool {
+        let below = folder.segments().into_iter().skip(self.root.segments().len());
+        self.root.overlaps(folder) && self.patterns.iter().zip(below).all(|(pattern, name)| pattern.matches(&name))
+    }
+
+    async fn list(&self, store: &Confined) -> object_store::Result<Vec<ObjectMeta>> {
+        let (mut folders, mut files) = (vec![Path::default()], Vec::new());
+        for pattern in &self.patterns {
+            let matches = |path: &Path| path.filename().is_some_and(|name| pattern.matches(name));
+            files.clear();
+            for folder in std::mem::take(&mut folders) {
+                let level = store.list_with_delimiter(Some(&folder)).await?;
+                folders.extend(level.common_prefixes.into_iter().filter(matches));
+                files.extend(level.objects.into_iter().filter(|file| matches(&file.location)));
+            }
+        }
+        for folder in folders {
+            files.extend(store.list(Some(&folder)).try_collect::<Vec<_>>().await?);
+        }
+        Ok(files)
+    }
+}
+
+impl Run {
+    /// The files at a path, which `asker` may read.
+    pub(super) async fn files_at(&self, asker: &Decider, path: &str) -> Result<(Verdict, Vec<SourceFile>)> {
+        let selection = Selection::parse(path)?;
+        let verdict = self.authorize_in_location(asker, &selection.root, Privilege::ReadFiles)?;
+        match self.unclaimed_files(&selection).await? {
+            files if files.is_empty() => Err(no_file(&selection)),
+            files => Ok((verdict, files)),
+        }
+    }
+
+    /// It checks no privilege, only that nothing else owns the files. Hidden ones, such as `_SUCCESS`, are left out.
+    pub(super) async fn unclaimed_files(&self, selection: &Selection) -> Result<Vec<SourceFile>> {
+        let root = &selection.root;
+        let mut claims = self.claims(root)?;
+        claims.retain(|claim| selection.can_reach(&claim.folder));
+        self.refuse_claims(&selection.text, &claims)?;
+
+        let (around, name) = self.store_around(root)?;
+        let may_be_file =
+            selection.patterns.is_empty() && !name.is_root() && root.local().is_none_or(|path| path.is_file());
+        if may_be_file && let Some(meta) = around.file(&name).await? {
+            return Ok(vec![SourceFile { store: around, meta, place: root.clone() }]);
+        }
+        let store = self.store_at(root.clone())?;
+        let mut found = selection.list(&store).await.map_err(|error| store.failed(error))?;
+        if found.iter().any(|file| file.location.parts().any(|part| part.as_ref() == "_delta_log")) {
+            bail!(
+                InvalidArgument,
+                "{} holds a Delta table, whose files are not all current. Register it: CREATE TABLE name LOCATION '…'",
+                selection.text
+            );
+        }
+        let is_hidden = |name: &str| name.starts_with('.') || (name.starts_with('_') && !name.contains('='));
+        found.retain(|file| file.size > 0 && !file.location.as_ref().split('/').any(is_hidden));
+        found.sort_by(|left, right| left.location.cmp(&right.location));
+        if found.len() > MAX_FILES {
+            bail!(LimitExceeded, "A path may name at most {MAX_FILES} files. Narrow it with a pattern.");
+        }
+        let source = |meta: ObjectMeta| {
+            let place = root.join(&meta.location)?;
+            let real = place.resolved()?;
+            if real != place {
+                self.refuse_reserved(&real)?;
+                self.refuse_claims(&place, &self.claims(&real)?)?;
+                if !real.url.starts_with(&root.url) {
+                    bail!(PermissionDenied, "{place} is a link that leads out of {root}. Name it by itself.");
+                }
+            }
+            Ok(SourceFile { store: store.clone(), meta, place })
+        };
+        found.into_iter().map(source).collect()
+    }
+
+    /// The store and the name for a file that the caller may write.
+    pub(super) fn writable_file(&self, path: &str) -> Result<(Confined, Path)> {
+        let file = Folder::parse(path)?;
+        let verdict = self.authorize_in_location(&self.caller, &file, Privilege::WriteFiles)?;
+        self.refuse_claims(&file, &self.claims(&file)?)?;
+        self.require_writable(&file)?;
+        if path.ends_with('/')
+            || verdict.object().url() == Some(&file.url)
+            || file.local().is_some_and(|path| path.is_dir())
+        {
+            bail!(InvalidArgument, "{file} is a folder. Name a file in it.");
+        }
+        self.store_around(&file)
+    }
+}
+
+pub(super) fn no_file(selection: &Selection) -> Error {
+    ErrorClass::IoError.error(format_args!("There is no file at {}.", selection.text))
+}

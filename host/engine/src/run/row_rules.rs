@@ -1,0 +1,196 @@
+//! The path of new rows into a table: its types, its constraints and the writer's row filter.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Array, RecordBatch, RecordBatchOptions};
+use datafusion::arrow::compute::can_cast_types;
+use datafusion::arrow::datatypes::{DataType, Field, SchemaRef};
+use datafusion::common::ScalarValue;
+use datafusion::functions::core::expr_fn::nullif;
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast, lit};
+use futures::StreamExt;
+use lakewarden_interceptor::{Access, RowCheck, Verified, explain_error, output_name, sql_type};
+use lakewarden_policies::sql::Lexed;
+use lakewarden_policies::*;
+
+use super::Run;
+use crate::statement::InsertColumns;
+use crate::storage::{Blueprint, Folder, NewRows, OpenTable, Operation, Reads};
+
+/// A table that the caller may write rows to.
+pub(super) struct Destination {
+    pub(super) verdict: Verdict,
+    pub(super) open: Arc<OpenTable>,
+    pub(super) blueprint: Blueprint,
+    pub(super) rules: RowRules,
+}
+
+#[derive(Clone)]
+pub(super) struct RowRules {
+    pub(super) schema: SchemaRef,
+    /// Each with what it is called.
+    pub(super) conditions: Vec<(String, Arc<RowCheck>)>,
+    filter: Option<Arc<RowCheck>>,
+}
+
+impl RowRules {
+    /// A row that the table refuses, and why. No value of it is told.
+    pub(super) fn first_breach(&self, rows: &RecordBatch) -> Result<Option<(usize, Error)>> {
+        let broken = |what: String| ErrorClass::ConstraintViolation.error(format_args!("{what}. Nothing was written."));
+        for (field, column) in self.schema.fields().iter().zip(rows.columns()).filter(|(field, _)| !field.is_nullable())
+        {
+            if let Some(row) = column.nulls().and_then(|nulls| nulls.iter().position(|is_valid| !is_valid)) {
+                return Ok(Some((
+                    row,
+                    broken(format!("The column {} is NOT NULL, and a row has no value for it", field.name())),
+                )));
+            }
+        }
+        for (name, condition) in &self.conditions {
+            if let Some(row) = condition.first_failure(rows)? {
+                return Ok(Some((row, broken(format!("A row breaks {name}")))));
+            }
+        }
+        let hidden = || {
+            ErrorClass::PolicyRestrictsOperation
+                .error("A new row does not pass your row filter on this table. Nothing was written.")
+        };
+        Ok(self
+            .filter
+            .as_ref()
+            .map(|filter| filter.first_failure(rows))
+            .transpose()?
+            .flatten()
+            .map(|row| (row, hidden())))
+    }
+
+    /// Rows that have the table's types, as rows of the table.
+    pub(super) fn admit(&self, rows: &RecordBatch) -> Result<RecordBatch> {
+        if let Some((_, error)) = self.first_breach(rows)? {
+            return Err(error);
+        }
+        let options = RecordBatchOptions::new().with_row_count(Some(rows.num_rows()));
+        RecordBatch::try_new_with_options(self.schema.clone(), rows.columns().to_vec(), &options)
+            .map_err(|error| explain_error(error.into()))
+    }
+
+    /// Runs the plan, and fails at the first batch with a row that the table refuses.
+    pub(super) async fn admitted(&self, plan: Verified) -> Result<NewRows> {
+        let rules = self.clone();
+        Ok(plan.execute().await?.map(move |batch| rules.admit(&batch.map_err(explain_error)?)).boxed())
+    }
+}
+
+impl Run {
+    /// `verdict` allows `MODIFY`.
+    pub(super) async fn destination(&self, verdict: Verdict) -> Result<Destination> {
+        if verdict.object().kind() != Kind::Table {
+            bail!(InvalidArgument, "The {} cannot be written to.", verdict.object());
+        }
+        let open = self.open_to_write(verdict.object()).await?;
+        let current = self.as_found(verdict.object(), &open)?;
+        let (restrictions, names) = self.restrictions(&verdict, &current, &self.own_rights()).await?;
+        let filter = self
+            .gate()
+            .row_check(&Access { verdict: &verdict, restrictions: &restrictions, names: &names }, &open.schema())?;
+        let blueprint = Blueprint::of(&open).await?;
+        Ok(Destination { rules: self.row_rules(&blueprint, Some(filter))?, verdict, open, blueprint })
+    }
+
+    pub(super) async fn open_to_write(&self, table: &Securable) -> Result<Arc<OpenTable>> {
+        let open = self.open_table(table).await?;
+        self.require_writable(open.folder.place())?;
+        self.refuse_write_in_atomic_script(table, open.folder.place()).map(|()| open)
+    }
+
+    /// A Delta commit cannot be undone, unless the whole table goes with the script.
+    pub(super) fn refuse_write_in_atomic_script(&self, table: &Securable, folder: &Folder) -> Result<()> {
+        if self.atomic && !self.unit.has_claimed(folder) {
+            bail!(
+                UnsupportedStatement,
+                "An atomic script can write only to tables that it creates, and {table} is older."
+            );
+        }
+        Ok(())
+    }
+
+    pub(super) fn row_rules(&self, blueprint: &Blueprint, filter: Option<RowCheck>) -> Result<RowRules> {
+        let schema = blueprint.schema();
+        let compile = |(name, sql): (String, String)| {
+            let check = Lexed::new(&sql).and_then(|lexed| self.gate().constraint(lexed.function_body()?, &schema));
+            let check = check.map_err(|error| error.class.error(format_args!("In {name}: {}", error.message)))?;
+            Ok((format!("{name} ({sql})"), Arc::new(check)))
+        };
+        let conditions = blueprint.conditions()?.into_iter().map(compile).collect::<Result<_>>()?;
+        Ok(RowRules { schema, conditions, filter: filter.map(Arc::new) })
+    }
+
+    pub(super) fn operation(&self, name: &'static str, reads: Reads) -> Operation {
+        Operation {
+            name,
+            user: self.caller.principal().name.clone(),
+            reads,
+            parameters: Vec::new(),
+            metrics: Vec::new(),
+        }
+    }
+
+    /// Puts a query's columns in the table's order and types. Columns left out are NULL.
+    pub(super) fn fitted(
+        &self,
+        source: LogicalPlan,
+        columns: &InsertColumns,
+        blueprint: &Blueprint,
+    ) -> Result<Verified> {
+        let (given, table) = (source.schema().clone(), blueprint.schema());
+        let targets: Vec<String> = match columns {
+            InsertColumns::InOrder => table.fields().iter().map(|field| field.name().to_lowercase()).collect(),
+            InsertColumns::Listed(names) => names.iter().map(|name| name.as_str().to_owned()).collect(),
+            InsertColumns::ByName => given.fields().iter().map(|field| output_name(field.name()).to_owned()).collect(),
+        };
+        super::create::require_distinct(targets.iter().map(String::as_str))?;
+        if targets.len() != given.fields().len() {
+            bail!(
+                InvalidQuery,
+                "The rows have {} column(s), but {} are needed: {}.",
+                given.fields().len(),
+                targets.len(),
+                targets.join(", ")
+            );
+        }
+        if let Some(unknown) =
+            targets.iter().find(|name| table.fields().iter().all(|field| field.name().to_lowercase() != **name))
+        {
+            bail!(NotFound("COLUMN"), "The table has no column {unknown}.");
+        }
+        let mut outputs = Vec::new();
+        for field in table.fields() {
+            let value = match given.iter().zip(&targets).find(|(_, name)| **name == field.name().to_lowercase()) {
+                Some((column, _)) => stored(Expr::from(column), column.1.data_type(), field, blueprint)?,
+                None => lit(ScalarValue::try_new_null(field.data_type()).map_err(explain_error)?),
+            };
+            outputs.push(value.alias(format!("__new_{}", outputs.len())));
+        }
+        self.gate().verify(
+            LogicalPlanBuilder::from(source).project(outputs).and_then(|plan| plan.build()).map_err(explain_error)?,
+        )
+    }
+}
+
+/// A value as a column of the table will hold it.
+pub(super) fn stored(value: Expr, from: &DataType, column: &Field, table: &Blueprint) -> Result<Expr> {
+    if !can_cast_types(from, column.data_type()) {
+        let (from, to) = (sql_type(from), sql_type(column.data_type()));
+        bail!(InvalidQuery, "The column {} is {to}, and cannot take a value of type {from}.", column.name());
+    }
+    let value = cast(value, column.data_type().clone());
+    Ok(match column.data_type() {
+        _ if !table.partition_columns().contains(column.name()) => value,
+        // Delta stores it as NULL, so that is what NOT NULL and the writer's row filter must see.
+        text if text.is_string() => nullif(value, lit("")),
+        binary if binary.is_binary() => {
+            bail!(UnsupportedStatement, "The partition column {} is binary, which cannot be written.", column.name())
+        }
+        _ => value,
+    })
+}

@@ -1,0 +1,97 @@
+//! `SYNC SCHEMA`: registers the Delta tables under a folder.
+
+use lakewarden_policies::*;
+use object_store::ObjectStore;
+use object_store::path::Path;
+
+use super::show::Listing;
+use super::{Reply, Run};
+use crate::statement::{Create, Definition, IfExists, TableDefinition, Target};
+use crate::storage::{DeltaFolder, Folder};
+
+const MAX_FOLDERS: usize = 100_000;
+
+impl Run {
+    /// One table that fails does not stop the others, but in an atomic script.
+    pub(super) async fn sync(&self, schema: &Securable, url: &str, dry_run: bool) -> Result<Reply> {
+        let root = Folder::parse(url)?;
+        self.authorize_in_location(&self.caller, &root, Privilege::CreateExternalTable)?.require()?;
+        let mut around = self.claims(&root)?;
+        around.retain(|claim| {
+            root.url.starts_with(&claim.folder.url) && (claim.folder != root || claim.object.table().is_none())
+        });
+        self.refuse_claims(&root, &around)?;
+        self.trace.decided(None)?;
+
+        let (mut listing, mut names) = (Listing::new(&["source", "target", "status_code", "description"]), Vec::new());
+        for (inside, folder) in self.delta_folders(&root).await? {
+            let name = if inside.is_root() { folder.name().to_owned() } else { inside.as_ref().replace('/', "_") };
+            let register = async {
+                let name = schema.full_name().child(&Name::new(&name)?);
+                if names.contains(&name) {
+                    bail!(AlreadyExists(Kind::Table.namespace()), "Another folder gives the name {name}.");
+                }
+                names.push(name.clone());
+                self.register(Target { kind: Kind::Table, name }, &folder, dry_run).await
+            };
+            let target = format!("{}.{}", schema.full_name(), sql::quote_name(&name.to_lowercase()));
+            match register.await {
+                Ok(status) => listing.add([&folder, &target, &status, &""]),
+                Err(error) if self.atomic && !dry_run => return Err(error),
+                Err(error) => listing.add([&folder, &target, &error.class, &error.message]),
+            }
+        }
+        listing.reply()
+    }
+
+    /// Each with the way to it from `root`. It looks into no table's folder, and into no managed storage.
+    async fn delta_folders(&self, root: &Folder) -> Result<Vec<(Path, Folder)>> {
+        let (store, claims) = (self.store_at(root.clone())?, self.claims(root)?);
+        let (mut pending, mut found, mut visited) = (vec![Path::default()], Vec::new(), 0);
+        while let Some(inside) = pending.pop() {
+            visited += 1;
+            if visited > MAX_FOLDERS {
+                bail!(LimitExceeded, "SYNC looks into at most {MAX_FOLDERS} folders. Name one further down.");
+            }
+            let folder = root.join(&inside)?;
+            match claims.iter().find(|claim| claim.folder == folder) {
+                Some(claim) => found.extend(claim.object.table().map(|_| (inside, folder))),
+                None if folder.resolved()? != folder => {}
+                None => {
+                    let below = store
+                        .list_with_delimiter(Some(&inside))
+                        .await
+                        .map_err(|error| store.failed(error))?
+                        .common_prefixes;
+                    if below.iter().any(|folder| folder.filename() == Some("_delta_log")) {
+                        found.push((inside, folder));
+                    } else {
+                        pending.extend(
+                            below
+                                .into_iter()
+                                .filter(|folder| folder.filename().is_some_and(|name| !name.starts_with(['_', '.']))),
+                        );
+                    }
+                }
+            }
+        }
+        found.sort_by(|left, right| left.0.cmp(&right.0));
+        Ok(found)
+    }
+
+    async fn register(&self, target: Target, folder: &Folder, dry_run: bool) -> Result<&'static str> {
+        let existing = Securable::find(self.store(), Kind::Table, &target.name)?;
+        if existing.is_some_and(|table| table.url() == Some(&folder.url)) {
+            return Ok("ALREADY_SYNCED");
+        }
+        // Taking over a dropped table's folder sheds its policies, so it must be asked for by name.
+        self.refuse_claims(folder, &self.claims(folder)?)?;
+        let create = Create::new(target, IfExists::Fail, Definition::Table(Box::default()));
+        let Some(place) = self.place(&create)? else { bail!(InternalError, "A table is never skipped here.") };
+        if dry_run {
+            return DeltaFolder::new(self.store_at(folder.clone())?)?.open().await.map(|_| "DRY_RUN_SUCCESS");
+        }
+        let definition = TableDefinition { location: Some(folder.url.clone()), ..TableDefinition::default() };
+        self.make_table(place, &create, &definition, None).await.map(|_| "SUCCESS")
+    }
+}

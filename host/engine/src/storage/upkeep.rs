@@ -1,0 +1,157 @@
+//! A table's history, and the operations that keep its files in order.
+
+use std::time::Duration;
+
+use chrono::{DateTime, Utc};
+use deltalake::kernel::transaction::CommitProperties;
+use deltalake::kernel::{Action, CommitInfo};
+use deltalake::operations::optimize::OptimizeType;
+use deltalake::operations::vacuum::VacuumMode;
+use deltalake::table::config::TablePropertiesExt;
+use deltalake::{FilterValue, filter_literal};
+use futures::{StreamExt, TryStreamExt, stream};
+use lakewarden_policies::{Name, Result, bail};
+use object_store::ObjectStore;
+use serde_json::{Value, json};
+
+use super::{AsOf, OpenTable};
+
+/// A file that no commit names and that is younger may belong to a write that is still running.
+const ORPHAN_AGE: Duration = Duration::from_secs(86_400);
+
+/// How long `VACUUM` keeps files that the table no longer holds.
+pub(crate) struct Retention {
+    /// Without it, the table's own.
+    pub(crate) period: Option<Duration>,
+    /// Whether a period under the table's own is refused.
+    pub(crate) checked: bool,
+}
+
+fn by(user: &Name) -> CommitProperties {
+    CommitProperties::default().with_metadata([("userName".to_owned(), json!(user.as_str()))])
+}
+
+impl OpenTable {
+    /// Each version that the log still holds, the oldest first. Its time is its file's, as in Spark, and never falls.
+    async fn versions(&self) -> Result<Vec<(u64, DateTime<Utc>)>> {
+        let store = &self.folder.store;
+        let files: Vec<_> =
+            store.list(Some(&"_delta_log".into())).try_collect().await.map_err(|error| store.failed(error))?;
+        let mut versions: Vec<(u64, DateTime<Utc>)> = Vec::new();
+        for file in files {
+            let digits = file.location.as_ref().strip_prefix("_delta_log/").and_then(|name| name.strip_suffix(".json"));
+            if let Some(version) =
+                digits.and_then(|digits| digits.parse().ok()).filter(|version| *version <= self.version())
+            {
+                let earliest = versions.last().map_or(i64::MIN, |(_, time)| time.timestamp_millis() + 1);
+                let time = DateTime::from_timestamp_millis(file.last_modified.timestamp_millis().max(earliest));
+                versions.push((version, time.unwrap_or_default()));
+            }
+        }
+        Ok(versions)
+    }
+
+    pub(super) async fn version_at(&self, moment: AsOf) -> Result<u64> {
+        let time = match moment {
+            AsOf::Version(version) => return Ok(version),
+            AsOf::Time(time) => time,
+        };
+        let versions = self.versions().await?;
+        match (versions.iter().rfind(|(_, made)| *made <= time), versions.first()) {
+            (Some((version, _)), _) => Ok(*version),
+            (None, Some((_, made))) => {
+                bail!(InvalidArgument, "The table's history begins at {made}, which is after {time}.")
+            }
+            (None, None) => bail!(InvalidArgument, "The table's log holds no commit, and so no time."),
+        }
+    }
+
+    pub(super) async fn first_version_since(&self, time: DateTime<Utc>) -> Result<u64> {
+        Ok(self
+            .versions()
+            .await?
+            .iter()
+            .find(|(_, made)| *made >= time)
+            .map_or(self.version() + 1, |(version, _)| *version))
+    }
+
+    /// The newest first.
+    pub(crate) async fn history(&self, limit: usize) -> Result<Vec<(u64, DateTime<Utc>, CommitInfo)>> {
+        let entries = self.versions().await?.into_iter().rev().take(limit).map(async |(version, time)| {
+            let info = self.folder.commit_at(version).await?.into_iter().flatten().find_map(|action| match action {
+                Action::CommitInfo(info) => Some(info),
+                _ => None,
+            });
+            Ok((version, time, info.unwrap_or_default()))
+        });
+        stream::iter(entries.collect::<Vec<_>>()).buffered(16).try_collect().await
+    }
+
+    /// With the names that Databricks gives the columns of `DESCRIBE DETAIL`.
+    pub(crate) async fn detail(&self) -> Result<Value> {
+        let (files, metadata) = (self.files().await?, self.snapshot.metadata());
+        let protocol = json!(self.snapshot.protocol());
+        Ok(json!({
+            "format": "delta",
+            "id": self.id(),
+            "location": self.folder.place().to_string(),
+            "createdAt": metadata.created_time().and_then(DateTime::from_timestamp_millis).map(|time| time.to_rfc3339()),
+            "lastModified": self.versions().await?.last().map(|(_, time)| time.to_rfc3339()),
+            "partitionColumns": self.partition_columns(),
+            "numFiles": files.len(),
+            "sizeInBytes": files.iter().map(|file| file.size()).sum::<i64>(),
+            "properties": self.properties(),
+            "minReaderVersion": protocol.get("minReaderVersion"),
+            "minWriterVersion": protocol.get("minWriterVersion"),
+            "tableFeatures": protocol.get("writerFeatures").unwrap_or(&json!([])),
+        }))
+    }
+
+    /// Makes an earlier version the next one.
+    pub(crate) async fn restore(&self, earlier: &Self, user: &Name) -> Result<()> {
+        if self.snapshot.table_properties().append_only() {
+            return Err(self.folder.failed(deltalake::kernel::transaction::TransactionError::DeltaTableAppendOnly));
+        }
+        let restore = self.loaded().await?.restore().with_version_to_restore(earlier.version());
+        restore.with_commit_properties(by(user)).await.map(drop).map_err(|error| self.folder.failed(error))
+    }
+
+    /// Gives the numbers of files removed and added. `only` holds partition columns, comparisons and values.
+    pub(crate) async fn optimize(
+        &self,
+        only: &[(String, String, String)],
+        zorder: Vec<String>,
+        user: &Name,
+    ) -> Result<(u64, u64)> {
+        let filters = only.iter().map(|(column, test, value)| filter_literal(column, test, FilterValue::Scalar(value)));
+        let filters = filters.collect::<Result<Vec<_>, _>>().map_err(|error| self.folder.failed(error))?;
+        let kind = if zorder.is_empty() { OptimizeType::Compact } else { OptimizeType::ZOrder(zorder) };
+        let optimize = self.loaded().await?.optimize().with_type(kind).with_filters(&filters);
+        match optimize.with_commit_properties(by(user)).await {
+            Ok((_, metrics)) => Ok((metrics.num_files_removed, metrics.num_files_added)),
+            Err(error) => {
+                self.folder.store.discard_uncommitted().await;
+                Err(self.folder.failed(error))
+            }
+        }
+    }
+
+    /// Gives the files that it removes, or with `dry_run` would remove.
+    pub(crate) async fn vacuum(&self, retention: Retention, dry_run: bool, user: &Name) -> Result<Vec<String>> {
+        let own = self.snapshot.table_properties().deleted_file_retention_duration();
+        let period = retention.period.unwrap_or(own);
+        if period < own && retention.checked {
+            bail!(
+                InvalidArgument,
+                "The table keeps removed files for {} hours, and a shorter time can break readers of older versions. Lower its \
+                 delta.deletedFileRetentionDuration, or first run: SET spark.databricks.delta.retentionDurationCheck.enabled = false",
+                own.as_secs_f64() / 3_600.0
+            );
+        }
+        let Ok(kept) = chrono::Duration::from_std(period) else { bail!(InvalidArgument, "That time is too long.") };
+        let vacuum = self.loaded().await?.vacuum().with_retention_period(kept).with_enforce_retention_duration(false);
+        let vacuum = vacuum.with_mode(if period >= ORPHAN_AGE { VacuumMode::Full } else { VacuumMode::Lite });
+        let done = vacuum.with_dry_run(dry_run).with_commit_properties(by(user)).await;
+        done.map(|(_, metrics)| metrics.files_deleted).map_err(|error| self.folder.failed(error))
+    }
+}

@@ -1,0 +1,54 @@
+//! What the metastore holds about storage and tables. Their JSON form is part of the metastore's format.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Name, ObjectId, View};
+
+/// How to reach a cloud's storage. Its secrets are kept apart, so that no copy of an object holds one.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct StorageCredential {
+    pub options: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ExternalLocation {
+    pub url: String,
+    pub read_only: bool,
+    /// A local folder has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub credential: Option<ObjectId>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Table {
+    /// A URL, or for a managed table in the home a path inside it, so that a home can be moved.
+    pub location: String,
+    pub managed: bool,
+    pub partition_columns: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub keys: Vec<Key>,
+    /// Set for a materialized view, to the query whose rows it stores.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub materializes: Option<View>,
+}
+
+impl Table {
+    /// `None` for a table in the home.
+    pub fn url(&self) -> Option<&str> {
+        self.location.contains("://").then_some(&self.location)
+    }
+}
+
+/// A primary or foreign key. It is recorded, and not enforced.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Key {
+    pub name: Name,
+    pub columns: Vec<Name>,
+    /// For a foreign key, the table that it refers to and the columns there.
+    pub references: Option<(ObjectId, Vec<Name>)>,
+}

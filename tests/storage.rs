@@ -1,0 +1,140 @@
+//! What scenarios cannot show of storage: files on disk, secrets, the passing of days, and older homes.
+
+use std::sync::{Arc, Mutex};
+
+use futures::executor::block_on;
+use lakewarden_engine::{Decided, Engine, ErrorClass, Finished, Observer, Result};
+
+use crate::lake::{Lake, lines, repository};
+
+fn files_in(folder: &std::path::Path) -> Vec<std::path::PathBuf> {
+    let entries = folder.read_dir().into_iter().flatten().map(|entry| entry.unwrap().path());
+    entries.flat_map(|path| if path.is_dir() { files_in(&path) } else { vec![path] }).collect()
+}
+
+fn let_days_pass(lake: &Lake, days: i64) {
+    let metastore = rusqlite::Connection::open(lake.path("home/metastore.db")).unwrap();
+    metastore
+        .execute("UPDATE dropped SET dropped_at = dropped_at - ?1, purge_at = purge_at - ?1", [days * 86_400])
+        .unwrap();
+}
+
+#[test]
+fn after_seven_days_a_managed_tables_files_go_and_an_external_ones_stay() {
+    let lake = Lake::new();
+    lake.admin(
+        "CREATE EXTERNAL LOCATION l URL '$DATA'; CREATE SCHEMA s MANAGED LOCATION '$DATA/managed';
+         CREATE TABLE s.m AS SELECT 1 AS n; CREATE TABLE h AS SELECT 1 AS n; CREATE TABLE e LOCATION '$DATA/all/Deep/e' AS SELECT 7 AS n;
+         DROP TABLE s.m; DROP TABLE h; DROP TABLE e",
+    );
+    let counts = || ["data/managed", "home/__lakewarden", "data/all"].map(|folder| files_in(&lake.path(folder)).len());
+    let_days_pass(&lake, 6);
+    assert_eq!((lake.admin("CREATE USER a; SHOW TABLES DROPPED").len(), counts()), (2, [2, 2, 2]));
+    let_days_pass(&lake, 1);
+    assert!(matches!(lake.run("admin", "UNDROP TABLE h").unwrap_err().class, ErrorClass::NotFound(_)));
+    assert_eq!((lake.admin("VACUUM DROPPED TABLES DRY RUN").len(), counts()), (2, [2, 2, 2]));
+    lake.admin("CREATE USER b");
+    assert_eq!(counts(), [0, 0, 2]);
+
+    std::fs::create_dir_all(lake.path("data/all/broken/_delta_log")).unwrap();
+    let statuses =
+        |sql| lake.admin(sql).iter().map(|row| row.split(' ').nth(2).unwrap().to_owned()).collect::<Vec<_>>();
+    assert_eq!(statuses("SYNC SCHEMA s FROM '$DATA/all' DRY RUN"), ["DRY_RUN_SUCCESS", "DELTA_ERROR"]);
+    assert_eq!(statuses("SYNC SCHEMA s FROM '$DATA/all'"), ["SUCCESS", "DELTA_ERROR"]);
+    assert_eq!(statuses("SYNC SCHEMA s FROM '$DATA/all'"), ["ALREADY_SYNCED", "DELTA_ERROR"]);
+    assert_eq!(lake.admin("SELECT n FROM s.deep_e"), ["7"]);
+}
+
+#[derive(Default)]
+struct Texts(Mutex<String>);
+
+impl Observer for Texts {
+    fn decided(&self, event: &Decided) -> Result<()> {
+        *self.0.lock().unwrap() += &format!("{event:?}");
+        Ok(())
+    }
+
+    fn finished(&self, event: &Finished) {
+        *self.0.lock().unwrap() += &format!("{event:?}");
+    }
+}
+
+#[test]
+fn a_secret_reaches_no_event_error_listing_export_or_file() {
+    let (lake, texts) = (Lake::new(), Arc::new(Texts::default()));
+    let mut session = lake.engine.clone().with_observer(texts.clone()).session("admin", "default").unwrap();
+    let create =
+        "CREATE STORAGE CREDENTIAL k WITH (type = 'aws', access_key_id = 'HUSH1', secret_access_key = 'HUSH2')";
+    let mistyped = [
+        create.replace("', s", "' 'x' s"),
+        create.replace("STORAGE", "STORGE"),
+        create.replace("2')", "2)"),
+        create.replace("= 'HUSH2'", "= = 'HUSH2'"),
+    ];
+    for sql in
+        mistyped.iter().chain([&create.replace("type = 'aws'", "'HUSH3' = 'aws'"), &format!("PREPARE p AS {create}")])
+    {
+        assert!(block_on(session.sql(sql)).is_err(), "{sql}");
+    }
+    let shown = block_on(
+        session.script(&format!("{create}; SELECT 'secret_access_key = plain'; DESCRIBE STORAGE CREDENTIAL k")),
+    )
+    .unwrap();
+    lake.engine.export(&lake.path("export")).unwrap();
+    let files = files_in(&lake.path(""))
+        .into_iter()
+        .map(|file| String::from_utf8_lossy(&std::fs::read(file).unwrap()).into_owned());
+    let everything = files.chain(shown.iter().flat_map(lines)).collect::<String>() + &texts.0.lock().unwrap();
+    assert!(everything.contains("secret_access_key = plain") && everything.contains("type = aws"));
+    assert!(!everything.to_uppercase().contains("HUSH"));
+}
+
+#[test]
+fn history_details_and_keys_are_shown() {
+    let lake = Lake::new();
+    lake.admin(
+        "CREATE TABLE p (id INT PRIMARY KEY); CREATE TABLE t (id INT CONSTRAINT to_p REFERENCES p, CONSTRAINT small CHECK (id < 9));
+         INSERT INTO t VALUES (1), (2); UPDATE t SET id = 3 WHERE id = 1",
+    );
+    let history = lake.admin("DESCRIBE HISTORY t LIMIT 2");
+    assert!(
+        history.len() == 2
+            && history[0].starts_with("2 ")
+            && history[0].contains("admin UPDATE")
+            && history[0].contains("numUpdatedRows: 1"),
+        "{history:?}"
+    );
+    let time = history[1].split(' ').nth(1).unwrap();
+    assert_eq!(lake.admin(&format!("SELECT sum(id) FROM t TIMESTAMP AS OF '{time}'")), ["3"]);
+    assert!(lake.admin("DESCRIBE DETAIL t")[0].contains(" [] 1 "));
+    let described = lake.admin("DESCRIBE EXTENDED t").join("\n");
+    assert!(
+        described.contains("to_p FOREIGN KEY (id) REFERENCES main.default.p (id)")
+            && described.contains("small CHECK (id < 9)"),
+        "{described}"
+    );
+}
+
+#[test]
+fn a_home_of_format_one_opens_with_its_dropped_tables() {
+    let (lake, old) = (Lake::new(), tempfile::tempdir().unwrap());
+    lake.admin("CREATE TABLE t AS SELECT 5 AS n; DROP TABLE t");
+    let metastore = rusqlite::Connection::open(old.path().join("metastore.db")).unwrap();
+    metastore
+        .execute_batch(&std::fs::read_to_string(repository().join("host/metastore/migrations/1.sql")).unwrap())
+        .unwrap();
+    metastore.execute("ATTACH ? AS new", [lake.path("home/metastore.db").to_str()]).unwrap();
+    let copies = ["principals", "members", "objects", "grants"]
+        .map(|table| format!("INSERT INTO {table} SELECT * FROM new.{table};"));
+    let dropped = "INSERT INTO dropped SELECT id, url, dropped_at, record, grants FROM new.dropped";
+    metastore
+        .execute_batch(&format!(
+            "{}{dropped}; UPDATE counters SET last_id = 99; PRAGMA user_version = 1",
+            copies.concat()
+        ))
+        .unwrap();
+    std::fs::rename(lake.path("home/__lakewarden"), old.path().join("__lakewarden")).unwrap();
+
+    let mut session = Engine::open(old.path()).unwrap().session("admin", "default").unwrap();
+    assert_eq!(lines(&block_on(session.script("CREATE USER a; UNDROP TABLE t; SELECT n FROM t")).unwrap()[0]), ["5"]);
+}
