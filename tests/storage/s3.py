@@ -7,6 +7,7 @@ import subprocess
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -141,8 +142,10 @@ class Proxy:
                     self.send_response_only(reply.status)
                     for name, value in [*reply.headers, ("Connection", "close")]:
                         self.send_header(name, value)
-                    self.end_headers()
-                    self.wfile.write(reply.body)
+                    # The client may hang up once it has what it wants.
+                    with suppress(ConnectionError):
+                        self.end_headers()
+                        self.wfile.write(reply.body)
 
             do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = serve
 
