@@ -23,6 +23,7 @@ fn every_way_to_save_a_table_gives_the_same_rows_and_types() {
         CLEAN.to_owned(),
         format!("\u{feff}{}", CLEAN.replace('\n', "\r\n")),
         CLEAN.replace('\n', "\r"),
+        "id, name, born, pay\n1, Zoë, 1990-01-31, 1234.5\n2,\"Doe, J\", 1985-02-03, \n".to_owned(),
         CLEAN.trim_end().to_owned(),
         CLEAN.replace('\n', "\n\n,,,\n  \n"),
         CLEAN.replace('\n', ",,\n"),
@@ -46,13 +47,14 @@ fn every_way_to_save_a_table_gives_the_same_rows_and_types() {
 
 #[test]
 fn what_is_unclear_or_broken_is_named_with_its_line_and_loads_nothing() {
-    let cases: [(&str, &[u8], &str); 11] = [
+    let cases: [(&str, &[u8], &str); 12] = [
         ("f.csv", b"id,born\n1,01/02/2024\n", "line 2: '01/02/2024' in the column born can be read in two ways"),
         ("f.csv", b"id,born\n1,31/01/24\n", "has no century"),
         ("f.csv", b"id;pay\n1;1.234\n", "decimal = '.' or decimal = ','"),
         ("f.csv", b"id,name\r\n1,\"a\nb\"\r\n\r\n2,b,c\r\n", "line 5: the row has 3 cell(s)"),
         ("f.csv", b"id,name\n1,a\n2,\"b\n3,c\n", "line 3: a quote is opened"),
         ("f.csv", b"id,name\n1,a\n2,Zo\xeb\n", "line 3: this is not UTF-8"),
+        ("f.csv", b"Who,,Pay,\nid,name,net,gross\n1,a,2,3\n", "which line is the header"),
         ("f.csv", b"id,ID\n1,2\n", "two columns named"),
         ("f.csv", b"\n\n", "empty"),
         ("f.json", b"{\"id\": 1}\n{\"id\": }\n", "line 2: the row is not valid JSON"),
@@ -88,6 +90,28 @@ fn a_type_never_costs_a_value_a_part_of_itself() {
         lake.admin("SELECT * FROM t ORDER BY zip"),
         ["01234 +4930 12345678901234567890123 1.0", "12345 +4940 1 2.5"]
     );
+}
+
+#[test]
+fn the_cell_that_makes_a_column_text_is_named() {
+    let lake = Lake::new();
+    let notice = import(&lake, "f.csv", b"id,pay,name\n,EUR,\n1,5,a\nTotal,5,b\n", ImportMode::Create, &[])
+        .unwrap()
+        .notice
+        .unwrap();
+    assert!(
+        notice.contains("pay is text, since line 2 holds 'EUR'") && notice.contains("id is text, since line 4"),
+        "{notice}"
+    );
+    assert!(!notice.contains("name is text"), "{notice}");
+}
+
+#[test]
+fn a_decimal_too_long_for_a_double_stays_text() {
+    let lake = Lake::new();
+    import(&lake, "f.csv", b"long,padded\n12345678901234567.89,1.500000000000000000\n", ImportMode::Create, &[])
+        .unwrap();
+    assert_eq!(lake.admin("SELECT * FROM t"), ["12345678901234567.89 1.5"]);
 }
 
 #[test]

@@ -115,3 +115,18 @@ fn renaming_a_column_that_a_rule_reads_closes_the_table() {
         assert_eq!(lake.run("ann", "SELECT * FROM t").unwrap_err().class, ErrorClass::InvalidPolicy);
     }
 }
+
+#[test]
+fn a_file_is_removed_however_its_writer_spelled_its_name() {
+    for (folder, spelled) in [("p=é", "p=é"), ("p=a", "p%3D%61")] {
+        let lake = lake();
+        let mut add = first_commit(&lake, "t", "add");
+        let file = add["add"]["path"].as_str().unwrap().to_owned();
+        std::fs::create_dir(lake.path("data/t").join(folder)).unwrap();
+        std::fs::copy(lake.path("data/t").join(&file), lake.path("data/t").join(folder).join(&file)).unwrap();
+        add["add"]["path"] = json!(format!("{spelled}/{file}"));
+        commit(&lake, 1, &add);
+        assert_eq!(lake.run("admin", "OPTIMIZE t").unwrap_err().class, ErrorClass::DeltaError);
+        assert_eq!(lake.admin("UPDATE t SET id = id + 1; OPTIMIZE t; SELECT id FROM t"), ["2", "2"], "{spelled}");
+    }
+}

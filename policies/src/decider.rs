@@ -1,9 +1,11 @@
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use crate::cedar::{self, Slice, Subject};
+use crate::cedar::{self, Outcome, Subject};
+use crate::memo::{FastMap, Shape};
 use crate::sql::Identity;
 use crate::*;
+
+const MAX_KEPT_DECISIONS: usize = 1_024;
 
 /// Decides for one principal in one workspace, on one version of the facts.
 pub struct Decider {
@@ -12,8 +14,8 @@ pub struct Decider {
     workspace: Securable,
     /// The most that any question is subject to.
     bindings: Bindings,
-    /// `USE` answers, which every object in a schema shares.
-    usable: Mutex<HashMap<(ObjectId, Bindings), Answer>>,
+    identity: OnceLock<Identity>,
+    kept: Mutex<FastMap<(ObjectId, Privilege), Arc<Decision>>>,
 }
 
 /// Which of a catalog's workspace bindings a question is subject to.
@@ -24,10 +26,47 @@ enum Bindings {
     Ignored,
 }
 
-#[derive(Clone)]
-struct Answer {
-    allowed: bool,
-    reasons: Vec<Reason>,
+/// What the index holds for one principal on an object and on all above it.
+struct Found<'a> {
+    chain: Vec<&'a Securable>,
+    /// The depth of the object that each is on, and the position of the identity that it is to.
+    grants: Vec<(usize, usize, Grant)>,
+    rules: Vec<Arc<Rule>>,
+}
+
+/// One policy of a slice.
+#[derive(Clone, Copy)]
+enum Member<'a> {
+    Owner,
+    OwnerAbove,
+    Grant(Grant, &'a Securable, &'a Principal),
+    Bound(&'a Securable),
+    ReadOnly(&'a Securable),
+    Rule(&'a Arc<Rule>),
+}
+
+impl Member<'_> {
+    fn text(&self, facts: &dyn Facts) -> Result<String> {
+        match *self {
+            Self::Owner => Ok(cedar::OWNER.to_owned()),
+            Self::OwnerAbove => Ok(cedar::OWNER_ABOVE.to_owned()),
+            Self::Grant(grant, on, to) => Ok(cedar::grant(grant, on, to)),
+            Self::Bound(catalog) => cedar::bound(facts, catalog),
+            Self::ReadOnly(catalog) => cedar::read_only(facts, catalog),
+            Self::Rule(rule) => Ok(rule.text.clone()),
+        }
+    }
+
+    fn reason(&self, on: &Securable) -> Reason {
+        match *self {
+            Self::Owner => Reason::Owner(on.clone()),
+            Self::OwnerAbove => Reason::OwnerAbove(on.clone()),
+            Self::Grant(grant, on, to) => Reason::Grant { grant, on: on.clone(), to: to.name.clone() },
+            Self::Bound(catalog) => Reason::Unbound(catalog.clone()),
+            Self::ReadOnly(catalog) => Reason::ReadOnly(catalog.clone()),
+            Self::Rule(rule) => Reason::Rule(rule.clone()),
+        }
+    }
 }
 
 impl Decider {
@@ -49,12 +88,19 @@ impl Decider {
     /// Answers as if every catalog were bound to this workspace. For checking policies, never for reading rows.
     #[must_use]
     pub fn ignoring_bindings(self) -> Self {
-        Self { bindings: Bindings::Ignored, ..self }
+        Self { bindings: Bindings::Ignored, kept: Mutex::default(), ..self }
     }
 
     fn build(facts: Arc<dyn Facts>, principal: Arc<Principal>, workspace: Securable) -> Result<Self> {
         let subject = Subject::load(&*facts, principal, &workspace)?;
-        Ok(Self { facts, subject, workspace, bindings: Bindings::All, usable: Mutex::default() })
+        Ok(Self {
+            facts,
+            subject,
+            workspace,
+            bindings: Bindings::All,
+            identity: OnceLock::new(),
+            kept: Mutex::default(),
+        })
     }
 
     pub fn principal(&self) -> &Principal {
@@ -67,17 +113,20 @@ impl Decider {
 
     /// Whether the principal is `id`, or is in the group `id`.
     pub fn acts_as(&self, id: PrincipalId) -> bool {
-        self.subject.identities.iter().any(|identity| identity.id == id)
+        self.subject.is(id)
     }
 
     /// The principal's own id, and those of all its groups.
     pub fn identities(&self) -> impl Iterator<Item = PrincipalId> {
-        self.subject.identities.iter().map(|identity| identity.id)
+        let own = self.principal().id;
+        [own].into_iter().chain(self.subject.ids.iter().copied().filter(move |id| *id != own))
     }
 
     pub fn identity(&self) -> Identity {
         let groups = self.subject.identities.iter().filter(|identity| identity.is_group());
-        Identity::new(self.principal().name.clone(), groups.map(|group| group.name.clone()))
+        self.identity
+            .get_or_init(|| Identity::new(self.principal().name.clone(), groups.map(|group| group.name.clone())))
+            .clone()
     }
 
     /// Whether the principal may enter the workspace.
@@ -87,11 +136,29 @@ impl Decider {
 
     /// The verdict, and for a table or view the filters and masks that bind the principal.
     pub fn decide(&self, privilege: Privilege, on: &Securable) -> Result<Decision> {
-        let verdict = self.check(privilege, on)?;
+        let found = self.look_up(on)?;
+        let verdict = self.judge(Bindings::All, privilege, on, &found)?;
         let touches_rows = matches!(privilege, Privilege::Select | Privilege::Modify) && on.kind().is_relation();
-        let restrictions =
-            if verdict.is_allowed() && touches_rows { self.restrictions(on)? } else { Restrictions::default() };
+        let restrictions = if verdict.is_allowed() && touches_rows {
+            self.restrictions_among(on, &found.rules)?
+        } else {
+            Restrictions::default()
+        };
         Ok(Decision { verdict, restrictions })
+    }
+
+    /// As [`Decider::decide`], for the object as the facts hold it. The decision is kept for as long as this decider lives.
+    pub fn decide_and_keep(&self, privilege: Privilege, on: ObjectId) -> Result<Arc<Decision>> {
+        let mut kept = self.kept.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(decision) = kept.get(&(on, privilege)) {
+            return Ok(decision.clone());
+        }
+        if kept.len() >= MAX_KEPT_DECISIONS {
+            kept.clear();
+        }
+        let decision = Arc::new(self.decide(privilege, &Securable::load(&*self.facts, on)?)?);
+        kept.insert((on, privilege), decision.clone());
+        Ok(decision)
     }
 
     /// The verdict alone.
@@ -110,88 +177,122 @@ impl Decider {
     }
 
     fn check_under(&self, bindings: Bindings, privilege: Privilege, on: &Securable) -> Result<Verdict> {
-        let (chain, bindings) = (on.chain(), bindings.max(self.bindings));
+        self.judge(bindings, privilege, on, &self.look_up(on)?)
+    }
+
+    /// The rules whose scope can hold this principal and this object.
+    pub(crate) fn rules(&self, on: &Securable) -> Result<Vec<Arc<Rule>>> {
+        let mut rules = self.facts.rules_above(on)?;
+        rules.retain(|rule| rule.principal.as_ref().is_none_or(|name| self.subject.is_named(name)));
+        Ok(rules)
+    }
+
+    fn look_up<'a>(&self, on: &'a Securable) -> Result<Found<'a>> {
+        let (chain, mut grants) = (on.chain(), Vec::with_capacity(8));
+        // Grants on the metastore reach nothing below it.
+        for (depth, link) in chain.iter().enumerate().skip(usize::from(chain.len() > 1)) {
+            self.facts.grants_among(link.id, &self.subject.ids, &mut |to, grant| grants.push((depth, to, grant)))?;
+        }
+        Ok(Found { chain, grants, rules: self.rules(on)? })
+    }
+
+    fn judge(&self, bindings: Bindings, privilege: Privilege, on: &Securable, found: &Found) -> Result<Verdict> {
         // An owner manages everything below without USE on it. BROWSE needs no USE at all.
         let passed_through = |link: &&Securable| match privilege {
             Privilege::Manage => !self.acts_as(link.owner),
             Privilege::Browse => false,
             _ => link.id != on.id || link.kind().use_privilege() != Some(privilege),
         };
-        let uses = chain.into_iter().take_while(passed_through);
+        let uses = found.chain.iter().copied().take_while(passed_through);
         let uses = uses.filter_map(|link| Some((link.kind().use_privilege()?, link)));
         let also_select = (privilege == Privilege::Modify).then_some((Privilege::Select, on));
 
-        let principal = self.principal().name.clone();
+        let (principal, mut slice, mut shape) = (self.principal().name.clone(), Vec::with_capacity(8), Shape::of(()));
         let mut verdict = Verdict { principal, privilege, on: on.clone(), missing: None, reasons: Vec::new() };
         for (privilege, on) in uses.chain([(privilege, on)]).chain(also_select) {
-            let answer = self.remembered(bindings, privilege, on)?;
-            if !answer.allowed {
+            self.fill_slice(bindings.max(self.bindings), privilege, on, found, &mut slice);
+            let earlier = verdict.reasons.len();
+            if !self.ask(privilege, on, &slice, &mut shape, &mut verdict.reasons)? {
                 verdict.missing = Some(Missing { privilege, on: on.clone() });
-                verdict.reasons = answer.reasons;
+                verdict.reasons.drain(..earlier);
                 break;
             }
-            verdict.reasons.extend(answer.reasons);
         }
         Ok(verdict)
     }
 
-    fn remembered(&self, bindings: Bindings, privilege: Privilege, on: &Securable) -> Result<Answer> {
-        if on.kind().use_privilege() != Some(privilege) {
-            return self.ask(bindings, privilege, on);
-        }
-        let mut usable = self.usable.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(answer) = usable.get(&(on.id, bindings)) {
-            return Ok(answer.clone());
-        }
-        let answer = self.ask(bindings, privilege, on)?;
-        usable.insert((on.id, bindings), answer.clone());
-        Ok(answer)
-    }
-
-    /// The rules whose scope can hold this principal and this object.
-    pub(crate) fn rules(&self, on: &Securable, keep: impl Fn(&Rule) -> bool) -> Result<Vec<Arc<Rule>>> {
-        let is_mine = |name: &Name| self.subject.identities.iter().any(|identity| identity.name == *name);
-        let mut rules = self.facts.rules_above(on)?;
-        rules.retain(|rule| keep(rule) && rule.principal.as_ref().is_none_or(is_mine));
-        Ok(rules)
-    }
-
-    /// One Cedar request, on the few policies that name this principal and this object or its parents.
-    fn ask(&self, bindings: Bindings, privilege: Privilege, on: &Securable) -> Result<Answer> {
-        let mut slice = Slice::default();
-        let chain = on.chain();
+    /// The few policies that name this principal, and this object or its parents.
+    fn fill_slice<'a>(
+        &'a self,
+        bindings: Bindings,
+        privilege: Privilege,
+        on: &Securable,
+        found: &'a Found,
+        slice: &mut Vec<Member<'a>>,
+    ) {
+        slice.clear();
         if self.acts_as(on.owner) {
-            slice.add(cedar::OWNER, Reason::Owner(on.clone()))?;
+            slice.push(Member::Owner);
         } else if privilege == Privilege::Manage {
-            slice.add(cedar::OWNER_ABOVE, Reason::OwnerAbove(on.clone()))?;
+            slice.push(Member::OwnerAbove);
         }
-        for link in chain.into_iter().filter(|link| link.id == on.id || link.kind() != Kind::Metastore) {
-            for identity in &self.subject.identities {
-                for grant in self.facts.grants(link.id, identity.id)? {
-                    if grant.privilege.covers(privilege) {
-                        let reason = Reason::Grant { grant, on: link.clone(), to: identity.name.clone() };
-                        slice.add(&cedar::grant(grant, link, identity), reason)?;
-                    }
-                }
-            }
-            if bindings != Bindings::Ignored && !link.bindings().is_empty() {
-                slice.add(&cedar::bound(&*self.facts, link)?, Reason::Unbound(link.clone()))?;
-                if bindings == Bindings::All {
-                    slice.add(&cedar::read_only(&*self.facts, link)?, Reason::ReadOnly(link.clone()))?;
-                }
-            }
+        let depth = on.full_name().0.len();
+        let grants = found.grants.iter().filter(|(on, _, grant)| *on <= depth && grant.privilege.covers(privilege));
+        slice.extend(grants.filter_map(|(on, to, grant)| {
+            Some(Member::Grant(*grant, found.chain.get(*on)?, self.subject.identities.get(*to)?))
+        }));
+        if let Some(catalog) =
+            found.chain.get(1).filter(|catalog| bindings != Bindings::Ignored && !catalog.bindings().is_empty())
+        {
+            slice.push(Member::Bound(catalog));
+            slice.extend((bindings == Bindings::All).then_some(Member::ReadOnly(catalog)));
         }
-        for rule in self.rules(on, |rule| rule.covers(privilege))? {
-            slice.add(&rule.text, Reason::Rule(rule.clone()))?;
-        }
+        slice.extend(
+            found.rules.iter().filter(|rule| rule.anchor.0.len() <= depth && rule.covers(privilege)).map(Member::Rule),
+        );
+    }
+
+    /// One Cedar request. The policies that decided it are added to `reasons`.
+    fn ask(
+        &self,
+        privilege: Privilege,
+        on: &Securable,
+        slice: &[Member],
+        shape: &mut Shape,
+        reasons: &mut Vec<Reason>,
+    ) -> Result<bool> {
         if slice.is_empty() {
-            return Ok(Answer { allowed: false, reasons: Vec::new() });
+            return Ok(false);
         }
-        Ok(match slice.evaluate(&self.subject.request(&*self.facts, privilege, on)?) {
-            Ok(outcome) => {
-                Answer { allowed: outcome.allowed, reasons: outcome.deciding.into_iter().cloned().collect() }
+        shape.restart(("privilege", privilege));
+        for member in slice {
+            shape.add(std::mem::discriminant(member));
+            let here = |catalog: &Securable| {
+                let here = || catalog.bindings().iter().filter(|binding| binding.workspace == self.workspace.id);
+                (here().count(), here().any(|binding| binding.read_only))
+            };
+            match *member {
+                Member::Owner => {}
+                Member::OwnerAbove => shape
+                    .add(std::iter::successors(on.parent(), |link| link.parent()).any(|link| self.acts_as(link.owner))),
+                // The index has matched its principal and its object. Whether a DENY spares an owner shows in `Owner`.
+                Member::Grant(grant, ..) => shape.add(grant),
+                Member::Bound(catalog) | Member::ReadOnly(catalog) => shape.add(here(catalog)),
+                Member::Rule(rule) => rule.observe(&*self.facts, &self.subject, on, shape)?,
             }
-            Err(failed) => Answer { allowed: false, reasons: vec![Reason::Failed(failed.to_string())] },
-        })
+        }
+        let request = || self.subject.request(&*self.facts, privilege, on);
+        match cedar::evaluate(shape, slice, |member| member.text(&*self.facts), request)? {
+            Outcome::Decided { allowed, deciding } => {
+                reasons.extend(
+                    deciding.iter().filter_map(|position| slice.get(*position)).map(|member| member.reason(on)),
+                );
+                Ok(allowed)
+            }
+            Outcome::Failed(position) => {
+                reasons.extend(slice.get(position).map(|member| Reason::Failed(member.reason(on).to_string())));
+                Ok(false)
+            }
+        }
     }
 }

@@ -22,6 +22,24 @@ pub trait Facts: Send + Sync {
     /// The rules with exactly this anchor.
     fn rules(&self, anchor: &FullName) -> Result<Vec<Arc<Rule>>>;
 
+    /// Tells `found` the grants on an object to any of these principals, who come in order of id, with the principal's position.
+    fn grants_among(
+        &self,
+        object: ObjectId,
+        principals: &[PrincipalId],
+        found: &mut dyn FnMut(usize, Grant),
+    ) -> Result<()> {
+        for (position, principal) in principals.iter().enumerate() {
+            self.grants(object, *principal)?.into_iter().for_each(|grant| found(position, grant));
+        }
+        Ok(())
+    }
+
+    /// What [`Securable::find`] gives. Facts that keep their catalogs and schemas can save it the walk.
+    fn securable(&self, kind: Kind, name: &FullName) -> Result<Option<Securable>> {
+        Securable::find_level_by_level(self, kind, name)
+    }
+
     /// The rules whose scope can hold this object.
     fn rules_above(&self, object: &Securable) -> Result<Vec<Arc<Rule>>> {
         let mut found = Vec::new();
@@ -86,17 +104,29 @@ impl Securable {
         let object = facts.object(id)?;
         Ok(match object.parent {
             Some(parent) => Self::load(facts, parent)?.child(object),
-            None => Self(Arc::new(Link { object, parent: None, name: FullName::default() })),
+            None => Self::root(object),
         })
+    }
+
+    fn root(object: Arc<Object>) -> Self {
+        Self(Arc::new(Link { object, parent: None, name: FullName::default() }))
     }
 
     /// Looks up a complete name. It checks no privilege.
     pub fn find(facts: &dyn Facts, kind: Kind, name: &FullName) -> Result<Option<Self>> {
+        facts.securable(kind, name)
+    }
+
+    pub(crate) fn find_level_by_level<F: Facts + ?Sized>(
+        facts: &F,
+        kind: Kind,
+        name: &FullName,
+    ) -> Result<Option<Self>> {
         let lineage = kind.lineage();
         if lineage.len() != name.0.len() {
             return Ok(None);
         }
-        let mut found = Self::load(facts, METASTORE)?;
+        let mut found = Self::root(facts.object(METASTORE)?);
         for (kind, part) in lineage.into_iter().zip(&name.0) {
             match facts.child(found.id, kind, part)? {
                 Some(object) => found = found.child(object),
@@ -116,7 +146,7 @@ impl Securable {
     pub fn with(&self, object: Object) -> Self {
         match self.parent() {
             Some(parent) => parent.child(object),
-            None => Self(Arc::new(Link { object: Arc::new(object), parent: None, name: FullName::default() })),
+            None => Self::root(Arc::new(object)),
         }
     }
 
@@ -134,7 +164,8 @@ impl Securable {
 
     /// From the metastore down to this object.
     pub fn chain(&self) -> Vec<&Self> {
-        let mut chain: Vec<_> = std::iter::successors(Some(self), |link| link.parent()).collect();
+        let mut chain = Vec::with_capacity(4);
+        chain.extend(std::iter::successors(Some(self), |link| link.parent()));
         chain.reverse();
         chain
     }
@@ -146,6 +177,11 @@ impl Securable {
     /// Its own tags and those it inherits. The nearest value wins.
     pub fn effective_tags(&self) -> Tags {
         self.chain().into_iter().flat_map(|link| link.tags.clone()).collect()
+    }
+
+    /// The nearest value.
+    pub(crate) fn effective_tag(&self, key: &Name) -> Option<&String> {
+        std::iter::successors(Some(self), |link| link.parent()).find_map(|link| link.0.object.tags.get(key))
     }
 
     /// How a statement names it, such as `TABLE main.hr.staff`.

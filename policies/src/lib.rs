@@ -29,6 +29,7 @@ mod decider;
 mod decision;
 mod error;
 mod facts;
+mod memo;
 mod memory;
 mod name;
 mod object;

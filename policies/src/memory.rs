@@ -1,18 +1,21 @@
-use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
+use crate::memo::FastMap;
 use crate::*;
 
 /// Facts held in memory, for callers that have no metastore.
 #[derive(Clone, Debug)]
 pub struct MemoryFacts {
-    objects: HashMap<ObjectId, Arc<Object>>,
-    children: HashMap<(ObjectId, &'static str, Name), ObjectId>,
-    principals: HashMap<PrincipalId, Arc<Principal>>,
-    principal_ids: HashMap<Name, PrincipalId>,
-    groups: HashMap<PrincipalId, Vec<PrincipalId>>,
-    grants: HashMap<(ObjectId, PrincipalId), Vec<Grant>>,
-    rules: HashMap<FullName, Vec<Arc<Rule>>>,
+    objects: FastMap<ObjectId, Arc<Object>>,
+    children: FastMap<(ObjectId, &'static str, Name), Arc<Object>>,
+    principals: FastMap<PrincipalId, Arc<Principal>>,
+    principal_ids: FastMap<Name, PrincipalId>,
+    groups: FastMap<PrincipalId, Vec<PrincipalId>>,
+    /// In order of principal.
+    grants: FastMap<ObjectId, Vec<(PrincipalId, Grant)>>,
+    rules: FastMap<FullName, Vec<Arc<Rule>>>,
+    /// Each schema by its catalog's name and its own. It is built at its first use, and dropped when an object changes.
+    schemas: OnceLock<FastMap<Vec<Name>, Securable>>,
     last_id: i64,
 }
 
@@ -20,13 +23,14 @@ pub struct MemoryFacts {
 impl Default for MemoryFacts {
     fn default() -> Self {
         let mut facts = Self {
-            objects: HashMap::new(),
-            children: HashMap::new(),
-            principals: HashMap::new(),
-            principal_ids: HashMap::new(),
-            groups: HashMap::new(),
-            grants: HashMap::new(),
-            rules: HashMap::new(),
+            objects: FastMap::default(),
+            children: FastMap::default(),
+            principals: FastMap::default(),
+            principal_ids: FastMap::default(),
+            groups: FastMap::default(),
+            grants: FastMap::default(),
+            rules: FastMap::default(),
+            schemas: OnceLock::new(),
             last_id: 0,
         };
         for (id, name) in [(ADMINS, "admins"), (ACCOUNT_USERS, "account users")] {
@@ -71,9 +75,10 @@ impl MemoryFacts {
         let object = object.into();
         self.last_id = self.last_id.max(object.id.0);
         if let Some(parent) = object.parent {
-            self.children.insert((parent, object.kind().namespace(), object.name.clone()), object.id);
+            self.children.insert((parent, object.kind().namespace(), object.name.clone()), object.clone());
         }
         self.objects.insert(object.id, object);
+        self.schemas.take();
     }
 
     pub fn add_rule(&mut self, rule: Rule) {
@@ -85,11 +90,16 @@ impl MemoryFacts {
     }
 
     pub fn add_grant(&mut self, object: ObjectId, principal: PrincipalId, grant: Grant) {
-        let grants = self.grants.entry((object, principal)).or_default();
-        if !grants.contains(&grant) {
-            grants.push(grant);
+        let grants = self.grants.entry(object).or_default();
+        if !given_to(grants, principal).any(|given| given == grant) {
+            grants.insert(grants.partition_point(|(to, _)| *to <= principal), (principal, grant));
         }
     }
+}
+
+fn given_to(grants: &[(PrincipalId, Grant)], principal: PrincipalId) -> impl Iterator<Item = Grant> {
+    let from_first = grants.iter().skip(grants.partition_point(|(to, _)| *to < principal));
+    from_first.take_while(move |(to, _)| *to == principal).map(|(_, grant)| *grant)
 }
 
 fn dangling(id: impl std::fmt::Debug) -> Error {
@@ -102,7 +112,20 @@ impl Facts for MemoryFacts {
     }
 
     fn child(&self, parent: ObjectId, kind: Kind, name: &Name) -> Result<Option<Arc<Object>>> {
-        self.children.get(&(parent, kind.namespace(), name.clone())).map(|id| self.object(*id)).transpose()
+        Ok(self.children.get(&(parent, kind.namespace(), name.clone())).cloned())
+    }
+
+    fn securable(&self, kind: Kind, name: &FullName) -> Result<Option<Securable>> {
+        let schemas = self.schemas.get_or_init(|| {
+            let schemas = self.objects.values().filter(|object| object.kind() == Kind::Schema);
+            let schemas = schemas.filter_map(|schema| Securable::load(self, schema.id).ok());
+            schemas.map(|schema| (schema.full_name().0.clone(), schema)).collect()
+        });
+        let in_schema = name.0.split_last().filter(|_| kind.is_relation() || kind == Kind::Function);
+        match in_schema.and_then(|(last, above)| Some((schemas.get(above)?, last))) {
+            Some((schema, last)) => Ok(self.child(schema.id, kind, last)?.map(|object| schema.child(object))),
+            None => Securable::find_level_by_level(self, kind, name),
+        }
     }
 
     fn principal(&self, id: PrincipalId) -> Result<Arc<Principal>> {
@@ -122,6 +145,27 @@ impl Facts for MemoryFacts {
     }
 
     fn grants(&self, object: ObjectId, principal: PrincipalId) -> Result<Vec<Grant>> {
-        Ok(self.grants.get(&(object, principal)).cloned().unwrap_or_default())
+        Ok(self.grants.get(&object).into_iter().flat_map(|grants| given_to(grants, principal)).collect())
+    }
+
+    /// It walks the shorter of the two lists.
+    fn grants_among(
+        &self,
+        object: ObjectId,
+        principals: &[PrincipalId],
+        found: &mut dyn FnMut(usize, Grant),
+    ) -> Result<()> {
+        let grants = self.grants.get(&object).map_or(&[][..], Vec::as_slice);
+        if grants.len() <= principals.len() {
+            grants.iter().for_each(|(to, grant)| {
+                principals.binary_search(to).into_iter().for_each(|position| found(position, *grant))
+            });
+        } else {
+            principals
+                .iter()
+                .enumerate()
+                .for_each(|(position, to)| given_to(grants, *to).for_each(|grant| found(position, grant)));
+        }
+        Ok(())
     }
 }

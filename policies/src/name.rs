@@ -22,7 +22,8 @@ impl Name {
         if text.trim().is_empty() || text.contains(char::is_control) {
             bail!(InvalidArgument, "{text:?} is not a name: it is blank or holds a control character.");
         }
-        Ok(Self(text.to_lowercase().into()))
+        let is_lower = text.bytes().all(|byte| byte.is_ascii() && !byte.is_ascii_uppercase());
+        Ok(Self(if is_lower { text.into() } else { text.to_lowercase().into() }))
     }
 
     pub(crate) fn built_in(text: &'static str) -> Self {
@@ -35,7 +36,7 @@ impl Name {
 
     /// Whether `text` spells this name, in any letter case.
     pub fn is(&self, text: &str) -> bool {
-        *self.0 == text.to_lowercase()
+        if text.is_ascii() { self.0.eq_ignore_ascii_case(text) } else { *self.0 == text.to_lowercase() }
     }
 }
 
@@ -49,7 +50,11 @@ impl TryFrom<String> for Name {
 
 impl fmt::Display for Name {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&crate::sql::quote_name(&self.0))
+        if crate::sql::is_plain_name(&self.0) {
+            f.write_str(&self.0)
+        } else {
+            f.write_str(&crate::sql::quote_name(&self.0))
+        }
     }
 }
 
@@ -101,8 +106,10 @@ impl FullName {
 
 impl fmt::Display for FullName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let parts: Vec<_> = self.0.iter().map(Name::to_string).collect();
-        f.write_str(&parts.join("."))
+        self.0.iter().enumerate().try_for_each(|(position, part)| {
+            f.write_str(if position == 0 { "" } else { "." })?;
+            part.fmt(f)
+        })
     }
 }
 

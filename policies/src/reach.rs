@@ -1,11 +1,12 @@
 //! Finds the row filters and masks that reach a principal on a table.
 
-use std::borrow::Cow;
 use std::fmt;
+use std::sync::Arc;
 
 use sqlparser::ast::{Expr, Value};
 
-use crate::cedar::{self, Slice};
+use crate::cedar::{self, Outcome};
+use crate::memo::Shape;
 use crate::*;
 
 /// Where a filter or mask in a slice came from.
@@ -29,50 +30,67 @@ impl fmt::Display for Source<'_> {
 impl Decider {
     /// The filters and masks that bind the principal on a table or view, whatever its privileges.
     pub fn restrictions(&self, table: &Securable) -> Result<Restrictions> {
+        self.restrictions_among(table, &self.rules(table)?)
+    }
+
+    pub(crate) fn restrictions_among(&self, table: &Securable, rules: &[Arc<Rule>]) -> Result<Restrictions> {
         let mut found = Restrictions::default();
-        self.find_filters(table, &mut found)?;
-        self.find_masks(table, &mut found)?;
+        self.find_filters(table, rules, &mut found)?;
+        self.find_masks(table, rules, &mut found)?;
         found.filters.sort_by_key(|filter| filter.scope);
         found.refuse_reads_of_masked_columns(table)?;
         Ok(found)
     }
 
-    fn find_filters(&self, table: &Securable, found: &mut Restrictions) -> Result<()> {
-        for rule in self.rules(table, Rule::filters_rows)? {
+    fn find_filters(&self, table: &Securable, rules: &[Arc<Rule>], found: &mut Restrictions) -> Result<()> {
+        for rule in rules.iter().filter(|rule| rule.filters_rows()) {
             let filter = rule.row_filter(&*self.facts, &self.subject, table).map_err(|cause| {
                 ErrorClass::InvalidPolicy
                     .error(format_args!("The rule {} cannot be applied to {table}: {}.", rule.id, cause.message))
             })?;
+            found.filters.extend(filter.map(|filter| Restriction::of_rule(rule, table, filter.0.clone(), &filter.1)));
+        }
+        let mut slice = self.tag_policies(table, false);
+        slice.extend(table.row_filter.as_ref().map(Source::Attached));
+        if slice.is_empty() {
+            return Ok(());
+        }
+        let shape = self.shape(cedar::BYPASS_FILTER, &slice, table)?;
+        for position in self.satisfied(&shape, &slice, table, None)?.iter() {
             found
                 .filters
-                .extend(filter.map(|(expression, columns)| Restriction::of_rule(&rule, table, expression, columns)));
-        }
-        let mut slice = self.tag_policies(table, false)?;
-        if let Some(call) = &table.row_filter {
-            slice.add(&cedar::attached_filter(&*self.facts, table, call)?, Source::Attached(call))?;
-        }
-        for source in self.satisfied(&slice, cedar::BYPASS_FILTER, table, None)? {
-            if let Some(filter) = self.bind(source, table, None)? {
-                found.filters.push(filter);
-            }
+                .extend(slice.get(*position).map(|source| self.bind(*source, table, None)).transpose()?.flatten());
         }
         Ok(())
     }
 
-    fn find_masks(&self, table: &Securable, found: &mut Restrictions) -> Result<()> {
-        let rules = self.rules(table, Rule::masks_columns)?;
-        let mut by_tag = self.tag_policies(table, true)?;
-        rules.iter().try_for_each(|rule| by_tag.add(&rule.text, Source::Rule(rule)))?;
-        for column in table.columns.iter().filter(|column| column.mask.is_some() || !by_tag.is_empty()) {
-            let mut slice = Cow::Borrowed(&by_tag);
-            if let Some(call) = &column.mask {
-                slice
-                    .to_mut()
-                    .add(&cedar::attached_mask(&*self.facts, table, column, call)?, Source::Attached(call))?;
+    fn find_masks(&self, table: &Securable, rules: &[Arc<Rule>], found: &mut Restrictions) -> Result<()> {
+        let mut slice = self.tag_policies(table, true);
+        slice.extend(rules.iter().filter(|rule| rule.masks_columns()).map(|rule| Source::Rule(rule)));
+        let (shared, of_table) = (slice.len(), self.shape(cedar::UNMASK, &slice, table)?);
+        let (mut shape, mut previous, mut satisfied) = (Shape::of(()), Shape::of(()), Arc::default());
+        for column in table.columns.iter().filter(|column| column.mask.is_some() || shared > 0) {
+            slice.truncate(shared);
+            slice.extend(column.mask.as_ref().map(Source::Attached));
+            shape.reset_to(&of_table);
+            shape.add(column.mask.is_some());
+            for source in &slice {
+                match source {
+                    Source::Attached(_) => {}
+                    Source::Tagged(_, policy) => {
+                        masked_by(policy).for_each(|test| test.observe(&|key| column.tags.get(key), &mut shape))
+                    }
+                    Source::Rule(rule) => rule.observe_column(column, &mut shape)?,
+                }
             }
-            for source in self.satisfied(&slice, cedar::UNMASK, table, Some(column))? {
+            // Neighbours are mostly alike.
+            if shape != previous {
+                satisfied = self.satisfied(&shape, &slice, table, Some(column))?;
+                std::mem::swap(&mut shape, &mut previous);
+            }
+            for source in satisfied.iter().filter_map(|position| slice.get(*position)) {
                 let name = Name::new(&column.name)?;
-                if let Some(mask) = self.bind(source, table, Some(&name))? {
+                if let Some(mask) = self.bind(*source, table, Some(&name))? {
                     found.add_mask(table, name, mask)?;
                 }
             }
@@ -80,33 +98,58 @@ impl Decider {
         Ok(())
     }
 
-    fn tag_policies<'a>(&self, table: &'a Securable, masks: bool) -> Result<Slice<Source<'a>>> {
-        let mut slice = Slice::default();
+    fn tag_policies<'a>(&self, table: &'a Securable, masks: bool) -> Vec<Source<'a>> {
+        let mut slice = Vec::new();
         for scope in table.chain() {
-            for policy in scope.policies.iter().filter(|policy| policy.on_column.is_some() == masks) {
-                if policy.to.iter().any(|id| self.acts_as(*id)) {
-                    slice.add(&cedar::tag_policy(&*self.facts, scope, policy)?, Source::Tagged(scope, policy))?;
-                }
-            }
+            let policies = scope.policies.iter().filter(|policy| policy.on_column.is_some() == masks);
+            let policies = policies.filter(|policy| policy.to.iter().any(|id| self.acts_as(*id)));
+            slice.extend(policies.map(|policy| Source::Tagged(scope, policy)));
         }
-        Ok(slice)
+        slice
     }
 
-    /// The policies of a slice whose conditions hold.
-    fn satisfied<'a>(
+    /// The policies of a slice, and all that they can tell of the principal and the table.
+    fn shape(&self, action: &str, slice: &[Source], table: &Securable) -> Result<Shape> {
+        let mut shape = Shape::of((action, slice.len()));
+        for source in slice {
+            shape.add(std::mem::discriminant(source));
+            match source {
+                Source::Attached(_) => {}
+                Source::Tagged(_, policy) => {
+                    shape.add((
+                        policy.except.iter().any(|id| self.acts_as(*id)),
+                        &policy.when,
+                        masked_by(policy).count(),
+                    ));
+                    masked_by(policy).for_each(|test| shape.add(test));
+                    policy.when.iter().for_each(|when| when.observe(&|key| table.effective_tag(key), &mut shape));
+                }
+                Source::Rule(rule) => rule.observe(&*self.facts, &self.subject, table, &mut shape)?,
+            }
+        }
+        Ok(shape)
+    }
+
+    /// The positions of the filters, or with `column` the masks, whose conditions hold.
+    fn satisfied(
         &self,
-        slice: &Slice<Source<'a>>,
-        action: &'static str,
+        shape: &Shape,
+        slice: &[Source],
         table: &Securable,
         column: Option<&Column>,
-    ) -> Result<Vec<Source<'a>>> {
-        if slice.is_empty() {
-            return Ok(Vec::new());
-        }
-        match slice.evaluate(&self.subject.data_request(&*self.facts, action, table, column)?) {
-            Ok(outcome) => Ok(outcome.deciding.into_iter().copied().collect()),
-            Err(failed) => bail!(InvalidPolicy, "The {table} is closed: {failed} could not be evaluated."),
-        }
+    ) -> Result<Arc<[usize]>> {
+        let (facts, action) = (&*self.facts, if column.is_some() { cedar::UNMASK } else { cedar::BYPASS_FILTER });
+        let text = |source: &Source| match (*source, column) {
+            (Source::Attached(call), None) => cedar::attached_filter(facts, table, call),
+            (Source::Attached(call), Some(column)) => cedar::attached_mask(facts, table, column, call),
+            (Source::Tagged(scope, policy), _) => cedar::tag_policy(facts, scope, policy),
+            (Source::Rule(rule), _) => Ok(rule.text.clone()),
+        };
+        deciding(
+            cedar::evaluate(shape, slice, text, || self.subject.data_request(facts, action, table, column))?,
+            slice,
+            table,
+        )
     }
 
     /// Gives `None` for a row filter whose `MATCH COLUMNS` finds nothing in this table.
@@ -117,7 +160,7 @@ impl Decider {
             }
             Source::Rule(rule) => {
                 let Some(name) = &rule.mask else {
-                    return Ok(Some(Restriction::of_rule(rule, table, Expr::value(Value::Null), Vec::new())));
+                    return Ok(Some(Restriction::of_rule(rule, table, Expr::value(Value::Null), &[])));
                 };
                 let Some(function) = Securable::find(&*self.facts, Kind::Function, name)? else {
                     bail!(InvalidPolicy, "The rule {} masks with {name}, which does not exist.", rule.id);
@@ -159,7 +202,7 @@ impl Decider {
         for found in &policy.matches {
             let columns = match masked {
                 Some(column) if policy.on_column.as_ref() == Some(&found.alias) => vec![column.clone()],
-                _ => self.matching_columns(source, &cedar::column_match(scope, found), table)?,
+                _ => self.matching_columns(scope, policy, found, table)?,
             };
             match (columns.is_empty(), masked) {
                 (true, None) => return Ok(None),
@@ -186,15 +229,39 @@ impl Decider {
         policy.call.arguments.iter().map(replace).collect::<Result<_>>().map(Some)
     }
 
-    fn matching_columns(&self, source: Source, policy: &str, table: &Securable) -> Result<Vec<Name>> {
-        let mut slice = Slice::default();
-        slice.add(policy, source)?;
-        let mut columns = Vec::new();
+    fn matching_columns(
+        &self,
+        scope: &Securable,
+        policy: &TagPolicy,
+        found: &ColumnMatch,
+        table: &Securable,
+    ) -> Result<Vec<Name>> {
+        let (slice, of_policy) = ([Source::Tagged(scope, policy)], Shape::of((cedar::MATCH_COLUMN, &found.condition)));
+        let (mut shape, mut columns) = (Shape::of(()), Vec::new());
         for column in &table.columns {
-            if !self.satisfied(&slice, cedar::MATCH_COLUMN, table, Some(column))?.is_empty() {
+            shape.reset_to(&of_policy);
+            found.condition.observe(&|key| column.tags.get(key), &mut shape);
+            let request = || self.subject.data_request(&*self.facts, cedar::MATCH_COLUMN, table, Some(column));
+            let outcome = cedar::evaluate(&shape, &slice, |_| Ok(cedar::column_match(scope, found)), request)?;
+            if !deciding(outcome, &slice, table)?.is_empty() {
                 columns.push(Name::new(&column.name)?);
             }
         }
         Ok(columns)
+    }
+}
+
+/// What a column must satisfy for a tag policy to mask it.
+fn masked_by(policy: &TagPolicy) -> impl Iterator<Item = &TagCondition> {
+    policy.matches.iter().filter(|found| policy.on_column.as_ref() == Some(&found.alias)).map(|found| &found.condition)
+}
+
+fn deciding(outcome: Outcome, slice: &[Source], table: &Securable) -> Result<Arc<[usize]>> {
+    match outcome {
+        Outcome::Decided { deciding, .. } => Ok(deciding),
+        Outcome::Failed(position) => {
+            let failed = slice.get(position).map(Source::to_string).unwrap_or_default();
+            bail!(InvalidPolicy, "The {table} is closed: {failed} could not be evaluated.")
+        }
     }
 }

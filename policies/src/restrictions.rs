@@ -1,9 +1,11 @@
 //! Row filters and masks, as they leave the core.
 
 use std::fmt;
+use std::sync::Arc;
 
 use sqlparser::ast::Expr;
 
+use crate::memo::{Memo, Shape};
 use crate::*;
 
 /// Where a filter or mask was set. A wider scope sorts first.
@@ -42,6 +44,11 @@ pub struct Restriction {
     pub bindings: Vec<Binding>,
 }
 
+fn parsed_body(text: &str) -> Result<Arc<Expr>> {
+    static BODIES: Memo<Arc<Expr>> = Memo::new(2_000);
+    BODIES.get(&Shape::of(text), || sql::Lexed::new(text)?.function_body().map(Arc::new))
+}
+
 impl Restriction {
     /// Binds a function's parameters to arguments. The caller's identity is not yet folded in.
     pub fn of_function(function: &Securable, arguments: Vec<Argument>, scope: Scope) -> Result<Self> {
@@ -59,18 +66,21 @@ impl Restriction {
             origin: String::new(),
             policy: None,
             function: Some(function.clone()),
-            expression: sql::Lexed::new(&definition.body.text)?.function_body()?,
+            expression: Expr::clone(&*parsed_body(&definition.body.text)?),
             bindings: pairs.map(|(parameter, argument)| Binding { parameter, argument }).collect(),
         })
     }
 
     /// An expression over columns of `table`, which a rule gave.
-    pub(crate) fn of_rule(rule: &Rule, table: &Object, expression: Expr, columns: Vec<Name>) -> Self {
-        let binding = |name: Name| {
-            let data_type = table.column(&name)?.data_type.clone();
-            Some(Binding { argument: Argument::Column(name.clone()), parameter: Parameter { name, data_type } })
+    pub(crate) fn of_rule(rule: &Rule, table: &Object, expression: Expr, columns: &[Name]) -> Self {
+        let binding = |name: &Name| {
+            let data_type = table.column(name)?.data_type.clone();
+            Some(Binding {
+                argument: Argument::Column(name.clone()),
+                parameter: Parameter { name: name.clone(), data_type },
+            })
         };
-        let (name, origin) = (format!("rule {}", rule.id), format!("the rule {} ({})", rule.id, rule.place));
+        let (name, origin) = (["rule ", &rule.id].concat(), ["the rule ", &rule.id, " (", &rule.place, ")"].concat());
         Self {
             name,
             scope: Scope::Files,
@@ -78,7 +88,7 @@ impl Restriction {
             policy: None,
             function: None,
             expression,
-            bindings: columns.into_iter().filter_map(binding).collect(),
+            bindings: columns.iter().filter_map(binding).collect(),
         }
     }
 
@@ -121,7 +131,8 @@ impl Restrictions {
     }
 
     pub(crate) fn add_mask(&mut self, table: &Securable, column: Name, with: Restriction) -> Result<()> {
-        match self.masks.iter_mut().find(|mask| mask.column == column) {
+        // A column's masks are added one after another.
+        match self.masks.last_mut().filter(|mask| mask.column == column) {
             Some(mask) if mask.with.same_as(&with) => mask.with.scope = mask.with.scope.min(with.scope),
             Some(mask) => bail!(
                 PolicyConflict,
@@ -135,8 +146,12 @@ impl Restrictions {
 
     /// A narrower scope must not be a way to read what a wider one hides.
     pub(crate) fn refuse_reads_of_masked_columns(&self, table: &Securable) -> Result<()> {
+        let Some(widest) = self.masks.iter().map(|mask| mask.with.scope).min() else { return Ok(()) };
         let masks = self.masks.iter().map(|mask| (Some(&mask.column), &mask.with));
         for (own_column, reader) in self.filters.iter().map(|filter| (None, filter)).chain(masks) {
+            if reader.scope <= widest || reader.columns().all(|read| own_column == Some(read)) {
+                continue;
+            }
             for Mask { column, with } in self.masks.iter().filter(|mask| mask.with.scope < reader.scope) {
                 if own_column != Some(column) && reader.columns().any(|read| read == column) {
                     bail!(

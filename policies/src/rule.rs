@@ -30,6 +30,8 @@ pub struct Rule {
     pub attributes: BTreeSet<String>,
     pub row_columns: BTreeSet<Name>,
     pub reads_workspace: bool,
+    #[serde(skip)]
+    pub(crate) prepared: crate::cedar::Prepared,
 }
 
 /// Something that a rule names.
@@ -43,8 +45,8 @@ pub enum Named {
 impl Rule {
     pub fn covers(&self, privilege: Privilege) -> bool {
         self.has_action(privilege.action())
-            || (self.actions.contains("all_privileges") && Privilege::AllPrivileges.covers(privilege))
-            || (self.actions.contains("changes") && privilege.changes_catalog())
+            || (self.has_action("all_privileges") && Privilege::AllPrivileges.covers(privilege))
+            || (privilege.changes_catalog() && self.has_action("changes"))
     }
 
     pub fn filters_rows(&self) -> bool {
@@ -56,7 +58,7 @@ impl Rule {
     }
 
     fn has_action(&self, action: &str) -> bool {
-        self.actions.is_empty() || self.actions.contains(action)
+        self.actions.is_empty() || self.actions.iter().any(|named| named == action)
     }
 
     /// Each principal and object that it names, with the id that names it.

@@ -71,7 +71,7 @@ pub struct ColumnMatch {
 }
 
 /// It prints as SQL.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum TagCondition {
     Has(Name),

@@ -33,12 +33,23 @@ pub(crate) struct Options {
     #[arg(long)]
     atomic: bool,
 
+    /// The memory that sorts, aggregates and joins may hold, such as 512MB or 4GB. Past it, they spill to disk or fail
+    #[arg(long, value_name = "SIZE", env = "LAKEWARDEN_MEMORY_LIMIT", value_parser = bytes_of)]
+    memory_limit: Option<usize>,
+
     /// Read the statements from a file
     #[arg(short, long, value_name = "FILE", conflicts_with = "sql")]
     file: Option<PathBuf>,
 
     /// Statements separated by `;`. Without them: standard input, or a shell on a terminal
     sql: Option<String>,
+}
+
+fn bytes_of(size: &str) -> Result<usize, String> {
+    let size = size.to_uppercase().replace(' ', "");
+    let size = size.trim_end_matches('B').trim_end_matches('I');
+    datafusion::prelude::SessionContext::parse_capacity_limit("size", size)
+        .map_err(|_| "write it as in 512MB or 4GB".to_owned())
 }
 
 pub(crate) async fn run(home: PathBuf, options: Options) -> Result<(), Failure> {
@@ -55,7 +66,11 @@ pub(crate) async fn run(home: PathBuf, options: Options) -> Result<(), Failure> 
         }
         (None, None) => None,
     };
-    let mut session = Engine::open(&home)?.session(&options.principal, &options.workspace)?.with_identity_switching();
+    let mut engine = Engine::open(&home)?;
+    if let Some(bytes) = options.memory_limit {
+        engine = engine.with_memory_limit(bytes)?;
+    }
+    let mut session = engine.session(&options.principal, &options.workspace)?.with_identity_switching();
     let Some(script) = script else { return crate::shell::run(session, options.format, &home).await };
 
     let statements = split_script(&script)?;

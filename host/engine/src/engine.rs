@@ -2,17 +2,22 @@ use std::future::Future;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
+use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
+use datafusion::execution::memory_pool::{FairSpillPool, MemoryPool};
+use datafusion::execution::object_store::ObjectStoreUrl;
+use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use lakewarden_metastore::Metastore;
 use lakewarden_policies::{ErrorClass, Name, Result};
 use lakewarden_sandbox::{Limits, Sandbox};
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::task::JoinHandle;
 
-use crate::storage::{Clients, KEY_FILE, METASTORE_FILE, open_home};
+use crate::storage::{Clients, KEY_FILE, METASTORE_FILE, io_error, open_home};
 use crate::{Observer, Session};
 
 /// Address space, not memory. The deepest statement within the limits needs a fraction of it.
 const STACK_BYTES: usize = 512 << 20;
+const SPILL_FOLDER: &str = "spill";
 
 /// One home: its metastore and its managed tables. Clones share everything.
 ///
@@ -23,6 +28,7 @@ pub struct Engine {
     pub(crate) key_file: PathBuf,
     pub(crate) metastore: Metastore,
     pub(crate) clients: Arc<Clients>,
+    memory: Option<Arc<dyn MemoryPool>>,
     pub(crate) observers: Vec<Arc<dyn Observer>>,
     threads: Arc<Threads>,
     sandbox: Arc<OnceLock<Result<Sandbox>>>,
@@ -66,6 +72,7 @@ impl Engine {
             key_file,
             metastore,
             clients: Arc::default(),
+            memory: None,
             observers: Vec::new(),
             threads,
             sandbox: Arc::default(),
@@ -77,6 +84,37 @@ impl Engine {
     pub fn with_key_file(mut self, file: impl Into<PathBuf>) -> Self {
         self.key_file = file.into();
         self
+    }
+
+    /// Bounds the memory that the sorts, aggregates and joins of all statements hold together.
+    ///
+    /// Past it, sorts and aggregates spill to the home's folder `spill`. A step that cannot spill fails with `LIMIT_EXCEEDED`.
+    pub fn with_memory_limit(mut self, bytes: usize) -> Result<Self> {
+        let folder = self.home.join(SPILL_FOLDER);
+        std::fs::create_dir_all(&folder).map_err(|error| io_error(folder.display(), error))?;
+        self.memory = Some(Arc::new(FairSpillPool::new(bytes)));
+        Ok(self)
+    }
+
+    /// What one statement runs with. It holds no store, or a Delta log could name any file on the machine.
+    pub(crate) fn runtime(&self) -> Arc<RuntimeEnv> {
+        let mut builder = RuntimeEnvBuilder::new();
+        if let Some(memory) = &self.memory {
+            // The home is private, and spilled rows may be raw.
+            let folders = DiskManagerMode::Directories(vec![self.home.join(SPILL_FOLDER)]);
+            builder = builder
+                .with_disk_manager_builder(DiskManagerBuilder::default().with_mode(folders))
+                .with_memory_pool(memory.clone());
+        }
+        let without_disk = DiskManagerBuilder::default().with_mode(DiskManagerMode::Disabled);
+        let runtime = builder
+            .clone()
+            .build()
+            .or_else(|_| builder.with_disk_manager_builder(without_disk).build())
+            .unwrap_or_default();
+        // It is there, so this cannot fail.
+        let _ = runtime.deregister_object_store(ObjectStoreUrl::local_filesystem().as_ref());
+        Arc::new(runtime)
     }
 
     /// Sends the events of sessions that are opened from now on to `observer`.

@@ -19,6 +19,14 @@ pub(crate) fn carried(error: &DataFusionError) -> Option<Error> {
     causes(error).find_map(|cause| cause.downcast_ref::<Error>()).cloned()
 }
 
+/// It tells no size, since inside a leaf that would be the size of hidden rows.
+pub(crate) fn out_of_memory() -> Error {
+    ErrorClass::LimitExceeded.error(
+        "The statement needs more memory than the limit allows, in a step that cannot spill to disk, such as a join. \
+         Raise --memory-limit, or read fewer rows.",
+    )
+}
+
 /// Gives a DataFusion error a class, and drops its wrapping.
 pub fn explain_error(error: DataFusionError) -> Error {
     if let Some(error) = carried(&error) {
@@ -35,7 +43,7 @@ pub fn explain_error(error: DataFusionError) -> Error {
             ErrorClass::InvalidQuery.error(cause.split(". No function matches").next().unwrap_or(cause))
         }
         DataFusionError::NotImplemented(message) => ErrorClass::UnsupportedStatement.error(message),
-        DataFusionError::ResourcesExhausted(message) => ErrorClass::LimitExceeded.error(message),
+        DataFusionError::ResourcesExhausted(_) => out_of_memory(),
         DataFusionError::Internal(message) => ErrorClass::InvalidQuery.error(message),
         DataFusionError::ArrowError(cause, _) => ErrorClass::ExecutionError.error(cause),
         other => ErrorClass::ExecutionError.error(other.message()),

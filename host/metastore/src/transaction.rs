@@ -143,6 +143,28 @@ impl Facts for Transaction {
         Ok(rules)
     }
 
+    /// It reads the shorter of two lists, as far as it can tell without counting.
+    fn grants_among(
+        &self,
+        object: ObjectId,
+        principals: &[PrincipalId],
+        found: &mut dyn FnMut(usize, Grant),
+    ) -> Result<()> {
+        let enough = 4 * principals.len();
+        let mut grants = self.grants_where("object = ? LIMIT ?", [object.0, enough as i64])?;
+        if grants.len() == enough {
+            let of =
+                |principal: &PrincipalId| self.grants_where("object = ? AND principal = ?", [object.0, principal.0]);
+            grants = principals.iter().map(of).collect::<Result<Vec<_>>>()?.concat();
+        }
+        // In the order of `Contents`, so that a module gives the same reasons.
+        grants.sort_by_key(|(_, to, grant)| (*to, grant.privilege.action(), grant.effect));
+        grants.iter().for_each(|(_, to, grant)| {
+            principals.binary_search(to).into_iter().for_each(|position| found(position, *grant))
+        });
+        Ok(())
+    }
+
     fn grants(&self, object: ObjectId, principal: PrincipalId) -> Result<Vec<Grant>> {
         let grants = self.grants_where("object = ? AND principal = ?", [object.0, principal.0])?;
         Ok(grants.into_iter().map(|(_, _, grant)| grant).collect())

@@ -6,6 +6,7 @@ use std::sync::{Arc, LazyLock};
 use cedar_policy::{Context, Entities, Entity, EntityId, EntityTypeName, EntityUid, RestrictedExpression as Value};
 
 use super::{column_id, entity_type, internal};
+use crate::memo::FastSet;
 use crate::*;
 
 static TYPES: LazyLock<HashMap<&str, EntityTypeName>> = LazyLock::new(|| {
@@ -32,33 +33,48 @@ pub(crate) struct Request {
 /// A principal in a workspace, ready to be asked about.
 pub(crate) struct Subject {
     pub(crate) principal: Arc<Principal>,
-    /// The principal itself, and every group that holds it.
+    pub(super) workspace: Name,
+    /// The principal itself, and every group that holds it, in order of id.
+    pub(crate) ids: Vec<PrincipalId>,
+    /// In the same order.
     pub(crate) identities: Vec<Arc<Principal>>,
-    pub(super) workspace_id: String,
-    entity: Entity,
-    context: Context,
+    names: FastSet<Name>,
 }
 
 impl Subject {
     pub(crate) fn load(facts: &dyn Facts, principal: Arc<Principal>, workspace: &Securable) -> Result<Self> {
-        let mut groups = facts.groups_above(principal.id)?;
-        if principal.id != ACCOUNT_USERS && !groups.contains(&ACCOUNT_USERS) {
-            groups.push(ACCOUNT_USERS);
-        }
-        let mut identities = vec![principal.clone()];
-        let mut parents = HashSet::from([uid("Owner", principal.name.as_str())?]);
-        for group in groups {
-            let group = facts.principal(group)?;
-            parents.extend([uid("Group", group.name.as_str())?, uid("Owner", group.name.as_str())?]);
-            identities.push(group);
+        let mut ids = facts.groups_above(principal.id)?;
+        ids.extend([principal.id, ACCOUNT_USERS]);
+        ids.sort_unstable();
+        ids.dedup();
+        let load = |id: &PrincipalId| if *id == principal.id { Ok(principal.clone()) } else { facts.principal(*id) };
+        let identities = ids.iter().map(load).collect::<Result<Vec<_>>>()?;
+        let names = identities.iter().map(|identity| identity.name.clone()).collect();
+        Ok(Self { principal, workspace: workspace.name.clone(), ids, identities, names })
+    }
+
+    /// Whether the principal is this one, or is in this group.
+    pub(crate) fn is(&self, id: PrincipalId) -> bool {
+        self.ids.binary_search(&id).is_ok()
+    }
+
+    pub(crate) fn is_named(&self, name: &Name) -> bool {
+        self.names.contains(name)
+    }
+
+    pub(super) fn workspace_id(&self) -> String {
+        FullName(vec![self.workspace.clone()]).plain()
+    }
+
+    fn entity(&self) -> Result<Entity> {
+        let (principal, mut parents) = (&self.principal, HashSet::new());
+        for identity in &self.identities {
+            parents.insert(uid("Owner", identity.name.as_str())?);
+            parents.extend((identity.id != principal.id).then(|| uid("Group", identity.name.as_str())).transpose()?);
         }
         let own_uid = uid(if principal.is_group() { "Group" } else { "User" }, principal.name.as_str())?;
         let attributes = principal.attributes.iter().map(|(name, value)| (name.clone(), attribute_value(value)));
-        let entity = Entity::new_with_tags(own_uid, attributes, parents, []).map_err(internal)?;
-        let workspace_id = workspace.full_name().plain();
-        let workspace = ("workspace".to_owned(), Value::new_entity_uid(object_uid(workspace)?));
-        let context = Context::from_pairs([workspace]).map_err(internal)?;
-        Ok(Self { principal, identities, workspace_id, entity, context })
+        Entity::new_with_tags(own_uid, attributes, parents, []).map_err(internal)
     }
 
     pub(crate) fn request(&self, facts: &dyn Facts, privilege: Privilege, on: &Securable) -> Result<Request> {
@@ -87,8 +103,10 @@ impl Subject {
     }
 
     fn assemble(&self, action: EntityUid, resource: Entity, other: Option<Entity>) -> Result<Request> {
-        let request = cedar_policy::Request::new(self.entity.uid(), action, resource.uid(), self.context.clone(), None);
-        let entities = Entities::from_entities([self.entity.clone(), resource].into_iter().chain(other), None);
+        let workspace = ("workspace".to_owned(), Value::new_entity_uid(uid("Workspace", &self.workspace_id())?));
+        let (principal, context) = (self.entity()?, Context::from_pairs([workspace]).map_err(internal)?);
+        let request = cedar_policy::Request::new(principal.uid(), action, resource.uid(), context, None);
+        let entities = Entities::from_entities([principal, resource].into_iter().chain(other), None);
         Ok(Request { request: request.map_err(internal)?, entities: entities.map_err(internal)? })
     }
 }

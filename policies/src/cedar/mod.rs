@@ -5,6 +5,7 @@ mod export;
 mod partial;
 mod reading;
 mod residual;
+mod shape;
 mod slice;
 mod text;
 
@@ -12,7 +13,8 @@ pub(crate) use entities::Subject;
 pub use export::cedar_policies;
 pub use partial::AttributeTypes;
 pub use reading::Flaw;
-pub(crate) use slice::Slice;
+pub(crate) use shape::Prepared;
+pub(crate) use slice::{Outcome, evaluate};
 pub(crate) use text::*;
 
 pub(crate) const OWNER: &str = include_str!("../../cedar/owner.cedar");

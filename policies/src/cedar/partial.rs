@@ -1,8 +1,8 @@
 //! Evaluates rules with the row, or the principal too, left unknown. Cedar calls this experimental,
 //! so no other module uses it.
 
-use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use cedar_policy::{
     PartialEntities, PartialEntityUid, PartialRequest, Policy, PolicySet, Schema, ValidationMode, ValidationWarning,
@@ -14,9 +14,10 @@ use super::entities::{Request, Subject};
 use super::reading::{Flaw, flaw};
 use super::residual::Translator;
 use super::{READ_ROW, UNMASK, internal, slice};
+use crate::memo::{Memo, Shape};
 use crate::*;
 
-const MAX_CACHED_SCHEMAS: usize = 256;
+type Filter = Arc<(Expr, Vec<Name>)>;
 
 /// The attributes that principals have, each with a value that shows its type.
 pub type AttributeTypes = BTreeMap<String, Attribute>;
@@ -68,17 +69,8 @@ fn schema_text<'a>(attributes: &AttributeTypes, columns: impl Iterator<Item = &'
 }
 
 fn schema(text: String) -> Result<Arc<Validator>> {
-    static PARSED: LazyLock<Mutex<HashMap<String, Arc<Validator>>>> = LazyLock::new(Mutex::default);
-    let mut parsed = PARSED.lock().unwrap_or_else(PoisonError::into_inner);
-    if let Some(schema) = parsed.get(&text) {
-        return Ok(schema.clone());
-    }
-    if parsed.len() >= MAX_CACHED_SCHEMAS {
-        parsed.clear();
-    }
-    let schema = Arc::new(Validator::new(text.parse::<Schema>().map_err(internal)?));
-    parsed.insert(text, schema.clone());
-    Ok(schema)
+    static PARSED: Memo<Arc<Validator>> = Memo::new(256);
+    PARSED.get(&Shape::of(&text), || Ok(Arc::new(Validator::new(text.parse::<Schema>().map_err(internal)?))))
 }
 
 /// What remains of a forbid once the request is known but for its context. `None` if it cannot apply.
@@ -110,7 +102,15 @@ impl Rule {
     }
 
     /// The rows that this forbid leaves to a principal, as SQL over the columns given with it. `None` is all rows.
-    pub(crate) fn row_filter(
+    pub(crate) fn row_filter(&self, facts: &dyn Facts, subject: &Subject, table: &Securable) -> Result<Option<Filter>> {
+        static FILTERS: Memo<Option<Filter>> = Memo::new(50_000);
+        let mut shape = Shape::of(());
+        self.observe(facts, subject, table, &mut shape)?;
+        self.row_columns.iter().for_each(|name| shape.add(table.column(name).map(|column| &column.data_type)));
+        FILTERS.get(&shape, || Ok(self.evaluate_without_row(facts, subject, table)?.map(Arc::new)))
+    }
+
+    fn evaluate_without_row(
         &self,
         facts: &dyn Facts,
         subject: &Subject,
@@ -131,7 +131,8 @@ impl Rule {
             }
         };
         let Some(remainder) = remainder else { return Ok(None) };
-        let mut translator = Translator::new(&subject.workspace_id);
+        let workspace = subject.workspace_id();
+        let mut translator = Translator::new(&workspace);
         let filter = sql::simplify(sql::not(translator.condition(&remainder)?));
         Ok(Some((filter, translator.columns.into_iter().collect())).filter(|(filter, _)| *filter != sql::boolean(true)))
     }

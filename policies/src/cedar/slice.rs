@@ -1,86 +1,73 @@
 //! Evaluates a handful of policies, and says which of them decided.
 
-use std::collections::HashMap;
-use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, LazyLock};
 
 use cedar_policy::{AuthorizationError, Authorizer, Decision, Policy, PolicyId, PolicySet};
 
 use super::entities::Request;
 use super::internal;
 use crate::Result;
+use crate::memo::{Memo, Shape};
 
-const MAX_CACHED_POLICIES: usize = 20_000;
-
-/// Parsed policies by their text. A key that is the whole content cannot go stale.
-#[derive(Default)]
-struct Parsed {
-    policies: HashMap<String, Arc<Policy>>,
-    last_id: u64,
-}
-
-static PARSED: LazyLock<Mutex<Parsed>> = LazyLock::new(Mutex::default);
 static AUTHORIZER: LazyLock<Authorizer> = LazyLock::new(Authorizer::new);
 
+/// With a number that no other text ever gets.
+pub(super) fn parse_numbered(text: &str) -> Result<(u64, Arc<Policy>)> {
+    static PARSED: Memo<(u64, Arc<Policy>)> = Memo::new(20_000);
+    static LAST_NUMBER: AtomicU64 = AtomicU64::new(0);
+    PARSED.get(&Shape::of(text), || {
+        let number = LAST_NUMBER.fetch_add(1, Ordering::Relaxed) + 1;
+        Ok((number, Arc::new(Policy::parse(Some(PolicyId::new(number.to_string())), text).map_err(internal)?)))
+    })
+}
+
 pub(super) fn parse(text: &str) -> Result<Arc<Policy>> {
-    let mut parsed = PARSED.lock().unwrap_or_else(PoisonError::into_inner);
-    if let Some(policy) = parsed.policies.get(text) {
-        return Ok(policy.clone());
-    }
-    if parsed.policies.len() >= MAX_CACHED_POLICIES {
-        parsed.policies.clear();
-    }
-    parsed.last_id += 1;
-    let policy = Arc::new(Policy::parse(Some(PolicyId::new(parsed.last_id.to_string())), text).map_err(internal)?);
-    parsed.policies.insert(text.to_owned(), policy.clone());
-    Ok(policy)
+    parse_numbered(text).map(|(_, policy)| policy)
 }
 
-/// Policies, each with a `T` that says where it came from.
+/// Policies are given by their positions in the slice.
 #[derive(Clone)]
-pub(crate) struct Slice<T> {
-    set: PolicySet,
-    sources: Vec<(PolicyId, T)>,
+pub(crate) enum Outcome {
+    /// `deciding` holds the satisfied forbids or, without any, the satisfied permits.
+    Decided { allowed: bool, deciding: Arc<[usize]> },
+    /// Cedar skips a policy that fails, which could skip a forbid.
+    Failed(usize),
 }
 
-pub(crate) struct Outcome<'a, T> {
-    pub(crate) allowed: bool,
-    /// The satisfied forbids or, without any, the satisfied permits.
-    pub(crate) deciding: Vec<&'a T>,
-}
-
-impl<T> Default for Slice<T> {
-    fn default() -> Self {
-        Self { set: PolicySet::new(), sources: Vec::new() }
-    }
-}
-
-impl<T> Slice<T> {
-    pub(crate) fn add(&mut self, text: &str, source: T) -> Result<()> {
-        let policy = parse(text)?;
-        self.sources.push((policy.id().clone(), source));
-        if self.set.policy(policy.id()).is_none() {
-            self.set.add(Policy::clone(&policy)).map_err(internal)?;
-        }
-        Ok(())
-    }
-
-    pub(crate) fn is_empty(&self) -> bool {
-        self.sources.is_empty()
-    }
-
-    /// Cedar skips a policy that fails, which could skip a forbid. Here it is an error that holds its source.
-    pub(crate) fn evaluate(&self, request: &Request) -> Result<Outcome<'_, T>, &T> {
-        let response = AUTHORIZER.is_authorized(&request.request, &self.set, &request.entities);
-        let mut deciding = Vec::new();
-        for (id, source) in &self.sources {
-            let failed = |AuthorizationError::PolicyEvaluationError(error): &_| error.policy_id() == id;
-            if response.diagnostics().errors().any(failed) {
-                return Err(source);
-            }
-            if response.diagnostics().reason().any(|reason| reason == id) {
-                deciding.push(source);
+/// Cedar's answer on these policies. It is asked once for each `shape`, which must hold all that they can tell of the request.
+pub(crate) fn evaluate<T>(
+    shape: &Shape,
+    slice: &[T],
+    text: impl Fn(&T) -> Result<String>,
+    request: impl FnOnce() -> Result<Request>,
+) -> Result<Outcome> {
+    static OUTCOMES: Memo<Outcome> = Memo::new(200_000);
+    OUTCOMES.get(shape, || {
+        let (mut set, mut ids) = (PolicySet::new(), Vec::new());
+        for member in slice {
+            let policy = parse(&text(member)?)?;
+            ids.push(policy.id().clone());
+            if set.policy(policy.id()).is_none() {
+                set.add(Policy::clone(&policy)).map_err(internal)?;
             }
         }
-        Ok(Outcome { allowed: response.decision() == Decision::Allow, deciding })
-    }
+        let request = request()?;
+        let response = AUTHORIZER.is_authorized(&request.request, &set, &request.entities);
+        let has_failed = |id| {
+            response
+                .diagnostics()
+                .errors()
+                .any(|AuthorizationError::PolicyEvaluationError(error)| error.policy_id() == id)
+        };
+        let deciding =
+            ids.iter().enumerate().filter(|(_, id)| response.diagnostics().reason().any(|reason| reason == *id));
+        Ok(match ids.iter().position(has_failed) {
+            Some(position) => Outcome::Failed(position),
+            None => Outcome::Decided {
+                allowed: response.decision() == Decision::Allow,
+                deciding: deciding.map(|(position, _)| position).collect(),
+            },
+        })
+    })
 }

@@ -1,5 +1,6 @@
 use std::collections::BTreeSet;
 use std::ops::ControlFlow;
+use std::sync::Arc;
 
 use sqlparser::ast::{Expr, Visit, VisitMut, visit_expressions, visit_expressions_mut};
 
@@ -12,12 +13,12 @@ const FUNCTIONS: [&str; 5] = ["current_user", "session_user", "user", "is_member
 #[derive(Clone, Debug)]
 pub struct Identity {
     user: Name,
-    groups: BTreeSet<Name>,
+    groups: Arc<BTreeSet<Name>>,
 }
 
 impl Identity {
     pub fn new(user: Name, groups: impl IntoIterator<Item = Name>) -> Self {
-        Self { user, groups: groups.into_iter().collect() }
+        Self { user, groups: Arc::new(groups.into_iter().collect()) }
     }
 
     /// Replaces `current_user()`, `is_member()` and their kin with literals.
@@ -78,7 +79,7 @@ impl Identity {
 
     fn is_member(&self, group: &Expr) -> Expr {
         if let Some(name) = as_string(group) {
-            return boolean(self.groups.iter().any(|group| group.is(name)));
+            return boolean(Name::new(name).is_ok_and(|name| self.groups.contains(&name)));
         }
         let list = self.groups.iter().map(|group| string(group.as_str())).collect();
         Expr::Nested(Box::new(Expr::InList { expr: Box::new(call("lower", [group.clone()])), list, negated: false }))

@@ -14,10 +14,13 @@ pub use sqlparser::parser::Parser;
 pub use sqlparser::tokenizer::Token;
 pub use sqlparser::{ast, keywords};
 
+pub(crate) fn is_plain_name(name: &str) -> bool {
+    name.starts_with(|c: char| c.is_alphabetic() || c == '_') && name.chars().all(lexer::is_word_char)
+}
+
 /// A name as SQL, in backticks where it needs them.
 pub fn quote_name(name: &str) -> String {
-    let plain = name.starts_with(|c: char| c.is_alphabetic() || c == '_') && name.chars().all(lexer::is_word_char);
-    if plain { name.to_owned() } else { format!("`{}`", name.replace('`', "``")) }
+    if is_plain_name(name) { name.to_owned() } else { format!("`{}`", name.replace('`', "``")) }
 }
 
 /// A string literal. `sqlparser` prints some strings ambiguously, so its output is never parsed again.

@@ -57,6 +57,7 @@ pub(super) fn inspect(
         guesses.iter_mut().zip(cells).for_each(|(guess, cell)| guess.see(cell.unwrap_or_default(), line));
     }
 
+    guesses.iter_mut().for_each(Guess::settle);
     let settled: Vec<_> = guesses
         .iter()
         .filter_map(|guess| if let [only] = &*guess.fitting { Some(&only.spelling) } else { None })

@@ -139,6 +139,7 @@ impl TryFrom<Options> for ReadOptions {
             infers_types: options.flag("inferSchema inferColumnTypes")?.unwrap_or(true),
             sample_rows: rows.map_or(SAMPLE_ROWS, |rows| if rows == 0 { u64::MAX } else { rows }),
         };
+        options.take("mode", "FAILFAST", |mode| mode.eq_ignore_ascii_case("failfast").then_some(()))?;
         // Both are always on.
         let _ = (options.flag("multiLine")?, options.flag("mergeSchema")?);
         options.finish().map(|()| read)

@@ -1,7 +1,7 @@
 //! Finds a CSV file's separator and header, and reads its records with their lines.
 
 use std::collections::HashMap;
-use std::io::{Chain, Read, Take};
+use std::io::{Read, Take};
 
 use csv::{ErrorKind, Reader, ReaderBuilder, StringRecord, Terminator};
 use lakewarden_policies::Result;
@@ -30,7 +30,7 @@ pub(super) struct Shape {
 
 pub(super) struct Records<'a> {
     file: &'a SourceFile,
-    reader: Reader<Take<Chain<Box<dyn Read>, std::io::Cursor<String>>>>,
+    reader: Reader<Take<Box<dyn Read>>>,
     counts_lines: bool,
     line: u64,
 }
@@ -44,7 +44,12 @@ impl<'a> Records<'a> {
             .escape(options.escape.filter(|escape| *escape != options.quote))
             .buffer_capacity(256 << 10);
         let end = std::io::Cursor::new(format!("{0}{END}{0}", char::from(line_end)));
-        Self { file, reader: builder.from_reader(text.chain(end).take(0)), counts_lines: line_end == b'\n', line: 0 }
+        Self {
+            file,
+            reader: builder.from_reader((Box::new(text.chain(end)) as Box<dyn Read>).take(0)),
+            counts_lines: line_end == b'\n',
+            line: 0,
+        }
     }
 
     pub(super) fn of(
@@ -150,7 +155,10 @@ pub(super) fn shape_of(file: &SourceFile, options: &ReadOptions) -> Result<Optio
     let is_number = |cell: &String| cell.trim().parse::<f64>().is_ok();
     let is_doubtful =
         if width == 1 { stands_apart(0) } else { first > 0 && (cells.iter().any(is_number) || cells.len() < width) };
-    if is_doubtful && options.header && options.skip_rows.is_none() {
+    // Headings over groups of columns, with the names of the columns below them.
+    let is_group_row = matches!(rows.get(first + 1..first + 3), Some([(_, names), (_, values)])
+        if filled(cells) + 1 < filled(names) && !names.iter().any(is_number) && values.iter().any(is_number));
+    if (is_doubtful || is_group_row) && options.header && options.skip_rows.is_none() {
         let problem =
             "it is not clear which line is the header. Set the option skipRows to the number of lines above it.";
         return Err(file.invalid_at(*line, problem));
@@ -160,8 +168,7 @@ pub(super) fn shape_of(file: &SourceFile, options: &ReadOptions) -> Result<Optio
     Ok(Some(Shape {
         separator,
         line_end,
-        is_spaced: cells.len() > 1
-            && rows.iter().skip(first).all(|(_, cells)| cells.iter().skip(1).all(|cell| cell.starts_with(' '))),
+        is_spaced: cells.len() > 1 && cells.iter().skip(1).all(|cell| cell.starts_with(' ')),
         header: cells.iter().map(|cell| if options.header { cell.trim().to_owned() } else { String::new() }).collect(),
         header_line: if options.header { *line } else { line - 1 },
         skipped_title: rows.first().filter(|_| first > 0).map(|(_, cells)| cells.concat().trim().to_owned()),

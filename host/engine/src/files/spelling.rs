@@ -104,7 +104,7 @@ impl Spelling {
                 }
                 match digits.parse() {
                     Ok(whole) => Some(Value::Whole(whole)),
-                    Err(_) if !declared && digits.bytes().skip(1).all(|byte| byte.is_ascii_digit()) => None,
+                    Err(_) if !declared && is_too_long_for_a_double(&digits) => None,
                     Err(_) => digits
                         .parse()
                         .ok()
@@ -115,6 +115,14 @@ impl Spelling {
             Self::Date(format) => date(cell, format),
         }
     }
+}
+
+/// A double is printed with at most 17 digits.
+fn is_too_long_for_a_double(number: &str) -> bool {
+    let significant =
+        || number.trim_start_matches(['-', '0', '.']).bytes().take_while(|byte| !byte.is_ascii_alphabetic());
+    let padding = if number.contains('.') { number.len() - number.trim_end_matches('0').len() } else { 0 };
+    number.len() > 18 && significant().filter(u8::is_ascii_digit).count() > 17 + padding
 }
 
 /// The number with `.` for its point and no grouping. Groups must have three digits.
@@ -175,8 +183,10 @@ pub(super) struct Guess {
     pub(super) fitting: Vec<Reading>,
     /// The first cell that the fitting spellings read differently, and its line.
     pub(super) disputed: Option<(u64, String)>,
-    /// The cell that made text of a column whose earlier cells had a type.
+    /// The cell that made text of a column whose other cells have a type.
     pub(super) spoiler: Option<(u64, String)>,
+    /// The first cell, if it is text. It may be a unit below the header.
+    first_text: Option<(u64, String)>,
     values: u64,
     has_words: bool,
 }
@@ -193,12 +203,25 @@ impl Guess {
     pub(super) fn new(wanted: Option<&DataType>, options: &ReadOptions) -> Self {
         let readings = Spelling::candidates(wanted, options).into_iter();
         let fitting = readings.map(|spelling| Reading { spelling, has_fractions: false, digest: 0 }).collect();
-        Self { declared: wanted.is_some(), fitting, disputed: None, spoiler: None, values: 0, has_words: false }
+        Self {
+            declared: wanted.is_some(),
+            fitting,
+            disputed: None,
+            spoiler: None,
+            first_text: None,
+            values: 0,
+            has_words: false,
+        }
     }
 
     pub(super) fn see(&mut self, cell: &str, line: u64) {
         self.has_words |= !cell.is_empty();
         if self.fitting.is_empty() || is_missing(cell) {
+            return;
+        }
+        let is_first = self.values == 0 && self.first_text.is_none() && !self.declared;
+        if is_first && self.fitting.iter().all(|reading| reading.spelling.read(cell, false).is_none()) {
+            self.first_text = Some((line, cell.to_owned()));
             return;
         }
         self.fitting.retain_mut(|reading| {
@@ -215,7 +238,7 @@ impl Guess {
             true
         });
         match self.fitting.split_first() {
-            None if self.values > 0 || self.declared => self.spoiler = Some((line, cell.to_owned())),
+            None if self.first_text.is_none() => self.spoiler = Some((line, cell.to_owned())),
             Some((first, rest)) if self.disputed.is_none() => {
                 let is_disputed =
                     first.spelling.lacks_century() || rest.iter().any(|other| other.digest != first.digest);
@@ -224,6 +247,14 @@ impl Guess {
             _ => {}
         }
         self.values += 1;
+    }
+
+    /// To be called after the last cell.
+    pub(super) fn settle(&mut self) {
+        if let Some(first) = self.first_text.take() {
+            self.spoiler = (self.values > 0 && !self.fitting.is_empty()).then_some(first);
+            self.fitting.clear();
+        }
     }
 
     /// Its type when it is read in that way. A column with no value has the type `Null`.

@@ -41,8 +41,6 @@ use std::time::Duration;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::execution::object_store::ObjectStoreUrl;
-use datafusion::execution::runtime_env::RuntimeEnv;
 use futures::FutureExt;
 use futures::future::ready;
 use futures::stream::BoxStream;
@@ -231,12 +229,7 @@ impl Run {
     }
 
     fn gate(&self) -> &Gate {
-        self.gate.get_or_init(|| {
-            let runtime = Arc::new(RuntimeEnv::default());
-            // With this store, a Delta log could name any file on the machine. It is there, so this cannot fail.
-            let _ = runtime.deregister_object_store(ObjectStoreUrl::local_filesystem().as_ref());
-            Gate::new(Planner::new(runtime))
-        })
+        self.gate.get_or_init(|| Gate::new(Planner::new(self.engine.runtime())))
     }
 
     /// Records a verdict, and stops at a denial.

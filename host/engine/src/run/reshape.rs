@@ -9,7 +9,7 @@ use super::create_table::{delta_schema, require_storable};
 use super::resolve::complete;
 use crate::Done;
 use crate::statement::{Constraint, ConstraintRule, InsertColumns, Reshape, TableDefinition, Target};
-use crate::storage::{Blueprint, CONSTRAINT_PREFIX, Reads, Write};
+use crate::storage::{Blueprint, CONSTRAINT_PREFIX, Reads, Write, is_retention};
 
 impl Run {
     pub(super) async fn reshape(&self, table: Securable, change: Reshape) -> Result<Done> {
@@ -53,6 +53,17 @@ impl Run {
             Reshape::Properties(changes) => {
                 if changes.keys().any(|key| key.to_lowercase().starts_with(CONSTRAINT_PREFIX)) {
                     bail!(InvalidArgument, "That property is a constraint. Use ADD CONSTRAINT or DROP CONSTRAINT.");
+                }
+                // Files hold the columns under other names, and would read as NULL.
+                if changes.keys().any(|key| key.to_lowercase().starts_with("delta.columnmapping.")) {
+                    bail!(
+                        UnsupportedStatement,
+                        "Column mapping is chosen when a table is created, and cannot be changed."
+                    );
+                }
+                if changes.keys().any(|key| is_retention(key)) {
+                    let verdict = self.caller.check(Privilege::Modify, &table)?;
+                    self.open_unrestricted(&verdict, "Changing how long history is kept", &self.own_rights()).await?;
                 }
                 let set = changes.iter().filter_map(|(key, value)| Some((key.clone(), value.clone()?)));
                 let unset: Vec<_> =

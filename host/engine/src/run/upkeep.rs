@@ -33,6 +33,9 @@ impl Run {
             Upkeep::Optimize { only, zorder } => {
                 (only.len() + zorder.len() > 0).then_some("OPTIMIZE with WHERE or ZORDER BY")
             }
+            Upkeep::Vacuum { hours: Some(hours), .. } if open.is_shortened_by(*hours) => {
+                Some("VACUUM with a short RETAIN")
+            }
             Upkeep::Vacuum { dry_run, .. } => dry_run.then_some("VACUUM DRY RUN"),
         };
         if let Some(operation) = needs_all.filter(|_| !sees_all) {
@@ -103,6 +106,12 @@ impl Run {
         let (mut record, columns) = (table.object().clone(), earlier.columns());
         record.columns.retain(|kept| kept.mask.is_some() || columns.iter().any(|column| column.name == kept.name));
         record.properties = earlier.properties();
+        if let Details::Table(details) = &mut record.details {
+            let fits = |key: &Key, name: &Name| {
+                columns.iter().any(|column| name.is(&column.name) && (key.references.is_some() || !column.nullable))
+            };
+            details.keys.retain(|key| key.columns.iter().all(|name| fits(key, name)));
+        }
         writing.keep_record(&record)?;
         Ok(format!("Restored version {} as version {}.", earlier.version(), open.version() + 1))
     }

@@ -133,6 +133,7 @@ impl Cursor<'_> {
     }
 
     fn vacuum(&mut self) -> Result<Upkeep> {
+        self.eat_any(&["FULL", "LITE"]);
         let hours = self.eat("RETAIN").then(|| self.number("a number of hours")).transpose()?;
         hours.map(|_| self.expect("HOURS")).transpose()?;
         Ok(Upkeep::Vacuum { hours, dry_run: self.eat("DRY RUN") })

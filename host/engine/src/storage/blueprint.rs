@@ -16,6 +16,7 @@ use lakewarden_policies::sql::quote_name;
 use lakewarden_policies::{Error, ErrorClass, Name, Result};
 
 use super::OpenTable;
+use super::properties::{normalized, spelled};
 
 /// A property with this prefix holds a `CHECK` constraint.
 pub(crate) const CONSTRAINT_PREFIX: &str = "delta.constraints.";
@@ -70,7 +71,8 @@ impl Blueprint {
     }
 
     /// For a new table, or the next version of one that is replaced. That keeps its id, and its protocol never falls.
-    pub(crate) async fn new(layout: Layout, replaces: Option<&OpenTable>) -> Result<Self> {
+    pub(crate) async fn new(mut layout: Layout, replaces: Option<&OpenTable>) -> Result<Self> {
+        layout.properties = normalized(layout.properties)?;
         let configuration = layout.properties.iter().map(|(key, value)| (key, Some(value)));
         let create = DeltaTable::new_in_memory().create().with_columns(fields(&layout.schema)?);
         let create = create.with_partition_columns(layout.partition_columns).with_configuration(configuration);
@@ -139,12 +141,12 @@ impl Blueprint {
     }
 
     pub(crate) async fn with_properties(self, properties: BTreeMap<String, String>) -> Result<Self> {
-        let change = self.table.set_tbl_properties().with_properties(properties.into_iter().collect());
+        let change = self.table.set_tbl_properties().with_properties(normalized(properties)?.into_iter().collect());
         Self::from_table(change.with_raise_if_not_exists(false).await)
     }
 
     pub(crate) async fn without_properties(self, keys: &[String]) -> Result<Self> {
-        let metadata = keys.iter().try_fold(self.metadata(), |metadata, key| metadata.remove_config_key(key));
+        let metadata = keys.iter().try_fold(self.metadata(), |metadata, key| metadata.remove_config_key(spelled(key)));
         Self::from_parts(self.snapshot.protocol(), metadata).await
     }
 

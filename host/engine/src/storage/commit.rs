@@ -2,10 +2,9 @@
 
 use std::collections::{HashMap, HashSet};
 
-use deltalake::kernel::transaction::{CommitData, TransactionError};
+use deltalake::kernel::transaction::TransactionError;
 use deltalake::kernel::{Action, CommitInfo};
 use deltalake::logstore::{CommitOrBytes, get_actions};
-use deltalake::protocol::DeltaOperation;
 use deltalake::table::config::TablePropertiesExt;
 use deltalake::{DeltaResult, DeltaTable, checkpoints};
 use lakewarden_policies::{Error, ErrorClass, Name, Result};
@@ -43,7 +42,7 @@ pub(super) fn conflict() -> Error {
 
 impl Write {
     /// Commits if `filled` is no error. Otherwise, or on a conflict, the files that were written are removed.
-    pub(crate) async fn commit(self, filled: Result<Operation>) -> Result<()> {
+    pub(crate) async fn commit(mut self, filled: Result<Operation>) -> Result<()> {
         let operation = match filled {
             Ok(operation) => operation,
             Err(error) => {
@@ -52,19 +51,14 @@ impl Write {
             }
         };
         let (folder, blueprint, rows) = (self.folder.clone(), self.blueprint.snapshot.clone(), self.rows_added);
-        let base = self.base.clone();
+        let (read, spellings) = (self.base.as_ref().map(|base| base.version()), std::mem::take(&mut self.spellings));
         let land = async {
             let mut actions = self.close().await?;
             if actions.is_empty() {
                 return Ok(None);
             }
-            let removes = actions.iter().any(|action| matches!(action, Action::Remove(_)));
-            if removes && base.as_ref().is_some_and(|base| base.snapshot.table_properties().append_only()) {
-                return Err(folder.failed(TransactionError::DeltaTableAppendOnly));
-            }
-            let read = base.as_ref().map(|base| base.version());
             actions.insert(0, Action::CommitInfo(operation.describe(read, rows, &actions)));
-            folder.append_to_log(read, actions, operation.reads).await.map(Some)
+            folder.append_to_log(read, actions, &spellings, operation.reads).await.map(Some)
         };
         let landed = land.await;
         if landed.is_err() {
@@ -108,10 +102,23 @@ impl Operation {
 
 impl DeltaFolder {
     /// Takes the first free version after `read`, unless a commit on the way conflicts.
-    async fn append_to_log(&self, read: Option<u64>, actions: Vec<Action>, reads: Reads) -> Result<u64> {
-        // The actions hold their own description, so this operation is not written.
-        let commit = CommitData::new(actions, DeltaOperation::FileSystemCheck {}, HashMap::new(), Vec::new());
-        let bytes = commit.get_bytes().map_err(|error| self.failed(error))?;
+    async fn append_to_log(
+        &self,
+        read: Option<u64>,
+        actions: Vec<Action>,
+        spellings: &HashMap<String, String>,
+        reads: Reads,
+    ) -> Result<u64> {
+        let line = |action: &Action| {
+            let mut line = json!(action);
+            if let (Action::Remove(file), Some(path)) = (action, line.pointer_mut("/remove/path"))
+                && let Some(written) = spellings.get(&file.path)
+            {
+                *path = json!(written);
+            }
+            format!("{line}\n")
+        };
+        let bytes = bytes::Bytes::from(actions.iter().map(line).collect::<String>());
         let mut version = read.map_or(0, |read| read + 1);
         for _ in 0..MAX_VERSIONS_PASSED {
             match self.log.write_commit_entry(version, CommitOrBytes::LogBytes(bytes.clone()), uuid::Uuid::nil()).await
@@ -125,7 +132,7 @@ impl DeltaFolder {
                 }
             }
             while let Some(theirs) = self.commit_at(version).await? {
-                if conflicts(&commit.actions, reads, &theirs) {
+                if conflicts(&actions, reads, &theirs) {
                     return Err(conflict());
                 }
                 version += 1;
@@ -145,7 +152,10 @@ impl DeltaFolder {
         let mut table = DeltaTable::new(self.log.clone());
         table.load_version(version).await?;
         checkpoints::create_checkpoint(&table, None).await?;
-        if table.snapshot()?.table_config().enable_expired_log_cleanup() {
+        let properties = table.snapshot()?.table_config();
+        if properties.enable_expired_log_cleanup()
+            && !properties.unknown_properties.keys().any(|key| super::is_retention(key))
+        {
             checkpoints::cleanup_metadata(&table, None).await?;
         }
         Ok(())

@@ -199,8 +199,10 @@ impl ObjectStore for Confined {
     }
 
     fn delete_stream(&self, locations: BoxStream<'static, Result<Path>>) -> BoxStream<'static, Result<Path>> {
-        let store = self.clone();
-        let checked = locations.map(move |location| location.and_then(|path| store.check(&path).map(|()| path)));
+        let (store, mut seen) = (self.clone(), std::collections::HashSet::new());
+        // A restored file can be removed twice, and S3 answers a repeated key with an empty name.
+        let distinct = locations.try_filter(move |path| futures::future::ready(seen.insert(path.clone())));
+        let checked = distinct.map(move |location| location.and_then(|path| store.check(&path).map(|()| path)));
         self.files.delete_stream(checked.boxed()).map_err(self.wording()).boxed()
     }
 

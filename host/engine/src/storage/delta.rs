@@ -20,9 +20,6 @@ use url::Url;
 use super::failures::carried;
 use super::{Confined, Folder};
 
-/// Names the file that a row is in, for the statements that rewrite files.
-pub(crate) const FILE_COLUMN: &str = "__lakewarden_file";
-
 /// A table's folder, under a URL with a random host.
 ///
 /// No other store is registered, and no log can guess the host of another table. So whatever
@@ -119,6 +116,16 @@ impl OpenTable {
         self.snapshot.metadata().configuration().clone().into_iter().collect()
     }
 
+    /// Spark reads the value in any letter case.
+    pub(super) fn refuse_if_append_only(&self) -> Result<()> {
+        match self.snapshot.metadata().configuration().get(super::properties::APPEND_ONLY) {
+            Some(value) if value.eq_ignore_ascii_case("true") => {
+                Err(self.folder.failed(TransactionError::DeltaTableAppendOnly))
+            }
+            _ => Ok(()),
+        }
+    }
+
     pub(crate) fn columns(&self) -> Vec<Column> {
         let schema = self.schema();
         let columns = schema.fields().iter().map(|field| {
@@ -160,7 +167,7 @@ impl OpenTable {
         self.folder.clone().opened(Arc::new(snapshot))
     }
 
-    fn scan(&self, state: &SessionState, file_column: Option<&str>) -> Result<DeltaScanNext> {
+    pub(super) fn scan(&self, state: &SessionState, file_column: Option<&str>) -> Result<DeltaScanNext> {
         state.runtime_env().register_object_store(&self.folder.url, Arc::new(self.folder.store.clone()));
         let mut config = DeltaScanConfig::new_from_session(state).with_wrap_partition_values(false);
         config.file_column_name = file_column.map(str::to_owned);
@@ -169,18 +176,5 @@ impl OpenTable {
 
     pub(crate) fn provider(&self, state: &SessionState) -> Result<Arc<dyn TableProvider>> {
         Ok(Arc::new(self.scan(state, None)?))
-    }
-
-    /// The rows with [`FILE_COLUMN`] after their own columns, of all files or of those that it has named.
-    pub(crate) fn provider_by_file(
-        &self,
-        state: &SessionState,
-        only: Option<&[String]>,
-    ) -> Result<Arc<dyn TableProvider>> {
-        let scan = self.scan(state, Some(FILE_COLUMN))?;
-        Ok(Arc::new(match only {
-            Some(files) => scan.with_file_paths(files),
-            None => scan,
-        }))
     }
 }

@@ -2,6 +2,7 @@
 
 mod assumed_role;
 mod blueprint;
+mod by_file;
 mod changes;
 mod cloud;
 mod commit;
@@ -12,19 +13,22 @@ mod failures;
 mod home;
 mod paths;
 mod probe;
+mod properties;
 mod secrets;
 mod upkeep;
 mod write;
 
 pub(crate) use blueprint::{Blueprint, CONSTRAINT_PREFIX, Layout};
+pub(crate) use by_file::FILE_COLUMN;
 pub(crate) use cloud::{Clients, Credential, SECRET_OPTIONS};
 pub(crate) use commit::{Operation, Reads};
 pub(crate) use confined::Confined;
-pub(crate) use delta::{AsOf, DeltaFolder, FILE_COLUMN, OpenTable};
+pub(crate) use delta::{AsOf, DeltaFolder, OpenTable};
 pub(crate) use failures::io_error;
 pub(crate) use home::{KEY_FILE, MANAGED_FOLDER, METASTORE_FILE, open_home};
 pub(crate) use paths::Folder;
 pub(crate) use probe::probe;
+pub(crate) use properties::is_retention;
 pub(crate) use secrets::{seal, unseal};
 pub(crate) use upkeep::Retention;
 pub(crate) use write::{CHANGE_TYPE, NewRows, Write};

@@ -14,6 +14,7 @@ use lakewarden_policies::{Name, Result, bail};
 use object_store::ObjectStore;
 use serde_json::{Value, json};
 
+use super::properties::FILE_RETENTION;
 use super::{AsOf, OpenTable};
 
 /// A file that no commit names and that is younger may belong to a write that is still running.
@@ -107,11 +108,26 @@ impl OpenTable {
         }))
     }
 
+    /// `deltalake` commits these operations itself, and would leave such files in the table.
+    async fn refuse_odd_spellings(&self) -> Result<()> {
+        if !self.odd_spellings().await?.is_empty() {
+            bail!(
+                DeltaError,
+                "Another writer has spelled file names in a way that OPTIMIZE and RESTORE cannot keep. INSERT OVERWRITE t SELECT * FROM t rewrites them."
+            );
+        }
+        Ok(())
+    }
+
+    /// Whether `VACUUM` with it removes what the table's own retention keeps.
+    pub(crate) fn is_shortened_by(&self, hours: f64) -> bool {
+        hours * 3_600.0 < self.snapshot.table_properties().deleted_file_retention_duration().as_secs_f64()
+    }
+
     /// Makes an earlier version the next one.
     pub(crate) async fn restore(&self, earlier: &Self, user: &Name) -> Result<()> {
-        if self.snapshot.table_properties().append_only() {
-            return Err(self.folder.failed(deltalake::kernel::transaction::TransactionError::DeltaTableAppendOnly));
-        }
+        self.refuse_if_append_only()?;
+        self.refuse_odd_spellings().await?;
         let restore = self.loaded().await?.restore().with_version_to_restore(earlier.version());
         restore.with_commit_properties(by(user)).await.map(drop).map_err(|error| self.folder.failed(error))
     }
@@ -125,6 +141,7 @@ impl OpenTable {
     ) -> Result<(u64, u64)> {
         let filters = only.iter().map(|(column, test, value)| filter_literal(column, test, FilterValue::Scalar(value)));
         let filters = filters.collect::<Result<Vec<_>, _>>().map_err(|error| self.folder.failed(error))?;
+        self.refuse_odd_spellings().await?;
         let kind = if zorder.is_empty() { OptimizeType::Compact } else { OptimizeType::ZOrder(zorder) };
         let optimize = self.loaded().await?.optimize().with_type(kind).with_filters(&filters);
         match optimize.with_commit_properties(by(user)).await {
@@ -138,6 +155,18 @@ impl OpenTable {
 
     /// Gives the files that it removes, or with `dry_run` would remove.
     pub(crate) async fn vacuum(&self, retention: Retention, dry_run: bool, user: &Name) -> Result<Vec<String>> {
+        if self
+            .snapshot
+            .table_properties()
+            .unknown_properties
+            .keys()
+            .any(|key| key.eq_ignore_ascii_case(FILE_RETENTION))
+        {
+            bail!(
+                DeltaError,
+                "The table's {FILE_RETENTION} cannot be read. Set it again with ALTER TABLE … SET TBLPROPERTIES."
+            );
+        }
         let own = self.snapshot.table_properties().deleted_file_retention_duration();
         let period = retention.period.unwrap_or(own);
         if period < own && retention.checked {
@@ -149,8 +178,9 @@ impl OpenTable {
             );
         }
         let Ok(kept) = chrono::Duration::from_std(period) else { bail!(InvalidArgument, "That time is too long.") };
-        let vacuum = self.loaded().await?.vacuum().with_retention_period(kept).with_enforce_retention_duration(false);
-        let vacuum = vacuum.with_mode(if period >= ORPHAN_AGE { VacuumMode::Full } else { VacuumMode::Lite });
+        let (table, mode) =
+            (self.loaded().await?, if period >= ORPHAN_AGE { VacuumMode::Full } else { VacuumMode::Lite });
+        let vacuum = table.vacuum().with_retention_period(kept).with_enforce_retention_duration(false).with_mode(mode);
         let done = vacuum.with_dry_run(dry_run).with_commit_properties(by(user)).await;
         done.map(|(_, metrics)| metrics.files_deleted).map_err(|error| self.folder.failed(error))
     }

@@ -1,6 +1,6 @@
 //! Collects one change to a Delta table: new files, removed files and a new definition.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayData, RecordBatch, make_array};
@@ -37,6 +37,8 @@ pub(crate) struct Write {
     pub(super) blueprint: Blueprint,
     pub(super) actions: Vec<Action>,
     pub(super) rows_added: u64,
+    /// How the log spells files that are removed, where `deltalake` would spell them otherwise.
+    pub(super) spellings: HashMap<String, String>,
     data: Files,
     changes: Files,
 }
@@ -85,7 +87,7 @@ impl Write {
         if before.is_none_or(|(_, metadata)| metadata != snapshot.metadata()) {
             actions.push(Action::Metadata(snapshot.metadata().clone()));
         }
-        Ok(Self { folder, base, blueprint, actions, rows_added: 0, data, changes })
+        Ok(Self { folder, base, blueprint, actions, rows_added: 0, spellings: HashMap::new(), data, changes })
     }
 
     pub(crate) fn onto(table: &OpenTable, blueprint: Blueprint) -> Result<Self> {
@@ -130,6 +132,10 @@ impl Write {
                     self.folder.place()
                 );
             }
+        }
+        if !files.is_empty() {
+            base.refuse_if_append_only()?;
+            self.spellings = base.odd_spellings().await?;
         }
         self.actions.extend(files.iter().map(|file| Action::Remove(file.remove_action(true))));
         Ok(())

@@ -20,7 +20,7 @@ use tokio::sync::OnceCell;
 
 use super::scrub::scrub;
 use crate::carry;
-use crate::errors::{carried, causes};
+use crate::errors::{carried, causes, out_of_memory};
 
 pub(super) struct Inside {
     pub(super) plan: LogicalPlan,
@@ -48,6 +48,7 @@ pub(super) fn redact(error: DataFusionError, code: &str) -> DataFusionError {
             ErrorClass::IoError
                 .error("The files behind a governed table or view could not be read. Ask its owner to check them.")
         }
+        _ if matches!(error.find_root(), DataFusionError::ResourcesExhausted(_)) => out_of_memory(),
         _ => failure(code),
     })
 }

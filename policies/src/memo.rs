@@ -1,0 +1,81 @@
+//! Remembers what a pure function gave, under a key that holds all that it read. Such a key cannot go stale.
+
+use std::hash::{Hash, Hasher};
+use std::sync::{LazyLock, PoisonError, RwLock};
+
+use crate::Result;
+
+pub(crate) type FastMap<K, V> = std::collections::HashMap<K, V, foldhash::fast::RandomState>;
+pub(crate) type FastSet<K> = std::collections::HashSet<K, foldhash::fast::RandomState>;
+
+/// The bytes of several values, whole. It is no digest, so two keys are equal only if their values are.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Shape(Vec<u8>);
+
+impl Shape {
+    pub(crate) fn of(first: impl Hash) -> Self {
+        let mut key = Self(Vec::with_capacity(192));
+        key.add(first);
+        key
+    }
+
+    /// `Hash` writes lengths and variants too, so no value can pose as the start of another.
+    pub(crate) fn add(&mut self, value: impl Hash) {
+        value.hash(self);
+    }
+
+    pub(crate) fn restart(&mut self, first: impl Hash) {
+        self.0.clear();
+        self.add(first);
+    }
+
+    pub(crate) fn reset_to(&mut self, other: &Self) {
+        self.0.clone_from(&other.0);
+    }
+}
+
+impl Hasher for Shape {
+    fn write(&mut self, bytes: &[u8]) {
+        self.0.extend_from_slice(bytes);
+    }
+
+    /// Variants and lengths are small, and short keys stay in the processor's cache.
+    fn write_usize(&mut self, number: usize) {
+        match u8::try_from(number) {
+            Ok(small) if small < u8::MAX => self.0.push(small),
+            _ => self.0.extend([u8::MAX].into_iter().chain(number.to_le_bytes())),
+        }
+    }
+
+    fn write_isize(&mut self, number: isize) {
+        self.write_usize(number.cast_unsigned());
+    }
+
+    fn finish(&self) -> u64 {
+        0
+    }
+}
+
+/// It forgets everything when it is full, and never remembers an error.
+pub(crate) struct Memo<V> {
+    known: LazyLock<RwLock<FastMap<Box<[u8]>, V>>>,
+    capacity: usize,
+}
+
+impl<V: Clone> Memo<V> {
+    pub(crate) const fn new(capacity: usize) -> Self {
+        Self { known: LazyLock::new(RwLock::default), capacity }
+    }
+
+    pub(crate) fn get(&self, key: &Shape, compute: impl FnOnce() -> Result<V>) -> Result<V> {
+        if let Some(known) = self.known.read().unwrap_or_else(PoisonError::into_inner).get(&*key.0) {
+            return Ok(known.clone());
+        }
+        let value = compute()?;
+        let mut known = self.known.write().unwrap_or_else(PoisonError::into_inner);
+        if known.len() >= self.capacity {
+            known.clear();
+        }
+        Ok(known.entry(key.0.as_slice().into()).or_insert(value).clone())
+    }
+}
