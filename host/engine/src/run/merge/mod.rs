@@ -3,17 +3,19 @@
 //! The first finds the files that hold a row to change. The second gives, for each row of those files and of the
 //! source, the clause that applies and the row's new values. The files are then written again.
 
+mod outcomes;
+
 use std::convert::Infallible;
 use std::ops::ControlFlow::{self, Continue};
 use std::sync::Arc;
 
-use datafusion::arrow::array::*;
-use datafusion::arrow::compute::{self, filter_record_batch};
-use datafusion::arrow::datatypes::{DataType, Int32Type, Schema, UInt64Type};
+use datafusion::arrow::array::{AsArray, RecordBatch};
+use datafusion::arrow::compute;
+use datafusion::arrow::datatypes::{DataType, Schema};
 use datafusion::arrow::error::ArrowError;
 use datafusion::datasource::MemTable;
 use datafusion::functions_window::row_number::row_number;
-use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, cast, ident, lit, when};
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use futures::TryStreamExt;
 use lakewarden_interceptor::{Access, Names, Verified, explain_error};
 use lakewarden_policies::sql::Lexed;
@@ -22,15 +24,16 @@ use lakewarden_policies::*;
 
 use super::Run;
 use super::create::require_distinct;
-use super::row_rules::{Destination, stored};
+use super::row_rules::Destination;
 use crate::Done;
 use crate::statement::{IN_SOURCE, Merge, Values, When};
-use crate::storage::{CHANGE_TYPE, FILE_COLUMN, Reads, Write};
+use crate::storage::{FILE_COLUMN, Reads, Write};
+pub(super) use outcomes::changes;
+use outcomes::{outcomes, write_outcomes};
 
 const TARGET: &str = "__lakewarden_target";
 const SOURCE: &str = "__lakewarden_source";
 const ROW: &str = "__lakewarden_row";
-const CLAUSE: &str = "__lakewarden_clause";
 
 /// A merge whose names are resolved. Its SQL is made of templates, in which `$n` stands for one of `expressions`.
 pub(super) struct Resolved {
@@ -319,105 +322,4 @@ async fn texts(query: Verified) -> Result<Vec<String>> {
         found.extend(texts.as_string::<i32>().iter().flatten().map(str::to_owned));
     }
     Ok(found)
-}
-
-/// Turns the second query into: the clause's number, whether the row is the target's, its number if it is matched,
-/// its new values, and for a change feed its old ones. A value is computed only for the rows of its clause.
-fn outcomes(plan: LogicalPlan, steps: &[Step], destination: &Destination, with_old: bool) -> Result<LogicalPlan> {
-    let LogicalPlan::Projection(projection) = plan else {
-        bail!(InvalidQuery, "A value must come from one row, with no aggregate.")
-    };
-    let (input, fields) = (projection.input, destination.rules.schema.fields());
-    let mut items = projection.expr.into_iter().map(Expr::unalias);
-    let mut next = || items.next().ok_or_else(|| ErrorClass::InternalError.error("A value of the merge is missing."));
-    let typed = |value: Expr, position: usize| match fields.get(position) {
-        Some(field) => stored(
-            value.clone(),
-            &value.get_type(input.schema()).map_err(explain_error)?,
-            field,
-            &destination.blueprint,
-        ),
-        None => bail!(InternalError, "A column of the merge is missing."),
-    };
-    let clause = cast(next()?, DataType::Int32).alias(CLAUSE);
-    let mut outputs = vec![ident(CLAUSE), next()?, cast(next()?, DataType::UInt64)];
-    let old = (0..fields.len()).map(|position| typed(next()?, position)).collect::<Result<Vec<_>>>()?;
-    let mut new = old.clone();
-    for (step, number) in steps.iter().zip(1_i32..) {
-        for (position, _) in step.values.iter().flatten() {
-            let value = typed(next()?, *position)?;
-            if let Some(column) = new.get_mut(*position) {
-                *column =
-                    when(ident(CLAUSE).eq(lit(number)), value).otherwise(column.clone()).map_err(explain_error)?;
-            }
-        }
-    }
-    outputs.extend(new.into_iter().chain(old.into_iter().filter(|_| with_old)));
-    let outputs =
-        outputs.into_iter().enumerate().map(|(position, output)| output.alias(format!("__outcome_{position}")));
-    let with_clause = input.schema().columns().into_iter().map(Expr::Column).chain([clause]);
-    LogicalPlanBuilder::from(input)
-        .project(with_clause)
-        .and_then(|plan| plan.project(outputs)?.build())
-        .map_err(explain_error)
-}
-
-async fn write_outcomes(
-    plan: Verified,
-    steps: &[Step],
-    destination: &Destination,
-    write: &mut Write,
-) -> Result<Counts> {
-    let (mut batches, mut counts, mut seen) = (plan.execute().await?, Counts::default(), Vec::new());
-    let width = destination.rules.schema.fields().len();
-    let may_match_twice =
-        steps.iter().all(|step| step.when != When::Matched || (step.values.is_none() && step.condition == "true"));
-    while let Some(batch) = batches.try_next().await.map_err(explain_error)? {
-        let (clauses, in_target) = (batch.column(0).as_primitive::<Int32Type>(), batch.column(1).as_boolean());
-        // For each row: whether it is kept, and what the change feed calls its new and its old values.
-        let (mut kept, mut after, mut before) = (Vec::new(), Vec::new(), Vec::new());
-        for ((clause, in_target), row) in
-            clauses.values().iter().zip(in_target.values()).zip(batch.column(2).as_primitive::<UInt64Type>())
-        {
-            let is_repeat = row.is_some_and(|row| {
-                seen.resize(seen.len().max(row as usize + 1), false);
-                seen.get_mut(row as usize).is_some_and(|seen| std::mem::replace(seen, true))
-            });
-            let step = usize::try_from(clause - 1).ok().and_then(|position| steps.get(position));
-            let (keep, new, old, count) = match step.map(|step| (step.when, step.values.is_some())) {
-                _ if is_repeat && !may_match_twice => bail!(
-                    ExecutionError,
-                    "Several rows of the source match one row of the table, so it is not clear which should change it. Nothing was written."
-                ),
-                _ if is_repeat => (false, None, None, &mut 0),
-                None => (in_target, None, None, &mut 0),
-                Some((When::NotMatched, _)) => (true, Some("insert"), None, &mut counts.inserted),
-                Some((_, true)) => (true, Some("update_postimage"), Some("update_preimage"), &mut counts.updated),
-                Some((_, false)) => (false, None, Some("delete"), &mut counts.deleted),
-            };
-            *count += 1;
-            kept.push(keep);
-            after.push(new);
-            before.push(old);
-        }
-        let (new, old) =
-            batch.columns().get(3..).and_then(|columns| columns.split_at_checked(width)).unwrap_or_default();
-        let rows = batch
-            .project(&(3..3 + width).collect::<Vec<_>>())
-            .and_then(|rows| filter_record_batch(&rows, &kept.into()));
-        write.add(&destination.rules.admit(&rows.map_err(arrow_failed)?)?).await?;
-        if write.records_changes() {
-            write.add_changes(&changes(old, &before)?).await?;
-            write.add_changes(&changes(new, &after)?).await?;
-        }
-    }
-    Ok(counts)
-}
-
-/// The rows that have a kind of change, with that kind as their last column.
-pub(super) fn changes(columns: &[ArrayRef], kinds: &[Option<&str>]) -> Result<RecordBatch> {
-    let kinds: ArrayRef = Arc::new(StringArray::from(kinds.to_vec()));
-    let columns = columns.iter().chain([&kinds]).map(|column| (CHANGE_TYPE, column.clone(), true));
-    let rows = RecordBatch::try_from_iter_with_nullable(columns);
-    rows.and_then(|rows| filter_record_batch(&rows, &compute::is_not_null(&kinds)?)).map_err(arrow_failed)
 }
