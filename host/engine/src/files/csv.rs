@@ -10,7 +10,7 @@ use lakewarden_policies::{Error, Result};
 
 use super::sniff::{Records, Shape, shape_of};
 use super::source::{BATCH_ROWS, Chunk, Sink, shown};
-use super::spelling::{Guess, Reading, Spelling, Value, is_missing, plain_number};
+use super::spelling::{Guess, ISO_DATE, Reading, Spelling, Value, is_missing, plain_number, usual};
 use super::{Progress, ReadOptions, SourceFile};
 
 const MAX_CHUNK_BYTES: usize = 32 << 20;
@@ -203,40 +203,58 @@ impl CsvFile {
         wanted: &DataType,
     ) -> Result<ArrayRef, (&'a str, u64)> {
         macro_rules! collected {
-            ($array:ty, $read:expr) => {{
-                let value = |(cell, line): (&'a str, u64)| match cell.trim() {
-                    cell if is_missing(cell) => Ok(None),
-                    cell => $read(cell).map(Some).ok_or((cell, line)),
+            ($array:ty, $usual:expr, $read:expr) => {{
+                let value = |(cell, line): (&'a str, u64)| match $usual(cell) {
+                    Some(value) => Ok(Some(value)),
+                    None if is_missing(cell.trim()) => Ok(None),
+                    None => $read(cell.trim()).map(Some).ok_or((cell.trim(), line)),
                 };
-                Arc::new(<$array>::from(cells.map(value).collect::<Result<Vec<_>, _>>()?)) as ArrayRef
+                let mut column = <$array>::new();
+                for cell in cells {
+                    column.append_option(value(cell)?);
+                }
+                Arc::new(column.finish()) as ArrayRef
             }};
         }
         let read = |cell| spelling?.read(cell, self.has_declared_types);
+        let has_point = spelling == Some(&Spelling::Number('.'));
+        let is_iso = matches!(spelling, Some(Spelling::Date(format)) if **format == *ISO_DATE);
         Ok(match (spelling, wanted) {
             (Some(Spelling::Number(point)), DataType::Decimal128(..)) => {
-                collected!(StringArray, |cell| plain_number(cell, *point).map(String::from))
+                collected!(StringBuilder, |_| None, |cell| plain_number(cell, *point).map(String::from))
             }
-            (Some(_), DataType::Boolean) => collected!(BooleanArray, |cell| Some(read(cell)? == Value::Flag(true))),
-            (Some(_), whole) if whole.is_integer() => collected!(Int64Array, |cell| match read(cell)? {
-                Value::Whole(whole) => Some(whole),
-                Value::Real(real) if real.fract() == 0.0 && real.abs() < 1e15 => Some(real as i64),
-                _ => None,
-            }),
-            (Some(_), real) if real.is_floating() => collected!(Float64Array, |cell| match read(cell)? {
-                Value::Whole(whole) => Some(whole as f64),
-                Value::Real(real) => Some(real),
-                _ => None,
-            }),
-            (Some(_), DataType::Date32) => collected!(Date32Array, |cell| match read(cell)? {
-                Value::Day(day) => Some(day),
-                Value::Instant(time) if time % MICROSECONDS_A_DAY == 0 => i32::try_from(time / MICROSECONDS_A_DAY).ok(),
-                _ => None,
-            }),
-            (Some(_), DataType::Timestamp(..)) => collected!(TimestampMicrosecondArray, |cell| match read(cell)? {
-                Value::Day(day) => i64::from(day).checked_mul(MICROSECONDS_A_DAY),
-                Value::Instant(time) => Some(time),
-                _ => None,
-            }),
+            (Some(_), DataType::Boolean) => {
+                collected!(BooleanBuilder, usual::flag, |cell| Some(read(cell)? == Value::Flag(true)))
+            }
+            (Some(_), whole) if whole.is_integer() => {
+                collected!(Int64Builder, usual::whole, |cell| match read(cell)? {
+                    Value::Whole(whole) => Some(whole),
+                    Value::Real(real) if real.fract() == 0.0 && real.abs() < 1e15 => Some(real as i64),
+                    _ => None,
+                })
+            }
+            (Some(_), real) if real.is_floating() => {
+                collected!(Float64Builder, |cell| has_point.then(|| usual::real(cell))?, |cell| match read(cell)? {
+                    Value::Whole(whole) => Some(whole as f64),
+                    Value::Real(real) => Some(real),
+                    _ => None,
+                })
+            }
+            (Some(_), DataType::Date32) => {
+                collected!(Date32Builder, |cell| is_iso.then(|| usual::day(cell))?, |cell| match read(cell)? {
+                    Value::Day(day) => Some(day),
+                    Value::Instant(time) if time % MICROSECONDS_A_DAY == 0 =>
+                        i32::try_from(time / MICROSECONDS_A_DAY).ok(),
+                    _ => None,
+                })
+            }
+            (Some(_), DataType::Timestamp(..)) => {
+                collected!(TimestampMicrosecondBuilder, |_| None, |cell| match read(cell)? {
+                    Value::Day(day) => i64::from(day).checked_mul(MICROSECONDS_A_DAY),
+                    Value::Instant(time) => Some(time),
+                    _ => None,
+                })
+            }
             _ => Arc::new(
                 cells
                     .map(|(cell, _)| (!cell.is_empty()).then(|| crate::encode::unguarded(cell)))

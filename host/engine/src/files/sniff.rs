@@ -70,7 +70,7 @@ impl<'a> Records<'a> {
             let is_cut = self.reader.get_ref().limit() == 0;
             match read.as_ref().map_err(csv::Error::kind) {
                 Ok(true) if record.as_slice() == END => return Ok(None),
-                Ok(true) if !is_cut && !record.as_slice().trim_end().ends_with(END) => {}
+                Ok(true) if !is_cut && !swallowed_end(record.as_slice()) => {}
                 Err(ErrorKind::Io(error)) => return Err(self.file.unreadable(error)),
                 Err(_) if !is_cut => {
                     let problem = "this is not UTF-8 text. Save the file as UTF-8, or set an option such as encoding = 'windows-1252'.";
@@ -90,11 +90,18 @@ impl<'a> Records<'a> {
                 false => self.line + 1,
             };
             self.line = if self.counts_lines { after - 1 } else { start };
-            if !record.as_slice().trim_start().is_empty() {
+            if record.as_slice().as_bytes().first().is_some_and(u8::is_ascii_graphic)
+                || !record.as_slice().trim_start().is_empty()
+            {
                 return Ok(Some(start));
             }
         }
     }
+}
+
+/// An open quote has taken in the line end after it too.
+fn swallowed_end(record: &str) -> bool {
+    matches!(record.as_bytes(), [.., 1, b'\n' | b'\r']) && record.trim_end().ends_with(END)
 }
 
 type Rows = Vec<(u64, Vec<String>)>;

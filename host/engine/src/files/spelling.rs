@@ -8,7 +8,7 @@ use datafusion::arrow::datatypes::{DataType, Date32Type, TimeUnit};
 
 use super::ReadOptions;
 
-const ISO_DATE: &str = "%Y-%m-%d";
+pub(super) const ISO_DATE: &str = "%Y-%m-%d";
 const DATES: &[&str] = &[
     ISO_DATE,
     "%Y/%m/%d",
@@ -172,9 +172,48 @@ fn date(cell: &str, format: &str) -> Option<Value> {
 }
 
 /// Several times faster than a pattern.
+#[inline]
 fn iso_day(text: &str) -> Option<NaiveDate> {
-    let [_, _, _, _, b'-', _, _, b'-', _, _] = text.as_bytes() else { return None };
-    NaiveDate::from_ymd_opt(text.get(..4)?.parse().ok()?, text.get(5..7)?.parse().ok()?, text.get(8..)?.parse().ok()?)
+    let [year @ .., b'-', m1, m2, b'-', d1, d2] = <&[u8; 10]>::try_from(text.as_bytes()).ok()? else { return None };
+    NaiveDate::from_ymd_opt(digits(year)? as i32, digits(&[*m1, *m2])? as u32, digits(&[*d1, *d2])? as u32)
+}
+
+/// For at most 18 of them.
+#[inline]
+fn digits(bytes: &[u8]) -> Option<i64> {
+    bytes.iter().try_fold(0, |number, byte| byte.is_ascii_digit().then(|| number * 10 + i64::from(byte - b'0')))
+}
+
+/// The forms that programs write, which are most cells of a large file. Each agrees with [`Spelling::read`].
+pub(super) mod usual {
+    use chrono::Datelike;
+
+    use super::*;
+
+    const DAYS_BEFORE_1970: i32 = 719_163;
+
+    #[inline]
+    pub(in crate::files) fn flag(cell: &str) -> Option<bool> {
+        cell.parse().ok()
+    }
+
+    #[inline]
+    pub(in crate::files) fn whole(cell: &str) -> Option<i64> {
+        (cell.len() <= 18 && matches!(cell.as_bytes(), [b'1'..=b'9', ..] | b"0")).then(|| digits(cell.as_bytes()))?
+    }
+
+    /// Where the decimal point is `.`.
+    #[inline]
+    pub(in crate::files) fn real(cell: &str) -> Option<f64> {
+        let is_plain = cell.len() <= 18 && matches!(cell.as_bytes(), [b'1'..=b'9', ..] | [b'0', b'.', ..]);
+        is_plain.then(|| cell.parse().ok())?.filter(|real: &f64| real.is_finite())
+    }
+
+    /// Where dates are spelled `yyyy-MM-dd`.
+    #[inline]
+    pub(in crate::files) fn day(cell: &str) -> Option<i32> {
+        iso_day(cell).map(|day| day.num_days_from_ce() - DAYS_BEFORE_1970)
+    }
 }
 
 /// What the cells of one column have shown so far.

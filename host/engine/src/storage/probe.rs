@@ -1,5 +1,6 @@
 //! Tries what a table needs of a store.
 
+use futures::TryFutureExt;
 use lakewarden_policies::Result;
 use object_store::path::Path;
 use object_store::{Error, ObjectStore, ObjectStoreExt, PutMode};
@@ -27,7 +28,8 @@ pub(crate) async fn probe(store: &Confined, writes: bool) -> Vec<(&'static str, 
             ))),
             Err(error) => outcome(Err(error)),
         };
-        deleted = outcome(store.delete(&file).await);
+        // A store may drop the connection on which it has refused a write.
+        deleted = outcome(store.delete(&file).or_else(|_| store.delete(&file)).await);
     }
     vec![
         ("LIST", Some(listed.map(drop))),
