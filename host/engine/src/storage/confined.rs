@@ -86,11 +86,15 @@ impl Confined {
                     _ => carry(io_error(&self.folder, error)),
                 })
             }
-            None => self
-                .files
-                .put_opts(location, bytes.clone().into(), PutMode::Create.into())
-                .await
-                .map_err(self.wording()),
+            None => {
+                let create = || self.files.put_opts(location, bytes.clone().into(), PutMode::Create.into());
+                // `object_store` does not send it again after a broken connection. Here that is safe.
+                match create().await {
+                    Err(Error::Generic { .. }) => create().await,
+                    outcome => outcome,
+                }
+                .map_err(self.wording())
+            }
         };
         if let Err(Error::AlreadyExists { .. }) = outcome {
             // A request whose reply was lost is sent again, and then finds its own file.
