@@ -141,12 +141,14 @@ fn a_home_of_format_one_opens_with_its_dropped_tables() {
 
 #[test]
 fn past_the_memory_limit_a_sort_spills_and_a_join_fails_clearly() {
-    let lake = Lake::new();
-    let mut session = lake.engine.clone().with_memory_limit(64 << 20).unwrap().session("admin", "default").unwrap();
-    let rows = "(SELECT id, repeat('x', 200) || id AS text FROM range(500000))";
+    // Each core sorts with its own share, and the rows take nearly twice the limit.
+    let (lake, cores) = (Lake::new(), std::thread::available_parallelism().unwrap().get().max(2));
+    let (engine, count) = (lake.engine.clone().with_memory_limit(cores * (96 << 20)).unwrap(), cores * 750_000);
+    let mut session = engine.session("admin", "default").unwrap();
+    let rows = format!("(SELECT id, repeat('x', 200) || id AS text FROM range({count}))");
     let sorted = block_on(session.script(&format!("SELECT id, text FROM {rows} ORDER BY id DESC"))).unwrap();
-    assert_eq!(sorted.iter().map(|batch| batch.num_rows()).sum::<usize>(), 500_000);
-    assert!(lines(&sorted[0].slice(0, 1))[0].starts_with("499999 "));
+    assert_eq!(sorted.iter().map(|batch| batch.num_rows()).sum::<usize>(), count);
+    assert!(lines(&sorted[0].slice(0, 1))[0].starts_with(&format!("{} ", count - 1)));
     let error =
         block_on(session.script(&format!("SELECT count(*) FROM {rows} a JOIN {rows} b USING (text)"))).unwrap_err();
     assert!(error.class == ErrorClass::LimitExceeded && error.message.contains("--memory-limit"), "{error}");
