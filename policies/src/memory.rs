@@ -1,3 +1,4 @@
+use std::hint::black_box;
 use std::sync::{Arc, OnceLock};
 
 use crate::memo::FastMap;
@@ -7,7 +8,8 @@ use crate::*;
 #[derive(Clone, Debug)]
 pub struct MemoryFacts {
     objects: FastMap<ObjectId, Arc<Object>>,
-    children: FastMap<(ObjectId, &'static str, Name), Arc<Object>>,
+    /// With the id, so that a child's grants can be looked up before its record has been read.
+    children: FastMap<(ObjectId, &'static str, Name), (ObjectId, Arc<Object>)>,
     principals: FastMap<PrincipalId, Arc<Principal>>,
     principal_ids: FastMap<Name, PrincipalId>,
     groups: FastMap<PrincipalId, Vec<PrincipalId>>,
@@ -85,10 +87,24 @@ impl MemoryFacts {
         let object = object.into();
         self.last_id = self.last_id.max(object.id.0);
         if let Some(parent) = object.parent {
-            self.children.insert((parent, object.kind().namespace(), object.name.clone()), object.clone());
+            self.children.insert((parent, object.kind().namespace(), object.name.clone()), (object.id, object.clone()));
         }
         self.objects.insert(object.id, object);
         self.loaded.take();
+    }
+
+    /// Builds now what the first decision would.
+    pub(crate) fn prepared(self) -> Self {
+        self.loaded();
+        self
+    }
+
+    /// In a large metastore each of these misses the processor's cache. Read together, they wait together.
+    fn read_ahead(&self, id: ObjectId, object: &Arc<Object>) {
+        black_box((Arc::strong_count(object), object.owner, object.kind(), object.columns.len(), object.tags.len()));
+        let grants = self.grants.get(&id).map_or(&[][..], Vec::as_slice);
+        black_box([0, 4, 8, 12].map(|one_in_each_line| grants.get(one_in_each_line).copied()));
+        black_box(object.tags.first_key_value().map(|(key, value)| (key.as_str().len(), value.len())));
     }
 
     fn loaded(&self) -> &Loaded {
@@ -148,14 +164,19 @@ impl Facts for MemoryFacts {
     }
 
     fn child(&self, parent: ObjectId, kind: Kind, name: &Name) -> Result<Option<Arc<Object>>> {
-        Ok(self.children.get(&(parent, kind.namespace(), name.clone())).cloned())
+        Ok(self.children.get(&(parent, kind.namespace(), name.clone())).map(|(_, child)| child.clone()))
     }
 
     fn securable(&self, kind: Kind, name: &FullName) -> Result<Option<Securable>> {
         let in_schema = name.0.split_last().filter(|_| kind.is_relation() || kind == Kind::Function);
         let schema = |above: &[Name]| self.loaded().schemas.get(<&[Name; 2]>::try_from(above).ok()?);
         match in_schema.and_then(|(last, above)| Some((schema(above)?, last))) {
-            Some((schema, last)) => Ok(self.child(schema.id, kind, last)?.map(|object| schema.child(object))),
+            Some((schema, last)) => {
+                Ok(self.children.get(&(schema.id, kind.namespace(), last.clone())).map(|(id, child)| {
+                    self.read_ahead(*id, child);
+                    schema.child(child.clone())
+                }))
+            }
             None => Securable::find_level_by_level(self, kind, name),
         }
     }

@@ -156,3 +156,17 @@ fn a_changed_schema_reaches_names_that_were_looked_up_before() {
     facts.put_object(tagged);
     assert_eq!(tags(&facts), 1);
 }
+
+#[test]
+fn a_kept_decision_is_not_kept_once_bindings_are_ignored() {
+    let mut facts = MemoryFacts::default();
+    let ann = facts.add_principal("ann", PrincipalKind::User).unwrap();
+    let (workspace, mut bound) =
+        (facts.add_object(METASTORE, "prod", Details::Workspace, ADMINS).unwrap(), Catalog::default());
+    bound.bindings.push(WorkspaceBinding { workspace, read_only: false });
+    let catalog = facts.add_object(METASTORE, "c", Details::Catalog(bound), ann).unwrap();
+    let decider = Decider::new(Arc::new(facts), &name("ann"), &name("default")).unwrap();
+    let [first, again] = [(); 2].map(|()| decider.decide_and_keep(Privilege::UseCatalog, catalog).unwrap());
+    assert!(Arc::ptr_eq(&first, &again) && !first.is_allowed());
+    assert!(decider.ignoring_bindings().decide_and_keep(Privilege::UseCatalog, catalog).unwrap().is_allowed());
+}

@@ -53,6 +53,16 @@ impl Subject {
         Ok(Self { principal, workspace: workspace.name.clone(), ids, identities, names })
     }
 
+    /// Among many principals each of these misses the processor's cache. Read together, they wait together.
+    pub(crate) fn read_ahead(&self) {
+        let middle = self.ids.len() / 2;
+        std::hint::black_box((
+            [self.ids.first(), self.ids.get(middle), self.ids.last()].map(Option::<&PrincipalId>::copied),
+            [self.identities.first(), self.identities.last()].map(|identity| identity.map(Arc::as_ptr)),
+            (self.principal.name.as_str().len(), self.principal.attributes.len(), self.names.len()),
+        ));
+    }
+
     /// Whether the principal is this one, or is in this group.
     pub(crate) fn is(&self, id: PrincipalId) -> bool {
         self.ids.binary_search(&id).is_ok()

@@ -97,7 +97,8 @@ impl Bundle {
     }
 
     pub fn load(&self) -> Policies {
-        Policies { facts: Arc::new(self.facts()), personal: self.personal.clone(), expires: self.expires }
+        let (facts, personal) = (Arc::new(self.facts().prepared()), self.personal.clone());
+        Policies { facts, personal, expires: self.expires, admitted: Default::default() }
     }
 
     /// A sentence for each filter or mask that some dialect cannot express, for at least some principals.

@@ -12,10 +12,11 @@ mod term;
 mod translate;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use serde::{Deserialize, Serialize};
 
+use crate::memo::FastMap;
 use crate::*;
 pub use bundle::Bundle;
 use dialect::Dialect;
@@ -27,6 +28,7 @@ pub const MAX_REQUEST_BYTES: usize = 1 << 20;
 /// The engine's limits on views and functions inside each other.
 const MAX_DEPTH: usize = 32;
 const MAX_BODIES: usize = 5_000;
+const MAX_ADMITTED: usize = 20_000;
 
 #[derive(Deserialize)]
 struct Request {
@@ -65,6 +67,8 @@ pub struct Policies {
     facts: Arc<MemoryFacts>,
     personal: BTreeSet<ObjectId>,
     expires: Option<i64>,
+    /// By principal and workspace. The facts never change, so these cannot go stale.
+    admitted: Mutex<FastMap<[Name; 2], Arc<Decider>>>,
 }
 
 impl Policies {
@@ -87,11 +91,7 @@ impl Policies {
         }
         let dialect = request.dialect.as_deref().map(Dialect::named).transpose()?;
         let workspace = Name::new(request.workspace.as_deref().unwrap_or("default"))?;
-        let decider = Decider::new(self.facts.clone(), &Name::new(&request.principal)?, &workspace)?;
-        if decider.principal().is_group() {
-            bail!(InvalidArgument, "{} is a group. Ask about one of its members.", decider.principal().name);
-        }
-        decider.enter()?.require()?;
+        let decider = self.admit([Name::new(&request.principal)?, workspace])?;
         let (privilege, object) = self.question(&request.action, &request.resource)?;
         let decision = decider.decide(privilege, &object)?;
         let denial = decision.verdict().require().err().map(|error| error.to_string());
@@ -116,6 +116,25 @@ impl Policies {
         })
     }
 
+    fn admit(&self, key: [Name; 2]) -> Result<Arc<Decider>> {
+        let admitted = || self.admitted.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(decider) = admitted().get(&key) {
+            return Ok(decider.clone());
+        }
+        let [principal, workspace] = &key;
+        let decider = Arc::new(Decider::new(self.facts.clone(), principal, workspace)?);
+        if decider.principal().is_group() {
+            bail!(InvalidArgument, "{principal} is a group. Ask about one of its members.");
+        }
+        decider.enter()?.require()?;
+        let mut admitted = admitted();
+        if admitted.len() >= MAX_ADMITTED {
+            admitted.clear();
+        }
+        admitted.insert(key, decider.clone());
+        Ok(decider)
+    }
+
     /// The action says which kind of object a name of one or three parts means.
     fn question(&self, action: &str, resource: &str) -> Result<(Privilege, Securable)> {
         let name = if resource.is_empty() { FullName::default() } else { FullName::parse(resource)? };
@@ -129,19 +148,23 @@ impl Policies {
             Kind::Table,
             Kind::Function,
         ];
-        let mut refusal = ErrorClass::NotFound("OBJECT").error(format_args!("The module knows nothing named {name}."));
+        let mut refusal = None;
         for kind in kinds {
             let Some(object) = Securable::find(&*self.facts, kind, &name)? else { continue };
             match Privilege::on(action, object.kind()) {
                 Ok(privilege) if privilege.is_asked_of(object.kind()) => return Ok((privilege, object)),
                 Ok(privilege) => {
-                    refusal = ErrorClass::InvalidPrivilege
-                        .error(format_args!("{privilege} is only granted on {object}. Ask about what it covers."))
+                    refusal = Some(
+                        ErrorClass::InvalidPrivilege
+                            .error(format_args!("{privilege} is only granted on {object}. Ask about what it covers.")),
+                    )
                 }
-                Err(error) => refusal = error,
+                Err(error) => refusal = Some(error),
             }
         }
-        Err(refusal)
+        Err(refusal.unwrap_or_else(|| {
+            ErrorClass::NotFound("OBJECT").error(format_args!("The module knows nothing named {name}."))
+        }))
     }
 
     /// Another engine runs a view or function in its own way, so nothing inside one may depend on who reads it.
