@@ -3,6 +3,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use lakewarden_policies::Result;
+use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode};
 
 use crate::{FORMAT_VERSION, Transaction, failure, format};
@@ -41,17 +42,23 @@ impl Metastore {
     /// A snapshot of the newest version. It blocks nobody.
     pub fn read(&self) -> Result<Transaction> {
         // A deferred transaction takes its snapshot at its first read.
-        self.begin("BEGIN; SELECT 1 FROM sqlite_schema WHERE 0; PRAGMA user_version; PRAGMA query_only = ON")
+        self.begin(true, "BEGIN; SELECT 1 FROM sqlite_schema WHERE 0; PRAGMA user_version")
     }
 
     /// The newest version, with the one write lock. Dropping it without a commit undoes its changes.
     pub fn write(&self) -> Result<Transaction> {
-        self.begin("PRAGMA query_only = OFF; BEGIN IMMEDIATE")
+        self.begin(false, "BEGIN IMMEDIATE")
     }
 
-    fn begin(&self, statements: &str) -> Result<Transaction> {
+    fn begin(&self, only_reads: bool, statements: &str) -> Result<Transaction> {
         let idle = self.idle.lock().unwrap_or_else(PoisonError::into_inner).pop();
         let connection = idle.map_or_else(|| self.connect(), Ok).map_err(failure)?;
+        // Setting it discards every prepared statement.
+        if connection.pragma_query_value(None, "query_only", |row| row.get::<_, bool>(0)).map_err(failure)?
+            != only_reads
+        {
+            connection.pragma_update(None, "query_only", only_reads).map_err(failure)?;
+        }
         connection.execute_batch(statements).map_err(failure)?;
         Ok(Transaction::new(self.clone(), connection))
     }
@@ -66,6 +73,8 @@ impl Metastore {
         let connection = Connection::open(&self.path)?;
         connection.busy_timeout(LOCK_WAIT)?;
         connection.set_prepared_statement_cache_capacity(64);
+        // Otherwise a statement with `LIMIT ?` is prepared again at each use.
+        connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
         // Switching a new file to WAL does not wait for other processes by itself.
         let started = Instant::now();
         while let Err(error) = connection.pragma_update(None, "journal_mode", "WAL") {
@@ -110,6 +119,15 @@ mod tests {
         let store = Metastore::open(&folder.path().join("m.db")).unwrap();
         store.write().unwrap().create_principal(name("ann"), PrincipalKind::User).unwrap();
         assert!(store.read().unwrap().principal_named(&name("ann")).unwrap().is_none());
+    }
+
+    #[test]
+    fn a_reader_cannot_write_on_a_connection_that_a_writer_used() {
+        let store = Metastore::in_memory().unwrap();
+        for user in ["ann", "bob"] {
+            assert!(store.read().unwrap().create_principal(name(user), PrincipalKind::User).is_err());
+            store.write().unwrap().create_principal(name(user), PrincipalKind::User).unwrap();
+        }
     }
 
     #[test]
