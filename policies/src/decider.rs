@@ -176,6 +176,21 @@ impl Decider {
         Ok(decision)
     }
 
+    /// Whether an owner, a grant or a rule at this schema or above could allow anything on a table or function in it.
+    ///
+    /// If not, only what is filed under that table or function itself can.
+    pub fn may_inherit_from(&self, schema: &Securable) -> Result<bool> {
+        let found = self.look_up(schema)?;
+        let is_inherited = |Grant { effect, privilege }: Grant| {
+            let kinds = [Kind::Table, Kind::View, Kind::MaterializedView, Kind::Function];
+            effect == Effect::Allow
+                && (privilege == Privilege::Browse || kinds.into_iter().any(|kind| privilege.applies_to(kind)))
+        };
+        Ok(found.chain.iter().any(|link| self.acts_as(link.owner))
+            || found.grants.iter().any(|(.., grant)| is_inherited(*grant))
+            || found.rules.iter().any(|rule| !rule.forbids))
+    }
+
     /// The verdict alone.
     pub fn check(&self, privilege: Privilege, on: &Securable) -> Result<Verdict> {
         self.check_under(Bindings::All, privilege, on)
@@ -203,6 +218,7 @@ impl Decider {
     }
 
     fn look_up<'a>(&self, on: &'a Securable) -> Result<Found<'a>> {
+        self.subject.read_ahead();
         let (chain, mut grants) = (on.chain(), Vec::with_capacity(8));
         // Grants on the metastore reach nothing below it.
         for (depth, link) in chain.iter().enumerate().skip(usize::from(chain.len() > 1)) {

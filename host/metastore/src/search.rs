@@ -22,6 +22,27 @@ impl Transaction {
         Ok(children.into_iter().map(|child| parent.child(child)).collect())
     }
 
+    /// Whether it has more than a page of children.
+    pub fn is_long(&self, parent: ObjectId) -> Result<bool> {
+        Ok(!self
+            .rows("SELECT 1 FROM objects WHERE parent = ? LIMIT 1 OFFSET ?", [parent.0, PAGE], |_| Ok(()))?
+            .is_empty())
+    }
+
+    /// The objects that a principal owns or has a grant on, each with its parent.
+    pub fn held_by(&self, principal: PrincipalId) -> Result<Vec<[ObjectId; 2]>> {
+        let sql = "SELECT id, parent FROM objects WHERE owner = ?1 AND parent IS NOT NULL UNION ALL
+            SELECT id, parent FROM grants CROSS JOIN objects ON id = object WHERE principal = ?1 AND parent IS NOT NULL";
+        self.rows(sql, [principal.0], |row| Ok([row.get(0)?, row.get(1)?].map(ObjectId)))
+    }
+
+    /// Whether a rule that permits is limited to something in this schema.
+    pub fn has_permits_below(&self, schema: &Securable) -> Result<bool> {
+        let sql =
+            "SELECT 1 FROM rules WHERE anchor > ?1 || '.' AND anchor < ?1 || '/' AND NOT record ->> 'forbids' LIMIT 1";
+        Ok(!self.rows(sql, [schema.full_name().plain()], |_| Ok(()))?.is_empty())
+    }
+
     /// The next objects, in order of id, that have all the words, or with `as_prefixes` words that begin with them.
     /// Each comes with its parent.
     pub fn search(

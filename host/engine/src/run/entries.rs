@@ -21,7 +21,7 @@ impl Run {
     pub(crate) async fn entries(self, kind: Kind, parent: FullName, after: String, limit: usize) -> Result<Vec<Entry>> {
         let parent_kind = kind.lineage().into_iter().nth_back(1).unwrap_or(Kind::Metastore);
         let mut entries = Vec::new();
-        for child in self.store().children(&self.visible(&Target { kind: parent_kind, name: parent })?)? {
+        for child in self.children_to_try(&self.visible(&Target { kind: parent_kind, name: parent })?)? {
             if entries.len() == limit {
                 break;
             }

@@ -32,6 +32,7 @@ mod resolve;
 mod row_rules;
 mod sharing;
 mod show;
+mod sight;
 mod sync;
 mod system;
 mod table_functions;
@@ -123,6 +124,8 @@ struct Opened {
     identity_reads: usize,
     /// What reads files, with the paths that named them.
     file_sets: Vec<(Arc<dyn TableProvider>, BTreeSet<String>)>,
+    /// What the caller owns or has a grant on, by parent.
+    held: Option<HashMap<ObjectId, BTreeSet<ObjectId>>>,
     /// What the user should know about how files were read.
     notes: Vec<String>,
 }

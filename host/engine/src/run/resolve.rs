@@ -98,49 +98,6 @@ impl Run {
         Ok(ErrorClass::NotFound(wanted.namespace()).error(message))
     }
 
-    pub(super) fn is_visible(&self, object: &Securable) -> Result<bool> {
-        let (caller, kind) = (&self.caller, object.kind());
-        let managed = if kind == Kind::Catalog { caller.may_rebind(object)? } else { caller.may_inspect(object)? };
-        if kind == Kind::Metastore || managed.is_allowed() {
-            return Ok(true);
-        }
-        if kind == Kind::Provider {
-            return Ok(caller.check(Privilege::UseProvider, &self.load(METASTORE)?)?.is_allowed());
-        }
-        if let Some(catalog) = object.catalog()
-            && caller.check(Privilege::Browse, catalog)?.is_allowed()
-        {
-            return Ok(true);
-        }
-        if let Some(privilege) = kind.use_privilege() {
-            return Ok(caller.check(privilege, object)?.is_allowed());
-        }
-        for &privilege in Privilege::ALL.iter().filter(|privilege| privilege.applies_to(kind)) {
-            let verdict = caller.check(privilege, object)?;
-            // MODIFY without SELECT cannot write, but it is a privilege held.
-            let lacks_only_select =
-                |missing: &Missing| privilege == Privilege::Modify && missing.privilege == Privilege::Select;
-            if verdict.missing().is_none_or(lacks_only_select) {
-                return Ok(true);
-            }
-        }
-        Ok(false)
-    }
-
-    pub(super) fn visible_children(
-        &self,
-        parent: &Securable,
-        keep: impl Fn(&Securable) -> bool,
-    ) -> Result<Vec<Securable>> {
-        let mut visible = Vec::new();
-        for child in self.store().children(parent)?.into_iter().filter(keep) {
-            if self.is_visible(&child)? {
-                visible.push(child);
-            }
-        }
-        Ok(visible)
-    }
-
     pub(crate) fn completions(&self, parent: &FullName) -> Result<Vec<String>> {
         let mut names = Vec::new();
         for kind in [Kind::Metastore, Kind::Catalog, Kind::Schema, Kind::Table] {

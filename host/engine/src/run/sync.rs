@@ -45,7 +45,7 @@ impl Run {
         listing.reply()
     }
 
-    /// Each with the way to it from `root`. It looks into no table's folder, and into no managed storage.
+    /// Each with the way to it from `root`. It looks into no table's folder, and into no managed storage, and leaves out hidden tables.
     async fn delta_folders(&self, root: &Folder) -> Result<Vec<(Path, Folder)>> {
         let (store, claims) = (self.store_at(root.clone())?, self.claims(root)?);
         let (mut pending, mut found, mut visited) = (vec![Path::default()], Vec::new(), 0);
@@ -56,6 +56,7 @@ impl Run {
             }
             let folder = root.join(&inside)?;
             match claims.iter().find(|claim| claim.folder == folder) {
+                Some(claim) if !claim.is_dropped && !self.is_visible(&self.load(claim.object.id)?)? => {}
                 Some(claim) => found.extend(claim.object.table().map(|_| (inside, folder))),
                 None if folder.resolved()? != folder => {}
                 None => {

@@ -45,8 +45,13 @@ impl Run {
             None if after.is_empty() => (String::new(), ObjectId(0)),
             _ => bail!(InvalidArgument, "`after` must be the `next` of an earlier page."),
         };
+        let held = self.held_children(&parent)?;
         while shown.len() <= PAGE {
-            let children = self.store().children_after(&parent, (&after.0, after.1))?;
+            let is_later = |child: &&Securable| (child.name.as_str(), child.id) > (after.0.as_str(), after.1);
+            let children = match &held {
+                Some(held) => held.iter().filter(is_later).cloned().collect(),
+                None => self.store().children_after(&parent, (&after.0, after.1))?,
+            };
             let Some(last) = children.last() else { break };
             after = (last.name.as_str().to_owned(), last.id);
             for child in children.into_iter().filter(|child| child.catalog().is_some()) {

@@ -1,6 +1,7 @@
 //! Search, among what the caller's listings show.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::hash_map::Entry;
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use lakewarden_metastore::Within;
 use lakewarden_policies::*;
@@ -15,6 +16,13 @@ const MAX_CHARS: usize = 1_000;
 /// The best first: where the words are, and whether they need only begin a word.
 const ROUNDS: [(Within, bool); 4] =
     [(Within::Name, false), (Within::Name, true), (Within::Anywhere, false), (Within::Anywhere, true)];
+
+/// A visible parent.
+struct Parent {
+    object: Securable,
+    /// If set, no other child is visible.
+    held: Option<BTreeSet<ObjectId>>,
+}
 
 fn matches(object: &Object, words: &[&str]) -> Vec<Match> {
     let tags = |tags: &Tags| {
@@ -58,8 +66,9 @@ impl Run {
                     // A listing shows nothing below a hidden parent, so its children need not be read.
                     if found.len() < MAX_RESULTS
                         && let Some(parent) = self.visible_once(parent, &mut parents)?
+                        && parent.held.as_ref().is_none_or(|held| held.contains(&id))
                     {
-                        let object = parent.child(self.store().object(id)?);
+                        let object = parent.object.child(self.store().object(id)?);
                         found.extend(self.is_visible(&object)?.then_some(object));
                     }
                 }
@@ -68,17 +77,20 @@ impl Run {
         Ok(found.iter().map(|object| Item { matches: matches(object, &words), ..item(object) }).collect())
     }
 
-    fn visible_once(
+    fn visible_once<'a>(
         &self,
         id: ObjectId,
-        known: &mut HashMap<ObjectId, Option<Securable>>,
-    ) -> Result<Option<Securable>> {
-        if let Some(known) = known.get(&id) {
-            return Ok(known.clone());
-        }
-        let object = self.load(id)?;
-        let visible = self.is_visible(&object)?.then_some(object);
-        Ok(known.entry(id).or_insert(visible).clone())
+        known: &'a mut HashMap<ObjectId, Option<Parent>>,
+    ) -> Result<Option<&'a Parent>> {
+        let parent = match known.entry(id) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(unknown) => {
+                let object = self.load(id)?;
+                let held = self.is_visible(&object)?.then(|| self.held_in(&object)).transpose()?;
+                unknown.insert(held.map(|held| Parent { object, held }))
+            }
+        };
+        Ok(parent.as_ref())
     }
 
     fn with_full_name(&self, text: &str) -> Result<Vec<Securable>> {
