@@ -20,7 +20,7 @@ fn lake() -> Lake {
     lake
 }
 
-fn first_commit(lake: &Lake, table: &str, action: &str) -> Value {
+pub(crate) fn first_commit(lake: &Lake, table: &str, action: &str) -> Value {
     let text = std::fs::read_to_string(lake.path(&format!("data/{table}/_delta_log/{:020}.json", 0))).unwrap();
     text.lines()
         .map(|line| serde_json::from_str::<Value>(line).unwrap())
@@ -28,7 +28,7 @@ fn first_commit(lake: &Lake, table: &str, action: &str) -> Value {
         .unwrap()
 }
 
-fn commit(lake: &Lake, version: u64, action: impl ToString) -> PathBuf {
+pub(crate) fn commit(lake: &Lake, version: u64, action: impl ToString) -> PathBuf {
     let path = lake.path(&format!("data/t/_delta_log/{version:020}.json"));
     std::fs::write(&path, action.to_string()).unwrap();
     path
@@ -129,4 +129,27 @@ fn a_file_is_removed_however_its_writer_spelled_its_name() {
         assert_eq!(lake.run("admin", "OPTIMIZE t").unwrap_err().class, ErrorClass::DeltaError);
         assert_eq!(lake.admin("UPDATE t SET id = id + 1; OPTIMIZE t; SELECT id FROM t"), ["2", "2"], "{spelled}");
     }
+}
+
+#[test]
+fn files_of_the_same_name_size_and_time_in_two_tables_keep_their_own_footers() {
+    let lake = Lake::new();
+    lake.admin(
+        "CREATE EXTERNAL LOCATION l URL '$DATA';
+         CREATE TABLE a LOCATION '$DATA/a' AS SELECT id + 10 AS n FROM range(3);
+         CREATE TABLE t LOCATION '$DATA/t' AS SELECT id + 20 AS n FROM range(3)",
+    );
+    let [ours, mut twin] = ["a", "t"].map(|table| first_commit(&lake, table, "add"));
+    assert_eq!(ours["add"]["size"], twin["add"]["size"]);
+    let [name, old_name] = [&ours, &twin].map(|add| add["add"]["path"].as_str().unwrap().to_owned());
+    std::fs::rename(lake.path("data/t").join(&old_name), lake.path("data/t").join(&name)).unwrap();
+    (twin["add"]["path"], twin["add"]["modificationTime"]) = (json!(name), ours["add"]["modificationTime"].clone());
+    commit(&lake, 1, format!("{twin}\n{}", json!({"remove": {"path": old_name, "dataChange": true}})));
+    // The join reads one side to its end before the other.
+    let both = "SELECT a.n, t.n FROM a, t WHERE a.n = 11 AND t.n = 21";
+    assert_eq!([lake.admin(both), lake.admin(both)], [["11 21"], ["11 21"]]);
+    assert_eq!(
+        lake.admin(&format!("CREATE TABLE pairs (a INT, t INT); INSERT INTO pairs {both}; SELECT * FROM pairs")),
+        ["11 21"]
+    );
 }

@@ -3,6 +3,7 @@
 use futures::executor::block_on;
 use lakewarden_engine::{Engine, ErrorClass};
 
+use crate::delta_logs::{commit, first_commit};
 use crate::lake::Lake;
 
 const READER: &str =
@@ -64,4 +65,42 @@ fn a_mask_a_new_body_a_membership_and_a_denial_each_reach_the_next_query() {
     }
     elsewhere(&lake.path("home"), "DENY SELECT ON t TO ann");
     assert_eq!(lake.run("ann", "SELECT s FROM t").unwrap_err().class, ErrorClass::PermissionDenied);
+}
+
+#[test]
+fn a_tag_and_a_rule_each_reach_the_next_query() {
+    let lake = Lake::new();
+    lake.admin(&format!("{READER}; CREATE TABLE t AS SELECT id FROM range(3)"));
+    let rule = |least: u8| {
+        format!(
+            r#"@id("r") forbid (principal, action == Action::"read_row", resource) when {{ resource.hasTag("closed") }}
+               unless {{ context.row has id && context.row.id >= {least} }};"#
+        )
+    };
+    let count = || lake.run("ann", "SELECT count(*) FROM t").unwrap().concat();
+    lake.apply(&[("r.cedar", &rule(1))]).unwrap();
+    assert_eq!(count(), "3");
+    elsewhere(&lake.path("home"), "ALTER TABLE t SET TAGS ('closed' = '')");
+    assert_eq!(count(), "2");
+    lake.apply(&[("r.cedar", &rule(2))]).unwrap();
+    assert_eq!(count(), "1");
+}
+
+#[test]
+fn a_new_file_under_an_old_name_is_read_by_its_own_footer() {
+    let lake = Lake::new();
+    lake.admin(
+        "CREATE EXTERNAL LOCATION l URL '$DATA';
+         CREATE TABLE t LOCATION '$DATA/t' AS SELECT id + 10 AS n FROM range(3);
+         CREATE TABLE u LOCATION '$DATA/u' AS SELECT id + 20 AS n FROM range(3)",
+    );
+    assert_eq!(lake.admin("SELECT n FROM t WHERE n = 11"), ["11"]);
+    let [old, new] = ["t", "u"].map(|table| first_commit(&lake, table, "add"));
+    let [old_file, new_file] = [("data/t", &old), ("data/u", &new)]
+        .map(|(folder, add)| lake.path(folder).join(add["add"]["path"].as_str().unwrap()));
+    std::fs::copy(new_file, old_file).unwrap();
+    let mut again = old;
+    again["add"]["stats"] = new["add"]["stats"].clone();
+    commit(&lake, 1, again);
+    assert_eq!(lake.admin("SELECT n FROM t WHERE n = 21"), ["21"]);
 }

@@ -1,5 +1,7 @@
 //! What a join tells a governed leaf, and what the leaf tells the planner.
 
+use lakewarden_engine::ErrorClass;
+
 use crate::lake::Lake;
 
 /// Four files of 500 rows, of which the odd ones are hidden, and `code` is masked to 1.
@@ -74,4 +76,34 @@ fn a_joins_keys_never_filter_another_column_of_the_same_name() {
 fn one_aggregates_bound_does_not_hide_rows_from_another() {
     let rows = "SELECT 0L AS id, 0L AS part UNION ALL SELECT id, part FROM facts";
     assert_eq!(lake().admin(&format!("SELECT min(id), max(part + 1) FROM ({rows})")), ["0 4"]);
+}
+
+#[test]
+fn a_mask_runs_only_if_its_column_is_read() {
+    let lake = lake();
+    lake.admin("CREATE OR REPLACE FUNCTION one(code BIGINT) RETURN 1L DIV (code - code)");
+    assert_eq!(lake.admin("SELECT max(id) FROM (SELECT * FROM facts)"), ["1998"]);
+    assert_eq!(lake.run("admin", "SELECT max(code) FROM facts").unwrap_err().class, ErrorClass::PolicyFailed);
+}
+
+#[test]
+fn a_joins_keys_never_reach_a_lookup_table() {
+    let lake = lake();
+    lake.admin(
+        "CREATE TABLE blocked AS SELECT 2L AS id, 1L AS part;
+         CREATE FUNCTION unblocked(key BIGINT) RETURN NOT EXISTS (SELECT 1 FROM blocked WHERE id = key);
+         ALTER TABLE facts SET ROW FILTER unblocked ON (id)",
+    );
+    assert_eq!(lake.admin("SELECT count(*) FROM facts JOIN wanted ON part = n - 1"), ["499"]);
+}
+
+#[test]
+fn a_joins_keys_follow_a_column_that_a_view_renames() {
+    let lake = lake();
+    lake.admin(
+        "CREATE TABLE pairs AS SELECT id AS a, 100 - id AS b FROM range(100);
+         CREATE VIEW swapped AS SELECT a AS b, b AS a FROM pairs WHERE a < 100;
+         CREATE USER ann; GRANT USE CATALOG, USE SCHEMA ON CATALOG main TO ann; GRANT SELECT ON swapped TO ann; GRANT SELECT ON wanted TO ann",
+    );
+    assert_eq!(lake.run("ann", "SELECT a, b FROM wanted JOIN swapped ON a = n").unwrap(), ["1 99"]);
 }

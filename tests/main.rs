@@ -11,6 +11,8 @@ mod kept;
 mod lake;
 mod leaves;
 mod library;
+mod listings;
+mod memory_limit;
 mod plans;
 mod policy_command;
 mod policy_files;

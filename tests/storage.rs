@@ -116,16 +116,13 @@ fn history_details_and_keys_are_shown() {
 }
 
 #[test]
-fn past_the_memory_limit_a_sort_spills_and_a_join_fails_clearly() {
-    // Each core sorts with its own share, and the rows take nearly twice the limit.
-    let (lake, cores) = (Lake::new(), std::thread::available_parallelism().unwrap().get().max(2));
-    let (engine, count) = (lake.engine.clone().with_memory_limit(cores * (96 << 20)).unwrap(), cores * 750_000);
-    let mut session = engine.session("admin", "default").unwrap();
-    let rows = format!("(SELECT id, repeat('x', 200) || id AS text FROM range({count}))");
-    let sorted = block_on(session.script(&format!("SELECT id, text FROM {rows} ORDER BY id DESC"))).unwrap();
-    assert_eq!(sorted.iter().map(|batch| batch.num_rows()).sum::<usize>(), count);
-    assert!(lines(&sorted[0].slice(0, 1))[0].starts_with(&format!("{} ", count - 1)));
-    let error =
-        block_on(session.script(&format!("SELECT count(*) FROM {rows} a JOIN {rows} b USING (text)"))).unwrap_err();
-    assert!(error.class == ErrorClass::LimitExceeded && error.message.contains("--memory-limit"), "{error}");
+fn sync_says_nothing_of_a_table_that_the_caller_cannot_see() {
+    let lake = Lake::new();
+    lake.admin(
+        "CREATE EXTERNAL LOCATION l URL '$DATA'; CREATE TABLE layoffs LOCATION '$DATA/layoffs' AS SELECT 1 AS n;
+         CREATE USER ann; CREATE SCHEMA hers; ALTER SCHEMA hers OWNER TO ann; GRANT USE CATALOG ON CATALOG main TO ann;
+         GRANT CREATE EXTERNAL TABLE ON EXTERNAL LOCATION l TO ann",
+    );
+    let sync = "SYNC SCHEMA hers FROM '$DATA' DRY RUN";
+    assert_eq!(["ann", "admin"].map(|who| lake.run(who, sync).unwrap().len()), [0, 1]);
 }

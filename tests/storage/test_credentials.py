@@ -63,6 +63,8 @@ def test_new_keys_hold_from_the_next_statement(s3_lake: Lake, minio: Minio) -> N
     rotate = f"ALTER STORAGE CREDENTIAL lake_key {credential(minio.endpoint, OTHER_KEYS)}"
     assert "refused the credential" in s3_lake.error(f"{ROUND_TRIP}; {rotate}; INSERT INTO t VALUES (3)")
     back = f"ALTER STORAGE CREDENTIAL lake_key {credential(minio.endpoint)}"
+    # The first query keeps its snapshot, with the keys of that time.
+    assert "refused the credential" in s3_lake.error(f"{back}; SELECT * FROM t; {rotate}; SELECT * FROM t")
     assert s3_lake.rows(f"{back}; SELECT * FROM t") == [(1,), (2,)]
     s3_lake.assert_keeps_secrets()
 

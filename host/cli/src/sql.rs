@@ -38,7 +38,7 @@ pub(crate) struct Options {
     #[arg(long)]
     atomic: bool,
 
-    /// The memory that sorts, aggregates and joins may hold, such as 512MB or 4GB. Past it, they spill to disk or fail
+    /// The memory that sorts, aggregates and joins may hold, such as 512MB or 4GB. Past it, they spill to disk or fail. With --url, the server's limit holds instead
     #[arg(long, value_name = "SIZE", env = "LAKEWARDEN_MEMORY_LIMIT", value_parser = lakewarden_server::parse_size)]
     memory_limit: Option<usize>,
 

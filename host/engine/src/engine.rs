@@ -14,13 +14,14 @@ use tokio::runtime::{Handle, RuntimeFlavor};
 
 use crate::lanes::{Lane, Lanes};
 use crate::sharing::Sharing;
-use crate::storage::{AUDIT_FILE, Clients, KEY_FILE, KeptTables, METASTORE_FILE, io_error, open_home};
+use crate::storage::{
+    AUDIT_FILE, Clients, KEY_FILE, KeptTables, METASTORE_FILE, Spill, io_error, no_caches, open_home,
+};
 use crate::threads::{Task, Threads};
 use crate::{Observer, Session};
 
 /// A task can keep its thread for some time before it moves. With spare threads, the system shares the cores meanwhile.
 const EXPRESS_THREADS_PER_CORE: usize = 4;
-const SPILL_FOLDER: &str = "spill";
 
 /// One home: its metastore and its managed tables. Clones share everything.
 ///
@@ -35,7 +36,7 @@ pub struct Engine {
     pub(crate) clients: Arc<Clients>,
     pub(crate) kept_tables: Arc<KeptTables>,
     pub(crate) sharing: Sharing,
-    memory: Option<Arc<dyn MemoryPool>>,
+    memory: Option<(Arc<dyn MemoryPool>, Arc<Spill>)>,
     pub(crate) observers: Vec<Arc<dyn Observer>>,
     threads: Arc<Threads>,
     pub(crate) lanes: Option<Arc<Lanes>>,
@@ -46,6 +47,8 @@ impl Engine {
     /// Opens a home, and creates it on first use. Several processes may have it open at once.
     pub fn open(home: impl AsRef<Path>) -> Result<Self> {
         let (home, metastore_file) = open_home(home.as_ref())?;
+        // Most homes have never spilled, and what stays now is tried again at the next opening.
+        let _ = Spill::sweep(&home);
         Self::over(home, Metastore::open(&metastore_file)?)
     }
 
@@ -85,9 +88,8 @@ impl Engine {
     ///
     /// Past it, sorts and aggregates spill to the home's folder `spill`. A step that cannot spill fails with `LIMIT_EXCEEDED`.
     pub fn with_memory_limit(mut self, bytes: usize) -> Result<Self> {
-        let folder = self.home.join(SPILL_FOLDER);
-        std::fs::create_dir_all(&folder).map_err(|error| io_error(folder.display(), error))?;
-        self.memory = Some(Arc::new(FairSpillPool::new(bytes)));
+        let spill = Spill::create(&self.home).map_err(|error| io_error(self.home.display(), error))?;
+        self.memory = Some((Arc::new(FairSpillPool::new(bytes)), Arc::new(spill)));
         Ok(self)
     }
 
@@ -108,10 +110,9 @@ impl Engine {
 
     /// What one statement runs with. It holds no store, or a Delta log could name any file on the machine.
     pub(crate) fn runtime(&self) -> Arc<RuntimeEnv> {
-        let mut builder = RuntimeEnvBuilder::new();
-        if let Some(memory) = &self.memory {
-            // The home is private, and spilled rows may be raw.
-            let folders = DiskManagerMode::Directories(vec![self.home.join(SPILL_FOLDER)]);
+        let mut builder = RuntimeEnvBuilder::new().with_cache_manager(no_caches());
+        if let Some((memory, spill)) = &self.memory {
+            let folders = DiskManagerMode::Directories(vec![spill.path().to_owned()]);
             builder = builder
                 .with_disk_manager_builder(DiskManagerBuilder::default().with_mode(folders))
                 .with_memory_pool(memory.clone());

@@ -22,8 +22,8 @@ pub(crate) fn carried(error: &DataFusionError) -> Option<Error> {
 /// It tells no size, since inside a leaf that would be the size of hidden rows.
 pub(crate) fn out_of_memory() -> Error {
     ErrorClass::LimitExceeded.error(
-        "The statement needs more memory than the limit allows, in a step that cannot spill to disk, such as a join. \
-         Raise --memory-limit, or read fewer rows.",
+        "The statement needs more memory than the limit allows. A join cannot spill to disk, and a sort needs about 64 MB \
+         for each core to do so. Raise --memory-limit, or read fewer rows.",
     )
 }
 

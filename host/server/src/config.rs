@@ -2,7 +2,6 @@
 
 use std::path::{Path, PathBuf};
 
-use datafusion::prelude::SessionContext;
 use lakewarden_policies::{ErrorClass, Result, bail};
 use serde::{Deserialize, Serialize};
 use toml::{Table, Value};
@@ -69,12 +68,23 @@ impl Default for Config {
     }
 }
 
+const MIN_SIZE: f64 = 1024.0;
+
 /// Reads a size such as `512MB` or `4 GiB`, in powers of 1,024.
 pub fn parse_size(size: &str) -> Result<usize> {
     let plain = size.to_uppercase().replace(' ', "");
-    SessionContext::parse_capacity_limit("size", plain.trim_end_matches('B').trim_end_matches('I')).map_err(|_| {
-        ErrorClass::InvalidArgument.error(format_args!("{size:?} is no size. Write it as in 512MB or 4GB."))
-    })
+    let (number, unit) = plain.split_at(plain.find(char::is_alphabetic).unwrap_or(plain.len()));
+    let power = ["", "K", "M", "G", "T"]
+        .into_iter()
+        .zip(0..)
+        .find(|(name, _)| *name == unit.trim_end_matches('B').trim_end_matches('I'));
+    match (number.parse::<f64>(), power) {
+        // A smaller number most likely lacks its unit.
+        (Ok(number), Some((_, power))) if number * 1024_f64.powi(power) >= MIN_SIZE => {
+            Ok((number * 1024_f64.powi(power)) as usize)
+        }
+        _ => bail!(InvalidArgument, "{size:?} is no size of 1KB or more. Write it as in 512MB or 4GB."),
+    }
 }
 
 impl Config {
@@ -124,5 +134,27 @@ impl Config {
             bail!(InvalidArgument, "statement_seconds, connections and concurrent_queries must be 1 or more.");
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_size_is_read_as_people_write_it() {
+        for (size, bytes) in [
+            ("512MB", 512 << 20),
+            ("1.5 gib", 3 << 29),
+            ("4g", 4 << 30),
+            ("1TB", 1 << 40),
+            ("65536", 65_536),
+            ("2048 B", 2_048),
+        ] {
+            assert_eq!(parse_size(size).unwrap(), bytes, "{size}");
+        }
+        for size in ["", "0", "512", "0GB", "-1GB", "nanGB", "inf", "4 GBs", "1,5GB", "1e9"] {
+            assert!(parse_size(size).is_err(), "{size}");
+        }
     }
 }

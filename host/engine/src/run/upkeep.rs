@@ -65,7 +65,8 @@ impl Run {
                     .collect::<Result<Vec<_>>>()?;
                 let zorder = zorder.iter().map(spelled).collect::<Result<_>>()?;
                 self.trace.decided(None)?;
-                let (removed, added) = open.optimize(&only, zorder, user).await.map_err(withheld)?;
+                let (removed, added) =
+                    open.optimize(&only, zorder, self.engine.runtime(), user).await.map_err(withheld)?;
                 Some(format!("Rewrote {removed} file(s) as {added}."))
             }
             Upkeep::Vacuum { hours, dry_run } => {

@@ -7,6 +7,7 @@ use chrono::{DateTime, Utc};
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::TableProvider;
 use datafusion::execution::SessionState;
+use datafusion::execution::cache::cache_manager::CacheManager;
 use deltalake::delta_datafusion::{DeltaScanConfig, DeltaScanNext};
 use deltalake::kernel::transaction::{PROTOCOL, TransactionError};
 use deltalake::kernel::{EagerSnapshot, LogicalFileView, Snapshot};
@@ -17,8 +18,8 @@ use lakewarden_interceptor::sql_type;
 use lakewarden_policies::{Column, Error, ErrorClass, Result, bail};
 use url::Url;
 
-use super::counted::Counted;
 use super::failures::carried;
+use super::kept_scan::KeptScan;
 use super::{Confined, Folder};
 
 /// A table's folder, under a URL with a random host.
@@ -45,6 +46,7 @@ pub(crate) struct OpenTable {
 pub(super) struct Listed {
     pub(super) files: Arc<EagerSnapshot>,
     pub(super) rows: usize,
+    pub(super) footers: Arc<CacheManager>,
 }
 
 #[derive(Clone, Copy)]
@@ -190,7 +192,7 @@ impl OpenTable {
     pub(crate) fn provider(&self, state: &SessionState) -> Result<Arc<dyn TableProvider>> {
         let scan = self.scan(state, None)?;
         Ok(match &self.listed {
-            Some(listed) => Arc::new(Counted { scan, rows: listed.rows }),
+            Some(listed) => Arc::new(KeptScan { scan, rows: listed.rows, footers: listed.footers.clone() }),
             None => Arc::new(scan),
         })
     }

@@ -4,11 +4,13 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use deltalake::kernel::EagerSnapshot;
+use lakewarden_interceptor::explain_error;
 use lakewarden_policies::{ObjectId, PrincipalId, Result};
 use object_store::ObjectMeta;
 use object_store::path::Path;
 
 use super::delta::Listed;
+use super::footers::own_footers;
 use super::{Confined, DeltaFolder, OpenTable};
 
 /// Past either, all are forgotten.
@@ -77,7 +79,7 @@ async fn listed(mut open: OpenTable) -> Result<OpenTable> {
     let log = files.try_log_data().map_err(|error| open.folder.failed(error))?;
     let rows = log.iter().map(|file| file.num_records().unwrap_or(file.size().unsigned_abs() as usize / BYTES_PER_ROW));
     let rows = rows.fold(0, usize::saturating_add);
-    open.listed = Some(Listed { files: Arc::new(files), rows });
+    open.listed = Some(Listed { files: Arc::new(files), rows, footers: own_footers().map_err(explain_error)? });
     Ok(open)
 }
 
@@ -86,5 +88,21 @@ async fn newest_commit(open: &OpenTable) -> Result<Option<ObjectMeta>> {
     let [this, next] = [0, 1].map(|later| Path::from(format!("_delta_log/{:020}.json", open.version() + later)));
     let store = &open.folder.store;
     // In this order: old commits are removed oldest first, so a missing next one was not removed if this one is still there.
-    if store.file(&next).await?.is_some() { Ok(None) } else { store.file(&this).await }
+    if look_up(store, next).await?.is_some() { Ok(None) } else { look_up(store, this).await }
+}
+
+/// On a disk, the store's own way takes another thread, which costs far more than the look.
+async fn look_up(store: &Confined, location: Path) -> Result<Option<ObjectMeta>> {
+    let Some(folder) = store.folder.local() else { return store.file(&location).await };
+    let described = std::fs::metadata(folder.join(location.as_ref())).and_then(|file| {
+        #[cfg(unix)]
+        let e_tag = Some(std::os::unix::fs::MetadataExt::ino(&file).to_string());
+        #[cfg(not(unix))]
+        let e_tag = None;
+        Ok(ObjectMeta { location, last_modified: file.modified()?.into(), size: file.len(), e_tag, version: None })
+    });
+    match described {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(None),
+        other => other.map(Some).map_err(|error| store.failed(error)),
+    }
 }

@@ -1,8 +1,12 @@
 //! A table's history, and the operations that keep its files in order.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
+use datafusion::error::DataFusionError;
+use datafusion::execution::runtime_env::RuntimeEnv;
+use deltalake::delta_datafusion::DeltaSessionContext;
 use deltalake::kernel::transaction::CommitProperties;
 use deltalake::kernel::{Action, CommitInfo};
 use deltalake::operations::optimize::OptimizeType;
@@ -10,6 +14,7 @@ use deltalake::operations::vacuum::VacuumMode;
 use deltalake::table::config::TablePropertiesExt;
 use deltalake::{FilterValue, filter_literal};
 use futures::{StreamExt, TryStreamExt, stream};
+use lakewarden_interceptor::explain_error;
 use lakewarden_policies::{Name, Result, bail};
 use object_store::ObjectStore;
 use serde_json::{Value, json};
@@ -137,6 +142,7 @@ impl OpenTable {
         &self,
         only: &[(String, String, String)],
         zorder: Vec<String>,
+        runtime: Arc<RuntimeEnv>,
         user: &Name,
     ) -> Result<(u64, u64)> {
         let filters = only.iter().map(|(column, test, value)| filter_literal(column, test, FilterValue::Scalar(value)));
@@ -144,11 +150,18 @@ impl OpenTable {
         self.refuse_odd_spellings().await?;
         let kind = if zorder.is_empty() { OptimizeType::Compact } else { OptimizeType::ZOrder(zorder) };
         let optimize = self.loaded().await?.optimize().with_type(kind).with_filters(&filters);
-        match optimize.with_commit_properties(by(user)).await {
+        let session = Arc::new(DeltaSessionContext::with_runtime_env(runtime).state());
+        match optimize.with_session_state(session).with_commit_properties(by(user)).await {
             Ok((_, metrics)) => Ok((metrics.num_files_removed, metrics.num_files_added)),
             Err(error) => {
                 self.folder.store.discard_uncommitted().await;
-                Err(self.folder.failed(error))
+                // `deltalake` keeps only the text of DataFusion's errors.
+                Err(match error.to_string() {
+                    text if text.contains("Resources exhausted") => {
+                        explain_error(DataFusionError::ResourcesExhausted(text))
+                    }
+                    _ => self.folder.failed(error),
+                })
             }
         }
     }

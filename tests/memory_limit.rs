@@ -1,0 +1,64 @@
+//! What happens past the memory limit, and to the rows that were spilled.
+
+use futures::executor::block_on;
+use lakewarden_engine::{Engine, ErrorClass};
+
+use crate::lake::{Lake, lines};
+
+#[test]
+fn past_the_memory_limit_a_sort_spills_and_a_join_fails_clearly() {
+    // Each core sorts with its own share, and the rows take nearly twice the limit.
+    let (lake, cores) = (Lake::new(), std::thread::available_parallelism().unwrap().get().max(2));
+    let (engine, count) = (lake.engine.clone().with_memory_limit(cores * (96 << 20)).unwrap(), cores * 750_000);
+    let mut session = engine.session("admin", "default").unwrap();
+    let rows = format!("(SELECT id, repeat('x', 200) || id AS text FROM range({count}))");
+    let sorted = block_on(session.script(&format!("SELECT id, text FROM {rows} ORDER BY id DESC"))).unwrap();
+    assert_eq!(sorted.iter().map(|batch| batch.num_rows()).sum::<usize>(), count);
+    assert!(lines(&sorted[0].slice(0, 1))[0].starts_with(&format!("{} ", count - 1)));
+    let error =
+        block_on(session.script(&format!("SELECT count(*) FROM {rows} a JOIN {rows} b USING (text)"))).unwrap_err();
+    assert!(error.class == ErrorClass::LimitExceeded && error.message.contains("--memory-limit"), "{error}");
+}
+
+#[test]
+fn past_the_memory_limit_an_aggregate_spills() {
+    let (lake, cores) = (Lake::new(), std::thread::available_parallelism().unwrap().get().max(2));
+    let (engine, count) = (lake.engine.clone().with_memory_limit(cores * (24 << 20)).unwrap(), cores * 150_000);
+    let groups = format!("SELECT repeat('x', 200) || id AS text, count(*) AS n FROM range({count}) GROUP BY 1");
+    let query = format!("SELECT count(*), sum(n) FROM ({groups})");
+    let run = |sql: &str| {
+        block_on(engine.session("admin", "default").unwrap().script(sql))
+            .unwrap()
+            .iter()
+            .flat_map(lines)
+            .collect::<String>()
+    };
+    assert_eq!(run(&query), format!("{count} {count}"));
+    let metrics = run(&format!("EXPLAIN ANALYZE {query}"));
+    assert!(metrics.split("spill_count=").skip(1).any(|count| !count.starts_with('0')), "{metrics}");
+}
+
+#[test]
+fn a_sort_by_zorder_is_under_the_limit_too() {
+    let lake = Lake::new();
+    lake.admin("CREATE TABLE t AS SELECT id, -id AS other FROM range(30000)");
+    let mut session = lake.engine.clone().with_memory_limit(1 << 10).unwrap().session("admin", "default").unwrap();
+    assert_eq!(
+        block_on(session.script("OPTIMIZE t ZORDER BY (id, other)")).unwrap_err().class,
+        ErrorClass::LimitExceeded
+    );
+    assert_eq!(lake.admin("SELECT count(*) FROM t"), ["30000"]);
+}
+
+#[test]
+fn opening_a_home_removes_what_an_ended_process_spilled_and_nothing_else() {
+    let lake = Lake::new();
+    let _running = lake.engine.clone().with_memory_limit(1 << 30).unwrap();
+    let folders = || lake.path("home/spill").read_dir().unwrap().map(|entry| entry.unwrap().path()).collect::<Vec<_>>();
+    let in_use = folders();
+    assert_eq!(std::os::unix::fs::MetadataExt::mode(&in_use[0].metadata().unwrap()) & 0o077, 0);
+    std::fs::create_dir(lake.path("home/spill/killed")).unwrap();
+    std::fs::write(lake.path("home/spill/killed/rows"), "raw").unwrap();
+    Engine::open(lake.path("home")).unwrap();
+    assert_eq!(folders(), in_use);
+}
