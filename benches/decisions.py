@@ -6,7 +6,9 @@ import resource
 import shutil
 import subprocess
 import sys
-from collections.abc import Collection
+import tempfile
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -39,7 +41,8 @@ RATIOS = [
     Ratio("columns_1000_to_100", "A table of 1,000 tagged columns / one of 100", "columns/1000", "columns/100", 12),
 ]
 GUARDED = {name for ratio in RATIOS for name in (ratio.over, ratio.under)}
-ALL = GUARDED | {f"ours/{size}" for size in SIZES} | {f"stock/{size}" for size in STOCK_SIZES}
+REPEATED = GUARDED | {f"ours/{size}" for size in SIZES}
+ALL = REPEATED | {f"stock/{size}" for size in STOCK_SIZES}
 
 
 def program(name: str) -> str:
@@ -56,6 +59,14 @@ def run(*command: str | Path) -> tuple[str, int]:
     if process.returncode != 0:
         sys.exit(f"{command[0]} ended with {process.returncode}. {output}")
     return output, peak_bytes(usage.ru_maxrss)
+
+
+@contextmanager
+def exported(grants: int) -> Iterator[Path]:
+    """A folder with world.json, and 2,000 requests in requests.json."""
+    with tempfile.TemporaryDirectory() as folder:
+        run(program(str(WORLD)), "export", str(grants), folder)
+        yield Path(folder)
 
 
 def peak_bytes(maxrss: int) -> int:

@@ -10,18 +10,30 @@ import tempfile
 import tomllib
 from pathlib import Path
 
-from decisions import GUARDED, RATIOS, ROOT, WORLD, bench, figure, medians, program, run
+from decisions import (
+    GUARDED,
+    RATIOS,
+    ROOT,
+    WORLD,
+    bench,
+    exported,
+    figure,
+    medians,
+    program,
+    run,
+)
 
 LIMITS = ROOT / "benches" / "limits.toml"
-REQUESTS = 2_000
+REQUESTS, WIDE_REQUESTS = 2_000, 20
 FEW, MANY = 1_000, 100_000
 COUNT, GROWTH = f"instructions_at_{FEW}", f"instructions_{MANY}_to_{FEW}"
+FIRST, WIDE = "instructions_in_a_new_process", "instructions_1000_columns_to_100"
 
 
 def read_limits() -> dict[str, tuple[float, float]]:
     """The recorded value of each figure, and its margin in percent."""
     tables = tomllib.loads(LIMITS.read_text(encoding="utf-8"))
-    if odd := set(tables) ^ {*(ratio.key for ratio in RATIOS), COUNT, GROWTH}:
+    if odd := set(tables) ^ {*(ratio.key for ratio in RATIOS), COUNT, GROWTH, FIRST, WIDE}:
         sys.exit(f"{LIMITS} and this script disagree on which figures there are: {', '.join(sorted(odd))}.")
     return {key: (float(table["recorded"]), float(table["margin_percent"])) for key, table in tables.items()}
 
@@ -36,16 +48,24 @@ def record(figures: dict[str, float]) -> None:
     LIMITS.write_text(text, encoding="utf-8")
 
 
-def instructions(valgrind: str, grants: int) -> float:
-    """Per decision."""
+def instructions(valgrind: str, *command: str | int | Path) -> int:
+    """Of the decisions in a command of `world`."""
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "callgrind.out")
         options = ["--quiet", "--tool=callgrind", "--collect-atstart=no", "--toggle-collect=*counted_walk*"]
-        run(valgrind, *options, f"--callgrind-out-file={file}", WORLD, "walk", str(grants), str(REQUESTS))
+        run(valgrind, *options, f"--callgrind-out-file={file}", WORLD, *map(str, command))
         total = re.search(rb"(?m)^totals: *(\d+)", file.read_bytes())
     if not total or int(total[1]) == 0:
         sys.exit(f"Callgrind counted nothing. Does {WORLD} still have the symbol `counted_walk`?")
-    return int(total[1]) / REQUESTS
+    return int(total[1])
+
+
+def counts(valgrind: str) -> dict[str, float]:
+    few, many = (instructions(valgrind, "walk", grants, REQUESTS) for grants in (FEW, MANY))
+    narrow, wide = (instructions(valgrind, "wide", columns, WIDE_REQUESTS) for columns in (100, 1_000))
+    with exported(FEW) as folder:
+        first = instructions(valgrind, "first", FEW, folder)
+    return {COUNT: few / REQUESTS, GROWTH: many / few, FIRST: first / REQUESTS, WIDE: wide / narrow}
 
 
 def main() -> None:
@@ -56,8 +76,7 @@ def main() -> None:
 
     bench(GUARDED)
     times = medians(GUARDED)
-    few, many = instructions(valgrind, FEW), instructions(valgrind, MANY)
-    figures = {ratio.key: times[ratio.over] / times[ratio.under] for ratio in RATIOS} | {COUNT: few, GROWTH: many / few}
+    figures = {ratio.key: times[ratio.over] / times[ratio.under] for ratio in RATIOS} | counts(valgrind)
     if options.record:
         record(figures)
         limits = read_limits()

@@ -4,13 +4,11 @@ import json
 import multiprocessing
 import os
 import re
-import statistics
 import sys
-import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from decisions import ROOT, SIZES, WORLD, own_peak, program, run
+from decisions import ROOT, SIZES, exported, own_peak, program, run
 from figures import Figures
 from units import duration
 
@@ -50,9 +48,7 @@ def index(folder: Path) -> None:
 
 def measure_size(opa: str, grants: int) -> tuple[float, int]:
     """Seconds per decision, and peak bytes."""
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        run(program(str(WORLD)), "export", str(grants), folder)
+    with exported(grants) as folder:
         # In another process, or this one's peak memory would show as that of each later child.
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             pool.submit(index, folder).result()
@@ -75,7 +71,7 @@ def measure_size(opa: str, grants: int) -> tuple[float, int]:
     rounds = [float(time) for time in re.findall(r"([\d.]+) ns/op", output)]
     if len(rounds) != ROUNDS:
         sys.exit(f"Expected {ROUNDS} times from opa bench, and got: {output}")
-    return statistics.median(rounds) / len(requests) / 1e9, peak
+    return min(rounds) / len(requests) / 1e9, peak
 
 
 def measure() -> Figures:

@@ -16,7 +16,19 @@ import postgres_rls
 import postgres_server
 import reads
 import statements
-from decisions import ALL, SIZES, TARGET, WORLD, bench, medians, own_peak, program, run
+from decisions import (
+    ALL,
+    REPEATED,
+    SIZES,
+    TARGET,
+    WORLD,
+    bench,
+    exported,
+    medians,
+    own_peak,
+    program,
+    run,
+)
 from figures import DATA, Figures, save, saved
 from programs import Programs, build_release
 from table import markdown
@@ -30,12 +42,20 @@ TOOLS: dict[str, Callable[[], object]] = {
     "postgres": postgres_server.find,
 }
 WALKED = 200_000
+ROUNDS = 3
 
 
 def decisions(build: bool) -> Figures:
+    """A slow spell of the machine only ever adds time, so each benchmark's best round counts."""
     bench(build=build)
+    times = medians(ALL)
+    for _ in range(ROUNDS - 1):
+        bench(REPEATED, build=False)
+        times |= {name: min(time, times[name]) for name, time in medians(REPEATED).items()}
     _, peak = run(program(str(WORLD)), "walk", str(SIZES[-1]), str(WALKED))
-    return {"times": {name: nanoseconds / 1e9 for name, nanoseconds in medians(ALL).items()}, "peak": own_peak(peak)}
+    with exported(SIZES[-1]) as folder:
+        first = min(float(run(WORLD, "first", str(SIZES[-1]), folder)[0]) for _ in range(ROUNDS))
+    return {"times": {name: time / 1e9 for name, time in times.items()} | {"first": first}, "peak": own_peak(peak)}
 
 
 def read_options() -> argparse.Namespace:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from statistics import geometric_mean
 
-from decisions import RATIOS, SIZES, figure
+from decisions import FLOOR, RATIOS, SIZES, figure
 from figures import Figures
 from units import duration, mebibytes, whole
 
@@ -39,6 +39,7 @@ def decision_rows(ours: Figures, opa: Figures | None) -> Iterator[str]:
     times = ours["times"]
     for ratio in RATIOS:
         yield row(ratio.measure, (times[ratio.over], times[ratio.under]), ratio.target)
+    yield row("A new process's first 2,000 decisions in the large world / the floor", (times["first"], times[FLOOR]))
     if opa:
         for size in SIZES:
             yield row(f"OPA / ours, at {size:,} grants", (opa["times"][f"opa/{size}"], times[f"ours/{size}"]), 20, "≥")

@@ -8,7 +8,6 @@
 #![allow(clippy::unwrap_used, clippy::indexing_slicing, reason = "a broken set-up should stop the run")]
 
 use std::cell::LazyCell;
-use std::sync::Arc;
 
 use cedar_policy::{Authorizer, Context, Entities, PolicySet};
 use criterion::{Criterion, SamplingMode, criterion_group, criterion_main};
@@ -75,24 +74,7 @@ fn groups(criterion: &mut Criterion) {
 fn columns(criterion: &mut Criterion) {
     for count in [100, 1_000] {
         in_turn(criterion, &format!("columns/{count}"), || {
-            let mut world = World::new(Size::SMALL);
-            let (prepared, requests) = warm(&world, 100);
-            let request = requests
-                .into_iter()
-                .find(|request| {
-                    prepared.decide(request).restrictions().masks.iter().any(|mask| mask.with.function.is_some())
-                })
-                .unwrap();
-            let id = prepared.decide(&request).verdict().object().id;
-            let table = Arc::make_mut(world.objects.iter_mut().find(|object| object.id == id).unwrap());
-            table.columns.truncate(2);
-            table.columns.extend((0..count).map(|number| {
-                let mut column = Column::new(format!("column_{number}"), "string");
-                column.tags.insert(name("pii"), format!("kind {}", number % 7));
-                column
-            }));
-            let prepared = world.prepare();
-            assert_eq!(prepared.decide(&request).restrictions().masks.len(), count);
+            let (prepared, request) = World::with_wide_table(count);
             (prepared, vec![request])
         });
     }

@@ -47,6 +47,7 @@ pub struct World {
     pub restricted: Vec<(FullName, Name)>,
 }
 
+#[derive(Clone)]
 pub struct Request {
     pub principal: Name,
     pub table: FullName,
@@ -91,6 +92,27 @@ impl World {
         let decider =
             |user: &Principal| (user.name.clone(), Decider::new(facts.clone(), &user.name, &name("default")).unwrap());
         Prepared { deciders: self.users().map(decider).collect(), facts }
+    }
+
+    /// The small world, in which the request's table has this many tagged columns, all masked.
+    pub fn with_wide_table(columns: usize) -> (Prepared, Request) {
+        let mut world = Self::new(Size::SMALL);
+        let prepared = world.prepare();
+        let is_masked = |request: &Request| {
+            prepared.decide(request).restrictions().masks.iter().any(|mask| mask.with.function.is_some())
+        };
+        let request = world.requests(&prepared, 100).into_iter().find(is_masked).unwrap();
+        let id = prepared.decide(&request).verdict().object().id;
+        let table = Arc::make_mut(world.objects.iter_mut().find(|object| object.id == id).unwrap());
+        table.columns.truncate(2);
+        table.columns.extend((0..columns).map(|number| {
+            let mut column = Column::new(format!("column_{number}"), "string");
+            column.tags.insert(name("pii"), format!("kind {}", number % 7));
+            column
+        }));
+        let prepared = world.prepare();
+        assert_eq!(prepared.decide(&request).restrictions().masks.len(), columns);
+        (prepared, request)
     }
 
     /// Users and tables drawn evenly, and kept so that allowed and denied requests are equally many, in no order.

@@ -1,29 +1,53 @@
 //! `world export GRANTS FOLDER` writes a world and its requests as JSON, for other engines to decide on.
-//! `world walk GRANTS REQUESTS` decides them, for a measure of memory or instructions from outside.
-#![allow(clippy::unwrap_used, reason = "a broken set-up should stop the run")]
+//! The other commands decide, for a measure of memory or instructions from outside:
+//!
+//! - `world walk GRANTS REQUESTS` after it has seen each request once.
+//! - `world first GRANTS FOLDER` the exported requests, before Cedar has answered any. It prints the seconds for each.
+//! - `world wide COLUMNS REQUESTS` on a table with that many masked columns.
+#![allow(clippy::unwrap_used, clippy::indexing_slicing, reason = "a broken set-up should stop the run")]
 
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::process::ExitCode;
+use std::time::Instant;
 
 use lakewarden_policies::*;
-use lakewarden_worlds::{Prepared, Request, Size, World};
-use serde_json::json;
+use lakewarden_worlds::{Prepared, Request, Size, World, name};
+use serde_json::{Value, json};
 
 fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
-    let [command, grants, last] = arguments.as_slice() else {
-        eprintln!("usage: world export GRANTS FOLDER | world walk GRANTS REQUESTS");
-        return ExitCode::from(2);
+    let world = |grants: &str| {
+        let world = World::new(Size::of_grants(grants.parse().unwrap()));
+        (world.prepare(), world)
     };
-    let world = World::new(Size::of_grants(grants.parse().unwrap()));
-    let prepared = world.prepare();
-    if command == "export" {
-        export(&world, &prepared, Path::new(last));
-    } else {
-        let requests = world.requests(&prepared, last.parse().unwrap());
-        requests.iter().for_each(|request| assert_eq!(prepared.decide(request).is_allowed(), request.allow));
-        println!("{} of {} requests are allowed.", counted_walk(&prepared, &requests), requests.len());
+    match *arguments.iter().map(String::as_str).collect::<Vec<_>>() {
+        ["export", grants, folder] => {
+            let (prepared, world) = world(grants);
+            export(&world, &prepared, Path::new(folder));
+        }
+        ["walk", grants, count] => {
+            let (prepared, world) = world(grants);
+            let requests = world.requests(&prepared, count.parse().unwrap());
+            requests.iter().for_each(|request| assert_eq!(prepared.decide(request).is_allowed(), request.allow));
+            println!("{} of {} requests are allowed.", counted_walk(&prepared, &requests), requests.len());
+        }
+        ["first", grants, folder] => {
+            let ((prepared, _world), requests) = (world(grants), exported_requests(Path::new(folder)));
+            let started = Instant::now();
+            assert_eq!(counted_walk(&prepared, &requests), requests.iter().filter(|request| request.allow).count());
+            println!("{}", started.elapsed().as_secs_f64() / requests.len() as f64);
+        }
+        ["wide", columns, count] => {
+            let (prepared, request) = World::with_wide_table(columns.parse().unwrap());
+            println!("{} requests are allowed.", counted_walk(&prepared, &vec![request; count.parse().unwrap()]));
+        }
+        _ => {
+            eprintln!(
+                "usage: world export|first GRANTS FOLDER | world walk GRANTS REQUESTS | world wide COLUMNS REQUESTS"
+            );
+            return ExitCode::from(2);
+        }
     }
     ExitCode::SUCCESS
 }
@@ -32,6 +56,16 @@ fn main() -> ExitCode {
 #[inline(never)]
 fn counted_walk(prepared: &Prepared, requests: &[Request]) -> usize {
     requests.iter().filter(|request| prepared.decide(request).is_allowed()).count()
+}
+
+fn exported_requests(folder: &Path) -> Vec<Request> {
+    let requests: Vec<Value> = serde_json::from_slice(&std::fs::read(folder.join("requests.json")).unwrap()).unwrap();
+    let request = |request: &Value| Request {
+        principal: name(request["principal"].as_str().unwrap()),
+        table: FullName::parse(request["table"].as_str().unwrap()).unwrap(),
+        allow: request["allow"] == true,
+    };
+    requests.iter().map(request).collect()
 }
 
 fn export(world: &World, prepared: &Prepared, folder: &Path) {
