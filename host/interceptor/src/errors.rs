@@ -2,6 +2,7 @@
 
 use datafusion::common::SchemaError;
 use datafusion::error::DataFusionError;
+use datafusion::object_store::Error as StoreError;
 use lakewarden_policies::{Error, ErrorClass};
 
 /// Wraps an error so that [`explain_error`] gives it back unchanged.
@@ -32,6 +33,9 @@ pub fn explain_error(error: DataFusionError) -> Error {
     if let Some(error) = carried(&error) {
         return error;
     }
+    if causes(&error).any(|cause| matches!(cause.downcast_ref(), Some(StoreError::NotFound { .. }))) {
+        return file_is_gone();
+    }
     match error.find_root() {
         DataFusionError::SchemaError(cause, _) => match **cause {
             SchemaError::FieldNotFound { .. } => ErrorClass::NotFound("COLUMN").error(cause),
@@ -48,14 +52,21 @@ pub fn explain_error(error: DataFusionError) -> Error {
         DataFusionError::ArrowError(cause, _) => ErrorClass::ExecutionError.error(cause),
         other => {
             let message = other.message();
-            providers_fault(&message).unwrap_or_else(|| ErrorClass::ExecutionError.error(message))
+            stores_fault(&message).unwrap_or_else(|| ErrorClass::ExecutionError.error(message))
         }
     }
 }
 
+fn file_is_gone() -> Error {
+    ErrorClass::IoError.error(
+        "A file that this statement reads is gone. If it belonged to an earlier version of a table, VACUUM has removed it.",
+    )
+}
+
 /// DataFusion keeps only the text of what a store says about a Parquet file's footer.
-fn providers_fault(message: &str) -> Option<Error> {
+fn stores_fault(message: &str) -> Option<Error> {
     let cause = message.strip_prefix("Parquet error: Failed to fetch metadata")?;
-    let (_, fault) = cause.split_once(&format!("storage error: [{}] ", ErrorClass::SharingError))?;
-    Some(ErrorClass::SharingError.error(fault))
+    let of_class = |class: ErrorClass| Some(class.error(cause.split_once(&format!("storage error: [{class}] "))?.1));
+    let carried = [ErrorClass::SharingError, ErrorClass::IoError].into_iter().find_map(of_class);
+    carried.or_else(|| cause.contains(" not found: ").then(file_is_gone))
 }

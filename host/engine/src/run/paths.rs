@@ -76,6 +76,13 @@ impl Run {
         }
     }
 
+    /// Whether the caller holds `READ FILES` on the location around a path.
+    pub(super) fn may_read_files_at(&self, path: &str) -> Result<bool> {
+        let Ok(selection) = Selection::parse(path) else { return Ok(false) };
+        let Some(location) = self.location_of(&selection.root.url)? else { return Ok(false) };
+        Ok(self.caller.check(Privilege::ReadFiles, &location)?.is_allowed())
+    }
+
     /// It checks no privilege, only that nothing else owns the files. Hidden ones, such as `_SUCCESS`, are left out.
     pub(super) async fn unclaimed_files(&self, selection: &Selection) -> Result<Vec<SourceFile>> {
         let (root, named_by) = (&selection.root, std::sync::Arc::<str>::from(selection.text.as_str()));

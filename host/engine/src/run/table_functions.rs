@@ -9,7 +9,7 @@ use datafusion::logical_expr::LogicalPlan;
 use futures::TryStreamExt;
 use lakewarden_interceptor::{Access, Names, explain_error};
 use lakewarden_policies::sql::ast::*;
-use lakewarden_policies::{Error, ErrorClass, FullName, Kind, Name, Privilege, Result, Verdict, bail};
+use lakewarden_policies::{Error, ErrorClass, FullName, Kind, Name, Result, Verdict, bail};
 
 use super::Run;
 use super::merge::from_template;
@@ -159,16 +159,18 @@ impl Run {
         let [path] = &*values else { bail!(InvalidQuery, "Write read_files('path' [, option => value, …]).") };
         let mut options = Options::default();
         options.extend(named);
-        let (verdict, files) = self.files_at(&rights.authority, &text(path)?).await?;
-        sources.beyond_caller |= !self.caller.check(Privilege::ReadFiles, verdict.object())?.is_allowed();
+        let path = text(path)?;
+        sources.beyond_caller |=
+            rights.authority.principal().id != self.caller.principal().id && !self.may_read_files_at(&path)?;
+        let withhold = |error: Error| match sources.beyond_caller {
+            true => error.class.error("Its files cannot be read. Someone with READ FILES on them is told why."),
+            false => error,
+        };
+        let (verdict, files) = self.files_at(&rights.authority, &path).await.map_err(withhold)?;
         self.opened().files.extend(files.iter().map(|file| {
             format!("{} {:?}", file.place.url, (file.meta.size, file.meta.last_modified, &file.meta.e_tag))
         }));
-        let set =
-            FileSet::inspect(files, options.try_into()?, None).await.map_err(|error| match sources.beyond_caller {
-                true => error.class.error("Its files cannot be read. Someone with READ FILES on them is told why."),
-                false => error,
-            })?;
+        let set = FileSet::inspect(files, options.try_into()?, None).await.map_err(withhold)?;
         self.note_spellings(set.schema.fields().iter().map(|field| field.name()));
         self.opened().notes.extend(set.notes.iter().filter(|_| !sources.beyond_caller).cloned());
         self.gate().govern_files(&verdict, self.provider_of(set)?)
