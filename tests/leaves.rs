@@ -107,3 +107,19 @@ fn a_joins_keys_follow_a_column_that_a_view_renames() {
     );
     assert_eq!(lake.run("ann", "SELECT a, b FROM wanted JOIN swapped ON a = n").unwrap(), ["1 99"]);
 }
+
+#[test]
+fn a_partitioned_join_loses_no_key_of_any_partition() {
+    let lake = lake();
+    // Both sides are too large for one shared hash table.
+    lake.admin(
+        "CREATE TABLE many AS SELECT id FROM range(300000); ALTER TABLE many SET ROW FILTER even ON (id);
+         CREATE TABLE keys AS SELECT id AS n, id AS again FROM range(1000, 900000)",
+    );
+    for (wanted, found) in
+        [("again % 3 = 0", "49833 1002 299994"), ("again + 0 IN (1000, 1001, 7000, 299998)", "3 1000 299998")]
+    {
+        let query = format!("SELECT count(*), min(id), max(id) FROM keys JOIN many ON id = n WHERE {wanted}");
+        assert_eq!(lake.admin(&query), [found], "{wanted}");
+    }
+}

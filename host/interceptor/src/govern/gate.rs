@@ -316,6 +316,9 @@ impl Gate {
                     .map_err(explain_error)?;
                 carried.push(datafusion::logical_expr::ident(&name));
                 datafusion::logical_expr::ident(name)
+            } else if matches!(mask.body.expr, Expr::Literal(..)) {
+                // The raw column is then not read at all.
+                mask.body.expr
             } else {
                 self.sealed_call(mask, "mask").map_err(explain_error)?
             };
