@@ -82,23 +82,31 @@ impl Bundle {
         Ok(bundle)
     }
 
+    // Inlined, its large code is built with the guest's settings, for size.
+    #[inline]
     pub fn from_json(json: &[u8]) -> Result<Self> {
         serde_json::from_slice(json).map_err(|error| ErrorClass::InvalidArgument.error(error))
     }
 
     fn facts(&self) -> MemoryFacts {
+        self.facts_with(self.objects.iter().cloned())
+    }
+
+    fn facts_with(&self, objects: impl Iterator<Item = Object>) -> MemoryFacts {
         let mut facts = MemoryFacts::default();
         self.principals.iter().for_each(|principal| facts.put_principal(principal.clone()));
         self.members.iter().for_each(|(group, member)| facts.add_member(*group, *member));
-        self.objects.iter().for_each(|object| facts.put_object(object.clone()));
+        objects.for_each(|object| facts.put_object(object));
         self.grants.iter().for_each(|(object, principal, grant)| facts.add_grant(*object, *principal, *grant));
         self.rules.iter().for_each(|rule| facts.add_rule(rule.clone()));
         facts
     }
 
-    pub fn load(&self) -> Policies {
-        let (facts, personal) = (Arc::new(self.facts().prepared()), self.personal.clone());
-        Policies { facts, personal, expires: self.expires, admitted: Default::default() }
+    /// It moves the objects, since a freed copy would stay in a module's memory, and so in its file.
+    pub fn load(mut self) -> Policies {
+        let objects = std::mem::take(&mut self.objects);
+        let facts = Arc::new(self.facts_with(objects.into_iter()).prepared());
+        Policies { facts, personal: self.personal, expires: self.expires, admitted: Default::default() }
     }
 
     /// A sentence for each filter or mask that some dialect cannot express, for at least some principals.
