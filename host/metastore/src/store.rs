@@ -42,15 +42,15 @@ impl Metastore {
     /// A snapshot of the newest version. It blocks nobody.
     pub fn read(&self) -> Result<Transaction> {
         // A deferred transaction takes its snapshot at its first read.
-        self.begin(true, "BEGIN; SELECT 1 FROM sqlite_schema WHERE 0; PRAGMA user_version")
+        self.begin(true, &["BEGIN", "SELECT 1 FROM sqlite_schema LIMIT 1"])
     }
 
     /// The newest version, with the one write lock. Dropping it without a commit undoes its changes.
     pub fn write(&self) -> Result<Transaction> {
-        self.begin(false, "BEGIN IMMEDIATE")
+        self.begin(false, &["BEGIN IMMEDIATE"])
     }
 
-    fn begin(&self, only_reads: bool, statements: &str) -> Result<Transaction> {
+    fn begin(&self, only_reads: bool, statements: &[&str]) -> Result<Transaction> {
         let idle = self.idle.lock().unwrap_or_else(PoisonError::into_inner).pop();
         let connection = idle.map_or_else(|| self.connect(), Ok).map_err(failure)?;
         // Setting it discards every prepared statement.
@@ -59,7 +59,9 @@ impl Metastore {
         {
             connection.pragma_update(None, "query_only", only_reads).map_err(failure)?;
         }
-        connection.execute_batch(statements).map_err(failure)?;
+        for statement in statements {
+            connection.prepare_cached(statement).and_then(|mut statement| statement.exists([])).map_err(failure)?;
+        }
         Ok(Transaction::new(self.clone(), connection))
     }
 
