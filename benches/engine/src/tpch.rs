@@ -1,6 +1,7 @@
 //! TPC-H on Delta, four ways: on plain DataFusion, with grants only, with filters and masks, and with those written by hand.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::util::display::array_value_to_string;
@@ -14,6 +15,11 @@ use crate::{median, queries, tables, timed};
 const PLANNING_ROUNDS: usize = 21;
 /// Spark's rules give a quotient more digits than DataFusion's.
 const TOLERANCE: f64 = 1e-4;
+
+enum Until {
+    Planned,
+    Done,
+}
 
 enum Side {
     Plain(SessionContext),
@@ -34,9 +40,25 @@ impl Side {
         );
         for name in tables::names() {
             let table = deltalake::open_table(Url::from_directory_path(data.join(name)).unwrap()).await.unwrap();
-            context.register_table(name, table.table_provider().await.unwrap()).unwrap();
+            // Without the session, `deltalake` filters inside the Parquet reader, which is slower on these queries.
+            let provider = table.table_provider().with_session(Arc::new(context.state()));
+            context.register_table(name, provider.await.unwrap()).unwrap();
         }
         Self::Plain(context)
+    }
+
+    /// From the text to the physical plan, which is not printed.
+    async fn plan(&mut self, sql: &str) {
+        match self {
+            Self::Plain(context) => {
+                let (context, sql) = (context.clone(), sql.to_owned());
+                tokio::spawn(async move { context.sql(&sql).await?.create_physical_plan().await.map(drop) })
+                    .await
+                    .unwrap()
+                    .unwrap();
+            }
+            Self::Ours(session) => drop(session.describe(sql).await.unwrap()),
+        }
     }
 
     async fn run(&mut self, sql: &str) -> Vec<RecordBatch> {
@@ -94,11 +116,14 @@ fn require_same(number: usize, left: &[Vec<String>], right: &[Vec<String>]) {
 }
 
 /// The two take turns at going first, so that a slow spell of the machine meets both.
-async fn race(mut pair: [(&mut Side, &str); 2], rounds: usize) -> [Vec<f64>; 2] {
+async fn race(mut pair: [(&mut Side, &str); 2], rounds: usize, until: Until) -> [Vec<f64>; 2] {
     let mut times = [vec![], vec![]];
     for turn in (0..rounds).flat_map(|round| [round % 2, 1 - round % 2]) {
         let (side, sql) = &mut pair[turn];
-        times[turn].push(timed(side.run(sql)).await);
+        times[turn].push(match until {
+            Until::Planned => timed(side.plan(sql)).await,
+            Until::Done => timed(side.run(sql)).await,
+        });
     }
     times
 }
@@ -119,11 +144,11 @@ pub(crate) async fn measure(folder: &Path, scale: f64, rounds: usize) -> Value {
         require_same(number, &governed, &rows(&granted.run(&by_hand).await));
         changed += usize::from(all != governed);
 
-        let (explain, best) =
-            (format!("EXPLAIN {query}"), |times: Vec<f64>| times.into_iter().fold(f64::MAX, f64::min));
-        let planning = race([(&mut granted, &explain), (&mut plain, &explain)], PLANNING_ROUNDS).await.map(median);
-        let grants = race([(&mut granted, &query), (&mut plain, &query)], rounds).await.map(best);
-        let rules = race([(&mut restricted, &query), (&mut granted, &by_hand)], rounds).await.map(best);
+        let best = |times: Vec<f64>| times.into_iter().fold(f64::MAX, f64::min);
+        let planning =
+            race([(&mut granted, &query), (&mut plain, &query)], PLANNING_ROUNDS, Until::Planned).await.map(median);
+        let grants = race([(&mut granted, &query), (&mut plain, &query)], rounds, Until::Done).await.map(best);
+        let rules = race([(&mut restricted, &query), (&mut granted, &by_hand)], rounds, Until::Done).await.map(best);
         eprintln!("Q{number}: planning {planning:.4?}, grants {grants:.3?}, rules {rules:.3?}");
         figures.push(json!({"planning": planning, "grants": grants, "rules": rules}));
     }
