@@ -120,7 +120,7 @@ fn sync_says_nothing_of_a_table_that_the_caller_cannot_see() {
     let lake = Lake::new();
     lake.admin(
         "CREATE EXTERNAL LOCATION l URL '$DATA'; CREATE TABLE layoffs LOCATION '$DATA/layoffs' AS SELECT 1 AS n;
-         CREATE USER ann; CREATE SCHEMA hers; ALTER SCHEMA hers OWNER TO ann; GRANT USE CATALOG ON CATALOG main TO ann;
+         CREATE USER ann; CREATE SCHEMA hers; GRANT USE SCHEMA, CREATE TABLE ON SCHEMA hers TO ann; GRANT USE CATALOG ON CATALOG main TO ann;
          GRANT CREATE EXTERNAL TABLE ON EXTERNAL LOCATION l TO ann",
     );
     let sync = "SYNC SCHEMA hers FROM '$DATA' DRY RUN";
