@@ -27,7 +27,9 @@ fn main() -> ExitCode {
             export(&world, &prepared, Path::new(folder));
         }
         ["walk", grants, count] => {
-            let (prepared, world) = world(grants);
+            let (prepared, mut world) = world(grants);
+            // The index has them now, and a loader would not keep its input.
+            world.grants = Vec::new();
             let requests = world.requests(&prepared, count.parse().unwrap());
             requests.iter().for_each(|request| assert_eq!(prepared.decide(request).is_allowed(), request.allow));
             println!("{} of {} requests are allowed.", counted_walk(&prepared, &requests), requests.len());
