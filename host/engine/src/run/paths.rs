@@ -76,10 +76,9 @@ impl Run {
         }
     }
 
-    /// Whether the caller holds `READ FILES` on the location around a path.
-    pub(super) fn may_read_files_at(&self, path: &str) -> Result<bool> {
-        let Ok(selection) = Selection::parse(path) else { return Ok(false) };
-        let Some(location) = self.location_of(&selection.root.url)? else { return Ok(false) };
+    /// Whether the caller holds `READ FILES` on the location around a folder.
+    pub(super) fn may_read_files_in(&self, folder: &Folder) -> Result<bool> {
+        let Some(location) = self.location_of(&folder.url)? else { return Ok(false) };
         Ok(self.caller.check(Privilege::ReadFiles, &location)?.is_allowed())
     }
 

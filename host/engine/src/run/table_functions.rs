@@ -13,6 +13,7 @@ use lakewarden_policies::{Error, ErrorClass, FullName, Kind, Name, Result, Verdi
 
 use super::Run;
 use super::merge::from_template;
+use super::paths::Selection;
 use super::read::{Rights, Sources};
 use super::tables::restricted;
 use crate::files::{FileSet, Options};
@@ -160,8 +161,8 @@ impl Run {
         let mut options = Options::default();
         options.extend(named);
         let path = text(path)?;
-        sources.beyond_caller |=
-            rights.authority.principal().id != self.caller.principal().id && !self.may_read_files_at(&path)?;
+        sources.beyond_caller |= rights.authority.principal().id != self.caller.principal().id
+            && !Selection::parse(&path).map_or(Ok(false), |selection| self.may_read_files_in(&selection.root))?;
         let withhold = |error: Error| match sources.beyond_caller {
             true => error.class.error("Its files cannot be read. Someone with READ FILES on them is told why."),
             false => error,

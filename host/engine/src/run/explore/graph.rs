@@ -90,13 +90,8 @@ impl Run {
             }
             Dataset::Object { .. } => None,
             Dataset::Path(path) => {
-                let location =
-                    Folder::parse(path).ok().map(|folder| self.store().location_of(&folder.url)).transpose()?;
-                let read = location
-                    .flatten()
-                    .map(|id| self.caller.check(Privilege::ReadFiles, &self.load(id)?))
-                    .transpose()?;
-                let is_shown = self.caller.acts_as(ADMINS) || read.is_some_and(|read| read.is_allowed());
+                let may_read = Folder::parse(path).map_or(Ok(false), |folder| self.may_read_files_in(&folder))?;
+                let is_shown = self.caller.acts_as(ADMINS) || may_read;
                 is_shown.then(|| ("path".to_owned(), path.clone()))
             }
         })
