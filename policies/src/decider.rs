@@ -218,13 +218,14 @@ impl Decider {
     }
 
     fn look_up<'a>(&self, on: &'a Securable) -> Result<Found<'a>> {
-        self.subject.read_ahead();
-        let (chain, mut grants) = (on.chain(), Vec::with_capacity(8));
+        self.subject.prefetch();
+        prefetch::tags(on);
+        let (chain, rules, mut grants) = (on.chain(), self.rules(on)?, Vec::with_capacity(8));
         // Grants on the metastore reach nothing below it.
         for (depth, link) in chain.iter().enumerate().skip(usize::from(chain.len() > 1)) {
             self.facts.grants_among(link.id, &self.subject.ids, &mut |to, grant| grants.push((depth, to, grant)))?;
         }
-        Ok(Found { chain, grants, rules: self.rules(on)? })
+        Ok(Found { chain, grants, rules })
     }
 
     fn judge(&self, bindings: Bindings, privilege: Privilege, on: &Securable, found: &Found) -> Result<Verdict> {

@@ -34,6 +34,7 @@ mod memory;
 mod name;
 mod object;
 pub mod portable;
+mod prefetch;
 mod principal;
 mod privilege;
 mod reach;

@@ -1,4 +1,3 @@
-use std::hint::black_box;
 use std::sync::{Arc, OnceLock};
 
 use crate::memo::FastMap;
@@ -18,7 +17,7 @@ pub struct MemoryFacts {
     rules: FastMap<Vec<Name>, Vec<Arc<Rule>>>,
     /// How many parts the anchors of rules have.
     rule_depths: Vec<usize>,
-    /// It is built at its first use, and dropped when an object changes.
+    /// It is built at its first use, and dropped when an object or a rule changes.
     loaded: OnceLock<Loaded>,
     last_id: i64,
 }
@@ -26,8 +25,17 @@ pub struct MemoryFacts {
 /// What many decisions share, with everything above it.
 #[derive(Clone, Debug)]
 struct Loaded {
-    schemas: FastMap<[Name; 2], Securable>,
+    schemas: FastMap<[Name; 2], LoadedSchema>,
     functions: FastMap<ObjectId, Securable>,
+}
+
+#[derive(Clone, Debug)]
+struct LoadedSchema {
+    /// Here too, so that a child can be looked up before the schema's record has been read.
+    id: ObjectId,
+    securable: Securable,
+    /// Those anchored at it.
+    rules: Vec<Arc<Rule>>,
 }
 
 /// Holds what every metastore has: its root, `admins`, `account users` and the workspace `default`.
@@ -99,12 +107,23 @@ impl MemoryFacts {
         self
     }
 
-    /// In a large metastore each of these misses the processor's cache. Read together, they wait together.
-    fn read_ahead(&self, id: ObjectId, object: &Arc<Object>) {
-        black_box((Arc::strong_count(object), object.owner, object.kind(), object.columns.len(), object.tags.len()));
-        let grants = self.grants.get(&id).map_or(&[][..], Vec::as_slice);
-        black_box([0, 4, 8, 12].map(|one_in_each_line| grants.get(one_in_each_line).copied()));
-        black_box(object.tags.first_key_value().map(|(key, value)| (key.as_str().len(), value.len())));
+    fn grants_on(&self, object: ObjectId) -> &[(PrincipalId, Grant)] {
+        self.grants.get(&object).map_or(&[], Vec::as_slice)
+    }
+
+    /// Finds a child, and asks memory for what a decision on it will read.
+    fn find_in(&self, schema: &LoadedSchema, kind: Kind, name: &Name) -> Option<Securable> {
+        let rules = || schema.rules.iter().take(prefetch::MAX_ITEMS);
+        rules().for_each(|rule| prefetch::rule(rule));
+        let (id, child) = self.children.get(&(schema.id, kind.namespace(), name.clone()))?;
+        prefetch::object(child);
+        prefetch::object(&schema.securable);
+        prefetch::front(&schema.securable.full_name().0);
+        prefetch::front(self.grants_on(*id));
+        prefetch::front(self.grants_on(schema.id));
+        rules().for_each(|rule| rule.prefetch_reads());
+        prefetch::columns(child);
+        Some(schema.securable.child(child.clone()))
     }
 
     fn loaded(&self) -> &Loaded {
@@ -118,10 +137,9 @@ impl MemoryFacts {
             let schemas = all(Kind::Schema).filter_map(|schema| {
                 let catalog = schema.parent()?;
                 let catalog: &Securable = catalogs.entry(catalog.id).or_insert_with(|| catalog.clone());
-                Some((
-                    [catalog.name.clone(), schema.name.clone()],
-                    catalog.child(self.objects.get(&schema.id)?.clone()),
-                ))
+                let securable = catalog.child(self.objects.get(&schema.id)?.clone());
+                let rules = self.rules.get(&schema.full_name().0).cloned().unwrap_or_default();
+                Some(([catalog.name.clone(), schema.name.clone()], LoadedSchema { id: schema.id, securable, rules }))
             });
             Loaded {
                 schemas: schemas.collect(),
@@ -130,7 +148,13 @@ impl MemoryFacts {
         })
     }
 
+    fn schema(&self, name: &[Name]) -> Option<&LoadedSchema> {
+        let name = <&[Name; 2]>::try_from(name).ok()?;
+        self.loaded().schemas.get(name)
+    }
+
     pub fn add_rule(&mut self, rule: Rule) {
+        self.loaded.take();
         if !self.rule_depths.contains(&rule.anchor.0.len()) {
             self.rule_depths.push(rule.anchor.0.len());
         }
@@ -169,14 +193,8 @@ impl Facts for MemoryFacts {
 
     fn securable(&self, kind: Kind, name: &FullName) -> Result<Option<Securable>> {
         let in_schema = name.0.split_last().filter(|_| kind.is_relation() || kind == Kind::Function);
-        let schema = |above: &[Name]| self.loaded().schemas.get(<&[Name; 2]>::try_from(above).ok()?);
-        match in_schema.and_then(|(last, above)| Some((schema(above)?, last))) {
-            Some((schema, last)) => {
-                Ok(self.children.get(&(schema.id, kind.namespace(), last.clone())).map(|(id, child)| {
-                    self.read_ahead(*id, child);
-                    schema.child(child.clone())
-                }))
-            }
+        match in_schema.and_then(|(last, above)| Some((self.schema(above)?, last))) {
+            Some((schema, last)) => Ok(self.find_in(schema, kind, last)),
             None => Securable::find_level_by_level(self, kind, name),
         }
     }
@@ -203,12 +221,13 @@ impl Facts for MemoryFacts {
 
     fn rules_above(&self, object: &Securable) -> Result<Vec<Arc<Rule>>> {
         let name = object.full_name().0.as_slice();
-        let anchors = (0..=name.len()).filter(|depth| self.rule_depths.contains(depth));
-        Ok(anchors.filter_map(|depth| self.rules.get(name.get(..depth)?)).flatten().cloned().collect())
+        let depths = (0..=name.len()).filter(|depth| self.rule_depths.contains(depth));
+        let rules_at = |anchor| self.schema(anchor).map(|schema| &schema.rules).or_else(|| self.rules.get(anchor));
+        Ok(depths.filter_map(|depth| rules_at(name.get(..depth)?)).flatten().cloned().collect())
     }
 
     fn grants(&self, object: ObjectId, principal: PrincipalId) -> Result<Vec<Grant>> {
-        Ok(self.grants.get(&object).into_iter().flat_map(|grants| given_to(grants, principal)).collect())
+        Ok(given_to(self.grants_on(object), principal).collect())
     }
 
     /// It walks the shorter of the two lists.
@@ -218,7 +237,7 @@ impl Facts for MemoryFacts {
         principals: &[PrincipalId],
         found: &mut dyn FnMut(usize, Grant),
     ) -> Result<()> {
-        let grants = self.grants.get(&object).map_or(&[][..], Vec::as_slice);
+        let grants = self.grants_on(object);
         if grants.len() <= principals.len() {
             grants.iter().for_each(|(to, grant)| {
                 principals.binary_search(to).into_iter().for_each(|position| found(position, *grant))

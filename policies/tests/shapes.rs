@@ -158,6 +158,26 @@ fn a_changed_schema_reaches_names_that_were_looked_up_before() {
 }
 
 #[test]
+fn a_rule_added_after_a_look_up_reaches_the_tables_of_its_schema() {
+    let mut facts = MemoryFacts::default();
+    let ann = facts.add_principal("ann", PrincipalKind::User).unwrap();
+    let catalog = facts.add_object(METASTORE, "c", Details::catalog(), ADMINS).unwrap();
+    let schema = facts.add_object(catalog, "s", Details::Schema, ADMINS).unwrap();
+    facts.add_object(schema, "t", Details::Table(Table::default()), ADMINS).unwrap();
+    facts.add_grant(catalog, ann, Grant::allow(Privilege::AllPrivileges));
+    let may_select = |facts: &MemoryFacts| {
+        let table = Securable::find(facts, Kind::Table, &FullName::parse("c.s.t").unwrap()).unwrap().unwrap();
+        let decider = Decider::new(Arc::new(facts.clone()), &name("ann"), &name("default")).unwrap();
+        decider.decide(Privilege::Select, &table).unwrap().is_allowed()
+    };
+    assert!(may_select(&facts));
+
+    let text = r#"@id("closed") forbid (principal, action == Action::"select", resource in Schema::"c.s");"#;
+    facts.add_rule(Rule::read_file(text).0.remove(0).0);
+    assert!(!may_select(&facts));
+}
+
+#[test]
 fn a_kept_decision_is_not_kept_once_bindings_are_ignored() {
     let mut facts = MemoryFacts::default();
     let ann = facts.add_principal("ann", PrincipalKind::User).unwrap();

@@ -1,12 +1,12 @@
 //! Builds the few entities that one request can touch.
 
 use std::collections::{HashMap, HashSet};
+use std::hash::BuildHasher;
 use std::sync::{Arc, LazyLock};
 
 use cedar_policy::{Context, Entities, Entity, EntityId, EntityTypeName, EntityUid, RestrictedExpression as Value};
 
 use super::{column_id, entity_type, internal};
-use crate::memo::FastSet;
 use crate::*;
 
 static TYPES: LazyLock<HashMap<&str, EntityTypeName>> = LazyLock::new(|| {
@@ -38,7 +38,8 @@ pub(crate) struct Subject {
     pub(crate) ids: Vec<PrincipalId>,
     /// In the same order.
     pub(crate) identities: Vec<Arc<Principal>>,
-    names: FastSet<Name>,
+    /// The digest of each identity's name, with its position, sorted. Unlike a set, it can be prefetched.
+    names: Vec<(u16, usize)>,
 }
 
 impl Subject {
@@ -49,18 +50,16 @@ impl Subject {
         ids.dedup();
         let load = |id: &PrincipalId| if *id == principal.id { Ok(principal.clone()) } else { facts.principal(*id) };
         let identities = ids.iter().map(load).collect::<Result<Vec<_>>>()?;
-        let names = identities.iter().map(|identity| identity.name.clone()).collect();
+        let mut names: Vec<_> = identities.iter().map(|identity| digest(&identity.name)).zip(0..).collect();
+        names.sort_unstable();
         Ok(Self { principal, workspace: workspace.name.clone(), ids, identities, names })
     }
 
-    /// Among many principals each of these misses the processor's cache. Read together, they wait together.
-    pub(crate) fn read_ahead(&self) {
-        let middle = self.ids.len() / 2;
-        std::hint::black_box((
-            [self.ids.first(), self.ids.get(middle), self.ids.last()].map(Option::<&PrincipalId>::copied),
-            [self.identities.first(), self.identities.last()].map(|identity| identity.map(Arc::as_ptr)),
-            (self.principal.name.as_str().len(), self.principal.attributes.len(), self.names.len()),
-        ));
+    pub(crate) fn prefetch(&self) {
+        prefetch::front(&self.ids);
+        prefetch::front(&self.identities);
+        prefetch::starts!(self.principal.name, self.principal.kind, self.principal.attributes);
+        prefetch::front(&self.names);
     }
 
     /// Whether the principal is this one, or is in this group.
@@ -69,7 +68,11 @@ impl Subject {
     }
 
     pub(crate) fn is_named(&self, name: &Name) -> bool {
-        self.names.contains(name)
+        let wanted = digest(name);
+        let from_first = self.names.iter().skip(self.names.partition_point(|(digest, _)| *digest < wanted));
+        from_first
+            .take_while(|(digest, _)| *digest == wanted)
+            .any(|(_, position)| self.identities.get(*position).is_some_and(|identity| identity.name == *name))
     }
 
     pub(super) fn workspace_id(&self) -> String {
@@ -119,6 +122,10 @@ impl Subject {
         let entities = Entities::from_entities([principal, resource].into_iter().chain(other), None);
         Ok(Request { request: request.map_err(internal)?, entities: entities.map_err(internal)? })
     }
+}
+
+pub(super) fn digest(name: &Name) -> u16 {
+    foldhash::fast::FixedState::default().hash_one(name) as u16
 }
 
 fn attribute_value(attribute: &Attribute) -> Value {

@@ -61,6 +61,16 @@ impl Rule {
         self.prepared.0.get_or_init(prepare).as_ref().map_err(Clone::clone)
     }
 
+    /// It waits for the rule itself.
+    pub(crate) fn prefetch_reads(&self) {
+        if let Some(Ok(reads)) = self.prepared.0.get() {
+            prefetch::start(&reads.principals);
+            reads.objects.iter().take(1).for_each(|name| prefetch::start(&name.0));
+        }
+        self.actions.iter().take(1).chain(self.attributes.first()).for_each(|text| prefetch::start(text.as_bytes()));
+        self.tag_keys.first().into_iter().for_each(|key| prefetch::starts!(*key));
+    }
+
     /// Adds the rule, and what it can tell of the principal, the workspace and the object.
     pub(crate) fn observe(
         &self,

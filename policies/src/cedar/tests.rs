@@ -64,3 +64,20 @@ fn the_schema_groups_actions_as_the_code_does() {
         assert_eq!(actions.is_ancestor_of(&uid("changes"), &action), privilege.changes_catalog());
     }
 }
+
+#[test]
+fn groups_whose_names_share_a_digest_are_told_apart() {
+    let named = |number: usize| Name::new(&format!("group {number}")).unwrap();
+    let wanted = entities::digest(&named(0));
+    let mut alike = (0..).map(named).filter(|name| entities::digest(name) == wanted);
+    let [first, second, stranger] = std::array::from_fn(|_| alike.next().unwrap());
+    let mut facts = MemoryFacts::default();
+    let user = facts.add_principal("ann", PrincipalKind::User).unwrap();
+    for group in [&first, &second] {
+        let group = facts.add_principal(group.as_str(), PrincipalKind::Group).unwrap();
+        facts.add_member(group, user);
+    }
+    let workspace = Securable::load(&facts, DEFAULT_WORKSPACE).unwrap();
+    let subject = Subject::load(&facts, facts.principal(user).unwrap(), &workspace).unwrap();
+    assert_eq!([&first, &second, &stranger].map(|name| subject.is_named(name)), [true, true, false]);
+}
