@@ -34,7 +34,7 @@ struct LoadedSchema {
     /// Here too, so that a child can be looked up before the schema's record has been read.
     id: ObjectId,
     securable: Securable,
-    /// Those anchored at it.
+    /// A copy of the rules anchored at this schema.
     rules: Vec<Arc<Rule>>,
 }
 
@@ -111,7 +111,7 @@ impl MemoryFacts {
         self.grants.get(&object).map_or(&[], Vec::as_slice)
     }
 
-    /// Finds a child, and asks memory for what a decision on it will read.
+    /// Finds a child, and prefetches what a decision on it will read.
     fn find_in(&self, schema: &LoadedSchema, kind: Kind, name: &Name) -> Option<Securable> {
         let rules = || schema.rules.iter().take(prefetch::MAX_ITEMS);
         rules().for_each(|rule| prefetch::rule(rule));
@@ -138,8 +138,9 @@ impl MemoryFacts {
                 let catalog = schema.parent()?;
                 let catalog: &Securable = catalogs.entry(catalog.id).or_insert_with(|| catalog.clone());
                 let securable = catalog.child(self.objects.get(&schema.id)?.clone());
-                let rules = self.rules.get(&schema.full_name().0).cloned().unwrap_or_default();
-                Some(([catalog.name.clone(), schema.name.clone()], LoadedSchema { id: schema.id, securable, rules }))
+                let name = [catalog.name.clone(), schema.name.clone()];
+                let rules = self.rules.get(name.as_slice()).cloned().unwrap_or_default();
+                Some((name, LoadedSchema { id: schema.id, securable, rules }))
             });
             Loaded {
                 schemas: schemas.collect(),

@@ -124,6 +124,7 @@ impl Subject {
     }
 }
 
+/// Names can share one, so callers compare the names too.
 pub(super) fn digest(name: &Name) -> u16 {
     foldhash::fast::FixedState::default().hash_one(name) as u16
 }

@@ -61,7 +61,7 @@ impl Rule {
         self.prepared.0.get_or_init(prepare).as_ref().map_err(Clone::clone)
     }
 
-    /// It waits for the rule itself.
+    /// Reads the rule, so call it well after [`prefetch::rule`].
     pub(crate) fn prefetch_reads(&self) {
         if let Some(Ok(reads)) = self.prepared.0.get() {
             prefetch::start(&reads.principals);
