@@ -1,5 +1,9 @@
 //! What a join tells a governed leaf, and what the leaf tells the planner.
 
+use std::fs::File;
+use std::path::Path;
+
+use datafusion::parquet::file::metadata::ParquetMetaDataReader;
 use lakewarden_engine::ErrorClass;
 
 use crate::lake::Lake;
@@ -84,6 +88,29 @@ fn a_mask_runs_only_if_its_column_is_read() {
     lake.admin("CREATE OR REPLACE FUNCTION one(code BIGINT) RETURN 1L DIV (code - code)");
     assert_eq!(lake.admin("SELECT max(id) FROM (SELECT * FROM facts)"), ["1998"]);
     assert_eq!(lake.run("admin", "SELECT max(code) FROM facts").unwrap_err().class, ErrorClass::PolicyFailed);
+}
+
+/// Overwrites one column's pages, so that any read of it fails.
+fn spoil_column(file: &Path, name: &str) {
+    let footer = ParquetMetaDataReader::new().parse_and_finish(&File::open(file).unwrap()).unwrap();
+    let mut bytes = std::fs::read(file).unwrap();
+    let chunks = footer.row_groups().iter().flat_map(|group| group.columns());
+    for (start, length) in chunks.filter(|chunk| chunk.column_descr().name() == name).map(|chunk| chunk.byte_range()) {
+        bytes[start as usize..(start + length) as usize].fill(0xff);
+    }
+    std::fs::write(file, bytes).unwrap();
+}
+
+#[test]
+fn a_column_whose_mask_is_a_constant_is_not_read() {
+    let lake = lake();
+    for file in std::fs::read_dir(lake.path("data/facts/part=0")).unwrap() {
+        spoil_column(&file.unwrap().path(), "code");
+    }
+    let query = "SELECT sum(code), max(id) FROM facts";
+    assert_eq!(lake.admin(query), ["1000 1998"]);
+    lake.admin("ALTER TABLE facts ALTER COLUMN code DROP MASK");
+    assert!(lake.run("admin", query).is_err());
 }
 
 #[test]
