@@ -56,10 +56,11 @@ impl Subject {
     }
 
     pub(crate) fn prefetch(&self) {
-        prefetch::front(&self.ids);
+        prefetch::values(&self.ids);
         prefetch::front(&self.identities);
         prefetch::starts!(self.principal.name, self.principal.kind, self.principal.attributes);
-        prefetch::front(&self.names);
+        prefetch::values(&self.names);
+        prefetch::load_in_wasm(|| (self.principal.attributes.len(), self.identities.last().map(Arc::as_ptr)));
     }
 
     /// Whether the principal is this one, or is in this group.
