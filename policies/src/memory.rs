@@ -119,8 +119,8 @@ impl MemoryFacts {
         prefetch::object(child);
         prefetch::object(&schema.securable);
         prefetch::front(&schema.securable.full_name().0);
-        prefetch::values(self.grants_on(*id));
-        prefetch::values(self.grants_on(schema.id));
+        prefetch::front(self.grants_on(*id));
+        prefetch::front(self.grants_on(schema.id));
         rules().for_each(|rule| rule.prefetch_reads());
         prefetch::columns(child);
         Some(schema.securable.child(child.clone()))

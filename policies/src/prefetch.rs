@@ -21,37 +21,17 @@ pub(crate) fn start<T>(items: &[T]) {
     prefetch_index(items, 0);
 }
 
-/// Wasm has no instruction to prefetch. Loads in close succession still overlap.
-pub(crate) fn load_in_wasm<T>(load: impl FnOnce() -> T) {
-    if cfg!(target_family = "wasm") {
-        black_box(load());
-    }
-}
-
-/// An index in each of a slice's first four lines.
-fn front_indexes<T>() -> [usize; 4] {
-    std::array::from_fn(|line| line * LINE_BYTES / size_of::<T>().max(1))
-}
-
-/// Asking past the end is harmless, and cheaper than a branch.
+/// Prefetches the first four lines. Asking past the end is harmless, and cheaper than a branch.
 pub(crate) fn front<T>(items: &[T]) {
-    front_indexes::<T>().into_iter().for_each(|index| prefetch_index(items, index));
-}
-
-/// Like [`front`], and it works in Wasm too.
-pub(crate) fn values<T: Copy>(items: &[T]) {
-    front(items);
-    load_in_wasm(|| front_indexes::<T>().map(|index| items.get(index).copied()));
+    (0..4).for_each(|line| prefetch_index(items, line * LINE_BYTES / size_of::<T>().max(1)));
 }
 
 pub(crate) fn object(object: &Object) {
     starts!(object.id, object.name, object.details, object.columns, object.row_filter, object.policies, object.tags);
-    load_in_wasm(|| (object.owner, object.kind(), object.columns.len(), object.policies.len(), object.tags.len()));
 }
 
 pub(crate) fn rule(rule: &Rule) {
     starts!(rule.id, rule.anchor, rule.principal, rule.forbids, rule.actions, rule.tag_keys, rule.prepared);
-    load_in_wasm(|| (rule.forbids, rule.actions.len(), rule.tag_keys.len()));
 }
 
 /// Reads the object, so call it well after [`object`].
@@ -59,7 +39,7 @@ pub(crate) fn columns(object: &Object) {
     object.columns.iter().take(MAX_ITEMS).for_each(|column| starts!(column.tags, column.mask));
 }
 
-/// `BTreeMap` does not expose its nodes, so this loads each first entry.
+/// `BTreeMap` does not expose its nodes, so this loads each first entry. Loads in close succession still overlap.
 pub(crate) fn tags(object: &Object) {
     for tags in object.columns.iter().take(MAX_ITEMS).map(|column| &column.tags).chain([&object.tags]) {
         if let Some((key, value)) = tags.first_key_value() {

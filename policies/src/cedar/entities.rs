@@ -56,11 +56,10 @@ impl Subject {
     }
 
     pub(crate) fn prefetch(&self) {
-        prefetch::values(&self.ids);
+        prefetch::front(&self.ids);
         prefetch::front(&self.identities);
         prefetch::starts!(self.principal.name, self.principal.kind, self.principal.attributes);
-        prefetch::values(&self.names);
-        prefetch::load_in_wasm(|| (self.principal.attributes.len(), self.identities.last().map(Arc::as_ptr)));
+        prefetch::front(&self.names);
     }
 
     /// Whether the principal is this one, or is in this group.
