@@ -36,6 +36,61 @@ fn a_new_directory_passes_without_a_home_and_applies() {
     fails(&lake, "apply new --as ann", "PERMISSION_DENIED");
 }
 
+/// The expected values are model-written from Lakewarden's specification.
+#[test]
+fn a_directory_is_tested_planned_applied_and_edited() {
+    let lake = Lake::new();
+    lake.admin(
+        "CREATE CATALOG shop; CREATE SCHEMA shop.sales; CREATE TABLE shop.sales.refunds AS SELECT 1 AS id;
+         CREATE TABLE shop.sales.orders (id INT, region STRING, amount BIGINT, email STRING);
+         INSERT INTO shop.sales.orders VALUES (1, 'EU', 10, 'a@example.org'), (2, 'EU', 5000, 'b@example.org'),
+           (3, 'US', 10, 'c@example.org'), (4, NULL, 10, 'd@example.org'), (5, 'EU', NULL, 'e@example.com')",
+    );
+    let example = repository().join("tests/scenarios/contract/policy-example");
+    let read = |name: &str| std::fs::read_to_string(example.join(name)).unwrap();
+    let write = |name: &str, text: &str| std::fs::write(lake.path("policies").join(name), text).unwrap();
+    let refusal = |who: &str, sql: &str| lake.run(who, sql).unwrap_err().class.to_string();
+    let (orders, refunds) =
+        ("SELECT id, email FROM shop.sales.orders ORDER BY id", "SELECT id FROM shop.sales.refunds");
+    let for_ann = ["1 ***@example.org", "5 ***@example.com"];
+    lake.write_policies(&[]);
+    for name in ["masks.sql", "orders.cedar", "people.toml", "shop.toml", "tests/orders.toml"] {
+        write(name, &read(name));
+    }
+
+    succeeds(&lake, "check policies");
+    assert!(succeeds(&lake, "test policies").ends_with("2 tests passed, 0 failed.\n"));
+    fails(&lake, "plan policies --exit-code", "Gains");
+    assert_eq!(lake.admin("SHOW USERS"), ["admin"]);
+    succeeds(&lake, "apply policies");
+    succeeds(&lake, "plan policies --exit-code");
+
+    assert_eq!(lake.run("ann", orders).unwrap(), for_ann);
+    let for_bob = ["1 a@example.org", "2 b@example.org", "3 c@example.org", "5 e@example.com"];
+    assert_eq!(lake.run("bob", orders).unwrap(), for_bob);
+    assert!(lake.run("eve", orders).unwrap().is_empty());
+    assert_eq!(lake.run("bob", refunds).unwrap(), ["1"]);
+    assert_eq!(refusal("ann", refunds), "PERMISSION_DENIED");
+    assert_eq!(refusal("admin", "REVOKE SELECT ON shop.sales.orders FROM staff"), "MANAGED_BY_FILES");
+    assert_eq!(refusal("admin", "ALTER TABLE shop.sales.orders RENAME TO shop.sales.free"), "DEPENDENT_OBJECTS");
+
+    let (tests, rules) = (read("tests/orders.toml"), read("orders.cedar"));
+    write("tests/orders.toml", &tests.replace("\"deny\"", "\"allow\""));
+    fails(&lake, "test policies", "1 test passed, 1 failed.");
+    write("tests/orders.toml", &tests);
+    for (right, wrong) in [("sales.orders", "sales.ordres"), ("row.amount", "row.amuont"), ("\"staff\"", "\"staf\"")] {
+        write("orders.cedar", &rules.replace(right, wrong));
+        let (code, _, err) = policy(&lake, "apply policies");
+        assert!(code == 1 && err.contains("orders.cedar"), "{wrong}\n{err}");
+    }
+    assert_eq!(lake.run("ann", orders).unwrap(), for_ann);
+
+    let (_permit, others) = rules.split_once("\n\n").unwrap();
+    write("orders.cedar", others);
+    succeeds(&lake, "apply policies");
+    assert_eq!(refusal("bob", refunds), "PERMISSION_DENIED");
+}
+
 #[test]
 fn each_example_passes_offline_and_in_a_home() {
     for name in ["personal-data", "multi-tenant", "dev-and-prod"] {

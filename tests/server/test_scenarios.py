@@ -1,7 +1,6 @@
 """Scenario files over both protocols, with one connection for each principal and workspace."""
 
 import math
-import os
 import re
 from collections import namedtuple
 from contextlib import closing, suppress
@@ -13,41 +12,47 @@ import pytest
 from sql_clients import CLIENTS, Refused
 
 HERE = Path(__file__).parent
-OWN = [HERE.parent / "scenarios" / f"{name}.slt" for name in ["lookups", "meanings", "objects", "views"]]
-OWN += sorted((HERE / "scenarios").glob("*.slt"))
-# A folder of files in the format of `sqllogictest`.
-MORE = os.environ.get("LAKEWARDEN_SCENARIOS")
+SCENARIOS = HERE.parent / "scenarios"
+ON_POSTGRES = "on postgres: "
 
 # `error` is a pattern. With neither it nor `rows`, the script only has to succeed.
 Step = namedtuple("Step", "principal workspace script error rows")
 
 
-def blocks(text):
-    for block in text.split("\n\n"):
-        lines = [line for line in block.splitlines() if line and not line.startswith(("#", "control "))]
-        if lines:
-            script, has_rows, rows = "\n".join(lines[1:]).partition("\n----")
-            yield lines[0], script, rows.strip().splitlines() if has_rows else None
+def files_in(folder):
+    files = sorted(folder.glob("*.slt"))
+    assert files, f"{folder} holds no scenario"
+    return files
 
 
-def own_steps(text):
+FILES = [SCENARIOS / f"{name}.slt" for name in ["lookups", "meanings", "objects", "views"]]
+FILES += files_in(SCENARIOS / "contract") + files_in(HERE / "scenarios")
+
+
+def error_pattern(expected, message=None):
+    classes, _, part = expected.partition(" ")
+    whole = "" if message is None else rf"(?={re.escape(message.strip())}\Z)"
+    return rf"^\[({classes})\] {whole}.*{re.escape(part)}"
+
+
+def steps(text, protocol):
     """`tests/scenarios.rs` describes the format."""
-    for head, script, rows in blocks(text):
-        verdict, who, error_class, message = (head.split(" ", 3) + ["", ""])[:4]
-        principal, _, workspace = who.partition("@")
-        error = rf"^\[{error_class}\] .*{re.escape(message)}" if verdict == "error" else None
-        yield Step(principal, workspace or "default", script, error, rows)
-
-
-def sqllogictest_steps(text):
-    """A statement that would switch identity picks the connection instead."""
-    identity = {"SESSION AUTHORIZATION": "admin", "WORKSPACE": "default"}
-    for head, script, rows in blocks(text):
-        if switch := re.fullmatch(r"SET (SESSION AUTHORIZATION|WORKSPACE) `?([^`;\s]+)`?", script):
-            identity[switch[1]] = switch[2]
+    for block in text.split("\n\n"):
+        lines = [line for line in block.splitlines() if line and not line.startswith("#")]
+        if not lines:
+            continue
+        on_postgres = lines.pop(0).removeprefix(ON_POSTGRES) if lines[0].startswith(ON_POSTGRES) else None
+        verdict, who, error = [*lines[0].split(" ", 2), ""][:3]
+        principal, workspace = who.rsplit("@", 1) if "@" in who else (who, "default")
+        script, has_result, result = "\n".join(lines[1:]).partition("\n----")
+        if on_postgres and protocol == "postgres":
+            verdict, expected = on_postgres.split(" ", 1)
+            error, has_result, result = expected, verdict == "ok", expected
+        assert verdict in ("ok", "error"), block
+        if verdict == "error":
+            yield Step(principal, workspace, script, error_pattern(error, result if has_result else None), None)
         else:
-            error = head.removeprefix("statement error ") if head.startswith("statement error ") else None
-            yield Step(*identity.values(), script, error, rows)
+            yield Step(principal, workspace, script, None, result.strip().splitlines() if has_result else None)
 
 
 def shown(value):
@@ -84,7 +89,7 @@ class Connections:
     def run(self, step):
         client = self.of(step.principal, step.workspace)
         try:
-            return client.run(re.sub(r"\$DATA|\$__TEST_DIR__", str(self.server.data), step.script))
+            return client.run(step.script.replace("$DATA", str(self.server.data)))
         finally:
             # The files take each step to have a session of its own.
             if re.search(r"(^|;)\s*(USE|PREPARE) ", step.script):
@@ -99,10 +104,10 @@ class Connections:
             self.open.pop(identity).close()
 
 
-def problems(server, protocol, steps):
+def problems(server, protocol, text):
     found = []
     with closing(Connections(server, protocol)) as connections:
-        for step in steps:
+        for step in steps(text, protocol):
             try:
                 outcome = [" ".join(map(shown, row)) for row in connections.run(step)]
                 passed = step.error is None and step.rows in (None, outcome)
@@ -115,24 +120,32 @@ def problems(server, protocol, steps):
 
 
 @pytest.mark.parametrize("protocol", CLIENTS)
-@pytest.mark.parametrize("file", OWN, ids=lambda file: file.stem)
+@pytest.mark.parametrize("file", FILES, ids=lambda file: file.stem)
 def test_a_scenario_passes(server, protocol, file):
-    found = problems(server, protocol, own_steps(file.read_text(encoding="utf-8")))
-    assert not found, "\n\n".join(found)
-
-
-@pytest.mark.skipif(not MORE, reason="LAKEWARDEN_SCENARIOS names no folder")
-@pytest.mark.parametrize("protocol", CLIENTS)
-@pytest.mark.parametrize("name", ["grants", "filters-and-masks", "leaks", "tag-policies"])
-def test_a_sqllogictest_scenario_passes(server, protocol, name):
-    found = problems(server, protocol, sqllogictest_steps(Path(MORE, f"{name}.slt").read_text(encoding="utf-8")))
+    found = problems(server, protocol, file.read_text(encoding="utf-8"))
     assert not found, "\n\n".join(found)
 
 
 @pytest.mark.parametrize("protocol", CLIENTS)
-def test_the_runners_notice_a_wrong_row_a_missing_error_and_a_wrong_one(server, protocol):
-    own = (
-        "ok admin\nSELECT 1\n----\n2\n\nerror admin PERMISSION_DENIED\nSELECT 1\n\nerror admin PERMISSION_DENIED\nSELEC"
-    )
-    other = "query T\nSELECT 1\n----\n\nstatement error DENIED\nSELECT 1\n\nstatement ok\nSELEC"
-    assert len(problems(server, protocol, [*own_steps(own), *sqllogictest_steps(other)])) == 6
+def test_the_runner_notices_a_wrong_row_a_missing_error_and_a_wrong_one(server, protocol):
+    wrong = [
+        "ok admin\nSELECT 1\n----\n2",
+        "ok admin\nSELECT 1\n----",
+        "ok admin\nSELEC",
+        "error admin PERMISSION_DENIED\nSELECT 1",
+        "error admin PERMISSION_DENIED|INVALID_QUERY\nSELEC",
+        "error admin PARSE_SYNTAX_ERROR not in the message\nSELEC",
+        "error admin PARSE_SYNTAX_ERROR\nSELEC\n----\nSELEC",
+    ]
+    assert len(problems(server, protocol, "\n\n".join(wrong))) == len(wrong)
+
+
+@pytest.mark.parametrize("protocol", CLIENTS)
+def test_the_runner_expects_a_difference_on_the_postgres_port_alone(server, protocol):
+    for block, fails_on in [
+        ("error PARSE_SYNTAX_ERROR\nok admin\nSELECT 1", "postgres"),
+        ("error PARSE_SYNTAX_ERROR\nok admin\nSELEC", "flight"),
+        ("ok 2\nok admin\nSELECT 1\n----\n1", "postgres"),
+        ("ok 1\nok admin\nSELECT 1\n----\n2", "flight"),
+    ]:
+        assert bool(problems(server, protocol, ON_POSTGRES + block)) == (protocol == fails_on), block
