@@ -7,6 +7,7 @@ use datafusion::execution::memory_pool::{FairSpillPool, MemoryPool};
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use lakewarden_audit::Audit;
+use lakewarden_interceptor::Optimization;
 use lakewarden_metastore::{Metastore, Transaction};
 use lakewarden_policies::{Name, Result};
 use lakewarden_sandbox::{Limits, Sandbox};
@@ -33,6 +34,7 @@ pub struct Engine {
     pub(crate) metastore: Metastore,
     pub(crate) audit: Arc<Audit>,
     pub(crate) is_audited: bool,
+    pub(crate) optimization: Optimization,
     pub(crate) clients: Arc<Clients>,
     pub(crate) kept_tables: Arc<KeptTables>,
     pub(crate) sharing: Sharing,
@@ -63,6 +65,7 @@ impl Engine {
         Ok(Self {
             audit: Arc::new(Audit::at(home.join(AUDIT_FILE))),
             is_audited: true,
+            optimization: Optimization::Full,
             home,
             key_file,
             metastore,
@@ -101,6 +104,15 @@ impl Engine {
         self.threads = Arc::new(Threads::start(|threads| threads.worker_threads(count))?);
         self.lanes = Some(Arc::new(Lanes::new(budget, turns)?));
         Ok(self)
+    }
+
+    /// Runs every plan as it stands, which is slow: joins compare each pair of rows, and no file is skipped.
+    ///
+    /// An answer that differs from the usual one shows a fault in the optimizer.
+    #[must_use]
+    pub fn without_optimizer(mut self) -> Self {
+        self.optimization = Optimization::None;
+        self
     }
 
     /// Grows with each change of the metastore.

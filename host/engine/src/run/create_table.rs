@@ -1,8 +1,10 @@
 //! Creates, adopts and replaces tables.
 
+use std::collections::BTreeMap;
+
 use datafusion::arrow::datatypes::Schema;
 use datafusion::logical_expr::LogicalPlan;
-use lakewarden_interceptor::sql_type;
+use lakewarden_interceptor::{DECLARED_TYPE, sql_type};
 use lakewarden_policies::*;
 use object_store::ObjectStoreExt;
 
@@ -139,8 +141,15 @@ impl Run {
                 bail!(LocationOverlap, "{} holds files but no Delta table. Choose an empty folder.", folder.place())
             }
         };
+        let mut declared_types = definition.declared_types.clone();
+        // A column that is copied unchanged keeps its declared type.
+        for (field, column) in filling.iter().flat_map(|filling| filling.plan.schema().fields()).zip(&draft.columns) {
+            if let Some(declared) = field.metadata().get(DECLARED_TYPE) {
+                declared_types.entry(column.name.clone()).or_insert_with(|| declared.clone());
+            }
+        }
         let layout = Layout {
-            schema: delta_schema(&draft.columns)?,
+            schema: delta_schema(&draft.columns, &declared_types)?,
             partition_columns: details.partition_columns.clone(),
             properties: draft.properties.clone(),
         };
@@ -250,13 +259,13 @@ impl Run {
     }
 }
 
-/// With the columns' comments, for other readers of the table.
-pub(super) fn delta_schema(columns: &[Column]) -> Result<Schema> {
+/// With the columns' comments and declared lengths, as other readers and writers of the table expect them.
+pub(super) fn delta_schema(columns: &[Column], declared_types: &BTreeMap<String, String>) -> Result<Schema> {
     let plain = arrow_schema(columns)?;
     let fields = plain.fields().iter().zip(columns).map(|(field, column)| {
-        (**field)
-            .clone()
-            .with_metadata(column.comment.iter().map(|comment| ("comment".to_owned(), comment.clone())).collect())
+        let metadata = [("comment", column.comment.as_ref()), (DECLARED_TYPE, declared_types.get(&column.name))];
+        let metadata = metadata.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?.clone())));
+        (**field).clone().with_metadata(metadata.collect())
     });
     Ok(Schema::new(fields.collect::<Vec<_>>()))
 }

@@ -281,7 +281,7 @@ impl Run {
     fn gate(&self) -> &Gate {
         self.gate.get_or_init(|| {
             let yielding = self.engine.lanes.as_ref().map(|_| Arc::new(Yielding) as _);
-            Gate::new(Planner::with_last_rule(self.engine.runtime(), yielding))
+            Gate::new(Planner::with_rules(self.engine.runtime(), self.engine.optimization, yielding))
         })
     }
 

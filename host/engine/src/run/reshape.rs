@@ -119,7 +119,7 @@ impl Run {
             return Ok(blueprint);
         }
         require_storable(&added.columns)?;
-        blueprint.with_columns(&delta_schema(&added.columns)?).await
+        blueprint.with_columns(&delta_schema(&added.columns, &added.declared_types)?).await
     }
 
     /// The answer tells something of every row, so it takes the right to read them all.

@@ -9,7 +9,7 @@ use datafusion::common::ScalarValue;
 use datafusion::functions::core::expr_fn::nullif;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast, lit};
 use futures::StreamExt;
-use lakewarden_interceptor::{Access, RowCheck, Verified, explain_error, output_name, sql_type};
+use lakewarden_interceptor::{Access, RowCheck, Verified, explain_error, fit_length, output_name, sql_type};
 use lakewarden_policies::sql::Lexed;
 use lakewarden_policies::*;
 
@@ -183,7 +183,7 @@ pub(super) fn stored(value: Expr, from: &DataType, column: &Field, table: &Bluep
         let (from, to) = (sql_type(from), sql_type(column.data_type()));
         bail!(InvalidQuery, "The column {} is {to}, and cannot take a value of type {from}.", column.name());
     }
-    let value = cast(value, column.data_type().clone());
+    let value = fit_length(cast(value, column.data_type().clone()), column);
     Ok(match column.data_type() {
         _ if !table.partition_columns().contains(column.name()) => value,
         // Delta stores it as NULL, so that is what NOT NULL and the writer's row filter must see.

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use lakewarden_interceptor::{arrow_type, sql_type};
+use lakewarden_interceptor::{arrow_type, declared_type, sql_type};
 use lakewarden_policies::sql::ast::{Expr, Query};
 use lakewarden_policies::sql::keywords::Keyword;
 use lakewarden_policies::sql::{Lexed, Parser, Token, syntax_error};
@@ -230,8 +230,13 @@ impl<'a> Cursor<'a> {
 
     /// A type in the spelling that the metastore keeps.
     pub(super) fn data_type(&mut self) -> Result<String> {
+        Ok(self.column_type()?.0)
+    }
+
+    /// A type, and how it was declared if that limits the length of its strings.
+    pub(super) fn column_type(&mut self) -> Result<(String, Option<String>)> {
         let text = self.source_of(|cursor| cursor.parser.parse_data_type().map_err(syntax_error))?;
-        Ok(sql_type(&arrow_type(text)?))
+        Ok((sql_type(&arrow_type(text)?), declared_type(&Lexed::new(text)?.data_type()?)?))
     }
 
     pub(super) fn query(&mut self) -> Result<Box<Query>> {

@@ -13,6 +13,8 @@ use super::{Create, NamedCall, Target};
 pub(crate) struct TableDefinition {
     /// In a materialized view, a column may have no type.
     pub(crate) columns: Vec<Column>,
+    /// By column: the types that limit a length, such as `varchar(3)`.
+    pub(crate) declared_types: BTreeMap<String, String>,
     pub(crate) masks: Vec<(Name, NamedCall)>,
     pub(crate) constraints: Vec<Constraint>,
     pub(crate) row_filter: Option<NamedCall>,
@@ -100,7 +102,9 @@ impl Cursor<'_> {
         let word = self.word()?;
         let has_type =
             matches!(self.ahead(0), Token::Word(_)) && !["COMMENT", "MASK", "NOT"].iter().any(|word| self.sees(word));
-        let mut column = Column::new(word, if needs_type || has_type { self.data_type()? } else { String::new() });
+        let (data_type, declared) = if needs_type || has_type { self.column_type()? } else { Default::default() };
+        let mut column = Column::new(word, data_type);
+        table.declared_types.extend(declared.map(|declared| (column.name.clone(), declared)));
         let name = Name::new(&column.name)?;
         loop {
             if self.eat("NOT NULL") {

@@ -1,181 +1,95 @@
-//! The types that Spark gives to mixed operands, where DataFusion would pick one that loses values.
-//!
-//! DataFusion turns a double beside a decimal into a decimal, and a timestamp beside a date into nanoseconds, which
-//! end in 2262. These casts go in before its own coercion, which then finds nothing to do.
+//! The type that Spark gives to mixed operands. DataFusion's choice can lose values, or compare numbers as text.
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, FieldRef};
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::common::{DFSchema, Result};
-use datafusion::logical_expr::expr::InSubquery;
-use datafusion::logical_expr::expr_rewriter::NamePreserver;
-use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
-use datafusion::logical_expr::utils::merge_schema;
-use datafusion::logical_expr::*;
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, IntervalUnit, TimeUnit};
+use datafusion::common::{Result, plan_datafusion_err};
 
-use super::types::timestamp;
+use super::decimal::{bounded, digits};
+use super::nested::parts;
+use super::types::{same_sql_type, sql_type, timestamp};
 
-/// `None` where DataFusion's choice is right.
-fn common_type(types: &[DataType]) -> Option<DataType> {
-    let types: Vec<_> = types.iter().filter(|data_type| !data_type.is_null()).collect();
-    let first = *types.first().filter(|first| types.iter().any(|other| other != *first))?;
-    let find = |wanted: fn(&DataType) -> bool| types.iter().copied().find(|data_type| wanted(data_type)).cloned();
-    if types.iter().all(|data_type| data_type.is_numeric()) {
-        find(DataType::is_floating).map(|_| DataType::Float64)
-    } else if types
-        .iter()
-        .all(|data_type| data_type.is_string() || matches!(data_type, DataType::Date32 | DataType::Timestamp(..)))
-    {
-        let zoned = find(|data_type| matches!(data_type, DataType::Timestamp(_, Some(_)))).map(|_| timestamp());
-        zoned
-            .or(find(|data_type| matches!(data_type, DataType::Timestamp(..))))
-            .or(find(|data_type| *data_type == DataType::Date32))
-    } else {
-        // DataFusion would match these fields by name, and Spark does by position.
-        let names = |data_type: &DataType| {
-            if let DataType::Struct(fields) = data_type {
-                fields.iter().map(|field| field.name().clone()).collect()
-            } else {
-                Vec::new()
-            }
-        };
-        types.iter().any(|other| !names(first).is_empty() && names(other) != names(first)).then(|| first.clone())
-    }
+/// A string beside another type is read as that type, or as `BIGINT` or `DOUBLE` beside a number.
+pub(super) fn common_type(types: &[DataType]) -> Result<DataType> {
+    fold(types, true)
 }
 
-fn unify<'a>(operands: impl IntoIterator<Item = &'a mut Expr>, schema: &DFSchema) -> Result<()> {
-    let operands: Vec<_> = operands.into_iter().collect();
-    let types = operands.iter().map(|operand| operand.get_type(schema)).collect::<Result<Vec<_>>>()?;
-    if let Some(common) = common_type(&types) {
-        for (operand, _) in operands.into_iter().zip(types).filter(|(_, data_type)| *data_type != common) {
-            *operand = cast(std::mem::take(operand), common.clone());
-        }
-    }
-    Ok(())
+/// For `greatest`, `least` and `VALUES`, in which a string goes only with strings.
+pub(super) fn common_type_without_strings(types: &[DataType]) -> Result<DataType> {
+    fold(types, false)
 }
 
-/// Casts a plan's columns, and keeps their names.
-fn with_types(plan: Arc<LogicalPlan>, types: &[Option<DataType>]) -> Result<Arc<LogicalPlan>> {
-    if types.iter().all(Option::is_none) {
-        return Ok(plan);
-    }
-    let columns = plan.schema().columns().into_iter().zip(types).map(|(column, data_type)| match data_type {
-        Some(data_type) => {
-            cast(Expr::Column(column.clone()), data_type.clone()).alias_qualified(column.relation, column.name)
-        }
-        None => Expr::Column(column),
-    });
-    Ok(Arc::new(LogicalPlan::Projection(Projection::try_new(columns.collect(), plan)?)))
-}
-
-pub(super) fn unify_expression(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
-    expr.transform_up(|mut expr| {
-        match &mut expr {
-            // Date arithmetic has rules of its own.
-            Expr::BinaryExpr(BinaryExpr { op, right, .. })
-                if op.is_logic_operator() || (op.is_numerical_operators() && !right.get_type(schema)?.is_numeric()) => {
-            }
-            Expr::BinaryExpr(BinaryExpr { left, right, .. }) => unify([&mut **left, right], schema)?,
-            Expr::Between(test) => unify([&mut *test.expr, &mut test.low, &mut test.high], schema)?,
-            Expr::InList(test) => unify([&mut *test.expr].into_iter().chain(&mut test.list), schema)?,
-            Expr::Case(Case { expr: operand, when_then_expr: branches, else_expr: otherwise }) => {
-                unify(
-                    operand.as_deref_mut().into_iter().chain(branches.iter_mut().map(|(when, _)| &mut **when)),
-                    schema,
-                )?;
-                unify(branches.iter_mut().map(|(_, then)| &mut **then).chain(otherwise.as_deref_mut()), schema)?;
-            }
-            Expr::ScalarFunction(call) if matches!(call.name(), "array" | "make_array") => {
-                unify(&mut call.args, schema)?
-            }
-            Expr::InSubquery(InSubquery { expr: value, subquery, .. }) => {
-                subquery.subquery = Arc::new(unify_plan(LogicalPlan::clone(&subquery.subquery))?);
-                let listed = subquery.subquery.schema().fields().iter().map(|field| field.data_type().clone());
-                if let Some(common) = common_type(&listed.chain([value.get_type(schema)?]).collect::<Vec<_>>()) {
-                    *subquery = expr_schema::cast_subquery(subquery.clone(), &common)?;
-                    **value = cast(std::mem::take(value), common);
-                }
-            }
-            Expr::Exists(expr::Exists { subquery, .. }) | Expr::ScalarSubquery(subquery) => {
-                subquery.subquery = Arc::new(unify_plan(LogicalPlan::clone(&subquery.subquery))?);
-            }
-            _ => {}
-        }
-        Ok(Transformed::yes(expr))
+fn fold(types: &[DataType], reads_strings: bool) -> Result<DataType> {
+    types.iter().try_fold(DataType::Null, |common, next| {
+        wider(&common, &usual(next), reads_strings).ok_or_else(|| {
+            plan_datafusion_err!("{} and {} have no common type. CAST one of them.", sql_type(&common), sql_type(next))
+        })
     })
 }
 
-pub(super) fn unify_plan(plan: LogicalPlan) -> Result<LogicalPlan> {
-    plan.transform_up(|plan| {
-        let (schema, names) = (merge_schema(&plan.inputs()), NamePreserver::new(&plan));
-        let unified = plan.map_expressions(|expr| {
-            let name = names.save(&expr);
-            Ok(unify_expression(expr, &schema)?.update_data(|expr| name.restore(expr)))
-        });
-        Ok(Transformed::yes(match unified.data()? {
-            LogicalPlan::Union(Union { inputs, schema }) => {
-                let types_at = |position: usize| {
-                    inputs
-                        .iter()
-                        .filter_map(|input| Some(input.schema().fields().get(position)?.data_type().clone()))
-                        .collect::<Vec<_>>()
-                };
-                let types: Vec<_> =
-                    (0..schema.fields().len()).map(|position| common_type(&types_at(position))).collect();
-                let inputs = inputs.iter().map(|input| with_types(input.clone(), &types));
-                LogicalPlan::Union(Union::try_new_with_loose_types(inputs.collect::<Result<_>>()?)?)
-            }
-            // `INTERSECT`, `EXCEPT` and `USING` have their keys here.
-            LogicalPlan::Join(mut join) => {
-                for (left, right) in &mut join.on {
-                    let types = [left.get_type(join.left.schema())?, right.get_type(join.right.schema())?];
-                    if let Some(common) = common_type(&types) {
-                        (*left, *right) = (cast(left.clone(), common.clone()), cast(right.clone(), common));
-                    }
-                }
-                LogicalPlan::Join(join).recompute_schema()?
-            }
-            other => other.recompute_schema()?,
-        }))
-    })
-    .data()
+/// Arrow has types that SQL lacks, and DataFusion's own functions return some.
+fn usual(data_type: &DataType) -> DataType {
+    use DataType::*;
+    match data_type {
+        UInt8 => Int16,
+        UInt16 => Int32,
+        UInt32 | UInt64 => Int64,
+        Dictionary(_, values) => usual(values),
+        Date64 => Date32,
+        Timestamp(_, Some(_)) => timestamp(),
+        Timestamp(_, None) => Timestamp(TimeUnit::Microsecond, None),
+        Decimal32(..) | Decimal64(..) | Decimal256(..) if let Some((whole, scale)) = digits(data_type) => {
+            bounded(whole, scale, 0)
+        }
+        other => other.clone(),
+    }
 }
 
-/// One of DataFusion's functions whose arguments share a type, such as `coalesce`. It is typed while it is planned.
-#[derive(Debug, PartialEq, Eq, Hash)]
-pub(super) struct Unifying(pub(super) Arc<ScalarUDF>);
-
-impl ScalarUDFImpl for Unifying {
-    fn name(&self) -> &str {
-        self.0.name()
-    }
-
-    fn signature(&self) -> &Signature {
-        self.0.signature()
-    }
-
-    fn coerce_types(&self, types: &[DataType]) -> Result<Vec<DataType>> {
-        common_type(types).map_or_else(|| self.0.coerce_types(types), |common| Ok(vec![common; types.len()]))
-    }
-
-    fn return_type(&self, types: &[DataType]) -> Result<DataType> {
-        self.0.return_type(types)
-    }
-
-    fn return_field_from_args(&self, call: ReturnFieldArgs) -> Result<FieldRef> {
-        self.0.return_field_from_args(call)
-    }
-
-    fn short_circuits(&self) -> bool {
-        self.0.short_circuits()
-    }
-
-    fn simplify(&self, arguments: Vec<Expr>, context: &SimplifyContext) -> Result<ExprSimplifyResult> {
-        self.0.simplify(arguments, context)
-    }
-
-    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        self.0.invoke_with_args(call)
-    }
+fn wider(left: &DataType, right: &DataType, reads_strings: bool) -> Option<DataType> {
+    use DataType::*;
+    let part = |left: &FieldRef, right: &FieldRef| {
+        let common = wider(&usual(left.data_type()), &usual(right.data_type()), reads_strings)?;
+        Some(Arc::new(Field::new(left.name(), common, left.is_nullable() || right.is_nullable())))
+    };
+    // A cast may make NULL of any part, but for a map's key.
+    let optional = |left, right| part(left, right).map(|part| Arc::new(Field::clone(&part).with_nullable(true)));
+    Some(match (left, right) {
+        _ if left == right => left.clone(),
+        (Null, other) | (other, Null) => other.clone(),
+        // Scans give views, so beside one it is the constant that is converted.
+        _ if left.is_string() && right.is_string() => Utf8View,
+        _ if left.is_binary() && right.is_binary() => BinaryView,
+        (text, other) | (other, text) if text.is_string() && !other.is_string() => match other {
+            _ if !reads_strings || other.is_nested() || matches!(other, Interval(_) | Duration(_)) => return None,
+            _ if other.is_integer() => Int64,
+            _ if other.is_numeric() => Float64,
+            _ => other.clone(),
+        },
+        _ if left.is_integer() && right.is_integer() => if digits(left) > digits(right) { left } else { right }.clone(),
+        _ if left.is_numeric() && right.is_numeric() => match digits(left).zip(digits(right)) {
+            Some((left, right)) => bounded(left.0.max(right.0), left.1.max(right.1), 0),
+            None => Float64,
+        },
+        (Timestamp(_, Some(_)), Timestamp(..) | Date32) | (Timestamp(..) | Date32, Timestamp(_, Some(_))) => {
+            timestamp()
+        }
+        (local @ Timestamp(..), Date32) | (Date32, local @ Timestamp(..)) => local.clone(),
+        (Interval(_) | Duration(_), Interval(_) | Duration(_)) => Interval(IntervalUnit::MonthDayNano),
+        (Time32(_) | Time64(_), Time32(_) | Time64(_)) => Time64(TimeUnit::Nanosecond),
+        (Struct(own), Struct(others)) if own.len() == others.len() => {
+            Struct(own.iter().zip(others).map(|(left, right)| optional(left, right)).collect::<Option<_>>()?)
+        }
+        (Map(own, _), Map(others, _)) => {
+            let ([key, value], [other_key, other_value]) = (parts(own.data_type()), parts(others.data_type())) else {
+                return None;
+            };
+            let entry = vec![part(key, other_key)?, optional(value, other_value)?];
+            Map(Arc::new(Field::new_struct(own.name(), entry, false)), false)
+        }
+        (
+            List(own) | LargeList(own) | FixedSizeList(own, _),
+            List(other) | LargeList(other) | FixedSizeList(other, _),
+        ) => DataType::new_list(part(own, other)?.data_type().clone(), true),
+        _ => return same_sql_type(left, right).then(|| left.clone()),
+    })
 }

@@ -9,6 +9,7 @@ use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExp
 use datafusion::logical_expr::{Expr, ExprSchemable, GetFieldAccess, cast, lit};
 use lakewarden_policies::sql::ast::{self, BinaryOperator};
 
+use super::decimal::{self, narrow_literals};
 use super::functions::{arithmetic, collections};
 use super::types;
 use crate::carry;
@@ -28,29 +29,27 @@ impl TypePlanner for Hooks {
 impl ExprPlanner for Hooks {
     fn plan_binary_op(&self, raw: RawBinaryExpr, schema: &DFSchema) -> Result<PlannerResult<RawBinaryExpr>> {
         let RawBinaryExpr { op, mut left, mut right } = raw;
-        match (&op, &left) {
+        let function = match (&op, &left) {
             (BinaryOperator::Custom(name), Expr::Literal(ScalarValue::Utf8(Some(text)), _)) if name == NUMBER => {
                 let value = number(text).ok_or_else(|| plan_datafusion_err!("The number {text} is out of range."))?;
                 return Ok(PlannerResult::Planned(lit(value)));
             }
-            (BinaryOperator::Divide, _) => {
-                if left.get_type(schema)?.is_decimal() || right.get_type(schema)?.is_decimal() {
-                    (left, right) = (integer_as_decimal(left), integer_as_decimal(right));
-                }
-                return Ok(PlannerResult::Planned(arithmetic::DIVIDE.call([left, right])));
-            }
-            (BinaryOperator::MyIntegerDivide, _) => {
-                return Ok(PlannerResult::Planned(arithmetic::DIV.call([left, right])));
-            }
-            (BinaryOperator::Plus | BinaryOperator::Minus, _) => {
-                let has_time = matches!(&right, Expr::Literal(ScalarValue::IntervalMonthDayNano(Some(span)), _) if span.nanoseconds != 0);
-                if has_time && left.get_type(schema)? == DataType::Date32 {
-                    left = cast(left, types::timestamp());
-                }
-            }
-            _ => {}
+            (BinaryOperator::Plus, _) => &arithmetic::ADD,
+            (BinaryOperator::Minus, _) => &arithmetic::SUBTRACT,
+            (BinaryOperator::Multiply, _) => &arithmetic::MULTIPLY,
+            (BinaryOperator::Divide, _) => &arithmetic::DIVIDE,
+            (BinaryOperator::MyIntegerDivide, _) => &arithmetic::DIV,
+            (BinaryOperator::Modulo, _) => &arithmetic::REMAINDER,
+            _ => return Ok(PlannerResult::Original(RawBinaryExpr { op, left, right })),
+        };
+        let has_time = |span: &Expr| matches!(span, Expr::Literal(ScalarValue::IntervalMonthDayNano(Some(span)), _) if span.nanoseconds != 0);
+        if has_time(&right) && left.get_type(schema)? == DataType::Date32 {
+            left = cast(left, types::timestamp());
+        } else if has_time(&left) && right.get_type(schema)? == DataType::Date32 {
+            right = cast(right, types::timestamp());
         }
-        Ok(PlannerResult::Original(RawBinaryExpr { op, left, right }))
+        narrow_literals(&mut left, &mut right, schema)?;
+        Ok(PlannerResult::Planned(function.call([left, right])))
     }
 
     fn plan_field_access(
@@ -104,27 +103,12 @@ fn number(text: &str) -> Option<ScalarValue> {
         "y" => digits.parse::<i8>().ok()?.into(),
         "s" => digits.parse::<i16>().ok()?.into(),
         "l" => digits.parse::<i64>().ok()?.into(),
-        "f" => digits.parse::<f32>().ok()?.into(),
-        "bd" => decimal(digits)?,
-        suffix if suffix == "d" || digits.contains('e') => digits.parse::<f64>().ok()?.into(),
+        "f" => digits.parse::<f32>().ok().filter(|n| n.is_finite())?.into(),
+        "bd" => decimal::literal(digits)?,
+        suffix if suffix == "d" || digits.contains('e') => digits.parse::<f64>().ok().filter(|n| n.is_finite())?.into(),
         _ => (digits.parse::<i32>().map(ScalarValue::from))
             .or_else(|_| digits.parse::<i64>().map(ScalarValue::from))
             .ok()
-            .or_else(|| decimal(digits))?,
+            .or_else(|| decimal::literal(digits))?,
     })
-}
-
-fn decimal(digits: &str) -> Option<ScalarValue> {
-    let scale = u8::try_from(digits.split_once('.').map_or(0, |(_, fraction)| fraction.len())).ok()?;
-    let unscaled: i128 = digits.replace('.', "").parse().ok()?;
-    let precision = u8::try_from(unscaled.unsigned_abs().checked_ilog10().unwrap_or(0) + 1).ok()?.max(scale);
-    (precision <= 38).then_some(ScalarValue::Decimal128(Some(unscaled), precision, i8::try_from(scale).ok()?))
-}
-
-/// Beside a decimal, an integer literal has only the digits that it needs.
-fn integer_as_decimal(expr: Expr) -> Expr {
-    match &expr {
-        Expr::Literal(value, _) if value.data_type().is_integer() => decimal(&value.to_string()).map_or(expr, lit),
-        _ => expr,
-    }
 }

@@ -4,9 +4,10 @@
 use std::ops::ControlFlow::{self, Break, Continue};
 
 use lakewarden_policies::sql::ast::*;
-use lakewarden_policies::sql::{as_plain_call, call, string};
+use lakewarden_policies::sql::{as_plain_call, boolean, call, string};
 use lakewarden_policies::{Error, ErrorClass, Result};
 
+use super::aggregates::{check_call, with_spark_result};
 use super::hooks::NUMBER;
 use super::references::function_key;
 use super::templates::{self, Expander, take};
@@ -44,12 +45,13 @@ fn keep_frame_plain(window: &mut WindowSpec) {
     }
 }
 
-fn check_body(body: &SetExpr) -> ControlFlow<Error> {
+fn check_body(body: &mut SetExpr) -> ControlFlow<Error> {
     match body {
-        SetExpr::Values(values) if mixes_strings_and_numbers(values) => {
-            refuse("A column of VALUES with both strings and numbers")
+        SetExpr::Values(values) => {
+            mark_mixed_cells(values);
+            Continue(())
         }
-        SetExpr::Select(_) | SetExpr::Query(_) | SetExpr::Values(_) => Continue(()),
+        SetExpr::Select(_) | SetExpr::Query(_) => Continue(()),
         // DataFusion answers these with semi and anti joins, which miscount duplicates.
         SetExpr::SetOperation { op, set_quantifier: SetQuantifier::All, .. } if *op != SetOperator::Union => {
             refuse(format_args!("{op} ALL"))
@@ -62,16 +64,26 @@ fn check_body(body: &SetExpr) -> ControlFlow<Error> {
     }
 }
 
-/// DataFusion would read the strings as numbers, and make `'007'` into 7.
-fn mixes_strings_and_numbers(values: &Values) -> bool {
-    let has = |column: usize, wanted: fn(&Value) -> bool| {
-        values.rows.iter().any(|row| matches!(row.get(column), Some(Expr::Value(literal)) if wanted(&literal.value)))
+/// DataFusion picks a type for each column of `VALUES`, and would make `'007'` into 7. A marked cell gets Spark's.
+fn mark_mixed_cells(values: &mut Values) {
+    // Among cells of one kind, its choice is right.
+    let kind = |cell: &Expr| match cell {
+        Expr::Value(ValueWithSpan { value: Value::Number(digits, _), .. }) => {
+            (!digits.contains(char::is_alphabetic) && digits.len() < 19).then(|| "number".to_owned())
+        }
+        Expr::Value(ValueWithSpan { value: Value::SingleQuotedString(_), .. }) => Some("STRING".to_owned()),
+        Expr::Cast { data_type, .. } => Some(data_type.to_string()),
+        _ => None,
     };
-    let mut columns = 0..values.rows.first().map_or(0, |row| row.len());
-    columns.any(|column| {
-        has(column, |value| matches!(value, Value::Number(..)))
-            && has(column, |value| matches!(value, Value::SingleQuotedString(_)))
-    })
+    for column in 0..values.rows.first().map_or(0, |row| row.len()) {
+        let cells = values.rows.iter().filter_map(|row| row.get(column));
+        let mut kinds = cells.filter(|cell| **cell != Expr::value(Value::Null)).map(kind);
+        let first = kinds.next().flatten();
+        if !kinds.all(|other| other.is_some() && other == first) {
+            let cells = values.rows.iter_mut().filter_map(|row| row.content.get_mut(column));
+            cells.for_each(|cell| *cell = call("_cell", [take(cell)]));
+        }
+    }
 }
 
 /// `(SELECT count(*) …) > 0` as `EXISTS`, which can be correlated in more ways.
@@ -100,7 +112,7 @@ fn count_as_exists(expr: &Expr) -> Option<Expr> {
     {
         return None;
     }
-    *count = lakewarden_policies::sql::boolean(true);
+    *count = boolean(true);
     Some(Expr::Nested(Box::new(Expr::Exists { subquery, negated })))
 }
 
@@ -118,7 +130,7 @@ impl VisitorMut for Lower {
     type Break = Error;
 
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
-        check_body(&query.body)?;
+        check_body(&mut query.body)?;
         spell_minus_as_except(&mut query.body);
         self.joins.mark(&mut query.body, &query.order_by);
         if !query.locks.is_empty() || query.for_clause.is_some() {
@@ -149,6 +161,13 @@ impl VisitorMut for Lower {
                 [GroupByWithModifier::Rollup] => *keys = vec![Expr::Rollup(sets())],
                 [GroupByWithModifier::Cube] => *keys = vec![Expr::Cube(sets())],
                 _ => return refuse("This modifier of GROUP BY"),
+            }
+            // Without rows, Spark has no group, not even the one of the grand total.
+            if keys.iter().any(|key| matches!(key, Expr::Rollup(_) | Expr::Cube(_) | Expr::GroupingSets(_))) {
+                let has_rows = binary(call("count", [boolean(true)]), BinaryOperator::Gt, whole_number("0"));
+                let having = select.having.take().map(|having| Expr::Nested(Box::new(having)));
+                select.having =
+                    Some(having.into_iter().fold(has_rows, |left, right| binary(left, BinaryOperator::And, right)));
             }
         }
         for NamedWindowDefinition(_, window) in &mut select.named_window {
@@ -197,6 +216,7 @@ impl VisitorMut for Lower {
                 if let Some(key) = function_key(&function.name)? {
                     function.name = vec![Ident::with_quote('`', key)].into();
                 }
+                check_call(function).map_or_else(Break, Continue)?;
             }
             Expr::UnaryOp { op: UnaryOperator::Minus, expr: operand } => {
                 if let Expr::Value(ValueWithSpan { value: Value::Number(digits, _), .. }) = &**operand {
@@ -230,7 +250,7 @@ impl VisitorMut for Lower {
     }
 
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
-        match self.templates.expand(as_call(take(expr))?) {
+        match self.templates.expand(with_spark_result(as_call(take(expr))?)) {
             Ok(lowered) => *expr = lowered,
             Err(error) => return Break(error),
         }
@@ -246,6 +266,14 @@ fn named_struct(values: Vec<Expr>) -> Expr {
         _ => [string(&format!("col{position}")), value],
     });
     call("named_struct", fields)
+}
+
+fn binary(left: Expr, op: BinaryOperator, right: Expr) -> Expr {
+    Expr::BinaryOp { left: Box::new(left), op, right: Box::new(right) }
+}
+
+fn whole_number(digits: &str) -> Expr {
+    Expr::value(Value::Number(digits.to_owned(), false))
 }
 
 fn negate(negated: bool, expr: Expr) -> Expr {
@@ -266,6 +294,11 @@ fn as_call(expr: Expr) -> ControlFlow<Error, Expr> {
         },
         Expr::UnaryOp { op: UnaryOperator::BangNot, expr } => negate(true, *expr),
         Expr::UnaryOp { op: UnaryOperator::BitwiseNot, expr } => call("bitwise_not", [*expr]),
+        Expr::UnaryOp { op: UnaryOperator::Minus, expr } if !matches!(*expr, Expr::Interval(_)) => {
+            call("negative", [*expr])
+        }
+        Expr::BinaryOp { left, op: BinaryOperator::PGBitwiseShiftLeft, right } => call("shiftleft", [*left, *right]),
+        Expr::BinaryOp { left, op: BinaryOperator::PGBitwiseShiftRight, right } => call("shiftright", [*left, *right]),
         Expr::BinaryOp { left, op: BinaryOperator::StringConcat, right } => call("concat", [*left, *right]),
         Expr::Like { any: true, .. } | Expr::ILike { any: true, .. } => return refuse("LIKE ANY"),
         Expr::Like { negated, any, expr, pattern, escape_char } => {

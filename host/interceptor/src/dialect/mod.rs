@@ -1,17 +1,21 @@
 //! Databricks SQL on DataFusion. Where the two differ, Spark's meaning holds or the call is refused.
 //!
-//! A tree passes through `lower` (syntax), `hooks` (while it is planned, with types at hand), `common_type` (before
-//! coercion) and `ansi` (after it).
+//! A tree passes through `lower` (syntax), `hooks` (while it is planned), `coercion` (types), and then, just before it is
+//! optimized, through `subqueries` and `ansi`.
 
+mod aggregates;
 mod ansi;
-mod casts;
+pub(crate) mod casts;
+mod coercion;
 mod common_type;
-pub(crate) mod correlated;
-mod dynamic_filters;
+mod decimal;
 mod functions;
 mod hooks;
+pub(crate) mod lengths;
 mod lower;
 mod naming;
+mod nested;
+mod ordering;
 mod planner;
 mod references;
 mod subqueries;
@@ -19,7 +23,10 @@ mod templates;
 pub(crate) mod types;
 mod using;
 
+pub(crate) use ansi::{Ansi, map_expressions};
+pub(crate) use coercion::is_comparison;
 pub(crate) use functions::native::{Native, argument, as_is, first_type};
 pub use naming::{name_columns, output_name};
 pub use planner::{Names, Planner};
 pub use references::{References, references};
+pub(crate) use subqueries::{Subqueries, is_subquery};

@@ -5,31 +5,30 @@ use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use datafusion::catalog::TableProvider;
 use datafusion::catalog::cte_worktable::CteWorkTable;
 use datafusion::common::config::ConfigOptions;
+use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{DFSchema, DFSchemaRef, TableReference, plan_datafusion_err};
 use datafusion::datasource::{ViewTable, provider_as_source};
 use datafusion::error::Result as FusionResult;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{SessionState, SessionStateBuilder, SessionStateDefaults};
 use datafusion::logical_expr::planner::{ContextProvider, ExprPlanner, RelationPlanner, TypePlanner};
-use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::*;
-use datafusion::optimizer::Analyzer;
-use datafusion::optimizer::simplify_expressions::ExprSimplifier;
+use datafusion::optimizer::AnalyzerRule;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::prelude::SessionConfig;
 use datafusion::sql::planner::{NullOrdering, ParserOptions, PlannerContext, SqlToRel};
 use lakewarden_policies::sql::ast;
 use lakewarden_policies::{FullName, Name, Result};
 
-use super::ansi::Ansi;
-use super::common_type::{unify_expression, unify_plan};
-use super::correlated;
+use super::ansi::rewrite_all;
+use super::coercion::{coerce_expression, coerce_plan};
 use super::functions::REGISTRY;
 use super::hooks::Hooks;
 use super::lower::lower;
-use super::subqueries::PredicateSubqueries;
+use super::subqueries::Subqueries;
 use super::using::UsingJoins;
 use crate::explain_error;
+use crate::optimizer::{Optimization, Simplifier, analyzer_rules};
 
 /// What the names in a tree mean, keyed as they were written. Nothing else resolves.
 #[derive(Clone, Default)]
@@ -47,13 +46,14 @@ pub struct Planner {
 
 impl Planner {
     pub fn new(runtime: Arc<RuntimeEnv>) -> Self {
-        Self::with_last_rule(runtime, None)
+        Self::with_rules(runtime, Optimization::Full, None)
     }
 
-    /// The rule also reaches the plans inside leaves.
-    pub fn with_last_rule(
+    /// `last_rule` also reaches the plans inside leaves.
+    pub fn with_rules(
         runtime: Arc<RuntimeEnv>,
-        rule: Option<Arc<dyn PhysicalOptimizerRule + Send + Sync>>,
+        optimization: Optimization,
+        last_rule: Option<Arc<dyn PhysicalOptimizerRule + Send + Sync>>,
     ) -> Self {
         let mut config = SessionConfig::new().with_create_default_catalog_and_schema(false);
         let options = config.options_mut();
@@ -63,21 +63,19 @@ impl Planner {
         options.execution.skip_physical_aggregate_schema_check = true;
         // In Spark, a LIMIT keeps the first rows of a sorted subquery or view.
         options.sql_parser.enable_subquery_sort_elimination = false;
-        // It can drop an expression in favour of the raw column (apache/datafusion#25414).
-        options.optimizer.enable_leaf_expression_pushdown = false;
         // It skips rows that a second aggregate, over an expression, still needs.
         options.optimizer.enable_aggregate_dynamic_filter_pushdown = false;
         let builder = SessionStateBuilder::new()
-            .with_physical_optimizer_rules(super::dynamic_filters::physical_rules())
+            .with_analyzer_rules(analyzer_rules())
+            .with_optimizer_rules(optimization.logical_rules())
+            .with_physical_optimizer_rules(optimization.physical_rules())
             .with_config(config)
             .with_runtime_env(runtime)
             // Scalar functions come from `REGISTRY`. Registering them here too would cost each statement a millisecond.
             .with_expr_planners(SessionStateDefaults::default_expr_planners())
             .with_aggregate_functions(SessionStateDefaults::default_aggregate_functions())
-            .with_table_function_list(SessionStateDefaults::default_table_functions())
-            .with_analyzer_rule(Arc::new(Ansi))
-            .with_analyzer_rule(Arc::new(PredicateSubqueries));
-        let mut state = rule.into_iter().fold(builder, SessionStateBuilder::with_physical_optimizer_rule).build();
+            .with_table_function_list(SessionStateDefaults::default_table_functions());
+        let mut state = last_rule.into_iter().fold(builder, SessionStateBuilder::with_physical_optimizer_rule).build();
         state.mark_start_execution();
         Self { state: Arc::new(state) }
     }
@@ -90,44 +88,34 @@ impl Planner {
     pub fn query(&self, mut query: Box<ast::Query>, names: &Names) -> Result<LogicalPlan> {
         let context = Context::new(self, names, lower(&mut query)?);
         let plan = context.sql_to_rel().sql_statement_to_plan(ast::Statement::Query(query));
-        plan.and_then(|plan| self.coerce(plan)).map_err(explain_error)
+        let plan = plan.and_then(coerce_plan).map_err(explain_error)?;
+        self.check_subqueries(&plan).map(|()| plan)
+    }
+
+    /// Fails for a subquery that cannot become a join. Inside a leaf, the cause would be withheld.
+    pub(crate) fn check_subqueries(&self, plan: &LogicalPlan) -> Result<()> {
+        let mut is_correlated = false;
+        let walk = plan.apply_with_subqueries(|node| {
+            is_correlated |= node.contains_outer_reference();
+            Ok(TreeNodeRecursion::Continue)
+        });
+        let joined = |_| {
+            if is_correlated { Subqueries.analyze(plan.clone(), self.state.config_options()).map(drop) } else { Ok(()) }
+        };
+        walk.and_then(joined).map_err(explain_error)
     }
 
     /// An expression over the columns of `schema`, with its final type.
     pub(crate) fn expression(&self, mut expr: ast::Expr, schema: &DFSchemaRef, names: &Names) -> Result<Expr> {
         let context = Context::new(self, names, lower(&mut expr)?);
         let expr = context.sql_to_rel().sql_to_expr(expr, schema, &mut PlannerContext::new());
-        let expr = expr.map_err(explain_error)?;
-        let unified = correlated::check_expression(&expr).and_then(|()| unify_expression(expr, schema));
-        unified.and_then(|expr| self.coerce_expression(expr.data, schema)).map_err(explain_error)
+        expr.and_then(|expr| coerce_expression(expr, schema)).map_err(explain_error)
     }
 
-    fn coerce(&self, plan: LogicalPlan) -> FusionResult<LogicalPlan> {
-        let coercion = Arc::new(datafusion::optimizer::analyzer::type_coercion::TypeCoercion::new());
-        correlated::check_plan(&plan)?;
-        Analyzer::with_rules(vec![coercion]).execute_and_check(
-            unify_plan(plan)?,
-            self.state.config_options(),
-            |_, _| {},
-        )
-    }
-
-    fn coerce_expression(&self, expr: Expr, schema: &DFSchemaRef) -> FusionResult<Expr> {
-        self.simplifier(schema).coerce(expr, schema)
-    }
-
-    /// Gives an expression Spark's casts and arithmetic, and folds its constants.
+    /// Gives an expression Spark's casts and comparisons, and folds its constants. Nothing else about it changes.
     pub(crate) fn fold(&self, expr: Expr, schema: &DFSchemaRef) -> FusionResult<Expr> {
-        let expr = super::ansi::rewrite_all(self.coerce_expression(expr, schema)?, schema)?.data;
-        self.simplifier(schema).simplify(expr)
-    }
-
-    fn simplifier(&self, schema: &DFSchemaRef) -> ExprSimplifier {
-        let context = SimplifyContext::builder()
-            .with_schema(schema.clone())
-            .with_config_options(self.state.config_options().clone())
-            .with_query_execution_start_time(self.state.execution_props().query_execution_start_time);
-        ExprSimplifier::new(context.build())
+        let expr = rewrite_all(coerce_expression(expr, schema)?, schema)?;
+        Simplifier::new(&self.state, schema.clone(), Optimization::None).simplify(expr)
     }
 }
 

@@ -53,9 +53,6 @@ impl Expander {
             bail!(UnsupportedStatement, "The function {name} is not supported.");
         }
         rewrite_variadic(&name, function);
-        if name == "sum" {
-            return Ok(call("_narrow_sum", [expr]));
-        }
         if let Some(("date_part" | "datepart", arguments)) = as_plain_call(&expr) {
             let (Some(unit), [_, time]) = (arguments.first().and_then(|unit| as_string(unit)), arguments.as_slice())
             else {
@@ -112,32 +109,12 @@ fn rewrite_variadic(name: &str, function: &mut Function) {
         .collect();
     let renamed = match (name, operands.as_mut_slice()) {
         ("concat", operands) => return operands.iter_mut().for_each(|operand| **operand = text(take(operand))),
-        ("sum", [operand]) => {
-            **operand = call("_widen_sum", [take(operand)]);
-            return;
-        }
-        ("median", [operand]) => {
-            **operand = call("_double", [take(operand)]);
-            return;
-        }
         ("map", operands) if operands.len() % 2 == 0 => {
             let part =
                 |first| call("make_array", operands.iter().skip(first).step_by(2).map(|operand| (*operand).clone()));
             list.args = [part(0), part(1)].map(|array| FunctionArg::Unnamed(array.into())).into();
             "map_from_arrays"
         }
-        ("array_agg", _) if list.clauses.is_empty() && function.over.is_none() => "collect_list",
-        ("array_agg", [operand]) => {
-            let not_null = Box::new(Expr::IsNotNull(Box::new(operand.clone())));
-            function.filter = Some(match function.filter.take() {
-                Some(left) => Box::new(Expr::BinaryOp { left, op: BinaryOperator::And, right: not_null }),
-                None => not_null,
-            });
-            return;
-        }
-        ("variance", _) => "var_samp",
-        ("first", _) => "first_value",
-        ("last", _) => "last_value",
         _ => return,
     };
     function.name = vec![Ident::new(renamed)].into();

@@ -12,7 +12,9 @@ use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
 use datafusion::logical_expr::*;
 use datafusion::physical_expr::PhysicalExpr;
 
+use super::as_written;
 use super::leaf_exec::{failure, redact};
+use crate::dialect::is_subquery;
 use crate::{Planner, carry, sql_type};
 
 /// Keeps a row's answer beside it through the joins of a subquery.
@@ -27,10 +29,13 @@ pub(super) struct Body {
 
 impl Body {
     pub(super) fn reads_tables(&self) -> bool {
-        let is_subquery = |expr: &Expr| {
-            Ok(matches!(expr, Expr::Exists(_) | Expr::InSubquery(_) | Expr::ScalarSubquery(_) | Expr::SetComparison(_)))
-        };
-        self.expr.exists(is_subquery).unwrap_or(true)
+        self.expr.exists(|expr| Ok(is_subquery(expr))).unwrap_or(true)
+    }
+
+    /// The body over a row that stands for its arguments, to be checked and not run.
+    pub(super) fn plan(&self) -> Result<LogicalPlan> {
+        let row = LogicalPlan::EmptyRelation(EmptyRelation { produce_one_row: true, schema: self.parameters.clone() });
+        LogicalPlanBuilder::from(row).project([self.expr.clone()])?.build()
     }
 
     /// Puts expressions in the place of parameters, outside subqueries.
@@ -43,7 +48,7 @@ impl Body {
     }
 }
 
-pub(super) struct SqlFunction {
+pub(crate) struct SqlFunction {
     name: String,
     pub(super) body: Body,
     returns: DataType,
@@ -114,7 +119,7 @@ impl SqlFunction {
             .build()?;
         let state = self.planner.state();
         let run = async {
-            let physical = state.create_physical_plan(&plan).await?;
+            let physical = as_written::physical(as_written::sealed(plan, state)?, state).await?;
             let schema = physical.schema();
             Result::Ok(concat_batches(&schema, &datafusion::physical_plan::collect(physical, state.task_ctx()).await?)?)
         };

@@ -17,9 +17,9 @@ use lakewarden_policies::*;
 use super::function::{Body, SqlFunction, parameter_schema};
 use super::leaf::Leaf;
 use super::policy::{Binder, Policy, raw, raw_column};
+use super::pruned::Pruned;
 use super::pushdown::{OPAQUE, has_inexact_statistics};
 use super::verify::{Verified, verify};
-use crate::dialect::correlated::require_joinable;
 use crate::{Names, Planner, arrow_type, explain_error, sql_type};
 
 /// The right to read one relation, and what limits it.
@@ -104,6 +104,7 @@ impl Gate {
 
     /// The table as the caller may see it, with columns named in lower case.
     pub fn govern_table(&self, access: &Access, provider: Arc<dyn TableProvider>) -> Result<LogicalPlan> {
+        let provider: Arc<dyn TableProvider> = Arc::new(Pruned(provider));
         let source = provider_as_source(provider.clone());
         let scan =
             LogicalPlanBuilder::scan(reference(access.verdict.object()), source, None).and_then(|scan| scan.build());
@@ -222,18 +223,13 @@ impl Gate {
     /// Fails for a new function with a subquery that could not run. At a reader's query the cause would be withheld.
     pub fn check_subqueries(&self, function: &Securable, body: ast::Expr, names: &Names) -> Result<()> {
         let (_, parameters) = signature(function)?;
-        require_joinable(&self.planner.expression(body, &parameters, names)?, &parameters, self.planner.state())
-            .map_err(explain_error)
+        let expr = self.planner.expression(body, &parameters, names)?;
+        self.planner.check_subqueries(&Body { parameters, expr }.plan().map_err(explain_error)?)
     }
 
     /// A body runs apart from the statement's plan, so it is verified apart.
     fn verify_body(&self, body: &Body) -> Result<()> {
-        let input = LogicalPlan::EmptyRelation(datafusion::logical_expr::EmptyRelation {
-            produce_one_row: true,
-            schema: body.parameters.clone(),
-        });
-        let plan = LogicalPlanBuilder::from(input).project([body.expr.clone()]).and_then(|plan| plan.build());
-        verify(&plan.map_err(explain_error)?, &self.cleared())
+        verify(&body.plan().map_err(explain_error)?, &self.cleared())
     }
 
     fn protection(&self, access: &Access, columns: &[Field]) -> Result<Protection> {

@@ -11,8 +11,9 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 
-use super::leaf_exec::{Inside, LeafExec};
-use super::{estimate, pushdown};
+use super::leaf_exec::{Inside, LeafExec, redact};
+use super::{as_written, estimate, pushdown};
+use crate::DECLARED_TYPE;
 
 pub(super) struct Leaf {
     inside: Inside,
@@ -26,9 +27,11 @@ pub(super) struct Leaf {
 impl Leaf {
     /// `code` names the filter, masks or view inside, for the fixed text of a failure.
     pub(super) fn new(plan: LogicalPlan, code: String, state: Arc<SessionState>, view: Option<LogicalPlan>) -> Self {
-        // Nullability and metadata describe the raw data, so they stay inside.
-        let fields =
-            plan.schema().fields().iter().map(|field| Field::new(field.name(), field.data_type().clone(), true));
+        // Nullability and metadata describe the raw data, so they stay inside. A `CHAR` column is still compared as one.
+        let fields = plan.schema().fields().iter().map(|field| {
+            let declared = field.metadata().clone().into_iter().filter(|(key, _)| key == DECLARED_TYPE);
+            Field::new(field.name(), field.data_type().clone(), true).with_metadata(declared.collect())
+        });
         let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
         Self {
             schema,
@@ -44,7 +47,12 @@ impl Leaf {
         let inner = |position: usize| {
             columns.get(position).cloned().map(Expr::Column).ok_or_else(|| internal_datafusion_err!("No such column"))
         };
-        let plan = pushdown::filtered(self.inside.plan.clone(), &self.schema, filters.iter().cloned())?;
+        let sealed = as_written::sealed(self.inside.plan.clone(), &self.inside.state);
+        let plan = pushdown::filtered(
+            sealed.map_err(|error| redact(error, &self.inside.code))?,
+            &self.schema,
+            filters.iter().cloned(),
+        )?;
         let plan = LogicalPlanBuilder::from(plan)
             .project(projection.iter().map(|position| inner(*position)).collect::<Result<Vec<_>>>()?)?;
         if limit.is_some() { plan.limit(0, limit)?.build() } else { plan.build() }

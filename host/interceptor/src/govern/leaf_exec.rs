@@ -24,8 +24,8 @@ use lakewarden_policies::{Error, ErrorClass};
 use tokio::sync::OnceCell;
 
 use super::join_keys::JoinKeys;
-use super::pushdown;
 use super::scrub::scrub;
+use super::{as_written, pushdown};
 use crate::carry;
 use crate::errors::{carried, causes, out_of_memory};
 
@@ -97,7 +97,7 @@ impl LeafExec {
         let keys = self.join_keys();
         let predicates = self.join_filters.iter().filter_map(|filter| keys.widened(filter));
         let plan = pushdown::filtered(self.inside.plan.clone(), keys.schema, predicates)?;
-        self.inside.state.create_physical_plan(&plan).await
+        as_written::physical(plan, &self.inside.state).await
     }
 }
 

@@ -1,5 +1,6 @@
 //! Governed leaves, and the verifier that refuses every plan without them.
 
+mod as_written;
 mod estimate;
 mod function;
 mod gate;
@@ -10,10 +11,12 @@ mod leaf;
 mod leaf_exec;
 mod origins;
 mod policy;
+mod pruned;
 mod pushdown;
 mod scrub;
 mod verify;
 
+pub(crate) use function::SqlFunction;
 pub use gate::{Access, Gate, RowCheck};
 pub(crate) use generated::Generated;
 pub use guard::Guard;

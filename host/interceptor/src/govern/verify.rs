@@ -11,14 +11,15 @@ use datafusion::logical_expr::{LogicalPlan, TableScan};
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use lakewarden_policies::{ErrorClass, Result};
 
-use super::Generated;
 use super::leaf::Leaf;
+use super::{Generated, as_written};
 use crate::{carry, explain_error};
 
 /// A plan in which a decision covers every scan.
 pub struct Verified {
     plan: LogicalPlan,
     state: Arc<SessionState>,
+    is_sealed: bool,
 }
 
 impl Verified {
@@ -29,7 +30,13 @@ impl Verified {
         state: &Arc<SessionState>,
     ) -> Result<Self> {
         verify(&plan, cleared)?;
-        Ok(Self { plan, state: state.clone() })
+        Ok(Self { plan, state: state.clone(), is_sealed: false })
+    }
+
+    /// For a plan that picks the rows of a write. The optimizer cannot change what its conditions and values mean.
+    #[must_use]
+    pub fn as_written(self) -> Self {
+        Self { is_sealed: true, ..self }
     }
 
     pub fn plan(&self) -> &LogicalPlan {
@@ -41,7 +48,11 @@ impl Verified {
     }
 
     pub async fn physical(&self) -> Result<Arc<dyn ExecutionPlan>> {
-        self.state.create_physical_plan(&self.plan).await.map_err(explain_error)
+        if !self.is_sealed {
+            return self.state.create_physical_plan(&self.plan).await.map_err(explain_error);
+        }
+        let sealed = as_written::sealed(self.plan.clone(), &self.state).map_err(explain_error)?;
+        as_written::physical(sealed, &self.state).await.map_err(explain_error)
     }
 
     /// Both plans, for the work of one.

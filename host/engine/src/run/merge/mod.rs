@@ -224,7 +224,7 @@ impl Run {
             let condition = merge.steps.first().filter(|_| join.is_none()).map_or("true", |step| &step.condition);
             let find = format!("SELECT DISTINCT {target}.{FILE_COLUMN} {} WHERE {condition}", from("INNER"));
             let plan = self.merge_query(&find, &merge, self.target_rows(destination, None, false)?)?;
-            touched = Some(texts(self.gate().verify(plan)?).await?);
+            touched = Some(texts(self.gate().verify(plan)?.as_written()).await?);
         }
         if rewrites {
             write.remove(touched.as_deref()).await?;
@@ -276,7 +276,7 @@ impl Run {
             items.iter().enumerate().map(|(position, item)| format!("{item} AS __item_{position}")).collect();
         let plan = self.merge_query(&format!("SELECT {} {}", items.join(", "), from(kind)), &merge, rows)?;
         let plan = outcomes(plan, &merge.steps, destination, write.records_changes())?;
-        write_outcomes(self.gate().verify(plan)?, &merge.steps, destination, write).await
+        write_outcomes(self.gate().verify(plan)?.as_written(), &merge.steps, destination, write).await
     }
 
     /// From a query that is only planned: each value that a clause assigns, and then each clause's condition.
@@ -317,7 +317,7 @@ impl Run {
 
     /// A source is read once, so that both queries see the same rows even if it uses chance.
     async fn in_memory(&self, rows: Verified) -> Result<LogicalPlan> {
-        let batches = rows.execute().await?;
+        let batches = rows.as_written().execute().await?;
         let fields: Vec<_> =
             batches.schema().fields().iter().map(|field| (**field).clone().with_nullable(true)).collect();
         let schema = Arc::new(Schema::new(fields));

@@ -66,8 +66,11 @@ impl Run {
         let columns: Vec<_> =
             typed.map(|(column, field)| Column::new(&column.name, sql_type(field.data_type()))).collect();
         require_storable(&columns)?;
-        let layout =
-            Layout { schema: delta_schema(&columns)?, partition_columns: Vec::new(), properties: Default::default() };
+        let layout = Layout {
+            schema: delta_schema(&columns, &Default::default())?,
+            partition_columns: Vec::new(),
+            properties: Default::default(),
+        };
         let blueprint = Blueprint::new(layout, None).await?;
         let mut definition = blueprint.definition();
         definition.metadata.get_mut("id").into_iter().for_each(|id| *id = stable_id((offer.share, &offer.name)).into());

@@ -1,21 +1,20 @@
 //! The built-in functions: DataFusion's, overlaid with `datafusion-spark`'s and with ours.
 
 pub(super) mod arithmetic;
+mod choice;
 pub(super) mod collections;
 pub(super) mod dates;
 mod java_regex;
 pub(crate) mod native;
 mod regexp;
+mod rounding;
 mod text;
 
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
 use datafusion::execution::SessionStateDefaults as Defaults;
-use datafusion::functions::core;
 use datafusion::logical_expr::{AggregateUDF, HigherOrderUDF, ScalarUDF, WindowUDF};
-
-use super::common_type::Unifying;
 
 pub(super) struct Registry {
     pub(super) scalar: HashMap<String, Arc<ScalarUDF>>,
@@ -37,19 +36,16 @@ macro_rules! by_name {
 }
 
 pub(super) static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
-    let ours = [arithmetic::ALL, collections::ALL, dates::ALL, regexp::ALL, text::ALL];
+    let ours = [arithmetic::ALL, choice::ALL, collections::ALL, dates::ALL, regexp::ALL, rounding::ALL, text::ALL];
     let ours = ours.into_iter().flatten().map(|function| function.udf());
-    // Its `round` keeps a decimal's scale, where Spark and DataFusion both reduce it.
-    let spark =
-        datafusion_spark::all_default_scalar_functions().into_iter().filter(|function| function.name() != "round");
+    let spark = datafusion_spark::all_default_scalar_functions();
     let collectors = datafusion_spark::all_default_aggregate_functions().into_iter();
     let collectors = collectors.filter(|function| function.name().starts_with("collect_"));
-    let unifying = [core::coalesce(), core::greatest(), core::least()]
-        .map(|function| Arc::new(ScalarUDF::new_from_impl(Unifying(function))));
+    let typed = [ScalarUDF::new_from_impl(choice::Coalesce), ScalarUDF::new_from_impl(rounding::Round)].map(Arc::new);
     Registry {
-        scalar: by_name!(Defaults::default_scalar_functions(), spark, unifying, ours),
+        scalar: by_name!(Defaults::default_scalar_functions(), spark, typed, [super::coercion::CELL.udf()], ours),
         higher_order: by_name!(Defaults::default_higher_order_functions()),
-        aggregate: by_name!(Defaults::default_aggregate_functions(), collectors),
+        aggregate: by_name!(Defaults::default_aggregate_functions(), collectors, super::aggregates::all()),
         window: by_name!(Defaults::default_window_functions()),
     }
 });

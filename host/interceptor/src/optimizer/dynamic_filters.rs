@@ -9,22 +9,14 @@ use datafusion::common::{JoinType, Result};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
-use datafusion::physical_optimizer::filter_pushdown::FilterPushdown;
-use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::joins::HashJoinExec;
 
-type Rule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
+use super::PhysicalRule;
 
-/// DataFusion's own, with such filters left out of plans in which they could go astray.
-pub(super) fn physical_rules() -> Vec<Rule> {
-    let unsound = FilterPushdown::new_post_optimization();
-    let guarded = |rule: Rule| if rule.name() == unsound.name() { Arc::new(WhereNamesDiffer(rule)) } else { rule };
-    PhysicalOptimizer::new().rules.into_iter().map(guarded).collect()
-}
-
+/// Leaves such filters out of plans in which they could go astray.
 #[derive(Debug)]
-struct WhereNamesDiffer(Rule);
+pub(super) struct WhereNamesDiffer(pub(super) PhysicalRule);
 
 impl PhysicalOptimizerRule for WhereNamesDiffer {
     fn optimize(&self, plan: Arc<dyn ExecutionPlan>, config: &ConfigOptions) -> Result<Arc<dyn ExecutionPlan>> {

@@ -1,0 +1,177 @@
+//! The clauses and arguments of a call. One that DataFusion would ignore is given its meaning here, or refused.
+
+use lakewarden_policies::sql::ast::*;
+use lakewarden_policies::sql::call;
+use lakewarden_policies::{Result, bail};
+
+use crate::dialect::functions::REGISTRY;
+
+const RANKS: [&str; 6] = ["row_number", "rank", "dense_rank", "percent_rank", "cume_dist", "ntile"];
+const PICKS: [&str; 3] = ["first_value", "last_value", "nth_value"];
+/// The functions that heed `DISTINCT`, or to which it makes no difference.
+const TAKE_DISTINCT: [&str; 17] = [
+    "count",
+    "sum",
+    "avg",
+    "mean",
+    "min",
+    "max",
+    "median",
+    "array_agg",
+    "collect_set",
+    "string_agg",
+    "bit_and",
+    "bit_or",
+    "bit_xor",
+    "bool_and",
+    "bool_or",
+    "var_samp",
+    "var_pop",
+];
+
+fn name_of(function: &Function) -> &str {
+    function.name.0.first().and_then(|part| part.as_ident()).map_or("", |part| &part.value)
+}
+
+fn rename(function: &mut Function, name: &str) {
+    function.name = vec![Ident::new(name)].into();
+}
+
+fn operand(argument: &FunctionArg) -> Option<&Expr> {
+    if let FunctionArg::Unnamed(FunctionArgExpr::Expr(operand)) = argument { Some(operand) } else { None }
+}
+
+fn whole_number(argument: &FunctionArg) -> Option<i32> {
+    operand(argument)?.to_string().parse().ok()
+}
+
+/// Runs before the arguments are lowered.
+pub(in crate::dialect) fn check_call(function: &mut Function) -> Result<()> {
+    let written = name_of(function).to_owned();
+    let name = match written.as_str() {
+        "first" | "any_value" => "first_value",
+        "last" => "last_value",
+        "variance" => "var_samp",
+        other => other,
+    };
+    if name != written {
+        rename(function, name);
+    }
+    let refuse = |what: &str| bail!(UnsupportedStatement, "The function {written} takes {what}.");
+    let FunctionArguments::List(list) = &mut function.args else { return Ok(()) };
+    let is_distinct = list.duplicate_treatment == Some(DuplicateTreatment::Distinct);
+    if let Some(position) =
+        list.clauses.iter().position(|clause| matches!(clause, FunctionArgumentClause::IgnoreOrRespectNulls(_)))
+        && let FunctionArgumentClause::IgnoreOrRespectNulls(treatment) = list.clauses.remove(position)
+    {
+        function.null_treatment = Some(treatment);
+    }
+    if function.parameters != FunctionArguments::None {
+        return refuse("one list of arguments");
+    } else if function.null_treatment.is_some() && !PICKS.contains(&name) && !matches!(name, "lead" | "lag") {
+        return refuse("no IGNORE NULLS or RESPECT NULLS");
+    } else if is_distinct && !TAKE_DISTINCT.contains(&name) && name != "collect_list" {
+        return refuse("no DISTINCT");
+    }
+    let (is_aggregate, is_window) = (REGISTRY.aggregate.contains_key(name), REGISTRY.window.contains_key(name));
+    let has_order = !list.clauses.is_empty() || !function.within_group.is_empty();
+    if !is_aggregate && !is_window && (function.over.is_some() || function.filter.is_some() || has_order) {
+        return refuse("no FILTER, ORDER BY or OVER");
+    } else if function.over.is_some() && (has_order || (is_window && function.filter.is_some())) {
+        return refuse("no ORDER BY or FILTER before OVER");
+    }
+    let has_frame = matches!(&function.over, Some(WindowType::WindowSpec(window)) if window.window_frame.is_some());
+    match (name, list.args.as_slice()) {
+        ("first_value" | "last_value", [_, ignores]) => {
+            match operand(ignores).map(Expr::to_string).as_deref() {
+                Some("true") => function.null_treatment = Some(NullTreatment::IgnoreNulls),
+                Some("false") => {}
+                _ => return refuse("true or false as its second argument"),
+            }
+            list.args.pop();
+        }
+        ("nth_value", [_, position]) | ("ntile", [position]) if whole_number(position).is_none_or(|n| n < 1) => {
+            return refuse("a number from 1 up");
+        }
+        ("lead" | "lag", [_, offset, ..]) if whole_number(offset).is_none() => return refuse("a whole number of rows"),
+        ("lead" | "lag", _) if has_frame => return refuse("no window frame"),
+        ("lead" | "lag", [_, _, _, _, ..]) | ("nth_value", [] | [_] | [_, _, _, ..]) | ("count", []) => {
+            return refuse("another number of arguments");
+        }
+        (
+            "first_value" | "last_value" | "min" | "max" | "grouping" | "collect_list" | "collect_set",
+            [] | [_, _, ..],
+        ) => {
+            return refuse("one argument");
+        }
+        ("collect_list", _) if is_distinct => rename(function, "array_agg"),
+        _ if has_frame && RANKS.contains(&name) => {
+            let Some(WindowType::WindowSpec(WindowSpec { window_frame: Some(frame), .. })) = &function.over else {
+                return Ok(());
+            };
+            let is_running = frame.start_bound == WindowFrameBound::Preceding(None)
+                && frame.end_bound.as_ref().is_none_or(|end| *end == WindowFrameBound::CurrentRow);
+            if !is_running {
+                return refuse("no window frame");
+            }
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+/// Runs after the arguments are lowered, and gives the call Spark's type and its answers at the edges.
+pub(in crate::dialect) fn with_spark_result(mut expr: Expr) -> Expr {
+    let Expr::Function(function) = &mut expr else { return expr };
+    let name = name_of(function).to_owned();
+    let FunctionArguments::List(list) = &mut function.args else { return expr };
+    let data_type = match (name.as_str(), list.args.as_mut_slice()) {
+        ("row_number" | "rank" | "dense_rank" | "ntile", _) => DataType::Int(None),
+        ("regr_count", _) => DataType::BigInt(None),
+        ("grouping", _) => DataType::TinyInt(None),
+        ("regr_r2", _) => return with_constant_y(function),
+        ("median", [FunctionArg::Unnamed(FunctionArgExpr::Expr(value))]) => {
+            *value = call("_double", [value.clone()]);
+            return expr;
+        }
+        ("array_agg" | "collect_list", [FunctionArg::Unnamed(FunctionArgExpr::Expr(value))]) => {
+            if list.clauses.is_empty() && list.duplicate_treatment != Some(DuplicateTreatment::Distinct) {
+                rename(function, "collect_list");
+                return expr;
+            }
+            // Only DataFusion's `array_agg` heeds those clauses. It keeps NULLs, and gives NULL for no rows.
+            let not_null = Box::new(Expr::IsNotNull(Box::new(value.clone())));
+            function.filter = Some(match function.filter.take() {
+                Some(left) => Box::new(Expr::BinaryOp { left, op: BinaryOperator::And, right: not_null }),
+                None => not_null,
+            });
+            rename(function, "array_agg");
+            return call("coalesce", [expr, call("make_array", [])]);
+        }
+        _ => return expr,
+    };
+    Expr::Cast { kind: CastKind::Cast, expr: Box::new(expr), data_type, array: false, format: None }
+}
+
+/// A level line fits a constant `y` perfectly. DataFusion gives NULL.
+fn with_constant_y(r2: &Function) -> Expr {
+    let sibling = |name| {
+        let mut sibling = r2.clone();
+        rename(&mut sibling, name);
+        Expr::Function(sibling)
+    };
+    let number = |digits: &str| Expr::value(Value::Number(digits.to_owned(), false));
+    let compared =
+        |name, op| Box::new(Expr::BinaryOp { left: Box::new(sibling(name)), op, right: Box::new(number("0")) });
+    let (left, right) = (compared("regr_sxx", BinaryOperator::NotEq), compared("regr_syy", BinaryOperator::Eq));
+    Expr::Case {
+        case_token: helpers::attached_token::AttachedToken::empty(),
+        end_token: helpers::attached_token::AttachedToken::empty(),
+        operand: None,
+        conditions: vec![CaseWhen {
+            condition: Expr::BinaryOp { left, op: BinaryOperator::And, right },
+            result: number("1"),
+        }],
+        else_result: Some(Box::new(sibling("regr_r2"))),
+    }
+}

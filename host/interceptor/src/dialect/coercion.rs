@@ -1,0 +1,285 @@
+//! Gives each expression of a plan its final type, from the leaves up.
+//!
+//! Mixed operands get Spark's common type first. DataFusion's own coercion then finds only functions' arguments to cast.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{DataType, Field, Schema};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRewriter};
+use datafusion::common::{DFSchema, NullEquality, Result, plan_err};
+use datafusion::logical_expr::expr::{Exists, InSubquery, SetComparison};
+use datafusion::logical_expr::expr_rewriter::NamePreserver;
+use datafusion::logical_expr::utils::merge_schema;
+use datafusion::logical_expr::*;
+use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
+
+use super::common_type::{common_type, common_type_without_strings};
+use super::decimal::narrow_literals;
+use super::functions::arithmetic::is_operator;
+use super::functions::native::{Native, as_is};
+use super::lengths::pad_for_comparison;
+use super::ordering::require_order;
+use super::types::{same_sql_type, sql_type};
+
+/// Marks a cell of `VALUES`, to tell it from the cast that DataFusion puts around it.
+pub(super) const CELL: Native = Native::coercion("_cell", as_is);
+
+/// The columns that an expression can name: its own input's, and those of the queries around it.
+#[derive(Clone, Copy)]
+struct Scope<'a> {
+    schema: &'a DFSchema,
+    outer: Option<&'a Scope<'a>>,
+}
+
+pub(super) fn coerce_plan(plan: LogicalPlan) -> Result<LogicalPlan> {
+    plan_within(plan, None)
+}
+
+pub(super) fn coerce_expression(expr: Expr, schema: &DFSchema) -> Result<Expr> {
+    Scope { schema, outer: None }.expression(expr)
+}
+
+fn plan_within(plan: LogicalPlan, outer: Option<&Scope>) -> Result<LogicalPlan> {
+    let plan = match plan {
+        // A lateral subquery sees the left side.
+        LogicalPlan::Join(mut join) => {
+            join.left = Arc::new(plan_within(Arc::unwrap_or_clone(join.left), outer)?);
+            let is_lateral = join.right.exists(|node| Ok(matches!(node, LogicalPlan::Subquery(_))))?;
+            let left = Scope { schema: join.left.schema(), outer };
+            let seen = if is_lateral { Some(&left) } else { outer };
+            join.right = Arc::new(plan_within(Arc::unwrap_or_clone(join.right), seen)?);
+            LogicalPlan::Join(join)
+        }
+        LogicalPlan::Values(values) => return coerce_values(values, outer),
+        other => other.map_children(|input| plan_within(input, outer).map(Transformed::yes)).data()?,
+    };
+    let (schema, names) = (merge_schema(&plan.inputs()), NamePreserver::new(&plan));
+    let scope = Scope { schema: &schema, outer };
+    let plan = plan.map_expressions(|expr| {
+        let name = names.save(&expr);
+        Ok(Transformed::yes(name.restore(scope.expression(expr)?)))
+    });
+    let plan = match plan.data()? {
+        LogicalPlan::Union(Union { inputs, .. }) => {
+            let types = column_types(&inputs)?;
+            let inputs = inputs.into_iter().map(|input| with_types(input, &types));
+            LogicalPlan::Union(Union::try_new_with_loose_types(inputs.collect::<Result<_>>()?)?)
+        }
+        LogicalPlan::Join(join) => LogicalPlan::Join(coerce_keys(join)?),
+        LogicalPlan::RecursiveQuery(query) => LogicalPlan::RecursiveQuery(coerce_recursion(query)?),
+        other => other,
+    };
+    TypeCoercionRewriter::new(&schema).coerce_plan(plan)?.recompute_schema()
+}
+
+fn column_types(plans: &[Arc<LogicalPlan>]) -> Result<Vec<DataType>> {
+    let at = |position| plans.iter().filter_map(move |plan| plan.schema().fields().get(position));
+    let width = plans.first().map_or(0, |first| first.schema().fields().len());
+    (0..width)
+        .map(|position| common_type(&at(position).map(|field| field.data_type().clone()).collect::<Vec<_>>()))
+        .collect()
+}
+
+/// Casts a plan's columns, and keeps their names.
+fn with_types(plan: Arc<LogicalPlan>, types: &[DataType]) -> Result<Arc<LogicalPlan>> {
+    if plan.schema().fields().iter().map(|field| field.data_type()).eq(types) {
+        return Ok(plan);
+    }
+    let columns = plan.schema().iter().zip(types).map(|((qualifier, field), data_type)| {
+        cast(Expr::from((qualifier, field)), data_type.clone()).alias_qualified(qualifier.cloned(), field.name())
+    });
+    Ok(Arc::new(LogicalPlan::Projection(Projection::try_new(columns.collect(), plan)?)))
+}
+
+/// `INTERSECT`, `EXCEPT` and `USING` have their keys here.
+fn coerce_keys(mut join: Join) -> Result<Join> {
+    if join.null_equality == NullEquality::NullEqualsNull {
+        let types = column_types(&[join.left.clone(), join.right.clone()])?;
+        // Values that differ can be equal once they are cast, so that comes first.
+        join.left = match &*join.left {
+            LogicalPlan::Distinct(Distinct::All(rows)) => {
+                Arc::new(LogicalPlan::Distinct(Distinct::All(with_types(rows.clone(), &types)?)))
+            }
+            _ => with_types(join.left, &types)?,
+        };
+        join.right = with_types(join.right, &types)?;
+    }
+    for (left, right) in &mut join.on {
+        let common = common_type(&[left.get_type(join.left.schema())?, right.get_type(join.right.schema())?])?;
+        require_order(&common)?;
+        cast_in_place(left, &common, join.left.schema())?;
+        cast_in_place(right, &common, join.right.schema())?;
+    }
+    Ok(join)
+}
+
+/// The recursive part was planned with the types that the first part had before coercion.
+fn coerce_recursion(mut query: RecursiveQuery) -> Result<RecursiveQuery> {
+    let types: Vec<_> = query.schema.fields().iter().map(|field| field.data_type().clone()).collect();
+    for (field, planned) in query.static_term.schema().fields().iter().zip(&types) {
+        if !same_sql_type(field.data_type(), planned) {
+            let (name, found) = (field.name(), sql_type(field.data_type()));
+            return plan_err!("CAST the column {name} of the recursive query to {found}, before its UNION.");
+        }
+    }
+    query.static_term = with_types(query.static_term, &types)?;
+    query.recursive_term = with_types(query.recursive_term, &types)?;
+    Ok(query)
+}
+
+fn coerce_values(Values { schema, mut values }: Values, outer: Option<&Scope>) -> Result<LogicalPlan> {
+    let scope = Scope { schema: &DFSchema::empty(), outer };
+    let mut fields = Vec::new();
+    for (position, field) in schema.fields().iter().enumerate() {
+        let mut cells: Vec<_> = values.iter_mut().filter_map(|row| row.get_mut(position)).collect();
+        for cell in &mut cells {
+            **cell = scope.expression(match std::mem::take(*cell) {
+                Expr::Cast(Cast { expr, .. }) if CELL.is_called_by(&expr) => *expr,
+                other => other,
+            })?;
+        }
+        let common = common_type_without_strings(&scope.types_of(&cells)?)?;
+        cells.into_iter().try_for_each(|cell| cast_in_place(cell, &common, scope.schema))?;
+        fields.push(Field::new(field.name(), common, true));
+    }
+    Ok(LogicalPlan::Values(Values { schema: Arc::new(Schema::new(fields).try_into()?), values }))
+}
+
+fn cast_in_place(expr: &mut Expr, to: &DataType, schema: &DFSchema) -> Result<()> {
+    if expr.get_type(schema)? != *to {
+        *expr = cast(std::mem::take(expr), to.clone());
+    }
+    Ok(())
+}
+
+impl Scope<'_> {
+    fn expression(&self, expr: Expr) -> Result<Expr> {
+        let typed = expr.transform_up(|expr| self.node(expr).map(Transformed::yes)).data()?;
+        if !typed.exists(|expr| Ok(matches!(expr, Expr::Lambda(_))))? {
+            return Ok(typed);
+        }
+        // A lambda's variable has the type of the elements, which may have changed.
+        let resolved = typed.resolve_lambda_variables(self.schema).data()?;
+        resolved.transform_up(|expr| self.node(expr).map(Transformed::yes)).data()
+    }
+
+    /// The operands have their final types already.
+    fn node(&self, mut expr: Expr) -> Result<Expr> {
+        match &mut expr {
+            Expr::OuterReferenceColumn(field, column) => {
+                let mut scopes = std::iter::successors(self.outer, |scope| scope.outer);
+                if let Some((_, found)) = scopes.find_map(|scope| scope.schema.qualified_field_from_column(column).ok())
+                {
+                    *field = found.clone();
+                }
+            }
+            Expr::BinaryExpr(BinaryExpr { left, op, right }) if is_comparison(*op) => self.compare(left, right)?,
+            Expr::BinaryExpr(BinaryExpr {
+                left,
+                op: Operator::BitwiseAnd | Operator::BitwiseOr | Operator::BitwiseXor,
+                right,
+            }) => drop(self.unify(vec![left, right])?),
+            // Each bound is compared by itself.
+            Expr::Between(Between { expr: value, negated, low, high }) => {
+                let (mut above, mut below) = (Expr::clone(value), Expr::clone(value));
+                self.compare(&mut above, low)?;
+                self.compare(&mut below, high)?;
+                if above != below {
+                    let within = above.gt_eq(std::mem::take(low)).and(below.lt_eq(std::mem::take(high)));
+                    return Ok(if *negated { !within } else { within });
+                }
+                **value = above;
+            }
+            Expr::InList(test) => {
+                let mut operands: Vec<_> = [&mut *test.expr].into_iter().chain(&mut test.list).collect();
+                pad_for_comparison(&mut operands, self.schema)?;
+                require_order(&self.unify(operands)?)?;
+            }
+            Expr::Case(case) => self.case(case)?,
+            Expr::ScalarFunction(call) => match (call.func.name(), call.args.as_mut_slice()) {
+                ("array" | "make_array", items) => drop(self.unify(items.iter_mut().collect())?),
+                (name, [left, right]) if is_operator(name) => {
+                    narrow_literals(left, right, self.schema)?;
+                    // Even `/`, whose operands become doubles, reads a string beside an integer as one.
+                    if left.get_type(self.schema)?.is_string() != right.get_type(self.schema)?.is_string() {
+                        self.unify(vec![left, right])?;
+                    }
+                }
+                _ => {}
+            },
+            Expr::WindowFunction(call) if matches!(call.fun.name(), "lead" | "lag") => {
+                if let [value, _, otherwise] = call.params.args.as_mut_slice() {
+                    cast_in_place(otherwise, &value.get_type(self.schema)?, self.schema)?;
+                }
+            }
+            Expr::InSubquery(InSubquery { expr: value, subquery, .. })
+            | Expr::SetComparison(SetComparison { expr: value, subquery, .. }) => {
+                self.subquery(subquery, true)?;
+                let listed = subquery.subquery.schema().fields().iter().map(|field| field.data_type().clone());
+                let common =
+                    common_type(&[value.get_type(self.schema)?].into_iter().chain(listed).collect::<Vec<_>>())?;
+                require_order(&common)?;
+                cast_in_place(value, &common, self.schema)?;
+                subquery.subquery = with_types(subquery.subquery.clone(), &[common])?;
+                return Ok(expr);
+            }
+            Expr::ScalarSubquery(subquery) => return self.subquery(subquery, true).map(|()| expr),
+            Expr::Exists(Exists { subquery, .. }) => return self.subquery(subquery, false).map(|()| expr),
+            _ => {}
+        }
+        TypeCoercionRewriter::new(self.schema).f_up(expr).data()
+    }
+
+    fn subquery(&self, subquery: &mut Subquery, gives_a_value: bool) -> Result<()> {
+        subquery.subquery = Arc::new(plan_within(LogicalPlan::clone(&subquery.subquery), Some(self))?);
+        match subquery.subquery.schema().fields().len() {
+            columns if gives_a_value && columns != 1 => plan_err!("This subquery must have one column, not {columns}."),
+            _ => Ok(()),
+        }
+    }
+
+    fn case(&self, case: &mut Case) -> Result<()> {
+        if let Some(operand) = case.expr.take() {
+            let mut compared = Vec::new();
+            for (when, _) in &mut case.when_then_expr {
+                let mut operand = Expr::clone(&operand);
+                self.compare(&mut operand, when)?;
+                compared.push(operand);
+            }
+            if compared.iter().all(|other| Some(other) == compared.first()) {
+                case.expr = compared.pop().map(Box::new);
+            } else {
+                for (operand, (when, _)) in compared.into_iter().zip(&mut case.when_then_expr) {
+                    **when = operand.eq(std::mem::take(when));
+                }
+            }
+        }
+        let results = case.when_then_expr.iter_mut().map(|(_, then)| &mut **then);
+        self.unify(results.chain(case.else_expr.as_deref_mut()).collect()).map(drop)
+    }
+
+    fn compare(&self, left: &mut Expr, right: &mut Expr) -> Result<()> {
+        narrow_literals(left, right, self.schema)?;
+        let mut operands = vec![left, right];
+        pad_for_comparison(&mut operands, self.schema)?;
+        require_order(&self.unify(operands)?)
+    }
+
+    fn types_of(&self, operands: &[&mut Expr]) -> Result<Vec<DataType>> {
+        operands.iter().map(|operand| operand.get_type(self.schema)).collect()
+    }
+
+    fn unify(&self, operands: Vec<&mut Expr>) -> Result<DataType> {
+        let types = self.types_of(&operands)?;
+        let common = common_type(&types)?;
+        for (operand, _) in operands.into_iter().zip(types).filter(|(_, data_type)| *data_type != common) {
+            *operand = cast(std::mem::take(operand), common.clone());
+        }
+        Ok(common)
+    }
+}
+
+pub(crate) fn is_comparison(operator: Operator) -> bool {
+    use Operator::*;
+    matches!(operator, Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom)
+}

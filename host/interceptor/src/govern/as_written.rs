@@ -1,0 +1,191 @@
+//! Runs a plan's conditions and computed columns as they were written.
+//!
+//! Each is compiled before the optimizer runs, which then sees only a call on some columns. So no rule, however wrong, can make
+//! one true for a further row. A simple copy of each condition stands beside it, by which scans skip files and joins find
+//! their keys. The copy can only drop rows, and the original still runs on those that it leaves.
+
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::common::{DFSchema, DFSchemaRef, Result};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::utils::{conjunction, merge_schema, split_conjunction_owned};
+use datafusion::logical_expr::*;
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_plan::ExecutionPlan;
+
+use super::pushdown::OPAQUE;
+use crate::dialect::{is_comparison, is_subquery, map_expressions};
+use crate::optimizer::{Optimization, Simplifier};
+
+/// The plan with its final meanings, ready for [`physical`].
+pub(super) fn sealed(plan: LogicalPlan, state: &SessionState) -> Result<LogicalPlan> {
+    let analyzed = state.analyzer().execute_and_check(plan, state.config_options(), |_, _| {})?;
+    let seal_node = |plan: LogicalPlan| {
+        let is_condition = match &plan {
+            LogicalPlan::Filter(_) | LogicalPlan::Join(Join { filter: Some(_), .. }) => true,
+            LogicalPlan::Projection(step) if !step.expr.iter().all(is_plain) => false,
+            _ => return Ok(Transformed::no(plan)),
+        };
+        let sealer = Sealer { state, schema: Arc::new(merge_schema(&plan.inputs())) };
+        Ok(Transformed::yes(match plan {
+            LogicalPlan::Join(mut join) => {
+                join.filter = join.filter.map(|condition| sealer.condition(condition)).transpose()?;
+                LogicalPlan::Join(join)
+            }
+            _ => map_expressions(plan, |expr| if is_condition { sealer.condition(expr) } else { sealer.value(expr) })?,
+        }))
+    };
+    analyzed.transform_up_with_subqueries(seal_node).data()
+}
+
+pub(super) async fn physical(sealed: LogicalPlan, state: &SessionState) -> Result<Arc<dyn ExecutionPlan>> {
+    let optimized = state.optimizer().optimize(sealed, state, |_, _| {})?;
+    state.query_planner().create_physical_plan(&optimized, state).await
+}
+
+/// Whether it leaves nothing to rewrite.
+fn is_plain(expr: &Expr) -> bool {
+    match expr {
+        Expr::Alias(alias) => is_plain(&alias.expr),
+        Expr::ScalarFunction(call) if OPAQUE.is_called_by(expr) || expr.is_volatile_node() => {
+            call.args.iter().all(is_plain)
+        }
+        other => matches!(other, Expr::Column(_) | Expr::Literal(..)),
+    }
+}
+
+struct Sealer<'a> {
+    state: &'a SessionState,
+    schema: DFSchemaRef,
+}
+
+impl Sealer<'_> {
+    fn condition(&self, condition: Expr) -> Result<Expr> {
+        let mut parts = Vec::new();
+        for part in split_conjunction_owned(condition) {
+            match &part {
+                _ if is_plain(&part) || part.is_volatile() => {}
+                Expr::BinaryExpr(BinaryExpr { left, op: op @ (Operator::Eq | Operator::IsNotDistinctFrom), right })
+                    if left.any_column_refs() && right.any_column_refs() =>
+                {
+                    parts.push(binary_expr(self.value(Expr::clone(left))?, *op, self.value(Expr::clone(right))?));
+                }
+                _ => {
+                    let simplifier = Simplifier::new(self.state, self.schema.clone(), Optimization::Full);
+                    parts.extend(simple_part(&simplifier.simplify(part.clone())?));
+                }
+            }
+            parts.push(self.value(part)?);
+        }
+        Ok(conjunction(parts).unwrap_or(lit(true)))
+    }
+
+    fn value(&self, expr: Expr) -> Result<Expr> {
+        let expr = Simplifier::new(self.state, self.schema.clone(), Optimization::None).simplify(expr.unalias())?;
+        if is_plain(&expr) {
+            return Ok(expr);
+        }
+        let (returns, is_volatile) = (expr.get_type(&self.schema)?, expr.is_volatile());
+        let mut arguments = Vec::new();
+        let as_parameter = |expr: Expr| {
+            if !matches!(expr, Expr::Column(_)) && !is_subquery(&expr) {
+                return Ok(Transformed::no(expr));
+            }
+            let position = arguments.iter().position(|known| *known == expr).unwrap_or_else(|| {
+                arguments.push(expr);
+                arguments.len() - 1
+            });
+            Ok(Transformed::new(ident(parameter(position)), true, TreeNodeRecursion::Jump))
+        };
+        let body = expr.transform_down(as_parameter).data()?;
+        let field = |(position, argument): (usize, &Expr)| {
+            Ok(Field::new(parameter(position), argument.get_type(&self.schema)?, true))
+        };
+        let parameters = Arc::new(Schema::new(arguments.iter().enumerate().map(field).collect::<Result<Vec<_>>>()?));
+        let schema = Arc::new(DFSchema::try_from(parameters.clone())?);
+        let compiled = Simplifier::new(self.state, schema, Optimization::None).compile(body)?;
+        let volatility = if is_volatile { Volatility::Volatile } else { Volatility::Stable };
+        let signature = if arguments.is_empty() {
+            Signature::nullary(volatility)
+        } else {
+            Signature::any(arguments.len(), volatility)
+        };
+        Ok(ScalarUDF::new_from_impl(AsWritten { compiled, parameters, returns, signature }).call(arguments))
+    }
+}
+
+fn parameter(position: usize) -> String {
+    format!("__argument_{position}")
+}
+
+/// Comparisons of columns and constants that hold wherever `condition` does. They cannot fail.
+fn simple_part(condition: &Expr) -> Option<Expr> {
+    fn is_operand(expr: &Expr) -> bool {
+        match expr {
+            Expr::Cast(widening) => is_operand(&widening.expr),
+            other => matches!(other, Expr::Column(_) | Expr::Literal(..)),
+        }
+    }
+    let is_simple = match condition {
+        Expr::BinaryExpr(BinaryExpr { left, op, right }) => match op {
+            Operator::And => return conjunction([left, right].into_iter().filter_map(|side| simple_part(side))),
+            Operator::Or => return Some(simple_part(left)?.or(simple_part(right)?)),
+            Operator::IsNotDistinctFrom if let Some(constant) = right.as_literal().filter(|_| is_operand(left)) => {
+                let left = Expr::clone(left);
+                return Some(if constant.is_null() { left.is_null() } else { left.eq(Expr::clone(right)) });
+            }
+            _ => is_comparison(*op) && is_operand(left) && is_operand(right),
+        },
+        Expr::InList(test) => is_operand(&test.expr) && test.list.iter().all(|item| item.as_literal().is_some()),
+        Expr::Like(test) => is_operand(&test.expr) && test.pattern.as_literal().is_some(),
+        Expr::IsNull(operand) | Expr::IsNotNull(operand) | Expr::Not(operand) => is_operand(operand),
+        other => is_operand(other),
+    };
+    is_simple.then(|| condition.clone())
+}
+
+#[derive(Debug)]
+struct AsWritten {
+    compiled: Arc<dyn PhysicalExpr>,
+    parameters: SchemaRef,
+    returns: DataType,
+    signature: Signature,
+}
+
+impl PartialEq for AsWritten {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.compiled, &other.compiled)
+    }
+}
+
+impl Eq for AsWritten {}
+
+impl Hash for AsWritten {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.parameters.hash(state);
+    }
+}
+
+impl ScalarUDFImpl for AsWritten {
+    fn name(&self) -> &str {
+        "as_written"
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
+        Ok(self.returns.clone())
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        let arguments = call.args.iter().map(|argument| argument.to_array(call.number_rows)).collect::<Result<_>>()?;
+        let options = RecordBatchOptions::new().with_row_count(Some(call.number_rows)).with_match_field_names(false);
+        self.compiled.evaluate(&RecordBatch::try_new_with_options(self.parameters.clone(), arguments, &options)?)
+    }
+}
