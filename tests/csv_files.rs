@@ -1,8 +1,9 @@
-//! CSV and JSON files as people save them.
+//! CSV files as people save them, and as Lakewarden writes them.
 
 use futures::executor::block_on;
 use lakewarden_engine::{Done, ErrorClass, Import, ImportMode, Result};
 
+use crate::files::Folder;
 use crate::lake::Lake;
 
 const CLEAN: &str = "id,name,born,pay\n1,Zoë,1990-01-31,1234.5\n2,\"Doe, J\",1985-02-03,\n";
@@ -23,9 +24,9 @@ fn every_way_to_save_a_table_gives_the_same_rows_and_types() {
         CLEAN.to_owned(),
         format!("\u{feff}{}", CLEAN.replace('\n', "\r\n")),
         CLEAN.replace('\n', "\r"),
-        "id, name, born, pay\n1, Zoë, 1990-01-31, 1234.5\n2,\"Doe, J\", 1985-02-03, \n".to_owned(),
+        "id, name, born, pay\n1, Zoë, 1990-01-31, 1234.5\n2, \"Doe, J\", 1985-02-03, \n".to_owned(),
         CLEAN.trim_end().to_owned(),
-        CLEAN.replace('\n', "\n\n,,,\n  \n"),
+        CLEAN.replace('\n', "\n\n,\n  \n"),
         CLEAN.replace('\n', ",,\n"),
         format!("Staff list\n{CLEAN}"),
         format!("Staff, 2026,,\nMade by,HR,,\n,,,\n{CLEAN}"),
@@ -148,4 +149,132 @@ fn an_import_reads_nothing_that_a_statement_could_not() {
     assert_eq!(class_of("ann", "d*/*.csv"), ErrorClass::PermissionDenied);
     assert_eq!(class_of("admin", "data/t/*.parquet"), ErrorClass::LocationOverlap);
     assert_eq!(class_of("admin", "h*/*/*/*.parquet"), ErrorClass::LocationOverlap);
+}
+
+#[test]
+fn a_backslash_escapes_a_quote_only_where_the_rows_need_it() {
+    let folder = Folder::new();
+    for (cell, value) in [
+        (r#""say \"hi\" now""#, r#"say "hi" now"#),
+        (r#""\"a\",\"b\"""#, r#""a","b""#),
+        (r#""5\" in C:\\dir\\""#, r#"5" in C:\dir\"#),
+        (r#""C:\dir\""#, r"C:\dir\"),
+        (r#""\\server\share\""#, r"\\server\share\"),
+        (r#""{""a"": ""x\""y""}""#, r#"{"a": "x\"y"}"#),
+    ] {
+        folder.holds(&[("a.csv", format!("id,v,w\n1,{cell},\"x\"\n2,{cell},y\n"))]);
+        assert_eq!(folder.select("v", ""), [value, value]);
+    }
+    let only_backslashes = "id,v\n1,\"a,b\\\\c\"\n";
+    assert_eq!(folder.holds(&[("part-00000-1f-c000.csv", only_backslashes)]).select("v", ""), [r"a,b\c"]);
+    assert_eq!(folder.holds(&[("a.csv", only_backslashes)]).select("v", ""), [r"a,b\\c"]);
+    assert_eq!(folder.select("v", r"escape => '\\'"), [r"a,b\c"]);
+}
+
+#[test]
+fn a_misplaced_quote_is_named_and_never_garbles() {
+    let folder = Folder::new();
+    folder.holds(&[("a.csv", "id,v\n1,\"Hi\" she said\n")]).refuses("", "line 2: text follows the quote");
+    assert_eq!(folder.select("v", "quote => ''"), ["\"Hi\" she said"]);
+
+    let late = format!("id,v\n{}2,\"a \\\"b\\\"\"\n", "1,a\n".repeat(300));
+    folder.holds(&[("a.csv", &late)]).refuses("sampleRows => 1", "line 302: text follows the quote");
+    import(&folder.lake, "f.csv", late.as_bytes(), ImportMode::Create, &[("sampleRows", "1")]).unwrap();
+    assert_eq!(folder.lake.admin("SELECT v FROM t WHERE id = 2"), ["a \"b\""]);
+}
+
+#[test]
+fn no_line_is_given_up_for_a_title_on_thin_evidence() {
+    let folder = Folder::new();
+    folder.holds(&[("a.csv", "note\nfirst\nx;y\np;q\nr;s\n")]).refuses("", "skipRows");
+    assert_eq!(folder.select("note", "sep => ','"), ["first", "p;q", "r;s", "x;y"]);
+    assert_eq!(folder.select("note", "skipRows => 0"), ["first", "p;q", "r;s", "x;y"]);
+    assert_eq!(folder.select("y", "skipRows => 2"), ["q", "s"]);
+    assert_eq!(folder.holds(&[("a.csv", "tags\na|b\nc|d\ne\n")]).select("tags", ""), ["a|b", "c|d", "e"]);
+    folder.holds(&[("a.csv", "name\nDoe, J\nRoe, K\n")]).refuses("", "skipRows");
+    folder.holds(&[("a.csv", "name,\nAnn,x\nBob,y\n")]).refuses("", "skipRows");
+}
+
+#[test]
+fn two_separators_that_fit_alike_need_the_option() {
+    let (folder, text) = (Folder::new(), "name\tcity, land\nAnn\tRome, IT\n");
+    folder.holds(&[("a.csv", text)]).refuses("", "Set the option sep");
+    assert_eq!(folder.holds(&[("a.tsv", text)]).select("name", ""), ["Ann"]);
+}
+
+#[test]
+fn lists_and_codes_are_no_numbers() {
+    let folder = Folder::new();
+    for (text, options, values) in [
+        ("k,v\nA,2\nB,\"2,4\"\n", "", ["2", "2,4"]),
+        ("k\tv\nA\t2\nB\t2,4\n", "", ["2", "2,4"]),
+        ("k,v\n1.5,\"100,200\"\n2.5,\"100,200,300\"\n", "", ["100,200", "100,200,300"]),
+        ("k;v\n1,5;10.100.200.250\n2,5;192.168.100.200\n", "", ["10.100.200.250", "192.168.100.200"]),
+        ("k,v\nA,555 123 456\nB,555 123 457\n", "", ["555 123 456", "555 123 457"]),
+        ("k;v\nA;2\nB;2,4\n", "", ["2.0", "2.4"]),
+        ("k,v\nA,2\nB,\"2,4\"\n", "decimal => ','", ["2.0", "2.4"]),
+        ("k,v\nA,\"1,234\"\nB,5\n", "decimal => '.'", ["1234", "5"]),
+        ("k,v\nA,\"1,234\"\nB,5.5\n", "", ["1234.0", "5.5"]),
+    ] {
+        assert_eq!(folder.holds(&[("a.csv", text)]).select("v", options), values, "{text}");
+    }
+    folder.holds(&[("a.csv", "k,v\nA,1\nB,\"100,200\"\n")]).refuses("sampleRows => 1", "line 3: '100,200'");
+}
+
+#[test]
+fn a_whole_number_never_becomes_a_double_that_rounds_it() {
+    let folder = Folder::new();
+    for long in ["9007199254740993", "18446744073709551615", "12345678901234567.0"] {
+        assert_eq!(folder.holds(&[("a.csv", format!("v\n0.5\n{long}\n"))]).select("v", ""), ["0.5", long]);
+        folder.refuses("sampleRows => 1", "line 3");
+        folder.holds(&[("a.csv", "v\n0.5\n"), ("b.csv", format!("v\n{long}\n").as_str())]);
+        assert_eq!(folder.select("v", ""), ["0.5", long]);
+    }
+    assert_eq!(folder.holds(&[("a.csv", "v\n0.5\n"), ("b.csv", "v\n7\n")]).select("v", ""), ["0.5", "7.0"]);
+}
+
+#[test]
+fn an_apostrophe_stays_unless_the_option_takes_it_off() {
+    let folder = Folder::new();
+    folder.holds(&[("a.csv", "i,s\n1,'@home' he said\n2,\"'=1,2\"\n3,'tis\n")]);
+    assert_eq!(folder.select("s", ""), ["'=1,2", "'@home' he said", "'tis"]);
+    assert_eq!(folder.select("s", "escapeFormulas => true"), ["'tis", "=1,2", "@home' he said"]);
+}
+
+#[test]
+fn what_is_written_comes_back() {
+    let Folder { lake } = Folder::new();
+    lake.admin(
+        r#"CREATE TABLE t AS SELECT * FROM VALUES (NULL, NULL), (1, ''), (2, NULL), (3, ' '), (4, 'x;y'), (5, 'a\r'), (6, '"'),
+           (7, 'C:\\a,\\'), (8, '=1+1'), (9, '\'=1'), (10, 'NULL'), (11, '\n'), (NULL, NULL) v(i, s)"#,
+    );
+    for columns in ["i, s", "s, i", "s", "i"] {
+        for (name, written, read) in [
+            ("a.csv", "", ", escapeFormulas => true"),
+            ("a.tsv", "", ", escapeFormulas => true"),
+            ("a.csv", "OPTIONS (escapeFormulas false)", ""),
+        ] {
+            lake.admin(&format!("COPY (SELECT {columns} FROM t) TO '$DATA/{name}' {written}"));
+            let rows_of = |source: &str| {
+                lake.admin(&format!("SELECT {columns}, isnull({}) FROM {source} ORDER BY 1, 2", &columns[..1]))
+            };
+            assert_eq!(rows_of(&format!("read_files('$DATA/{name}'{read})")), rows_of("t"), "{columns} in {name}");
+        }
+    }
+    lake.admin(
+        "CREATE TABLE b (v BINARY); COPY (SELECT X'00FF' AS v) TO '$DATA/b.csv'; COPY INTO b FROM '$DATA/b.csv'",
+    );
+    assert_eq!(lake.admin("SELECT v = X'00FF' FROM b"), ["true"]);
+}
+
+#[test]
+fn every_option_that_is_accepted_has_its_effect() {
+    let folder = Folder::new();
+    folder.holds(&[("a.csv", "id,v\n1,\"a\nb\"\n")]).refuses("multiLine => false", "line 2: the row goes on");
+    folder.holds(&[("a.csv", "id\n1\n"), ("b.csv", "id,v\n2,x\n")]).refuses("mergeSchema => false", "b.csv");
+    assert_eq!(folder.holds(&[("a.csv", "d\n20260131\n")]).select("d", "dateFormat => 'yyyyMMdd'"), ["2026-01-31"]);
+    folder.holds(&[("a.csv", "d,t\n31.01.2026,01/02/2026 10:00\n")]);
+    let formats = "dateFormat => 'dd.MM.yyyy', timestampFormat => 'MM/dd/yyyy HH:mm'";
+    assert_eq!(folder.select("*", formats), ["2026-01-31 2026-01-02T10:00:00Z"]);
+    assert_eq!(folder.holds(&[("a.csv", "i,s\n1,\"\"\n")]).select("s", "nullValue => ''"), ["NULL"]);
 }

@@ -45,8 +45,10 @@ async fn encode(mut rows: Rows<'_>, format: FileFormat, out: &mut dyn Write) -> 
         out.write_all(&encoder.encode(&batch)?)?;
         out.flush()?;
     }
+    let notice = encoder.notice();
     out.write_all(&encoder.finish()?)?;
     out.flush()?;
+    notice.iter().for_each(crate::failure::tell);
     Ok(count)
 }
 

@@ -1,11 +1,11 @@
-use std::sync::Arc;
+//! Arrow's writer cannot tell `''` from NULL, so this one writes `""` and nothing, as PostgreSQL and Spark do.
 
-use datafusion::arrow::array::{ArrayRef, RecordBatch, StringArray};
-use datafusion::arrow::csv::WriterBuilder;
-use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::{DataType, SchemaRef};
 
-use super::{cells, failed};
+use super::cells;
 use crate::Result;
+use crate::files::SEPARATORS;
 
 pub(crate) struct Csv {
     schema: SchemaRef,
@@ -13,6 +13,8 @@ pub(crate) struct Csv {
     /// Whether the header is still to be written.
     pub(crate) header: bool,
     pub(crate) guards_formulas: bool,
+    /// How many cells have got an apostrophe.
+    pub(super) guarded: u64,
 }
 
 /// Apostrophes before it count too, so that [`unguarded`] can take exactly one off.
@@ -25,23 +27,50 @@ pub(crate) fn unguarded(cell: &str) -> &str {
     cell.strip_prefix('\'').filter(|text| is_formula(text)).unwrap_or(cell)
 }
 
+/// The sign of a number, a year or an interval is no formula.
+fn may_hold_formulas(data_type: &DataType) -> bool {
+    !data_type.is_numeric() && !data_type.is_temporal()
+}
+
 impl Csv {
     pub(super) fn new(schema: SchemaRef) -> Self {
-        Self { schema, separator: b',', header: true, guards_formulas: true }
+        Self { schema, separator: b',', header: true, guards_formulas: true, guarded: 0 }
     }
 
     pub(super) fn encode(&mut self, batch: &RecordBatch) -> Result<Vec<u8>> {
-        // A spreadsheet would run text that starts like a formula. A leading apostrophe keeps it text.
-        let guarded = |text: String| if self.guards_formulas && is_formula(&text) { format!("'{text}") } else { text };
-        let mut columns = Vec::new();
-        for (field, column) in self.schema.fields().iter().zip(batch.columns()) {
-            let texts: StringArray = cells(column)?.into_iter().map(|cell| cell.map(guarded)).collect();
-            columns.push((guarded(field.name().clone()), Arc::new(texts) as ArrayRef));
+        let mut bytes = Vec::new();
+        if std::mem::take(&mut self.header) {
+            let schema = self.schema.clone();
+            self.row(schema.fields().iter().map(|field| (Some(field.name().as_str()), true)), &mut bytes);
         }
-        let (mut bytes, batch) = (Vec::new(), RecordBatch::try_from_iter(columns).map_err(failed)?);
-        let builder = WriterBuilder::new().with_header(std::mem::take(&mut self.header)).with_delimiter(self.separator);
-        builder.build(&mut bytes).write(&batch).map_err(failed)?;
+        let columns = batch.columns().iter().map(|column| Ok((cells(column)?, may_hold_formulas(column.data_type()))));
+        let columns = columns.collect::<Result<Vec<_>>>()?;
+        for row in 0..batch.num_rows() {
+            let cells = columns.iter().map(|(cells, is_text)| (cells.get(row).and_then(Option::as_deref), *is_text));
+            self.row(cells, &mut bytes);
+        }
         Ok(bytes)
+    }
+
+    fn row<'a>(&mut self, cells: impl Iterator<Item = (Option<&'a str>, bool)>, out: &mut Vec<u8>) {
+        for (position, (cell, is_text)) in cells.enumerate() {
+            out.extend((position > 0).then_some(self.separator));
+            let Some(text) = cell else { continue };
+            // A spreadsheet would run text that starts like a formula. A leading apostrophe keeps it text.
+            let is_guarded = is_text && self.guards_formulas && is_formula(text);
+            self.guarded += u64::from(is_guarded);
+            // A reader may take any of the usual separators for the file's.
+            let is_special =
+                |byte: u8| byte == self.separator || b"\"\r\n".contains(&byte) || SEPARATORS.contains(&byte);
+            let is_quoted = text.is_empty() || text.starts_with([' ', '\u{feff}']) || text.bytes().any(is_special);
+            out.extend(is_quoted.then_some(b'"'));
+            out.extend(is_guarded.then_some(b'\''));
+            match is_quoted {
+                true => out.extend(text.replace('"', "\"\"").bytes().chain(*b"\"")),
+                false => out.extend_from_slice(text.as_bytes()),
+            }
+        }
+        out.push(b'\n');
     }
 
     pub(super) fn finish(mut self) -> Result<Vec<u8>> {

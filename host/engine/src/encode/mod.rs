@@ -54,6 +54,14 @@ impl Encoder {
         }
     }
 
+    /// Says so if values have been written with a change, and how to read them back.
+    pub fn notice(&self) -> Option<String> {
+        let Kind::Csv(csv) = &self.0 else { return None };
+        let advice = "Read the file with the option escapeFormulas = true to take it off.";
+        (csv.guarded > 0)
+            .then(|| format!("{} value(s) got a leading ', so that no spreadsheet runs them. {advice}", csv.guarded))
+    }
+
     /// The bytes that end the file.
     pub fn finish(self) -> Result<Vec<u8>> {
         match self.0 {

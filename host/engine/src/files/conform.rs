@@ -1,65 +1,104 @@
-//! Brings the columns of several files to one set of types.
+//! Brings a file's column to the type that it is read as.
 
-use datafusion::arrow::array::{Array, ArrayRef};
-use datafusion::arrow::compute::{CastOptions, cast_with_options};
-use datafusion::arrow::datatypes::{DataType, Field, Fields};
+use std::sync::Arc;
+
+use datafusion::arrow::array::{
+    Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, UInt64Array, new_null_array,
+};
+use datafusion::arrow::compute::{CastOptions, cast_with_options, take};
+use datafusion::arrow::datatypes::{
+    DataType, Field, Fields, Float64Type, TimeUnit, TimestampMicrosecondType, TimestampNanosecondType,
+};
+use datafusion::arrow::error::ArrowError;
 use datafusion::arrow::util::display::array_value_to_string;
 use lakewarden_interceptor::sql_type;
 
+use super::inferred::Columns;
 use super::source::shown;
-
-/// The type that holds the values of both, if there is one. `Null` is the type of a column with no value.
-pub(super) fn common_type(left: &DataType, right: &DataType) -> Option<DataType> {
-    use DataType::*;
-    Some(match (left, right) {
-        (Null, other) | (other, Null) => other.clone(),
-        _ if sql_type(left) == sql_type(right) => left.clone(),
-        _ if left.is_integer() && right.is_integer() => Int64,
-        (Float32 | Float64, other) | (other, Float32 | Float64) if other.is_integer() || other.is_floating() => Float64,
-        (Date32, time @ Timestamp(..)) | (time @ Timestamp(..), Date32) => time.clone(),
-        (List(left), List(right)) => DataType::new_list(common_type(left.data_type(), right.data_type())?, true),
-        (Struct(left), Struct(right)) => {
-            let mut fields: Vec<_> = left.iter().map(|field| (**field).clone()).collect();
-            right.iter().try_for_each(|field| merge_into(&mut fields, field))?;
-            Struct(fields.into())
-        }
-        _ if left.is_nested() || right.is_nested() => return None,
-        _ => Utf8,
-    })
-}
-
-/// Adds a column, or widens the one of that name.
-pub(super) fn merge_into(fields: &mut Vec<Field>, field: &Field) -> Option<()> {
-    match fields.iter_mut().find(|known| known.name().to_lowercase() == field.name().to_lowercase()) {
-        Some(known) => known.set_data_type(common_type(known.data_type(), field.data_type())?),
-        None => fields.push(Field::new(field.name(), field.data_type().clone(), true)),
-    }
-    Some(())
-}
-
-/// What never had a value becomes text, which a table can store.
-pub(super) fn without_null_type(data_type: &DataType) -> DataType {
-    match data_type {
-        DataType::Null => DataType::Utf8,
-        DataType::List(element) => DataType::new_list(without_null_type(element.data_type()), true),
-        DataType::Struct(fields) => DataType::Struct(
-            fields
-                .iter()
-                .map(|field| Field::new(field.name(), without_null_type(field.data_type()), true))
-                .collect::<Fields>(),
-        ),
-        other => other.clone(),
-    }
-}
 
 /// Fails with the position of a value that does not fit, and what is wrong with it.
 pub(super) fn cast_to(column: &ArrayRef, field: &Field) -> Result<ArrayRef, (usize, String)> {
-    let cast = |column: &dyn Array| {
-        cast_with_options(column, field.data_type(), &CastOptions { safe: false, ..CastOptions::default() })
-    };
-    cast(column).map_err(|_| {
-        let row = (0..column.len()).find(|row| cast(&column.slice(*row, 1)).is_err()).unwrap_or_default();
-        let value = shown(&array_value_to_string(column, row).unwrap_or_default());
-        (row, format!("{value} in the column {} is not of type {}.", field.name(), sql_type(field.data_type())))
+    convert(column, field.data_type()).map_err(|_| {
+        // A slice of a list would still hold the other rows' elements.
+        let fails = |row: &usize| {
+            take(column, &UInt64Array::from(vec![*row as u64]), None)
+                .and_then(|value| convert(&value, field.data_type()))
+                .is_err()
+        };
+        let row = (0..column.len()).find(fails).unwrap_or_default();
+        (row, misfit(&array_value_to_string(column, row).unwrap_or_default(), field))
     })
+}
+
+pub(super) fn misfit(value: &str, field: &Field) -> String {
+    format!("{} in the column {} is not of type {}.", shown(value), field.name(), sql_type(field.data_type()))
+}
+
+fn cast(column: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
+    cast_with_options(column, to, &CastOptions { safe: false, ..CastOptions::default() })
+}
+
+/// Arrow's own cast matches a struct's fields by position, cuts off fractions, and takes a number for a time.
+fn convert(column: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
+    use DataType::*;
+    let refused = || ArrowError::CastError(format!("it is no {to}"));
+    Ok(match (column.data_type(), to) {
+        (from, _) if from == to => column.clone(),
+        _ if column.logical_null_count() == column.len() => new_null_array(to, column.len()),
+        (Dictionary(_, values), _) => convert(&cast(column, values)?, to)?,
+        (Struct(_), Struct(fields)) => Arc::new(by_name(column.as_struct(), fields)?),
+        (List(_), List(element)) => {
+            let list = column.as_list::<i32>();
+            let values = convert(list.values(), element.data_type())?;
+            Arc::new(ListArray::try_new(element.clone(), list.offsets().clone(), values, list.nulls().cloned())?)
+        }
+        (LargeList(element) | FixedSizeList(element, _) | ListView(element) | LargeListView(element), List(_)) => {
+            convert(&cast(column, &List(element.clone()))?, to)?
+        }
+        (Map(..), Map(entries, is_sorted)) => {
+            let (map, Struct(pair)) = (column.as_map(), entries.data_type()) else { return Err(refused()) };
+            let parts = map.entries().columns().iter().zip(pair).map(|(part, field)| convert(part, field.data_type()));
+            let pairs = StructArray::try_new(pair.clone(), parts.collect::<Result<_, _>>()?, None)?;
+            let (offsets, nulls) = (map.offsets().clone(), map.nulls().cloned());
+            Arc::new(MapArray::try_new(entries.clone(), offsets, pairs, nulls, *is_sorted)?)
+        }
+        (from, _) if from.is_nested() || to.is_nested() => return Err(refused()),
+        (from, _) if (from.is_numeric() && to.is_temporal()) || (from.is_temporal() && to.is_numeric()) => {
+            return Err(refused());
+        }
+        (Timestamp(TimeUnit::Nanosecond, _), Timestamp(TimeUnit::Microsecond, zone)) => {
+            let times = column.as_primitive::<TimestampNanosecondType>();
+            let times = times.unary::<_, TimestampMicrosecondType>(|time| time.div_euclid(1_000));
+            Arc::new(times.with_timezone_opt(zone.clone()))
+        }
+        // A time without a zone is in UTC.
+        (Timestamp(..) | Date32, Timestamp(TimeUnit::Microsecond, zone)) => {
+            let times = cast(column, &Timestamp(TimeUnit::Microsecond, None))?;
+            Arc::new(times.as_primitive::<TimestampMicrosecondType>().clone().with_timezone_opt(zone.clone()))
+        }
+        (from, _) if from.is_numeric() && to.is_integer() && !from.is_integer() => {
+            let reals = cast(column, &Float64)?;
+            if reals.as_primitive::<Float64Type>().iter().flatten().any(|real| real.fract() != 0.0) {
+                return Err(refused());
+            }
+            cast(column, to)?
+        }
+        _ => cast(column, to)?,
+    })
+}
+
+/// A field that the file lacks is NULL, and one that only the file has is an error.
+fn by_name(from: &StructArray, fields: &Fields) -> Result<StructArray, ArrowError> {
+    let (names, mut sources) = (Columns::named_as(fields), vec![None; fields.len()]);
+    for (field, column) in from.fields().iter().zip(from.columns()) {
+        match names.position(field.name()).and_then(|position| sources.get_mut(position)) {
+            Some(source @ None) => *source = Some(column),
+            _ => return Err(ArrowError::CastError(format!("there is no place for {}", field.name()))),
+        }
+    }
+    let columns = fields.iter().zip(sources).map(|(field, source)| match source {
+        Some(column) => convert(column, field.data_type()),
+        None => Ok(new_null_array(field.data_type(), from.len())),
+    });
+    StructArray::try_new(fields.clone(), columns.collect::<Result<_, _>>()?, from.nulls().cloned())
 }

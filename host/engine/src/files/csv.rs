@@ -2,27 +2,39 @@
 
 use std::sync::Arc;
 
-use csv::StringRecord;
 use datafusion::arrow::array::*;
 use datafusion::arrow::datatypes::{DataType, Field, Fields};
 use lakewarden_interceptor::sql_type;
-use lakewarden_policies::{Error, Result};
+use lakewarden_policies::{Error, ErrorClass, Result};
 
-use super::sniff::{Records, Shape, shape_of};
-use super::source::{BATCH_ROWS, Chunk, Sink, shown};
-use super::spelling::{Guess, ISO_DATE, Reading, Spelling, Value, is_missing, plain_number, usual};
+use super::guess::{Guess, Guesses};
+use super::inferred::{Inferred, is_long};
+use super::records::{QUOTE_OPTIONS, Quoting, Record, Records};
+use super::sniff::{Shape, shape_of};
+use super::source::{BATCH_ROWS, Chunk, MAX_CHUNK_BYTES, Sink, shown};
+use super::spelling::{ISO_DATE, Spelling, Value, is_grouped, is_missing, plain_number, usual};
 use super::{Progress, ReadOptions, SourceFile};
+use crate::encode::unguarded;
 
-const MAX_CHUNK_BYTES: usize = 32 << 20;
 const MICROSECONDS_A_DAY: i64 = 86_400_000_000;
 
-#[derive(Clone)]
 pub(super) struct CsvFile {
     shape: Shape,
-    /// For each column that is read: its position in a record, and how it is spelled unless it is text.
-    columns: Vec<(usize, Option<Spelling>)>,
+    columns: Vec<Column>,
     has_declared_types: bool,
 }
+
+/// A column that is read.
+struct Column {
+    /// In a record.
+    position: usize,
+    /// `None` for text.
+    spelling: Option<Spelling>,
+    /// Whether a number may have marks between its thousands.
+    has_groups: bool,
+}
+
+type Inspected = (CsvFile, Vec<(String, Inferred)>);
 
 /// Gives `None` for an empty file. `declared` holds the columns that it is to be read as.
 pub(super) fn inspect(
@@ -30,14 +42,41 @@ pub(super) fn inspect(
     options: &ReadOptions,
     declared: Option<&Fields>,
     notes: &mut Vec<String>,
-) -> Result<Option<(CsvFile, Vec<Field>)>> {
-    let Some(shape) = shape_of(file, options)? else { return Ok(None) };
-    notes
-        .extend(shape.skipped_title.iter().map(|title| format!("{}: skipped the title {}.", file.place, shown(title))));
+) -> Result<Option<Inspected>> {
+    let mut attempt = |quoting: Quoting| {
+        let mut own = Vec::new();
+        sample(file, options, quoting, declared, &mut own).inspect(|_| notes.append(&mut own))
+    };
+    let standard = Quoting { quote: options.quote, escape: options.escape, doubles: true };
+    if options.escape.is_some() || options.quote.is_none() {
+        return attempt(standard);
+    }
+    // `\"` is Spark's quote, or the end of a Windows path. Read in the wrong way, it breaks the row.
+    let sparks = Quoting { escape: Some(b'\\'), doubles: false, ..standard };
+    let is_from_spark = file.place.name().starts_with("part-") && file.place.name().contains("-c000.");
+    let (first, second) = if is_from_spark { (sparks, standard) } else { (standard, sparks) };
+    match attempt(first) {
+        Err(error) if error.class == ErrorClass::InvalidFile => attempt(second).map_err(|other| {
+            // The reading that got past the quotes has found the true fault.
+            if error.message.contains(QUOTE_OPTIONS) && !other.message.contains(QUOTE_OPTIONS) { other } else { error }
+        }),
+        outcome => outcome,
+    }
+}
+
+fn sample(
+    file: &SourceFile,
+    options: &ReadOptions,
+    quoting: Quoting,
+    declared: Option<&Fields>,
+    notes: &mut Vec<String>,
+) -> Result<Option<Inspected>> {
+    let Some(shape) = shape_of(file, options, quoting)? else { return Ok(None) };
+    notes.extend(shape.note.clone());
     let name_of = |(position, name): (usize, &String)| match declared.and_then(|fields| fields.get(position)) {
         Some(field) if !options.header => field.name().clone(),
         _ if name.is_empty() => format!("_c{position}"),
-        _ => name.split_whitespace().collect::<Vec<_>>().join(" "),
+        _ => text_of(name, options).split_whitespace().collect::<Vec<_>>().join(" "),
     };
     let names: Vec<_> = shape.header.iter().enumerate().map(name_of).collect();
     let wanted = |name: &str| {
@@ -45,98 +84,86 @@ pub(super) fn inspect(
     };
     let mut guesses: Vec<_> = names.iter().map(|name| Guess::new(wanted(name), options)).collect();
     let mut csv = CsvFile {
-        columns: (0..names.len()).map(|position| (position, None)).collect(),
+        columns: (0..names.len()).map(|position| Column { position, spelling: None, has_groups: false }).collect(),
         shape,
         has_declared_types: declared.is_some(),
     };
 
-    let (mut records, mut record) = (Records::of(file, &csv.shape, options, None)?, StringRecord::new());
+    let (mut records, mut record) = (csv.records(file, options, None)?, Record::default());
+    let (mut blank, mut guarded) = (None, None);
     for _ in 0..options.sample_rows {
         let Some(line) = csv.next_row(file, &mut records, &mut record)? else { break };
-        let cells = record.iter().map(|cell| Some(cell.trim()).filter(|cell| options.null.as_deref() != Some(cell)));
-        guesses.iter_mut().zip(cells).for_each(|(guess, cell)| guess.see(cell.unwrap_or_default(), line));
-    }
-
-    guesses.iter_mut().for_each(Guess::settle);
-    let settled: Vec<_> = guesses
-        .iter()
-        .filter_map(|guess| if let [only] = &*guess.fitting { Some(&only.spelling) } else { None })
-        .collect();
-    let mut fields = Vec::new();
-    csv.columns.clear();
-    for (position, (name, guess)) in names.iter().zip(&guesses).enumerate() {
-        let reading = csv.reading_of(file, name, guess, &settled, options)?;
-        match (&guess.spoiler, wanted(name)) {
-            (Some((line, cell)), Some(wanted)) => return Err(csv.misfit(file, *line, name, cell, wanted)),
-            (Some((line, cell)), None) => notes.push(format!(
-                "{}: the column {name} is text, since line {line} holds {}.",
-                file.place,
-                shown(cell)
-            )),
-            (None, _) => {}
+        blank = blank.or(record.text().is_empty().then_some(line));
+        for (guess, cell) in guesses.iter_mut().zip(record.iter()) {
+            guarded = guarded.or((unguarded(cell).len() < cell.len()).then_some(line));
+            guess.see(if options.null.as_deref() == Some(cell) { "" } else { cell.trim() }, line);
         }
-        let data_type = guess.data_type(reading);
+    }
+    notes.extend(blank.map(|line| format!("{}: a line with no value, such as line {line}, is a row.", file.place)));
+    notes.extend(guarded.filter(|_| !options.has_guarded_formulas).map(|line| {
+        let advice = "If they were added for spreadsheets, as Lakewarden does, set the option escapeFormulas = true.";
+        format!("{}: apostrophes before formulas, as in line {line}, are kept. {advice}", file.place)
+    }));
+
+    let guesses = Guesses::settle(guesses, csv.shape.dialect.separator, options);
+    let mut columns = Vec::new();
+    csv.columns.clear();
+    for (position, (name, guess)) in names.iter().zip(&guesses.columns).enumerate() {
+        let (reading, note) = guesses.reading_of(guess).map_err(|(line, cell, problem)| {
+            file.invalid_at(line, format_args!("{} in the column {name} {problem}", shown(&cell)))
+        })?;
+        if let (Some((line, cell)), Some(wanted)) = (&guess.spoiler, wanted(name)) {
+            return Err(csv.misfit(file, *line, name, cell, wanted));
+        }
+        notes.extend(note.map(|cause| format!("{}: the column {name} is text, since {cause}", file.place)));
+        let inferred = guess.inferred(reading);
         // Spreadsheets pad rows with empty columns.
-        if data_type != DataType::Null
+        if !matches!(inferred, Inferred::Null)
             || !options.header
             || csv.shape.header.get(position).is_some_and(|name| !name.is_empty())
         {
-            fields.push(Field::new(name, data_type, true));
-            csv.columns.push((position, reading.map(|reading| reading.spelling.clone())));
+            columns.push((name.clone(), inferred));
+            let is_told = declared.is_some() || options.decimal_point.is_some();
+            csv.columns.push(Column {
+                position,
+                spelling: reading.map(|reading| reading.spelling.clone()),
+                has_groups: is_told || reading.is_some_and(|reading| reading.has_groups),
+            });
         }
     }
-    Ok(Some((csv, fields)))
+    Ok(Some((csv, columns)))
+}
+
+fn text_of<'a>(cell: &'a str, options: &ReadOptions) -> &'a str {
+    if options.has_guarded_formulas { unguarded(cell) } else { cell }
 }
 
 impl CsvFile {
-    /// Where spellings that fit disagree, the file's other columns decide. Failing that, the user must.
-    fn reading_of<'a>(
+    fn records<'a>(
         &self,
-        file: &SourceFile,
-        name: &str,
-        guess: &'a Guess,
-        settled: &[&Spelling],
+        file: &'a SourceFile,
         options: &ReadOptions,
-    ) -> Result<Option<&'a Reading>> {
-        let Some(first) = guess.fitting.first() else { return Ok(None) };
-        let rival = guess.fitting.iter().find(|other| other.digest != first.digest);
-        let known: Vec<_> = guess.fitting.iter().filter(|reading| settled.contains(&&reading.spelling)).collect();
-        let problem = match (&guess.disputed, rival, &*known) {
-            (None, _, [known]) => return Ok(Some(known)),
-            (None, ..) => return Ok(Some(first)),
-            _ if first.spelling.lacks_century() && options.date_format.is_none() => "has no century",
-            (_, None, _) => return Ok(Some(first)),
-            (_, _, [known]) => return Ok(Some(known)),
-            // Where commas separate cells, a point is a decimal point.
-            (Some((_, cell)), ..)
-                if self.shape.separator == b',' && first.spelling == Spelling::Number('.') && !cell.contains(',') =>
-            {
-                return Ok(Some(first));
-            }
-            _ => "can be read in two ways",
-        };
-        let (line, cell) = guess.disputed.clone().unwrap_or_default();
-        let choices: Vec<_> = [first].into_iter().chain(rival).map(|reading| reading.spelling.as_option()).collect();
-        Err(file.invalid_at(
-            line,
-            format_args!("{} in the column {name} {problem}. Set the option {}.", shown(&cell), choices.join(" or ")),
-        ))
+        progress: Option<Progress>,
+    ) -> Result<Records<'a>> {
+        Ok(Records::new(file, file.text(options, progress)?, self.shape.dialect, options))
     }
 
-    fn next_row(&self, file: &SourceFile, records: &mut Records, record: &mut StringRecord) -> Result<Option<u64>> {
+    fn next_row(&self, file: &SourceFile, records: &mut Records, record: &mut Record) -> Result<Option<u64>> {
         let width = self.shape.header.len();
         while let Some(line) = records.next(record)? {
-            if line <= self.shape.header_line {
+            // With a cell for each column, it is a row of NULLs.
+            if record.len() != width && record.is_blank() {
                 continue;
             }
-            let is_read = |position| self.columns.iter().any(|(read, _)| *read == position);
+            let is_read = |position| self.columns.iter().any(|column| column.position == position);
             let is_whole = record.len() == width && self.columns.len() == width;
             let has_unread =
                 || record.iter().enumerate().any(|(position, cell)| !is_read(position) && !cell.trim().is_empty());
-            if !is_whole && (self.columns.last().is_some_and(|(last, _)| record.len() <= *last) || has_unread()) {
-                let (cells, separator) = (record.len(), char::from(self.shape.separator));
+            if !is_whole && (self.columns.last().is_some_and(|last| record.len() <= last.position) || has_unread()) {
+                let (cells, separator) = (record.len(), char::from(self.shape.dialect.separator));
                 return Err(file.invalid_at(line, format_args!(
-                    "the row has {cells} cell(s), and the file has {} column(s). A cell that holds {separator:?} goes in quotes.", self.columns.len()
+                    "the row has {cells} cell(s), and the file has {} column(s). A cell that holds {separator:?} goes in quotes. \
+                     For another separator or header, set the option sep or skipRows.", self.columns.len()
                 )));
             }
             return Ok(Some(line));
@@ -165,27 +192,26 @@ impl CsvFile {
         progress: Option<Progress>,
         sink: Sink,
     ) -> Result<()> {
-        let mut records = Records::of(file, &self.shape, options, progress)?;
-        let mut rows = vec![StringRecord::new(); BATCH_ROWS];
+        let mut records = self.records(file, options, progress)?;
+        let mut rows = vec![Record::default(); BATCH_ROWS];
         loop {
             let (mut lines, mut bytes, mut has_ended) = (Vec::with_capacity(BATCH_ROWS), 0, false);
             for record in &mut rows {
                 let line = self.next_row(file, &mut records, record)?;
-                (has_ended, bytes) = (line.is_none(), bytes + record.as_slice().len());
+                (has_ended, bytes) = (line.is_none(), bytes + record.text().len());
                 lines.extend(line);
                 if has_ended || bytes > MAX_CHUNK_BYTES {
                     break;
                 }
             }
-            let columns = self.columns.iter().zip(wanted).map(|((position, spelling), field)| {
+            let columns = self.columns.iter().zip(wanted).map(|(column, field)| {
                 let cells = rows.iter().zip(&lines).map(|(record, line)| {
-                    let cell = record.get(*position).unwrap_or_default();
-                    let cell =
-                        if position + 1 == record.len() { cell.strip_suffix('\r').unwrap_or(cell) } else { cell };
-                    let cell = if self.shape.is_spaced { cell.trim_start() } else { cell };
-                    (if options.null.as_deref() == Some(cell) { "" } else { cell }, *line)
+                    let cell = record.cell(column.position);
+                    let is_null = (cell.is_empty() && !record.is_quoted(column.position))
+                        || options.null.as_deref() == Some(cell);
+                    ((!is_null).then(|| text_of(cell, options)), *line)
                 });
-                self.column(cells, spelling.as_ref(), field.data_type())
+                self.column(cells, column, field.data_type())
                     .map_err(|(cell, line)| self.misfit(file, line, field.name(), cell, field.data_type()))
             });
             let columns = columns.collect::<Result<_>>()?;
@@ -198,8 +224,8 @@ impl CsvFile {
     /// In the widest type of its kind. Fails with a cell that does not fit, and its line.
     fn column<'a>(
         &self,
-        cells: impl Iterator<Item = (&'a str, u64)>,
-        spelling: Option<&Spelling>,
+        cells: impl Iterator<Item = (Option<&'a str>, u64)>,
+        column: &Column,
         wanted: &DataType,
     ) -> Result<ArrayRef, (&'a str, u64)> {
         macro_rules! collected {
@@ -210,13 +236,17 @@ impl CsvFile {
                     None => $read(cell.trim()).map(Some).ok_or((cell.trim(), line)),
                 };
                 let mut column = <$array>::new();
-                for cell in cells {
-                    column.append_option(value(cell)?);
+                for (cell, line) in cells {
+                    column.append_option(value((cell.unwrap_or_default(), line))?);
                 }
                 Arc::new(column.finish()) as ArrayRef
             }};
         }
-        let read = |cell| spelling?.read(cell, self.has_declared_types);
+        let (spelling, has_groups) = (column.spelling.as_ref(), column.has_groups);
+        let read = |cell: &str| match spelling? {
+            Spelling::Number(point) if !has_groups && is_grouped(cell, *point) => None,
+            spelling => spelling.read(cell, self.has_declared_types),
+        };
         let has_point = spelling == Some(&Spelling::Number('.'));
         let is_iso = matches!(spelling, Some(Spelling::Date(format)) if **format == *ISO_DATE);
         Ok(match (spelling, wanted) {
@@ -235,7 +265,7 @@ impl CsvFile {
             }
             (Some(_), real) if real.is_floating() => {
                 collected!(Float64Builder, |cell| has_point.then(|| usual::real(cell))?, |cell| match read(cell)? {
-                    Value::Whole(whole) => Some(whole as f64),
+                    Value::Whole(whole) if self.has_declared_types || !is_long(whole) => Some(whole as f64),
                     Value::Real(real) => Some(real),
                     _ => None,
                 })
@@ -255,9 +285,15 @@ impl CsvFile {
                     _ => None,
                 })
             }
+            (_, DataType::Binary) => {
+                let bytes =
+                    cells.map(|(cell, line)| cell.map(|cell| hex::decode(cell).map_err(|_| (cell, line))).transpose());
+                Arc::new(bytes.collect::<Result<BinaryArray, _>>()?)
+            }
+            // `""` is text only in a text column.
             _ => Arc::new(
                 cells
-                    .map(|(cell, _)| (!cell.is_empty()).then(|| crate::encode::unguarded(cell)))
+                    .map(|(cell, _)| cell.filter(|cell| !cell.is_empty() || wanted.is_string()))
                     .collect::<StringArray>(),
             ),
         })

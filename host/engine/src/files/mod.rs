@@ -2,11 +2,18 @@
 //!
 //! Each file is looked at once, to find its columns, and then read as often as a plan asks.
 
+mod calendar;
 mod conform;
 mod csv;
+mod footer;
+mod guess;
+mod inferred;
 mod json;
+mod json_text;
 mod options;
 mod parquet;
+mod records;
+mod scan;
 mod set;
 mod sniff;
 mod source;
@@ -15,4 +22,5 @@ mod spelling;
 pub use options::FileFormat;
 pub(crate) use options::{Options, ReadOptions};
 pub(crate) use set::FileSet;
+pub(crate) use sniff::SEPARATORS;
 pub(crate) use source::{Progress, SourceFile};

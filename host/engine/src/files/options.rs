@@ -1,11 +1,13 @@
 //! The options of `read_files`, `COPY` and `import`, under the names that Spark and Databricks give them.
 
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 
 use datafusion::arrow::datatypes::{DataType, Fields};
 use encoding_rs::Encoding;
 use lakewarden_interceptor::arrow_type;
 use lakewarden_policies::{Error, ErrorClass, Result, bail};
+use regex::Regex;
 
 /// Types are found from this many rows of each CSV file, unless `sampleRows` says otherwise.
 const SAMPLE_ROWS: u64 = 100_000;
@@ -39,6 +41,7 @@ impl FileFormat {
 pub(crate) struct Options {
     given: BTreeMap<String, String>,
     known: Vec<&'static str>,
+    taken: Vec<&'static str>,
 }
 
 impl<K: AsRef<str>> Extend<(K, String)> for Options {
@@ -57,7 +60,12 @@ impl Options {
     ) -> Result<Option<T>> {
         let name = names.split(' ').next().unwrap_or(names);
         self.known.push(name);
-        let value = names.split(' ').filter_map(|name| self.given.remove(&name.to_lowercase())).last();
+        let mut values: Vec<_> = names.split(' ').filter_map(|name| self.given.remove(&name.to_lowercase())).collect();
+        values.dedup();
+        if values.len() > 1 {
+            bail!(InvalidArgument, "The options {} are one and the same. Give one.", names.replace(' ', " and "));
+        }
+        let value = values.pop().inspect(|_| self.taken.push(name));
         let wrong = |value| {
             ErrorClass::InvalidArgument.error(format_args!("The option {name} takes {wanted}, and not '{value}'."))
         };
@@ -69,11 +77,7 @@ impl Options {
     }
 
     fn character(&mut self, names: &'static str) -> Result<Option<u8>> {
-        self.take(names, "one ASCII character", |text| match text.as_bytes() {
-            b"\\t" | b"tab" => Some(b'\t'),
-            [character] if !b"\r\n".contains(character) => Some(*character),
-            _ => None,
-        })
+        self.take(names, "one ASCII character", character)
     }
 
     pub(crate) fn separator(&mut self) -> Result<Option<u8>> {
@@ -84,7 +88,18 @@ impl Options {
         self.take("format", "csv, json or parquet", FileFormat::named)
     }
 
-    pub(crate) fn finish(self) -> Result<()> {
+    /// Refuses those that were taken and mean nothing to a format.
+    pub(crate) fn check_for(&self, format: FileFormat) -> Result<()> {
+        const FOR_ALL: [&str; 5] = ["format", "schema", "mergeSchema", "mode", "inferSchema"];
+        let applies = |name: &&str| match format {
+            FileFormat::Csv => true,
+            FileFormat::Json => FOR_ALL.contains(name) || ["encoding", "multiLine"].contains(name),
+            FileFormat::Parquet => FOR_ALL.contains(name),
+        };
+        self.taken.iter().copied().find(|name| !applies(name)).map_or(Ok(()), |name| Err(misplaced(name, format)))
+    }
+
+    pub(crate) fn finish(&self) -> Result<()> {
         match self.given.keys().next() {
             Some(key) => {
                 bail!(InvalidArgument, "There is no option {key}. The options are: {}.", self.known.join(", "))
@@ -94,6 +109,20 @@ impl Options {
     }
 }
 
+fn character(text: &str) -> Option<u8> {
+    match text.as_bytes() {
+        b"\\t" | b"tab" => Some(b'\t'),
+        [character] if !b"\r\n".contains(character) => Some(*character),
+        _ => None,
+    }
+}
+
+fn misplaced(option: &str, format: FileFormat) -> Error {
+    let format = format!("{format:?}").to_lowercase();
+    ErrorClass::InvalidArgument
+        .error(format_args!("The option {option} does not apply to {format} files. Leave it out."))
+}
+
 #[derive(Clone)]
 pub(crate) struct ReadOptions {
     pub(crate) format: Option<FileFormat>,
@@ -101,16 +130,32 @@ pub(crate) struct ReadOptions {
     pub(super) schema: Option<Fields>,
     pub(super) encoding: Option<&'static Encoding>,
     pub(super) separator: Option<u8>,
-    pub(super) quote: u8,
+    /// `None` if quotes are plain text.
+    pub(super) quote: Option<u8>,
     pub(super) escape: Option<u8>,
     pub(super) header: bool,
     pub(super) skip_rows: Option<u64>,
     pub(super) null: Option<String>,
     /// In `chrono`'s notation.
-    pub(super) date_format: Option<String>,
+    pub(super) date_formats: Vec<String>,
     pub(super) decimal_point: Option<char>,
     pub(super) infers_types: bool,
     pub(crate) sample_rows: u64,
+    pub(super) multi_line: bool,
+    pub(super) merges_schemas: bool,
+    /// Whether the file was written with an apostrophe before each formula.
+    pub(super) has_guarded_formulas: bool,
+    given: Options,
+}
+
+impl ReadOptions {
+    /// The format may only be known from the files' names.
+    pub(super) fn check_for(&self, format: FileFormat) -> Result<()> {
+        match format {
+            FileFormat::Parquet if !self.infers_types => Err(misplaced("inferSchema = false", format)),
+            _ => self.given.check_for(format),
+        }
+    }
 }
 
 impl TryFrom<Options> for ReadOptions {
@@ -122,33 +167,52 @@ impl TryFrom<Options> for ReadOptions {
             _ => None,
         };
         let rows = options.take("sampleRows", "a number, or 0 for all rows", |text| text.parse().ok())?;
+        let mut date_formats: Vec<String> = Vec::new();
+        for name in ["dateFormat", "timestampFormat"] {
+            date_formats.extend(options.take(
+                name,
+                "a pattern such as dd/MM/yyyy or dd/MM/yyyy HH:mm:ss",
+                date_pattern,
+            )?);
+        }
+        date_formats.dedup();
+        options.take("mode", "FAILFAST", |mode| mode.eq_ignore_ascii_case("failfast").then_some(()))?;
+        let quote = |text: &str| if text.is_empty() { Some(None) } else { character(text).map(Some) };
         let read = Self {
             format: options.format()?,
             schema: options.take("schema", "columns, as in 'id INT, name STRING'", columns)?,
             encoding: options
                 .take("encoding charset", "a name such as windows-1252", |name| Encoding::for_label(name.as_bytes()))?,
             separator: options.separator()?,
-            quote: options.character("quote")?.unwrap_or(b'"'),
+            quote: options.take("quote", "one ASCII character, or '' for none", quote)?.unwrap_or(Some(b'"')),
             escape: options.character("escape")?,
             header: options.flag("header")?.unwrap_or(true),
             skip_rows: options.take("skipRows", "a number of lines", |text| text.parse().ok())?,
             null: options.take("nullValue", "text", |text| Some(text.to_owned()))?,
-            date_format: options.take("dateFormat timestampFormat", "a pattern such as dd/MM/yyyy", date_pattern)?,
+            date_formats,
             decimal_point: options
                 .take("decimal", "'.' or ','", |text| text.parse().ok().filter(|point| ".,".contains(*point)))?,
             infers_types: options.flag("inferSchema inferColumnTypes")?.unwrap_or(true),
             sample_rows: rows.map_or(SAMPLE_ROWS, |rows| if rows == 0 { u64::MAX } else { rows }),
+            multi_line: options.flag("multiLine")?.unwrap_or(true),
+            merges_schemas: options.flag("mergeSchema")?.unwrap_or(true),
+            has_guarded_formulas: options.flag("escapeFormulas")?.unwrap_or(false),
+            given: options,
         };
-        options.take("mode", "FAILFAST", |mode| mode.eq_ignore_ascii_case("failfast").then_some(()))?;
-        // Both are always on.
-        let _ = (options.flag("multiLine")?, options.flag("mergeSchema")?);
-        options.finish().map(|()| read)
+        read.given.finish().map(|()| read)
     }
 }
 
-/// The date of a Java pattern. A time of day after it needs no pattern.
+/// The times of day that are read after a date, as Java patterns.
+static TIME_PATTERN: LazyLock<Option<Regex>> =
+    LazyLock::new(|| Regex::new(r"^(('T'|,? )(HH?:mm(:ss(\.S+)?)?|hh?:mm(:ss(\.S+)?)? ?a) ?(X+|x+|Z+|z|'Z')?)?$").ok());
+
+/// The date of a Java pattern. A time of day after it must be in a form that is read anyway.
 fn date_pattern(java: &str) -> Option<String> {
-    let date = java.get(..=java.rfind(['y', 'M', 'd'])?)?;
+    let (date, time) = java.split_at_checked(java.rfind(['y', 'M', 'd'])? + 1)?;
+    if !TIME_PATTERN.as_ref()?.is_match(&time.replace(['[', ']'], "")) {
+        return None;
+    }
     let parts = date.as_bytes().chunk_by(|left, right| left == right).map(|run| match run {
         b"yyyy" => Some("%Y"),
         b"yy" => Some("%y"),

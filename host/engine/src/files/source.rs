@@ -22,6 +22,11 @@ pub(super) const BATCH_ROWS: usize = 8_192;
 /// Also ends the search for a closing quote or brace that is missing.
 pub(super) const MAX_ROW_BYTES: u64 = 64 << 20;
 pub(super) const MAX_COLUMNS: usize = 10_000;
+pub(super) const MAX_CHUNK_BYTES: usize = 32 << 20;
+
+pub(super) const NOT_UTF8: &str =
+    "this is not UTF-8 text. Save the file as UTF-8, or set an option such as encoding = 'windows-1252'.";
+pub(super) const SPANS_LINES: &str = "the row goes on in the next line. Set the option multiLine = true.";
 
 /// Is told each further number of bytes that has been loaded.
 pub(crate) type Progress = Arc<dyn Fn(u64) + Send + Sync>;
@@ -39,7 +44,7 @@ pub(crate) struct SourceFile {
 /// Some rows of a file, in its own columns.
 pub(super) struct Chunk {
     pub(super) columns: Vec<ArrayRef>,
-    /// The line that each row starts on, or in Parquet its number.
+    /// The line that each row starts on, or in Parquet its number, which is 0 if row groups may have been skipped.
     pub(super) lines: Vec<u64>,
 }
 
@@ -53,6 +58,10 @@ impl SourceFile {
 
     pub(crate) fn format(&self) -> Option<FileFormat> {
         FileFormat::of_file(self.compressed_name().unwrap_or(self.place.name()))
+    }
+
+    pub(super) fn is_tsv(&self) -> bool {
+        self.compressed_name().unwrap_or(self.place.name()).to_lowercase().ends_with(".tsv")
     }
 
     pub(super) fn invalid(&self, problem: impl Display) -> Error {

@@ -1,12 +1,13 @@
-//! The ways in which people write booleans, numbers and dates, and which of them a column uses.
+//! The ways in which people write booleans, numbers and dates.
 
 use std::borrow::Cow;
 use std::sync::Arc;
 
 use chrono::{FixedOffset, NaiveDate, NaiveTime};
-use datafusion::arrow::datatypes::{DataType, Date32Type, TimeUnit};
+use datafusion::arrow::datatypes::{DataType, Date32Type};
 
 use super::ReadOptions;
+use super::inferred::is_long;
 
 pub(super) const ISO_DATE: &str = "%Y-%m-%d";
 const DATES: &[&str] = &[
@@ -56,8 +57,10 @@ impl Spelling {
     /// The spellings that a column may have, the usual ones first. `wanted` is the type that it is read as.
     pub(super) fn candidates(wanted: Option<&DataType>, options: &ReadOptions) -> Vec<Self> {
         let points = options.decimal_point.map_or(vec!['.', ','], |point| vec![point]);
-        let dates =
-            options.date_format.as_deref().map_or([DATES, SHORT_DATES].concat(), |format| vec![format, ISO_DATE]);
+        let dates: Vec<&str> = match &*options.date_formats {
+            [] => [DATES, SHORT_DATES].concat(),
+            given => given.iter().map(String::as_str).chain([ISO_DATE]).collect(),
+        };
         let all = [Self::Flag].into_iter().chain(points.into_iter().map(Self::Number));
         let all = all.chain(dates.into_iter().map(|format| Self::Date(format.into())));
         all.filter(|spelling| wanted.map_or(options.infers_types, |wanted| spelling.gives(wanted))).collect()
@@ -104,7 +107,7 @@ impl Spelling {
                 }
                 match digits.parse() {
                     Ok(whole) => Some(Value::Whole(whole)),
-                    Err(_) if !declared && is_too_long_for_a_double(&digits) => None,
+                    Err(_) if !declared && !fits_a_double(&digits) => None,
                     Err(_) => digits
                         .parse()
                         .ok()
@@ -117,12 +120,31 @@ impl Spelling {
     }
 }
 
-/// A double is printed with at most 17 digits.
-fn is_too_long_for_a_double(number: &str) -> bool {
+/// Whether it is a boolean, a number or a date in some spelling.
+pub(super) fn has_a_type(cell: &str) -> bool {
+    let (cell, spellings) = (cell.trim(), [Spelling::Flag, Spelling::Number('.'), Spelling::Number(',')]);
+    spellings.iter().any(|spelling| spelling.read(cell, false).is_some())
+        || DATES.iter().chain(SHORT_DATES).any(|format| date(cell, format).is_some())
+}
+
+/// A double is printed with at most 17 digits, and holds whole numbers exactly only up to a limit.
+pub(super) fn fits_a_double(number: &str) -> bool {
+    if number.len() < 16 {
+        return true;
+    }
+    let whole = number.split('.').next().unwrap_or(number);
+    let has_long_whole = !number.contains(['e', 'E']) && whole.len() >= 16 && whole.parse().ok().is_none_or(is_long);
     let significant =
         || number.trim_start_matches(['-', '0', '.']).bytes().take_while(|byte| !byte.is_ascii_alphabetic());
     let padding = if number.contains('.') { number.len() - number.trim_end_matches('0').len() } else { 0 };
-    number.len() > 18 && significant().filter(u8::is_ascii_digit).count() > 17 + padding
+    !has_long_whole && significant().filter(u8::is_ascii_digit).count() <= 17 + padding
+}
+
+const GROUP_MARKS: [char; 6] = ['.', ',', ' ', '\'', '\u{a0}', '\u{202f}'];
+
+/// Whether a number with that decimal point has marks between its thousands.
+pub(super) fn is_grouped(number: &str, point: char) -> bool {
+    number.contains(|mark: char| mark != point && GROUP_MARKS.contains(&mark))
 }
 
 /// The number with `.` for its point and no grouping. Groups must have three digits.
@@ -136,7 +158,7 @@ pub(super) fn plain_number(cell: &str, point: char) -> Option<Cow<'_, str>> {
     let (sign, number) = cell.strip_prefix(['-', '−']).map_or(("", cell), |number| ("-", number));
     let (whole, fraction) =
         number.split_once(point).map_or((number, None), |(whole, fraction)| (whole, Some(fraction)));
-    let groups: Vec<_> = whole.split(['.', ',', ' ', '\'', '\u{a0}', '\u{202f}']).collect();
+    let groups: Vec<_> = whole.split(GROUP_MARKS).collect();
     let (first, rest) = groups.split_first()?;
     let is_grouped =
         (1..=3).contains(&first.len()) && !first.starts_with('0') && rest.iter().all(|group| group.len() == 3);
@@ -205,7 +227,7 @@ pub(super) mod usual {
     /// Where the decimal point is `.`.
     #[inline]
     pub(in crate::files) fn real(cell: &str) -> Option<f64> {
-        let is_plain = cell.len() <= 18 && matches!(cell.as_bytes(), [b'1'..=b'9', ..] | [b'0', b'.', ..]);
+        let is_plain = cell.len() <= 15 && matches!(cell.as_bytes(), [b'1'..=b'9', ..] | [b'0', b'.', ..]);
         is_plain.then(|| cell.parse().ok())?.filter(|real: &f64| real.is_finite())
     }
 
@@ -213,100 +235,5 @@ pub(super) mod usual {
     #[inline]
     pub(in crate::files) fn day(cell: &str) -> Option<i32> {
         iso_day(cell).map(|day| day.num_days_from_ce() - DAYS_BEFORE_1970)
-    }
-}
-
-/// What the cells of one column have shown so far.
-pub(super) struct Guess {
-    declared: bool,
-    pub(super) fitting: Vec<Reading>,
-    /// The first cell that the fitting spellings read differently, and its line.
-    pub(super) disputed: Option<(u64, String)>,
-    /// The cell that made text of a column whose other cells have a type.
-    pub(super) spoiler: Option<(u64, String)>,
-    /// The first cell, if it is text. It may be a unit below the header.
-    first_text: Option<(u64, String)>,
-    values: u64,
-    has_words: bool,
-}
-
-#[derive(Clone)]
-pub(super) struct Reading {
-    pub(super) spelling: Spelling,
-    has_fractions: bool,
-    /// Of all its values, so that two spellings can be seen to agree.
-    pub(super) digest: u64,
-}
-
-impl Guess {
-    pub(super) fn new(wanted: Option<&DataType>, options: &ReadOptions) -> Self {
-        let readings = Spelling::candidates(wanted, options).into_iter();
-        let fitting = readings.map(|spelling| Reading { spelling, has_fractions: false, digest: 0 }).collect();
-        Self {
-            declared: wanted.is_some(),
-            fitting,
-            disputed: None,
-            spoiler: None,
-            first_text: None,
-            values: 0,
-            has_words: false,
-        }
-    }
-
-    pub(super) fn see(&mut self, cell: &str, line: u64) {
-        self.has_words |= !cell.is_empty();
-        if self.fitting.is_empty() || is_missing(cell) {
-            return;
-        }
-        let is_first = self.values == 0 && self.first_text.is_none() && !self.declared;
-        if is_first && self.fitting.iter().all(|reading| reading.spelling.read(cell, false).is_none()) {
-            self.first_text = Some((line, cell.to_owned()));
-            return;
-        }
-        self.fitting.retain_mut(|reading| {
-            let (bits, is_fraction) = match reading.spelling.read(cell, self.declared) {
-                Some(Value::Flag(flag)) => (u64::from(flag), false),
-                Some(Value::Whole(whole)) => (whole.cast_unsigned(), false),
-                Some(Value::Day(day)) => (u64::from(day.cast_unsigned()), false),
-                Some(Value::Real(real)) => (real.to_bits(), true),
-                Some(Value::Instant(time)) => (time.cast_unsigned(), true),
-                None => return false,
-            };
-            reading.has_fractions |= is_fraction;
-            reading.digest = (reading.digest ^ bits).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29);
-            true
-        });
-        match self.fitting.split_first() {
-            None if self.first_text.is_none() => self.spoiler = Some((line, cell.to_owned())),
-            Some((first, rest)) if self.disputed.is_none() => {
-                let is_disputed =
-                    first.spelling.lacks_century() || rest.iter().any(|other| other.digest != first.digest);
-                self.disputed = is_disputed.then(|| (line, cell.to_owned()));
-            }
-            _ => {}
-        }
-        self.values += 1;
-    }
-
-    /// To be called after the last cell.
-    pub(super) fn settle(&mut self) {
-        if let Some(first) = self.first_text.take() {
-            self.spoiler = (self.values > 0 && !self.fitting.is_empty()).then_some(first);
-            self.fitting.clear();
-        }
-    }
-
-    /// Its type when it is read in that way. A column with no value has the type `Null`.
-    pub(super) fn data_type(&self, reading: Option<&Reading>) -> DataType {
-        match reading.map(|reading| (&reading.spelling, reading.has_fractions)) {
-            _ if !self.has_words => DataType::Null,
-            _ if self.values == 0 => DataType::Utf8,
-            Some((Spelling::Flag, _)) => DataType::Boolean,
-            Some((Spelling::Number(_), false)) => DataType::Int64,
-            Some((Spelling::Number(_), true)) => DataType::Float64,
-            Some((Spelling::Date(_), false)) => DataType::Date32,
-            Some((Spelling::Date(_), true)) => DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
-            None => DataType::Utf8,
-        }
     }
 }

@@ -131,7 +131,7 @@ impl Run {
 
     fn plan_of(&self, mut set: FileSet) -> Result<datafusion::logical_expr::LogicalPlan> {
         self.opened().notes = std::mem::take(&mut set.notes);
-        self.gate().callers_own(self.provider_of(set)?)
+        self.gate().callers_own(self.provider_of(set))
     }
 
     /// `list` is the id and text of the new list of loaded files.
@@ -254,7 +254,7 @@ impl Run {
         let tab = path.to_lowercase().ends_with(".tsv").then_some(b'\t');
         let (separator, header, guards) =
             (options.separator()?.or(tab), options.flag("header")?, options.flag("escapeFormulas")?);
-        options.finish()?;
+        options.finish().and_then(|()| options.check_for(format))?;
         let (columns, rows) = self.verified(query).await?;
         let derivation = self.derivation(rows.plan(), columns.iter().map(|column| column.name()))?;
         self.note_lineage(Dataset::Path(Folder::parse(path)?.to_string()), true, derivation);
@@ -266,12 +266,13 @@ impl Run {
             (csv.separator, csv.header, csv.guards_formulas) =
                 (separator.unwrap_or(b','), header.unwrap_or(true), guards.unwrap_or(true));
         }
-        let (mut file, mut written) = (BufWriter::new(Arc::new(store.clone()), name), 0);
+        let (mut file, mut written, mut notice) = (BufWriter::new(Arc::new(store.clone()), name), 0, None);
         let fill = async {
             while let Some(batch) = batches.try_next().await? {
                 written += batch.num_rows() as u64;
                 file.put(encoder.encode(&batch)?.into()).await.map_err(|error| store.failed(error))?;
             }
+            notice = encoder.notice();
             file.put(encoder.finish()?.into()).await.map_err(|error| store.failed(error))
         };
         if let Err(error) = fill.await {
@@ -279,6 +280,6 @@ impl Run {
             let _ = file.abort().await;
             return Err(error);
         }
-        file.shutdown().await.map_err(|error| store.failed(error)).map(|()| Done::wrote(written))
+        file.shutdown().await.map_err(|error| store.failed(error)).map(|()| Done { notice, ..Done::wrote(written) })
     }
 }

@@ -26,10 +26,10 @@ pub(super) fn dataset(object: &Securable) -> Dataset {
 }
 
 impl Run {
-    pub(super) fn provider_of(&self, set: FileSet) -> Result<Arc<dyn TableProvider>> {
-        let (paths, provider) = (set.paths(), set.provider()?);
+    pub(super) fn provider_of(&self, set: FileSet) -> Arc<dyn TableProvider> {
+        let (paths, provider) = (set.paths(), set.provider());
         self.opened().file_sets.push((provider.clone(), paths));
-        Ok(provider)
+        provider
     }
 
     /// It also gives the audit the columns that the plan reads.

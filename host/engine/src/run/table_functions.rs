@@ -174,7 +174,7 @@ impl Run {
         let set = FileSet::inspect(files, options.try_into()?, None).await.map_err(withhold)?;
         self.note_spellings(set.schema.fields().iter().map(|field| field.name()));
         self.opened().notes.extend(set.notes.iter().filter(|_| !sources.beyond_caller).cloned());
-        self.gate().govern_files(&verdict, self.provider_of(set)?)
+        self.gate().govern_files(&verdict, self.provider_of(set))
     }
 
     /// The values of those without a name, and the others as text.

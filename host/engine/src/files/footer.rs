@@ -1,0 +1,106 @@
+//! Gives a Parquet reader a file's bytes, and its footer without the mistakes that some writers make.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use datafusion::datasource::listing::PartitionedFile;
+use datafusion::datasource::physical_plan::ParquetFileReaderFactory;
+use datafusion::parquet::arrow::arrow_reader::ArrowReaderOptions;
+use datafusion::parquet::arrow::async_reader::AsyncFileReader;
+use datafusion::parquet::basic::Type;
+use datafusion::parquet::errors::{ParquetError, Result};
+use datafusion::parquet::file::metadata::{ColumnChunkMetaData, FileMetaData, ParquetMetaData, ParquetMetaDataReader};
+use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
+use futures::future::BoxFuture;
+use futures::{FutureExt, TryFutureExt};
+use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
+
+use super::SourceFile;
+use crate::storage::Confined;
+
+/// It can read one file, and nothing else.
+#[derive(Clone, Debug)]
+pub(super) struct FileReader {
+    store: Confined,
+    meta: ObjectMeta,
+}
+
+impl FileReader {
+    pub(super) fn of(file: &SourceFile) -> Self {
+        Self { store: file.store.clone(), meta: file.meta.clone() }
+    }
+}
+
+fn external(error: object_store::Error) -> ParquetError {
+    ParquetError::External(error.into())
+}
+
+impl AsyncFileReader for FileReader {
+    fn get_bytes(&mut self, range: Range<u64>) -> BoxFuture<'_, Result<Bytes>> {
+        self.store.get_range(&self.meta.location, range).map_err(external).boxed()
+    }
+
+    fn get_byte_ranges(&mut self, ranges: Vec<Range<u64>>) -> BoxFuture<'_, Result<Vec<Bytes>>> {
+        async move { self.store.get_ranges(&self.meta.location, &ranges).await.map_err(external) }.boxed()
+    }
+
+    fn get_metadata<'a>(
+        &'a mut self,
+        _: Option<&'a ArrowReaderOptions>,
+    ) -> BoxFuture<'a, Result<Arc<ParquetMetaData>>> {
+        let size = self.meta.size;
+        let footer = ParquetMetaDataReader::new().load_and_finish(self, size);
+        footer.map(move |footer| mended(footer?, size).map(Arc::new)).boxed()
+    }
+}
+
+impl ParquetFileReaderFactory for FileReader {
+    fn create_reader(
+        &self,
+        _: usize,
+        _: PartitionedFile,
+        _: Option<usize>,
+        _: &ExecutionPlanMetricsSet,
+    ) -> datafusion::common::Result<Box<dyn AsyncFileReader + Send>> {
+        Ok(Box::new(self.clone()))
+    }
+}
+
+fn mended(footer: ParquetMetaData, size: u64) -> Result<ParquetMetaData> {
+    let mut groups = footer.row_groups().to_vec();
+    for chunk in groups.iter_mut().flat_map(|group| group.columns_mut()) {
+        // No page can start at 0, where the file's mark is.
+        let dictionary = chunk.dictionary_page_offset().filter(|offset| *offset > 0);
+        let (start, length) = (dictionary.unwrap_or(chunk.data_page_offset()), chunk.compressed_size());
+        if start < 0 || length < 0 || start.unsigned_abs() + length.unsigned_abs() > size {
+            return Err(ParquetError::General("a column lies outside the file".into()));
+        }
+        let builder = chunk.clone().into_builder().set_dictionary_page_offset(dictionary);
+        *chunk = if has_sound_statistics(chunk) { builder } else { builder.clear_statistics() }.build()?;
+    }
+    // The reader takes no more rows at a time than the file's total, which some writers leave at 0.
+    let rows =
+        groups.iter().try_fold(0_i64, |rows, group| rows.checked_add(group.num_rows()).filter(|sum| *sum >= rows));
+    let file = footer.file_metadata();
+    let file = FileMetaData::new(
+        file.version(),
+        rows.ok_or_else(|| ParquetError::General("its number of rows is impossible".into()))?,
+        file.created_by().map(str::to_owned),
+        file.key_value_metadata().cloned(),
+        file.schema_descr_ptr(),
+        file.column_orders().cloned(),
+    );
+    Ok(ParquetMetaData::new(file, groups))
+}
+
+/// Minimum and maximum leave out NaN, `INT96` has no order, and old writers compared bytes as signed numbers.
+fn has_sound_statistics(chunk: &ColumnChunkMetaData) -> bool {
+    let Some(statistics) = chunk.statistics() else { return false };
+    statistics.null_count_opt().is_some()
+        && match chunk.column_type() {
+            Type::FLOAT | Type::DOUBLE | Type::INT96 => false,
+            Type::BOOLEAN | Type::INT32 | Type::INT64 => true,
+            _ => !statistics.is_min_max_deprecated(),
+        }
+}
