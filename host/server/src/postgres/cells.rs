@@ -1,11 +1,9 @@
 //! One value in PostgreSQL's text or binary form. Its array has a type from [`super::types::sent_as`].
 
-use std::io::Write;
-
 use bytes::BufMut;
-use chrono::{DateTime, Datelike, NaiveDate};
 use datafusion::arrow::array::{Array, AsArray};
 use datafusion::arrow::datatypes::*;
+use lakewarden_interceptor::postgres_text;
 
 use super::types::{EPOCH_DAYS, EPOCH_MICROS, pg_type};
 
@@ -79,78 +77,13 @@ fn binary(out: &mut Vec<u8>, values: &dyn Array, row: usize) -> Option<()> {
     Some(())
 }
 
-fn float(out: &mut Vec<u8>, number: impl std::fmt::Debug) -> std::io::Result<()> {
-    write!(out, "{}", format!("{number:?}").trim_end_matches(".0").replace("inf", "Infinity"))
-}
-
-fn clock(micros: u64) -> String {
-    let (seconds, fraction) = (micros / 1_000_000, format!(".{:06}", micros % 1_000_000));
-    format!(
-        "{:02}:{:02}:{:02}{}",
-        seconds / 3_600,
-        seconds / 60 % 60,
-        seconds % 60,
-        fraction.trim_end_matches('0').trim_end_matches('.')
-    )
-}
-
-fn dated(out: &mut Vec<u8>, date: NaiveDate, time: &str) -> std::io::Result<()> {
-    let (is_common_era, year) = date.year_ce();
-    write!(out, "{year:04}-{:02}-{:02}{time}{}", date.month(), date.day(), if is_common_era { "" } else { " BC" })
-}
-
 fn text(out: &mut Vec<u8>, values: &dyn Array, row: usize) -> Option<()> {
-    match values.data_type() {
-        DataType::Utf8 => out.write_all(values.as_string::<i32>().value(row).as_bytes()),
-        DataType::Boolean => out.write_all(if values.as_boolean().value(row) { b"t" } else { b"f" }),
-        DataType::Int16 => write!(out, "{}", at::<Int16Type>(values, row)),
-        DataType::Int32 => write!(out, "{}", at::<Int32Type>(values, row)),
-        DataType::Int64 => write!(out, "{}", at::<Int64Type>(values, row)),
-        DataType::Float32 => float(out, at::<Float32Type>(values, row)),
-        DataType::Float64 => float(out, at::<Float64Type>(values, row)),
-        DataType::Decimal128(..) => write!(out, "{}", values.as_primitive::<Decimal128Type>().value_as_string(row)),
-        DataType::Binary => write!(out, r"\x{}", hex::encode(values.as_binary::<i32>().value(row))),
-        DataType::Date32 => dated(out, NaiveDate::from_epoch_days(at::<Date32Type>(values, row))?, ""),
-        DataType::Time64(_) => write!(out, "{}", clock(at::<Time64MicrosecondType>(values, row).unsigned_abs())),
-        DataType::Timestamp(_, zone) => {
-            let micros = at::<TimestampMicrosecondType>(values, row);
-            let time = format!(
-                " {}{}",
-                clock(micros.rem_euclid(86_400_000_000).unsigned_abs()),
-                if zone.is_some() { "+00" } else { "" }
-            );
-            dated(out, DateTime::from_timestamp_micros(micros)?.date_naive(), &time)
-        }
-        DataType::Interval(_) => {
-            let IntervalMonthDayNano { months, days, nanoseconds } = at::<IntervalMonthDayNanoType>(values, row);
-            let parts = [(months / 12, "years"), (months % 12, "mons"), (days, "days")]
-                .into_iter()
-                .filter(|(count, _)| *count != 0);
-            let parts: String = parts.map(|(count, unit)| format!("{count} {unit} ")).collect();
-            write!(
-                out,
-                "{parts}{}{}",
-                if nanoseconds < 0 { "-" } else { "" },
-                clock(nanoseconds.unsigned_abs() / 1_000)
-            )
-        }
-        DataType::List(_) => {
-            let items = values.as_list::<i32>().value(row);
-            let item = |row| {
-                let mut plain = Vec::new();
-                if items.is_null(row) {
-                    return Some("NULL".to_owned());
-                }
-                text(&mut plain, &items, row)?;
-                let plain = String::from_utf8(plain).ok()?;
-                let is_bare = !plain.is_empty()
-                    && !plain.eq_ignore_ascii_case("null")
-                    && !plain.contains(|c: char| c.is_whitespace() || r#"{},"\"#.contains(c));
-                Some(if is_bare { plain } else { format!("\"{}\"", plain.replace('\\', r"\\").replace('"', "\\\"")) })
-            };
-            write!(out, "{{{}}}", (0..items.len()).map(item).collect::<Option<Vec<_>>>()?.join(","))
-        }
-        _ => return None,
+    if let Some(texts) = values.as_string_opt::<i32>() {
+        out.put_slice(texts.value(row).as_bytes());
+    } else {
+        let mut text = String::new();
+        postgres_text(&mut text, values, row)?;
+        out.put_slice(text.as_bytes());
     }
-    .ok()
+    Some(())
 }

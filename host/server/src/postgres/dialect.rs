@@ -1,15 +1,13 @@
-//! PostgreSQL's spelling of SQL, put into the engine's: double quotes make a name, and backslashes are plain.
-//!
-//! The engine gets only its own spelling, so a stored body keeps its meaning for every reader.
+//! Splits a message into statements, by PostgreSQL's tokens: double quotes make a name, and backslashes are plain.
 
 use std::collections::HashSet;
 
 use datafusion::sql::sqlparser::dialect::Dialect;
-use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer, Whitespace};
-use lakewarden_policies::sql::quote_string;
+use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 use lakewarden_policies::{ErrorClass, Result, bail};
 
 use super::catalog;
+use super::spelling::{requote, respell, text_of};
 use crate::parameters::Template;
 
 /// The statements that are not the engine's are short.
@@ -19,25 +17,10 @@ const MAX_MARKS: usize = 1_000_000;
 const LONG_SCRIPT_BYTES: usize = 64 << 10;
 const MAX_CATALOG_TOKENS: usize = 100_000;
 
-/// Types for which the engine has another name. Its own `FLOAT` and `NUMERIC` would round.
-const TYPE_NAMES: [(&str, &str); 11] = [
-    ("float", "double"),
-    ("numeric", "decimal(38,18)"),
-    ("int2", "smallint"),
-    ("int4", "int"),
-    ("int8", "bigint"),
-    ("float4", "float"),
-    ("float8", "double"),
-    ("bpchar", "string"),
-    ("name", "string"),
-    ("bytea", "binary"),
-    ("timestamptz", "timestamp"),
-];
-
 #[derive(Debug)]
-struct Spelling;
+struct Lexis;
 
-impl Dialect for Spelling {
+impl Dialect for Lexis {
     fn is_identifier_start(&self, c: char) -> bool {
         c == '_' || c.is_ascii_alphabetic() || !(c.is_ascii() || c.is_whitespace())
     }
@@ -81,60 +64,6 @@ impl Sql {
     }
 }
 
-fn text_of(token: &Token) -> Option<&str> {
-    match token {
-        Token::SingleQuotedString(text)
-        | Token::EscapedStringLiteral(text)
-        | Token::UnicodeStringLiteral(text)
-        | Token::NationalStringLiteral(text) => Some(text),
-        Token::DollarQuotedString(text) => Some(&text.value),
-        _ => None,
-    }
-}
-
-/// In a definition, a word that follows a name is a type.
-fn precedes_type(token: &Token) -> bool {
-    const BEFORE_NAMES: [&str; 14] = [
-        "table", "view", "function", "schema", "catalog", "user", "group", "exists", "column", "add", "to", "mask",
-        "filter", "policy",
-    ];
-    matches!(token, Token::Word(name) if name.quote_style.is_some() || !BEFORE_NAMES.contains(&word(token).as_str()))
-}
-
-fn respell(tokens: &[Token]) -> String {
-    let (mut text, mut previous) = (String::new(), &Token::EOF);
-    let is_solid = |token: &&Token| !matches!(token, Token::Whitespace(_));
-    let mut defines_columns =
-        tokens.iter().find(is_solid).is_some_and(|first| ["create", "alter"].contains(&word(first).as_str()));
-    for (position, token) in tokens.iter().enumerate() {
-        match token {
-            _ if let Some(string) = text_of(token) => text += &quote_string(string),
-            Token::Whitespace(Whitespace::SingleLineComment { .. }) => text.push('\n'),
-            Token::Whitespace(Whitespace::MultiLineComment(_)) => text.push(' '),
-            Token::Word(word) if word.quote_style.is_some() => text += &format!("`{}`", word.value.replace('`', "``")),
-            // Every string is raw here.
-            Token::Word(word)
-                if word.value.eq_ignore_ascii_case("r") && tokens.get(position + 1).and_then(text_of).is_some() => {}
-            Token::Word(word)
-                if (*previous == Token::DoubleColon
-                    || (defines_columns && precedes_type(previous) && word.value.to_lowercase() != "name"))
-                    && tokens.iter().skip(position + 1).find(is_solid) != Some(&Token::LParen) =>
-            {
-                text += TYPE_NAMES
-                    .iter()
-                    .find(|(name, _)| word.value.eq_ignore_ascii_case(name))
-                    .map_or(&word.value, |(_, ours)| ours);
-            }
-            other => text += &other.to_string(),
-        }
-        if is_solid(&token) {
-            defines_columns &= !["as", "return", "check"].contains(&word(token).as_str());
-            previous = token;
-        }
-    }
-    text
-}
-
 fn word(token: &Token) -> String {
     match token {
         Token::Word(word) if word.quote_style.is_some() => word.value.clone(),
@@ -153,9 +82,9 @@ pub(super) fn statements(script: &str) -> Result<Vec<Sql>> {
     if script.len() > LONG_SCRIPT_BYTES { tokio::task::block_in_place(|| split(script)) } else { split(script) }
 }
 
-fn split(script: &str) -> Result<Vec<Sql>> {
+pub(super) fn split(script: &str) -> Result<Vec<Sql>> {
     let tokens =
-        Tokenizer::new(&Spelling, script).tokenize().map_err(|error| ErrorClass::ParseSyntaxError.error(error))?;
+        Tokenizer::new(&Lexis, script).tokenize().map_err(|error| ErrorClass::ParseSyntaxError.error(error))?;
     let mut statements = Vec::new();
     for tokens in tokens.split(|token| *token == Token::SemiColon) {
         let solid: Vec<_> = tokens.iter().filter(|token| !matches!(token, Token::Whitespace(_))).collect();
@@ -176,7 +105,8 @@ fn split(script: &str) -> Result<Vec<Sql>> {
         };
         let lists = solid.windows(4).filter_map(list).collect();
         let words = solid.into_iter().take(MAX_WORDS).map(word).collect();
-        statements.push(Sql { template: Template::new(respell(tokens))?, for_catalog, lists, words });
+        let text = if for_catalog.is_some() { requote(tokens) } else { respell(tokens)? };
+        statements.push(Sql { template: Template::new(text)?, for_catalog, lists, words });
     }
     Ok(statements)
 }
@@ -189,12 +119,7 @@ mod tests {
     fn quotes_and_backslashes_keep_their_postgresql_meaning() {
         for (written, respelled) in [
             (r#"SELECT "a""b`c", `d e`, 'f\', E'g\'h', $x$'$x$"#, r#"SELECT `a"b``c`, `d e`, 'f\\', 'g\'h', '\''"#),
-            (
-                "CREATE TABLE float (a FLOAT, b FLOAT(9), numeric NUMERIC, c BYTEA, name TEXT)",
-                "CREATE TABLE float (a double, b FLOAT(9), numeric decimal(38,18), c binary, name TEXT)",
-            ),
-            ("SELECT a float, 1::float, 2::numeric(3)", "SELECT a float, 1::double, 2::numeric(3)"),
-            (r"SELECT r'\d', 1.5BD, 10L, x'ff', $1::int8 -- ';", "SELECT '\\\\d', 1.5BD, 10L, X'ff', $1::bigint \n"),
+            (r"SELECT r'\d', 1.5BD, 10L, x'ff', $1 -- ';", "SELECT '\\\\d', 1.5BD, 10L, X'ff', $1 \n"),
         ] {
             assert_eq!(statements(written).unwrap().pop().unwrap().template.text, respelled);
         }

@@ -9,6 +9,7 @@ mod conversation;
 mod dialect;
 mod results;
 mod settings;
+mod spelling;
 mod startup;
 mod statements;
 mod types;

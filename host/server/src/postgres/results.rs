@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, RecordBatch, StringArray};
+use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch, StringArray};
 use datafusion::arrow::compute::{CastOptions, cast_with_options};
-use datafusion::arrow::datatypes::{FieldRef, Schema};
+use datafusion::arrow::datatypes::{
+    DataType, DurationMicrosecondType, FieldRef, IntervalMonthDayNano, IntervalMonthDayNanoType, Schema, TimeUnit,
+};
 use futures::TryStreamExt;
 use futures::stream::BoxStream;
 use lakewarden_engine::{Encoder, FileFormat};
@@ -13,7 +15,7 @@ use pgwire::messages::PgWireBackendMessage as Backend;
 use pgwire::messages::data::{DataRow, FieldDescription, RowDescription};
 
 use super::cells;
-use super::types::{modifier, pg_type, sent_as};
+use super::types::{DAY_MICROS, modifier, pg_type, sent_as};
 use super::wire::{Fault, Outcome, Output};
 use crate::errors::internal;
 
@@ -67,7 +69,15 @@ fn out_of_range() -> Error {
 
 fn encodable(column: &ArrayRef) -> Result<ArrayRef> {
     let Some(sent) = sent_as(column.data_type()) else { return json(column) };
-    cast_with_options(column, &sent, &CastOptions { safe: false, ..CastOptions::default() }).map_err(|_| out_of_range())
+    let options = CastOptions { safe: false, ..CastOptions::default() };
+    let cast = |to: &DataType| cast_with_options(column, to, &options).map_err(|_| out_of_range());
+    if !matches!(column.data_type(), DataType::Duration(_)) {
+        return cast(&sent);
+    }
+    // PostgreSQL counts the whole days between two timestamps.
+    let in_days = |micros: i64| IntervalMonthDayNano::new(0, (micros / DAY_MICROS) as i32, micros % DAY_MICROS * 1_000);
+    let micros = cast(&DataType::Duration(TimeUnit::Microsecond))?;
+    Ok(Arc::new(micros.as_primitive::<DurationMicrosecondType>().unary::<_, IntervalMonthDayNanoType>(in_days)))
 }
 
 /// A result, with the place that has been reached in it.

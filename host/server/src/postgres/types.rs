@@ -7,7 +7,8 @@ use crate::plain::plain;
 
 /// PostgreSQL counts from 2000, and Arrow from 1970.
 pub(super) const EPOCH_DAYS: i32 = 10_957;
-pub(super) const EPOCH_MICROS: i64 = EPOCH_DAYS as i64 * 86_400_000_000;
+pub(super) const EPOCH_MICROS: i64 = EPOCH_DAYS as i64 * DAY_MICROS;
+pub(super) const DAY_MICROS: i64 = 86_400_000_000;
 
 /// Each with its array. A result takes the first that fits.
 fn all() -> [(Type, Type, DataType); 17] {

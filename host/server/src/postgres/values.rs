@@ -92,7 +92,7 @@ fn binary_items(mut bytes: &[u8], item: &Type) -> Result<Vec<Option<String>>, Fa
 }
 
 /// As in `{a,"b \"c\"",NULL}`.
-fn text_items(text: &str) -> Result<Vec<Option<String>>, Failure> {
+pub(super) fn text_items(text: &str) -> Result<Vec<Option<String>>, Failure> {
     let inside = text.trim().strip_prefix('{').and_then(|text| text.strip_suffix('}')).ok_or("write it as {a,b}")?;
     let (mut items, mut item, mut is_quoted, mut was_quoted) = (Vec::new(), String::new(), false, false);
     let mut chars = inside.chars().chain((!inside.trim().is_empty()).then_some(','));
@@ -114,7 +114,7 @@ fn text_items(text: &str) -> Result<Vec<Option<String>>, Failure> {
 }
 
 /// Its sign, and its digits before and after the point.
-fn decimal_parts(number: &str) -> Result<(&str, String, String), Failure> {
+pub(super) fn decimal_parts(number: &str) -> Result<(&str, String, String), Failure> {
     let (mantissa, exponent) = number.trim().split_once(['e', 'E']).unwrap_or((number.trim(), "0"));
     let (unsigned, exponent) = (mantissa.trim_start_matches(['+', '-']), isize::from(exponent.parse::<i8>()?));
     let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
