@@ -40,6 +40,7 @@ impl Dialect for Grammar {
         supports_long_type_as_bigint,
         supports_map_literal_with_angle_brackets,
         supports_order_by_all,
+        supports_select_item_multi_column_alias,
         supports_select_wildcard_except,
         supports_struct_literal,
         supports_table_versioning,

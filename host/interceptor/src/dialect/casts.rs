@@ -247,7 +247,7 @@ fn show(values: &dyn Array, row: usize) -> Result<String> {
     })
 }
 
-fn java_float<T: Into<f64> + Copy + std::fmt::Display + std::fmt::UpperExp>(value: T) -> String {
+pub(super) fn java_float<T: Into<f64> + Copy + std::fmt::Display + std::fmt::UpperExp>(value: T) -> String {
     let with_point = |digits: &str| if digits.contains('.') { digits.to_owned() } else { format!("{digits}.0") };
     match value.into().abs() {
         size if !size.is_finite() => value.to_string().replace("inf", "Infinity"),

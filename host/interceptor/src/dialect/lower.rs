@@ -9,7 +9,7 @@ use lakewarden_policies::{Error, ErrorClass, Result};
 
 use super::hooks::NUMBER;
 use super::references::function_key;
-use super::templates::{self, Expander, take};
+use super::templates::{Expander, take};
 use super::using::UsingJoins;
 
 pub(super) fn lower(tree: &mut impl VisitMut) -> Result<UsingJoins> {
@@ -159,6 +159,10 @@ impl VisitorMut for Lower {
         Continue(())
     }
 
+    fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
+        super::generators::expand(select, &mut self.templates).map_or_else(Break, Continue)
+    }
+
     fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
         match factor {
             TableFactor::Table { version: Some(_), .. } => refuse("Time travel"),
@@ -211,6 +215,12 @@ impl VisitorMut for Lower {
             Expr::RLike { negated, expr: text, pattern, .. } => {
                 *expr = negate(*negated, Expr::Nested(Box::new(call("rlike", [take(text), take(pattern)]))));
             }
+            Expr::Like { negated, any: false, expr: text, pattern, escape_char } => {
+                *expr = negate(*negated, like("like", text, pattern, escape_char.take()));
+            }
+            Expr::ILike { negated, any: false, expr: text, pattern, escape_char } => {
+                *expr = negate(*negated, like("ilike", text, pattern, escape_char.take()));
+            }
             Expr::CompoundFieldAccess { root, access_chain } => {
                 // The leading names of `t.column[0]` are a column's, which DataFusion resolves.
                 let is_name = matches!(**root, Expr::Identifier(_) | Expr::CompoundIdentifier(_));
@@ -252,6 +262,10 @@ fn negate(negated: bool, expr: Expr) -> Expr {
     if negated { Expr::UnaryOp { op: UnaryOperator::Not, expr: Box::new(expr) } } else { expr }
 }
 
+fn like(name: &str, text: &mut Expr, pattern: &mut Expr, escape: Option<ValueWithSpan>) -> Expr {
+    Expr::Nested(Box::new(call(name, [take(text), take(pattern)].into_iter().chain(escape.map(Expr::Value)))))
+}
+
 /// Turns special syntax into plain calls, so that each function has one definition.
 fn as_call(expr: Expr) -> ControlFlow<Error, Expr> {
     let optional = |operand: Option<Box<Expr>>| operand.map(|operand| *operand);
@@ -268,9 +282,6 @@ fn as_call(expr: Expr) -> ControlFlow<Error, Expr> {
         Expr::UnaryOp { op: UnaryOperator::BitwiseNot, expr } => call("bitwise_not", [*expr]),
         Expr::BinaryOp { left, op: BinaryOperator::StringConcat, right } => call("concat", [*left, *right]),
         Expr::Like { any: true, .. } | Expr::ILike { any: true, .. } => return refuse("LIKE ANY"),
-        Expr::Like { negated, any, expr, pattern, escape_char } => {
-            Expr::Like { negated, any, expr: Box::new(templates::text(*expr)), pattern, escape_char }
-        }
         Expr::Position { expr, r#in } => call("position", [*expr, *r#in]),
         Expr::Extract { field, expr, .. } => call("date_part", [string(field.to_string().trim_matches('\'')), *expr]),
         Expr::Substring { expr, substring_from: Some(from), substring_for, .. } => {

@@ -9,6 +9,7 @@ mod common_type;
 pub(crate) mod correlated;
 mod dynamic_filters;
 mod functions;
+mod generators;
 mod hooks;
 mod lower;
 mod naming;

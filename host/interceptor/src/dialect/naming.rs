@@ -46,6 +46,7 @@ impl VisitorMut for Namer {
     type Break = Infallible;
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Infallible> {
+        super::generators::name_columns(select);
         let mut taken = HashSet::new();
         for (position, item) in select.projection.iter_mut().enumerate() {
             let (expr, mut name, is_column) = match item {
@@ -53,6 +54,12 @@ impl VisitorMut for Namer {
                 SelectItem::UnnamedExpr(expr) => {
                     let (name, is_column) = (default_name(expr), self.is_column(expr));
                     (expr, name, is_column)
+                }
+                SelectItem::ExprWithAliases { aliases, .. } => {
+                    for alias in aliases.iter_mut().filter(|alias| !taken.insert(alias.value.clone())) {
+                        *alias = Ident::with_quote('`', format!("{}{REPEAT_MARK}{position}", alias.value));
+                    }
+                    continue;
                 }
                 _ => continue,
             };

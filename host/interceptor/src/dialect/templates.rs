@@ -10,6 +10,7 @@ use lakewarden_policies::sql::{Lexed, as_plain_call, as_string, call};
 use lakewarden_policies::{Result, bail};
 
 use super::functions::dates::function_for_unit;
+use super::functions::{REGISTRY, is_built_in};
 
 /// A template that repeats an argument doubles the tree at each level of nesting.
 const MAX_REPEATED_NODES: usize = 200_000;
@@ -18,7 +19,7 @@ const MAX_REPEATED_NODES: usize = 200_000;
 static TEMPLATES: LazyLock<HashMap<&str, Vec<(usize, &str)>>> = LazyLock::new(|| {
     let mut templates = HashMap::<_, Vec<_>>::new();
     for (names, body) in include_str!("templates.txt").lines().filter_map(|line| line.split_once(" = ")) {
-        let arity = (1..=5).rfind(|n| body.contains(&format!("${n}"))).unwrap_or(0);
+        let arity = (1..=7).rfind(|n| body.contains(&format!("${n}"))).unwrap_or(0);
         names.split(' ').for_each(|name| templates.entry(name).or_default().push((arity, body)));
     }
     templates
@@ -29,10 +30,6 @@ const REFUSED: &[&str] = &["arrays_zip", "decode", "encode", "input_file_name", 
 
 pub(super) fn defines(name: &str) -> bool {
     TEMPLATES.contains_key(name) || matches!(name, "first" | "last" | "variance")
-}
-
-pub(super) fn text(expr: Expr) -> Expr {
-    call("_text", [expr])
 }
 
 pub(super) fn take(expr: &mut Expr) -> Expr {
@@ -52,6 +49,12 @@ impl Expander {
         if REFUSED.contains(&name.as_str()) {
             bail!(UnsupportedStatement, "The function {name} is not supported.");
         }
+        if is_scalar(&name) && has_clauses(function) {
+            bail!(
+                UnsupportedStatement,
+                "The function {name} takes no DISTINCT, ORDER BY, IGNORE NULLS, FILTER or OVER."
+            );
+        }
         rewrite_variadic(&name, function);
         if name == "sum" {
             return Ok(call("_narrow_sum", [expr]));
@@ -62,13 +65,13 @@ impl Expander {
                 bail!(UnsupportedStatement, "date_part takes the name of a unit, and a date or timestamp.");
             };
             let Some(function) = function_for_unit(unit) else {
-                bail!(UnsupportedStatement, "The unit {unit} is not supported. For whole seconds, use second().");
+                bail!(UnsupportedStatement, "The unit {unit} is not supported.");
             };
             return self.expand(call(function, [(*time).clone()]));
         }
         let Some(templates) = TEMPLATES.get(name.as_str()) else { return Ok(expr) };
         let Some((_, arguments)) = as_plain_call(&expr) else {
-            bail!(UnsupportedStatement, "The function {name} takes no named arguments, DISTINCT, FILTER or OVER.");
+            bail!(UnsupportedStatement, "The function {name} takes no named arguments.");
         };
         let Some((_, body)) = templates.iter().find(|(arity, _)| *arity == arguments.len()) else {
             bail!(UnsupportedStatement, "The function {name} is not supported with {} argument(s).", arguments.len());
@@ -76,16 +79,30 @@ impl Expander {
         self.fill(body, &arguments)
     }
 
-    fn fill(&mut self, body: &str, arguments: &[&Expr]) -> Result<Expr> {
-        for (argument, n) in arguments.iter().zip(1..) {
-            let repeats = body.matches(&format!("${n}")).count().saturating_sub(1);
-            let _ = visit_expressions(*argument, |_| {
-                self.repeated += repeats;
-                if repeats == 0 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-            });
+    /// Allows an argument to be written out so many more times.
+    pub(super) fn count_repeats(&mut self, argument: &Expr, repeats: usize) -> Result<()> {
+        if repeats == 0 {
+            return Ok(());
+        }
+        let random = visit_expressions(argument, |expr| {
+            self.repeated += repeats;
+            match as_plain_call(expr) {
+                Some(("rand" | "random" | "uuid" | "shuffle", _)) => ControlFlow::Break(()),
+                _ => ControlFlow::Continue(()),
+            }
+        });
+        if random.is_break() {
+            bail!(UnsupportedStatement, "A random value would be drawn twice here. Compute it in a subquery.");
         }
         if self.repeated > MAX_REPEATED_NODES {
             bail!(LimitExceeded, "These function calls nest too deeply. Compute the inner ones in a subquery.");
+        }
+        Ok(())
+    }
+
+    fn fill(&mut self, body: &str, arguments: &[&Expr]) -> Result<Expr> {
+        for (argument, n) in arguments.iter().zip(1..) {
+            self.count_repeats(argument, body.matches(&format!("${n}")).count().saturating_sub(1))?;
         }
         let mut filled = Lexed::new(body)?.function_body()?;
         let _ = visit_expressions_mut(&mut filled, |expr| {
@@ -101,6 +118,24 @@ impl Expander {
     }
 }
 
+/// A name that is not built in is a user's scalar function.
+fn is_scalar(name: &str) -> bool {
+    REGISTRY.scalar.contains_key(name)
+        || REGISTRY.higher_order.contains_key(name)
+        || TEMPLATES.contains_key(name)
+        || name == "unnest"
+        || !is_built_in(name)
+}
+
+/// DataFusion ignores them on a scalar function.
+fn has_clauses(function: &Function) -> bool {
+    matches!(&function.args, FunctionArguments::List(list) if list.duplicate_treatment.is_some() || !list.clauses.is_empty())
+        || function.null_treatment.is_some()
+        || function.filter.is_some()
+        || function.over.is_some()
+        || !function.within_group.is_empty()
+}
+
 /// The rewrites that a template cannot express: any number of arguments, or clauses to keep.
 fn rewrite_variadic(name: &str, function: &mut Function) {
     let FunctionArguments::List(list) = &mut function.args else { return };
@@ -111,7 +146,9 @@ fn rewrite_variadic(name: &str, function: &mut Function) {
         })
         .collect();
     let renamed = match (name, operands.as_mut_slice()) {
-        ("concat", operands) => return operands.iter_mut().for_each(|operand| **operand = text(take(operand))),
+        ("xxhash64", operands) => {
+            return operands.iter_mut().for_each(|operand| **operand = call("_hashable", [take(operand)]));
+        }
         ("sum", [operand]) => {
             **operand = call("_widen_sum", [take(operand)]);
             return;
@@ -124,7 +161,7 @@ fn rewrite_variadic(name: &str, function: &mut Function) {
             let part =
                 |first| call("make_array", operands.iter().skip(first).step_by(2).map(|operand| (*operand).clone()));
             list.args = [part(0), part(1)].map(|array| FunctionArg::Unnamed(array.into())).into();
-            "map_from_arrays"
+            "_map"
         }
         ("array_agg", _) if list.clauses.is_empty() && function.over.is_none() => "collect_list",
         ("array_agg", [operand]) => {

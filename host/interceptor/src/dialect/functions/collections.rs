@@ -2,18 +2,21 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, StructArray, UInt32Array, make_comparator};
-use datafusion::arrow::compute::{SortOptions, is_null, nullif, take};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, StructArray, UInt32Array};
+use datafusion::arrow::compute::{is_null, nullif};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{Result, exec_err, plan_err};
 
-use super::native::{Native, argument, as_is, each_row, first_type, number_at};
+use super::cells::int_at;
+use super::elements::{Widening, common_type, comparator, list_at, pick, span};
+use super::native::{Native, argument, as_is, convert, each_row, first_type};
+use super::parameters::{Parameter, expect, takes};
 use crate::dialect::types::sql_type;
 
 pub(super) const ALL: &[&Native] = &[
-    &Native::nullable("_try_subscript", key_type, result_type, |arguments| element(arguments, Base::Zero, false)),
-    &Native::nullable("_element_at", key_type, result_type, |arguments| element(arguments, Base::One, true)),
-    &Native::nullable("_try_element_at", key_type, result_type, |arguments| element(arguments, Base::One, false)),
+    &Native::nullable("get", takes![Array, Int], result_type, |arguments| element(arguments, Base::Zero, false)),
+    &Native::nullable("element_at", like_key, result_type, |arguments| element(arguments, Base::One, true)),
+    &Native::nullable("try_element_at", like_key, result_type, |arguments| element(arguments, Base::One, false)),
 ];
 
 pub(crate) static SUBSCRIPT: Native =
@@ -43,7 +46,7 @@ enum Base {
 /// The types of a collection's keys and values.
 fn parts(collection: &DataType) -> Result<(DataType, DataType)> {
     if let DataType::List(element) = collection {
-        return Ok((DataType::Int64, element.data_type().clone()));
+        return Ok((DataType::Int32, element.data_type().clone()));
     }
     if let DataType::Map(entries, _) = collection
         && let DataType::Struct(pair) = entries.data_type()
@@ -58,9 +61,21 @@ pub(crate) fn element_type(collection: &DataType) -> Result<DataType> {
     Ok(parts(collection)?.1)
 }
 
+/// A subscript is cast to the type of a map's keys.
 fn key_type(types: &[DataType]) -> Result<Vec<DataType>> {
-    let collection = argument(types, 0)?;
+    let (collection, index) = (argument(types, 0)?, argument(types, 1)?);
+    if matches!(collection, DataType::List(_)) && !index.is_integer() && !index.is_null() {
+        return plan_err!("An array's index is an integer, not a value of type {}.", sql_type(index));
+    }
     Ok(vec![collection.clone(), parts(collection)?.0])
+}
+
+/// `element_at` widens a map's keys instead.
+fn like_key(types: &[DataType]) -> Result<Vec<DataType>> {
+    match types {
+        [map @ DataType::Map(..), key] => Ok(vec![map.clone(), common_type(&parts(map)?.0, key, Widening::Tightest)?]),
+        _ => expect(types, &[Parameter::Array, Parameter::OnlyInt]),
+    }
 }
 
 fn result_type(types: &[DataType]) -> Result<DataType> {
@@ -68,41 +83,31 @@ fn result_type(types: &[DataType]) -> Result<DataType> {
 }
 
 fn element(arguments: &[ArrayRef], base: Base, must_exist: bool) -> Result<ArrayRef> {
-    let collection = argument(arguments, 0)?;
-    let span = |offsets: &[i32], row: usize| {
-        Result::<_>::Ok(i64::from(*argument(offsets, row)?)..i64::from(*argument(offsets, row + 1)?))
-    };
-    let (values, positions) = if let Some(map) = collection.as_map_opt() {
-        let compare = make_comparator(map.keys(), argument(arguments, 1)?, SortOptions::default())?;
-        let find = |row| -> Result<_> {
-            Ok(span(map.value_offsets(), row)?
-                .find(|entry| compare(*entry as usize, row).is_eq())
-                .map(|entry| entry as u32))
-        };
-        (map.values(), each_row::<UInt32Array, _>(arguments, find)?)
-    } else {
-        let list = collection.as_list::<i32>();
-        let find = |row| -> Result<_> {
-            let (span, index): (std::ops::Range<i64>, _) =
-                (span(list.value_offsets(), row)?, number_at(arguments, 1, row)?);
-            let position = match base {
-                Base::Zero => span.start.saturating_add(index),
-                Base::One if index > 0 => span.start.saturating_add(index - 1),
-                Base::One if index < 0 => span.end.saturating_add(index),
-                Base::One => return exec_err!("element_at counts from 1, or from -1 at the end."),
-            };
-            if must_exist && !span.contains(&position) {
-                let length = span.end - span.start;
-                return exec_err!(
-                    "The index {index} is outside an array of {length}. get and try_element_at give NULL instead."
-                );
-            }
-            Ok(span.contains(&position).then_some(position as u32))
-        };
-        (list.values(), each_row::<UInt32Array, _>(arguments, find)?)
-    };
-    if values.is_empty() {
-        return Ok(datafusion::arrow::array::new_null_array(values.data_type(), collection.len()));
+    if let Some(map) = argument(arguments, 0)?.as_map_opt() {
+        let wanted = argument(arguments, 1)?;
+        let compare = comparator(&convert(map.keys(), wanted.data_type())?, wanted)?;
+        let positions = each_row::<UInt32Array, _>(arguments, |row| {
+            Ok(span(map.value_offsets(), row).find(|entry| compare(*entry, row).is_eq()).map(|entry| entry as u32))
+        })?;
+        return pick(map.values(), &positions);
     }
-    Ok(take(values, &positions, None)?)
+    let list = list_at(arguments, 0)?;
+    let positions = each_row::<UInt32Array, _>(arguments, |row| {
+        let (mut items, index) = (span(list.value_offsets(), row), int_at(arguments, 1, row)?);
+        let length = items.len() as i64;
+        let skipped = match base {
+            Base::Zero => index,
+            Base::One if index > 0 => index - 1,
+            Base::One if index < 0 => length + index,
+            Base::One => return exec_err!("element_at counts from 1, or from -1 at the end."),
+        };
+        let position = usize::try_from(skipped).ok().and_then(|skipped| items.nth(skipped));
+        if must_exist && position.is_none() {
+            return exec_err!(
+                "The index {index} is outside an array of {length}. get and try_element_at give NULL instead."
+            );
+        }
+        Ok(position.map(|position| position as u32))
+    })?;
+    pick(list.values(), &positions)
 }

@@ -3,18 +3,10 @@
 use datafusion::common::{Result, exec_datafusion_err, exec_err};
 use fancy_regex::{Captures, Regex};
 
-/// Remembers the last pattern, since it is nearly always a constant.
-#[derive(Default)]
-pub(super) struct Patterns(Option<(String, Regex)>);
+use super::java_syntax::translate;
 
-impl Patterns {
-    pub(super) fn get(&mut self, pattern: &str) -> Result<&Regex> {
-        let entry = match self.0.take() {
-            Some(entry) if entry.0 == pattern => entry,
-            _ => (pattern.to_owned(), Regex::new(&translate(pattern)?).map_err(failed)?),
-        };
-        Ok(&self.0.insert(entry).1)
-    }
+pub(super) fn compile(pattern: &str) -> Result<Regex> {
+    Regex::new(&translate(pattern)?).map_err(failed)
 }
 
 pub(super) fn failed(error: fancy_regex::Error) -> datafusion::error::DataFusionError {
@@ -32,82 +24,6 @@ pub(super) fn matches<'t>(regex: &Regex, text: &'t str) -> Result<Vec<Captures<'
         found.push(groups);
     }
     Ok(found)
-}
-
-fn has_flag(pattern: &str, flag: char) -> bool {
-    pattern.split("(?").skip(1).any(|group| group.chars().take_while(char::is_ascii_alphabetic).any(|c| c == flag))
-}
-
-fn translate(pattern: &str) -> Result<String> {
-    let (dot_matches_all, multi_line) = (has_flag(pattern, 's'), has_flag(pattern, 'm'));
-    if has_flag(pattern, 'U') {
-        return exec_err!("The flag (?U) is not supported. Use a class such as \\p{{L}}.");
-    }
-    let (mut out, mut classes, mut chars) = (String::new(), 0_usize, pattern.chars());
-    while let Some(c) = chars.next() {
-        match c {
-            '\\' => escape(&mut chars, &mut out)?,
-            '[' => {
-                classes += 1;
-                out.push(c);
-                let opening =
-                    ["^]", "]"].into_iter().find_map(|opening| Some((opening, chars.as_str().strip_prefix(opening)?)));
-                if let Some((opening, rest)) = opening {
-                    out.push_str(&opening.replace(']', "\\]"));
-                    chars = rest.chars();
-                }
-            }
-            ']' if classes > 0 => {
-                classes -= 1;
-                out.push(c);
-            }
-            // In a Rust class these would start `[:alpha:]` or a set operation.
-            ':' | '~' if classes > 0 => out.push_str(&literal(c)),
-            '-' if classes > 0 && out.ends_with('-') => out.push_str(&literal(c)),
-            '.' if classes == 0 && !dot_matches_all => out.push_str(r"[^\n\r\x{85}\x{2028}\x{2029}]"),
-            '$' if classes == 0 && !multi_line => out.push_str(END_BEFORE_LAST_BREAK),
-            _ => out.push(c),
-        }
-    }
-    Ok(out)
-}
-
-const END_BEFORE_LAST_BREAK: &str = r"(?=(?:\r\n|[\n\r\x{85}\x{2028}\x{2029}])?\z)";
-
-fn literal(c: char) -> String {
-    format!("\\x{{{:x}}}", u32::from(c))
-}
-
-/// Java's `\d`, `\w`, `\s` and POSIX classes are ASCII only.
-fn escape(chars: &mut std::str::Chars, out: &mut String) -> Result<()> {
-    let Some(c) = chars.next() else { return exec_err!("The regular expression ends in a backslash.") };
-    let not = if c.is_ascii_uppercase() { "^" } else { "" };
-    match c {
-        'd' | 'D' => *out += &format!("[{not}0-9]"),
-        'w' | 'W' => *out += &format!("[{not}0-9A-Za-z_]"),
-        's' | 'S' => *out += &format!(r"[{not} \t\n\x0B\x0C\r]"),
-        'Z' => out.push_str(END_BEFORE_LAST_BREAK),
-        'Q' => {
-            let (quoted, rest) = chars.as_str().split_once("\\E").unwrap_or((chars.as_str(), ""));
-            out.extend(quoted.chars().map(literal));
-            *chars = rest.chars();
-        }
-        'p' | 'P' => {
-            let braced = chars.as_str().strip_prefix('{').and_then(|rest| rest.split_once('}'));
-            let posix = "Alnum Alpha Blank Cntrl Digit Graph Lower Print Punct Space Upper XDigit";
-            match braced.filter(|(name, _)| posix.split(' ').any(|class| class == *name)) {
-                Some((name, rest)) => {
-                    *out += &format!("[{not}[:{}:]]", name.to_lowercase());
-                    *chars = rest.chars();
-                }
-                None => out.extend(['\\', c]),
-            }
-        }
-        'h' | 'H' | 'v' | 'V' | 'K' | '0' => return exec_err!("\\{c} is not supported in regular expressions."),
-        _ if c.is_ascii_alphanumeric() => out.extend(['\\', c]),
-        _ => out.push_str(&literal(c)),
-    }
-    Ok(())
 }
 
 /// Appends a replacement, in which `$1` and `${name}` are groups and a backslash quotes.

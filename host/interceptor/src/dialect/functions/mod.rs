@@ -1,12 +1,30 @@
 //! The built-in functions: DataFusion's, overlaid with `datafusion-spark`'s and with ours.
 
 pub(super) mod arithmetic;
+mod array_sets;
+mod arrays;
+mod cells;
+mod characters;
 pub(super) mod collections;
+mod columnar;
+mod date_parsing;
+mod date_patterns;
 pub(super) mod dates;
+mod elements;
+mod encodings;
+mod instants;
+mod intervals;
 mod java_regex;
+mod java_syntax;
+mod json;
+mod maps;
+mod math;
 pub(crate) mod native;
+mod parameters;
 mod regexp;
 mod text;
+mod urls;
+mod zones;
 
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
@@ -37,8 +55,27 @@ macro_rules! by_name {
 }
 
 pub(super) static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
-    let ours = [arithmetic::ALL, collections::ALL, dates::ALL, regexp::ALL, text::ALL];
-    let ours = ours.into_iter().flatten().map(|function| function.udf());
+    let ours = [
+        arithmetic::ALL,
+        array_sets::ALL,
+        arrays::ALL,
+        collections::ALL,
+        date_parsing::ALL,
+        date_patterns::ALL,
+        dates::ALL,
+        encodings::ALL,
+        super::generators::ALL,
+        intervals::ALL,
+        json::ALL,
+        maps::ALL,
+        math::ALL,
+        parameters::ALL,
+        regexp::ALL,
+        text::ALL,
+        urls::ALL,
+        zones::ALL,
+    ];
+    let ours = ours.into_iter().flatten().map(|function| function.udf()).chain(columnar::all());
     // Its `round` keeps a decimal's scale, where Spark and DataFusion both reduce it.
     let spark =
         datafusion_spark::all_default_scalar_functions().into_iter().filter(|function| function.name() != "round");

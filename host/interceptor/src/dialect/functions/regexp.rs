@@ -3,23 +3,25 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, BooleanArray, Int32Array, ListBuilder, StringArray, StringBuilder};
-use datafusion::arrow::datatypes::DataType::{self, Boolean, Int32, Int64, Utf8};
+use datafusion::arrow::datatypes::DataType::{self, Boolean, Int32, Utf8};
 use datafusion::common::{Result, exec_err};
 use fancy_regex::{Captures, Regex};
 
-use super::java_regex::{Patterns, expand, failed, matches};
-use super::native::{Native, argument, each_row, number_at, strings, text_at};
+use super::cells::{Compiled, int_at};
+use super::java_regex::{compile, expand, failed, matches};
+use super::native::{Native, argument, each_row, text_at};
+use super::parameters::takes;
 
 pub(super) const ALL: &[&Native] = &[
     &Native::strict(
         "_rlike",
-        strings,
+        takes![Text, Text],
         |_| Ok(Boolean),
         |arguments| each_match::<BooleanArray, _>(arguments, |regex, text, _| regex.is_match(text).map_err(failed)),
     ),
     &Native::strict(
         "_regexp_instr",
-        strings,
+        takes![Text, Text],
         |_| Ok(Int32),
         |arguments| {
             each_match::<Int32Array, _>(arguments, |regex, text, _| {
@@ -30,36 +32,32 @@ pub(super) const ALL: &[&Native] = &[
     ),
     &Native::strict(
         "_regexp_extract",
-        with_number,
+        takes![Text, Text, Int],
         |_| Ok(Utf8),
         |arguments| {
             each_match::<StringArray, _>(arguments, |regex, text, row| match regex.captures(text).map_err(failed)? {
-                Some(groups) => group(&groups, number_at(arguments, 2, row)?),
+                Some(groups) => group(&groups, int_at(arguments, 2, row)?),
                 None => Ok(String::new()),
             })
         },
     ),
-    &Native::strict("_regexp_extract_all", with_number, list, |arguments| {
+    &Native::strict("_regexp_extract_all", takes![Text, Text, Int], list, |arguments| {
         each_list(arguments, |regex, text, number| {
             matches(regex, text)?.iter().map(|groups| group(groups, number)).collect()
         })
     }),
     &Native::strict(
         "_regexp_replace",
-        |_| Ok(vec![Utf8, Utf8, Utf8, Int64]),
+        takes![Text, Text, Text, Int],
         |_| Ok(Utf8),
         |arguments| {
             each_match::<StringArray, _>(arguments, |regex, text, row| {
-                replace(regex, text, text_at(arguments, 2, row)?, number_at(arguments, 3, row)?)
+                replace(regex, text, text_at(arguments, 2, row)?, int_at(arguments, 3, row)?)
             })
         },
     ),
-    &Native::strict("_split", with_number, list, |arguments| each_list(arguments, split)),
+    &Native::strict("_split", takes![Text, Text, Int], list, |arguments| each_list(arguments, split)),
 ];
-
-fn with_number(_: &[DataType]) -> Result<Vec<DataType>> {
-    Ok(vec![Utf8, Utf8, Int64])
-}
 
 fn list(_: &[DataType]) -> Result<DataType> {
     Ok(DataType::new_list(Utf8, true))
@@ -69,21 +67,21 @@ fn each_match<A, T>(arguments: &[ArrayRef], value: impl Fn(&Regex, &str, usize) 
 where
     A: Array + FromIterator<Option<T>> + 'static,
 {
-    let mut patterns = Patterns::default();
+    let mut patterns = Compiled::new(compile);
     each_row::<A, _>(arguments, |row| {
         value(patterns.get(text_at(arguments, 1, row)?)?, text_at(arguments, 0, row)?, row).map(Some)
     })
 }
 
 fn each_list(arguments: &[ArrayRef], items: fn(&Regex, &str, i64) -> Result<Vec<String>>) -> Result<ArrayRef> {
-    let (mut patterns, mut lists) = (Patterns::default(), ListBuilder::new(StringBuilder::new()));
+    let (mut patterns, mut lists) = (Compiled::new(compile), ListBuilder::new(StringBuilder::new()));
     for row in 0..argument(arguments, 0)?.len() {
         if arguments.iter().any(|array| array.is_null(row)) {
             lists.append_null();
         } else {
             let regex = patterns.get(text_at(arguments, 1, row)?)?;
             lists.append_value(
-                items(regex, text_at(arguments, 0, row)?, number_at(arguments, 2, row)?)?.into_iter().map(Some),
+                items(regex, text_at(arguments, 0, row)?, int_at(arguments, 2, row)?)?.into_iter().map(Some),
             );
         }
     }
@@ -114,7 +112,7 @@ fn replace(regex: &Regex, text: &str, replacement: &str, position: i64) -> Resul
     Ok(out)
 }
 
-fn split(regex: &Regex, text: &str, limit: i64) -> Result<Vec<String>> {
+pub(super) fn split(regex: &Regex, text: &str, limit: i64) -> Result<Vec<String>> {
     let most_cuts = usize::try_from(limit.saturating_sub(1)).unwrap_or(usize::MAX);
     // An empty match at the start cuts nothing off, nor does the empty pattern at the end.
     let cuts = |cut: &std::ops::Range<usize>| cut.end > 0 && !(regex.as_str().is_empty() && cut.start == text.len());

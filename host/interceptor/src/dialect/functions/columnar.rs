@@ -1,0 +1,97 @@
+//! `concat` and `array_contains`, which take their constants as they are. A `Native` would copy them for each row.
+
+use std::sync::{Arc, LazyLock};
+
+use datafusion::arrow::array::{Array, ArrayRef, BooleanArray};
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::{Result, plan_err};
+use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility};
+
+use super::arrays;
+use super::cells::is_absent;
+use super::elements::{Widening, comparator, list_at, same_arrays, searchable, span};
+use super::native::argument;
+use super::parameters::Parameter;
+
+pub(super) fn all() -> [Arc<ScalarUDF>; 2] {
+    [Columnar::Concat, Columnar::ArrayContains].map(|function| Arc::new(ScalarUDF::new_from_impl(function)))
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+enum Columnar {
+    Concat,
+    ArrayContains,
+}
+
+impl ScalarUDFImpl for Columnar {
+    fn name(&self) -> &str {
+        match self {
+            Self::Concat => "concat",
+            Self::ArrayContains => "array_contains",
+        }
+    }
+
+    fn signature(&self) -> &Signature {
+        static SIGNATURE: LazyLock<Signature> = LazyLock::new(|| Signature::user_defined(Volatility::Immutable));
+        &SIGNATURE
+    }
+
+    fn coerce_types(&self, types: &[DataType]) -> Result<Vec<DataType>> {
+        match self {
+            Self::ArrayContains if types.iter().any(DataType::is_null) => {
+                plan_err!("array_contains takes no NULL without a type. Cast it.")
+            }
+            Self::ArrayContains => searchable(types, Widening::Any),
+            Self::Concat if types.iter().any(DataType::is_nested) => same_arrays(types, Widening::Any),
+            Self::Concat if types.iter().all(DataType::is_binary) => Ok(vec![DataType::Binary; types.len()]),
+            Self::Concat => {
+                let text = |given: &DataType| {
+                    if given.is_string() { Ok(given.clone()) } else { Parameter::Text.accept(given) }
+                };
+                let texts = types.iter().map(text).collect::<Result<Vec<_>>>()?;
+                datafusion_spark::function::string::concat().coerce_types(&texts)
+            }
+        }
+    }
+
+    fn return_type(&self, types: &[DataType]) -> Result<DataType> {
+        match (self, types.first()) {
+            (Self::ArrayContains, _) => Ok(DataType::Boolean),
+            (Self::Concat, None) => Ok(DataType::Utf8),
+            (Self::Concat, Some(DataType::List(_))) => super::elements::same_list(types),
+            (Self::Concat, _) => datafusion::functions::string::concat().return_type(types),
+        }
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        let result = match self {
+            Self::ArrayContains => contains(&call)?,
+            Self::Concat if call.return_type().is_nested() => {
+                let lists = call.args.iter().map(|list| list.to_array(call.number_rows));
+                arrays::concat(&lists.collect::<Result<Vec<_>>>()?)?
+            }
+            Self::Concat => return datafusion_spark::function::string::concat().invoke_with_args(call),
+        };
+        Ok(ColumnarValue::Array(result))
+    }
+}
+
+fn contains(call: &ScalarFunctionArgs) -> Result<ArrayRef> {
+    let lists = argument(&call.args, 0)?;
+    let is_constant = matches!(lists, ColumnarValue::Scalar(_));
+    let (lists, wanted) = ([lists.to_array(1)?], argument(&call.args, 1)?.to_array(call.number_rows)?);
+    let lists = list_at(&lists, 0)?;
+    let compare = comparator(lists.values(), &wanted)?;
+    let found = (0..wanted.len()).map(|row| {
+        let list = if is_constant { 0 } else { row };
+        let mut items = span(lists.value_offsets(), list);
+        if lists.is_null(list) || is_absent(&wanted, row) {
+            None
+        } else if items.clone().any(|item| compare(item, row).is_eq()) {
+            Some(true)
+        } else {
+            items.all(|item| !is_absent(lists.values(), item)).then_some(false)
+        }
+    });
+    Ok(Arc::new(found.collect::<BooleanArray>()))
+}
