@@ -221,6 +221,7 @@ impl VisitorMut for Lower {
             Expr::ILike { negated, any: false, expr: text, pattern, escape_char } => {
                 *expr = negate(*negated, like("ilike", text, pattern, escape_char.take()));
             }
+            Expr::Lambda(lambda) => super::lambdas::bind_fields(lambda),
             Expr::CompoundFieldAccess { root, access_chain } => {
                 // The leading names of `t.column[0]` are a column's, which DataFusion resolves.
                 let is_name = matches!(**root, Expr::Identifier(_) | Expr::CompoundIdentifier(_));

@@ -11,6 +11,7 @@ mod dynamic_filters;
 mod functions;
 mod generators;
 mod hooks;
+mod lambdas;
 mod lower;
 mod naming;
 mod planner;

@@ -69,6 +69,12 @@ impl Expander {
             };
             return self.expand(call(function, [(*time).clone()]));
         }
+        if let Some(("list_sort", arguments)) = as_plain_call(&expr)
+            && arguments.iter().skip(1).any(|option| as_string(option).is_none())
+        {
+            // DataFusion would apply the first row's to all.
+            bail!(UnsupportedStatement, "The options of list_sort must be constant strings.");
+        }
         let Some(templates) = TEMPLATES.get(name.as_str()) else { return Ok(expr) };
         let Some((_, arguments)) = as_plain_call(&expr) else {
             bail!(UnsupportedStatement, "The function {name} takes no named arguments.");

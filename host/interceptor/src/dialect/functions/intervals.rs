@@ -13,7 +13,7 @@ use datafusion::common::{Result, exec_datafusion_err, exec_err, plan_err};
 use super::cells::{any_absent, int_at, value_at};
 use super::elements::{Widening, checked_length, common_type, lists};
 use super::instants::{DAY, HOUR, MINUTE, add_months, as_micros, datetime, each_instant, from_micros, out_of_range};
-use super::native::{Native, argument, convert, each_row, number_at};
+use super::native::{Native, argument, as_is, convert, each_row, number_at};
 use super::parameters::Parameter;
 
 const CALENDAR: DataType = Interval(IntervalUnit::MonthDayNano);
@@ -33,6 +33,16 @@ pub(super) const ALL: &[&Native] = &[
         },
     ),
     &Native::strict("sequence", steps, |types| Ok(DataType::new_list(argument(types, 0)?.clone(), true)), sequence),
+    // DataFusion's `generate_series` gives NULL for a timestamp that nanoseconds cannot hold.
+    &Native::strict(
+        "_in_nanos",
+        as_is,
+        |types| argument(types, 0).map(in_nanos),
+        |arguments| {
+            let values = argument(arguments, 0)?;
+            convert(values, &in_nanos(values.data_type()))
+        },
+    ),
     &Native::strict("date_bin", bins, |types| argument(types, 1).cloned(), date_bin),
 ];
 
@@ -107,6 +117,10 @@ fn steps(types: &[DataType]) -> Result<Vec<DataType>> {
 
 fn micro_unit(given: &DataType) -> DataType {
     if let Timestamp(_, zone) = given { Timestamp(TimeUnit::Microsecond, zone.clone()) } else { given.clone() }
+}
+
+fn in_nanos(given: &DataType) -> DataType {
+    if let Timestamp(_, zone) = given { Timestamp(TimeUnit::Nanosecond, zone.clone()) } else { given.clone() }
 }
 
 fn sequence(arguments: &[ArrayRef]) -> Result<ArrayRef> {

@@ -21,6 +21,7 @@ mod maps;
 mod math;
 pub(crate) mod native;
 mod parameters;
+mod printf;
 mod regexp;
 mod text;
 mod urls;
@@ -70,6 +71,7 @@ pub(super) static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
         maps::ALL,
         math::ALL,
         parameters::ALL,
+        printf::ALL,
         regexp::ALL,
         text::ALL,
         urls::ALL,
