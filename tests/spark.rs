@@ -4,29 +4,53 @@ use std::collections::BTreeSet;
 
 use crate::lake::Lake;
 
-fn cases(text: &str) -> impl Iterator<Item = (&str, &str)> {
-    text.lines().filter(|line| !line.starts_with('#')).filter_map(|line| line.split_once('\t'))
+fn lines(text: &str) -> impl Iterator<Item = &str> {
+    text.lines().filter(|line| !line.is_empty() && !line.starts_with('#'))
 }
 
-/// Each case gives Spark's answer, unless `exceptions.tsv` says that it is refused or how it differs.
+fn cases() -> impl Iterator<Item = (&'static str, &'static str)> {
+    let recorded = |line: &'static str| line.split_once('\t').unwrap_or_else(|| panic!("Run record.py for {line}"));
+    lines(include_str!("spark/answers.tsv")).map(recorded)
+}
+
+/// Each case gives Spark's answer, unless `exceptions.tsv` says that it is refused.
 #[test]
 fn expressions_mean_what_they_mean_in_spark() {
     let lake = Lake::new();
-    let mut found = BTreeSet::new();
-    for (expression, answer) in cases(include_str!("spark/answers.tsv")) {
+    let (mut wrong, mut refused) = (Vec::new(), BTreeSet::new());
+    for (expression, answer) in cases() {
         let ours = match lake.run("admin", &format!("SELECT '=' || CAST(({expression}) AS STRING)")) {
             Ok(rows) => rows[0].strip_prefix('=').map_or("null".to_owned(), |text| serde_json::json!(text).to_string()),
             Err(_) => "error".to_owned(),
         };
         let normalized =
             serde_json::from_str::<serde_json::Value>(answer).map_or(answer.to_owned(), |value| value.to_string());
-        if ours != normalized {
-            found.insert(format!("{expression}\t{ours}"));
+        if ours == "error" && normalized != "error" {
+            refused.insert(expression);
+        } else if ours != normalized {
+            wrong.push(format!("{expression} is {answer} in Spark, and {ours} here"));
         }
     }
-    let listed: BTreeSet<_> =
-        cases(include_str!("spark/exceptions.tsv")).map(|(case, ours)| format!("{case}\t{ours}")).collect();
-    let show = |lines: Vec<&String>| lines.into_iter().cloned().collect::<Vec<_>>().join("\n");
-    let (new, gone) = (show(found.difference(&listed).collect()), show(listed.difference(&found).collect()));
-    assert!(new.is_empty() && gone.is_empty(), "Differs from Spark:\n{new}\n\nNo longer as listed:\n{gone}");
+    assert!(wrong.is_empty(), "Give Spark's answer, or refuse:\n{}", wrong.join("\n"));
+    let listed: BTreeSet<_> = lines(include_str!("spark/exceptions.tsv")).collect();
+    let show = |cases: Vec<&&str>| cases.into_iter().copied().collect::<Vec<_>>().join("\n");
+    let (new, gone) = (show(refused.difference(&listed).collect()), show(listed.difference(&refused).collect()));
+    assert!(new.is_empty() && gone.is_empty(), "Refused, but not listed:\n{new}\n\nListed, but not refused:\n{gone}");
+}
+
+/// An upgrade of DataFusion may bring in one of Spark's names, with another meaning.
+#[test]
+fn each_of_sparks_functions_that_is_built_in_has_a_case() {
+    let lake = Lake::new();
+    let in_name = |c: char| c.is_alphanumeric() || c == '_';
+    let calls = cases().flat_map(|(expression, _)| expression.split_inclusive('(').filter_map(|s| s.strip_suffix('(')));
+    let called: BTreeSet<_> = calls.filter_map(|before| before.rsplit(|c| !in_name(c)).next()).collect();
+    let is_built_in = |name: &str| {
+        let outcome = lake.run("admin", &format!("SELECT `{name}`()"));
+        !outcome.is_err_and(|error| error.message.starts_with("There is no function"))
+    };
+    assert!(is_built_in("upper") && !is_built_in("java_method"));
+    let names = lines(include_str!("spark/functions.txt")).filter(|name| name.chars().all(in_name));
+    let untested: Vec<_> = names.filter(|name| !called.contains(name) && is_built_in(name)).collect();
+    assert!(untested.is_empty(), "Compare these with Spark, and add cases to answers.tsv: {untested:?}");
 }

@@ -126,7 +126,7 @@ impl<'p> Specifier<'p> {
         let is_valid = flags.chars().all(|flag| flags.matches(flag).count() == 1)
             && (width > 0 || !flags.contains(['-', '0']))
             && !(both('-', '0') || both('+', ' '));
-        Some((specifier, tail.get(1..)?)).filter(|_| is_valid)
+        is_valid.then_some((specifier, tail.get(1..)?))
     }
 
     fn has(&self, flag: char) -> bool {
