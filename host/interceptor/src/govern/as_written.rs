@@ -4,21 +4,17 @@
 //! one true for a further row. A simple copy of each condition stands beside it, by which scans skip files and joins find
 //! their keys. The copy can only drop rows, and the original still runs on those that it leaves.
 
-use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
-use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
-use datafusion::common::{DFSchema, DFSchemaRef, Result};
+use datafusion::common::tree_node::{Transformed, TransformedResult};
+use datafusion::common::{DFSchemaRef, Result};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::utils::{conjunction, merge_schema, split_conjunction_owned};
 use datafusion::logical_expr::*;
-use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::ExecutionPlan;
 
 use super::pushdown::OPAQUE;
-use crate::dialect::{is_comparison, is_subquery, map_expressions};
+use crate::dialect::{is_comparison, map_expressions};
 use crate::optimizer::{Optimization, Simplifier};
 
 /// The plan with its final meanings, ready for [`physical`].
@@ -85,41 +81,13 @@ impl Sealer<'_> {
     }
 
     fn value(&self, expr: Expr) -> Result<Expr> {
-        let expr = Simplifier::new(self.state, self.schema.clone(), Optimization::None).simplify(expr.unalias())?;
+        let simplifier = Simplifier::new(self.state, self.schema.clone(), Optimization::None);
+        let expr = simplifier.simplify(expr.unalias())?;
         if is_plain(&expr) {
             return Ok(expr);
         }
-        let (returns, is_volatile) = (expr.get_type(&self.schema)?, expr.is_volatile());
-        let mut arguments = Vec::new();
-        let as_parameter = |expr: Expr| {
-            if !matches!(expr, Expr::Column(_)) && !is_subquery(&expr) {
-                return Ok(Transformed::no(expr));
-            }
-            let position = arguments.iter().position(|known| *known == expr).unwrap_or_else(|| {
-                arguments.push(expr);
-                arguments.len() - 1
-            });
-            Ok(Transformed::new(ident(parameter(position)), true, TreeNodeRecursion::Jump))
-        };
-        let body = expr.transform_down(as_parameter).data()?;
-        let field = |(position, argument): (usize, &Expr)| {
-            Ok(Field::new(parameter(position), argument.get_type(&self.schema)?, true))
-        };
-        let parameters = Arc::new(Schema::new(arguments.iter().enumerate().map(field).collect::<Result<Vec<_>>>()?));
-        let schema = Arc::new(DFSchema::try_from(parameters.clone())?);
-        let compiled = Simplifier::new(self.state, schema, Optimization::None).compile(body)?;
-        let volatility = if is_volatile { Volatility::Volatile } else { Volatility::Stable };
-        let signature = if arguments.is_empty() {
-            Signature::nullary(volatility)
-        } else {
-            Signature::any(arguments.len(), volatility)
-        };
-        Ok(ScalarUDF::new_from_impl(AsWritten { compiled, parameters, returns, signature }).call(arguments))
+        simplifier.compiled_call(expr)
     }
-}
-
-fn parameter(position: usize) -> String {
-    format!("__argument_{position}")
 }
 
 /// Comparisons of columns and constants that hold wherever `condition` does. They cannot fail.
@@ -146,46 +114,4 @@ fn simple_part(condition: &Expr) -> Option<Expr> {
         other => is_operand(other),
     };
     is_simple.then(|| condition.clone())
-}
-
-#[derive(Debug)]
-struct AsWritten {
-    compiled: Arc<dyn PhysicalExpr>,
-    parameters: SchemaRef,
-    returns: DataType,
-    signature: Signature,
-}
-
-impl PartialEq for AsWritten {
-    fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.compiled, &other.compiled)
-    }
-}
-
-impl Eq for AsWritten {}
-
-impl Hash for AsWritten {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.parameters.hash(state);
-    }
-}
-
-impl ScalarUDFImpl for AsWritten {
-    fn name(&self) -> &str {
-        "as_written"
-    }
-
-    fn signature(&self) -> &Signature {
-        &self.signature
-    }
-
-    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
-        Ok(self.returns.clone())
-    }
-
-    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        let arguments = call.args.iter().map(|argument| argument.to_array(call.number_rows)).collect::<Result<_>>()?;
-        let options = RecordBatchOptions::new().with_row_count(Some(call.number_rows)).with_match_field_names(false);
-        self.compiled.evaluate(&RecordBatch::try_new_with_options(self.parameters.clone(), arguments, &options)?)
-    }
 }

@@ -14,7 +14,7 @@ use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::*;
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
-use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
+use datafusion::physical_expr::create_physical_expr;
 
 use super::{Optimization, algebra};
 use crate::dialect::{Native, map_expressions};
@@ -77,7 +77,7 @@ impl OptimizerRule for Simplify {
             .with_query_execution_start_time(config.query_execution_start_time());
         let (simplifier, mut is_changed) = (Simplifier::within(context.build(), self.0), false);
         let plan = map_expressions(plan, |expr| {
-            let simplified = simplifier.rewrite(expr)?;
+            let simplified = simplifier.rewrite(expr)?.transform_data(|expr| simplifier.with_lambdas_compiled(expr))?;
             is_changed |= simplified.transformed;
             Ok(simplified.data)
         });
@@ -87,7 +87,7 @@ impl OptimizerRule for Simplify {
 
 pub(crate) struct Simplifier {
     pub(super) context: SimplifyContext,
-    properties: ExecutionProps,
+    pub(super) properties: ExecutionProps,
     optimization: Optimization,
 }
 
@@ -110,10 +110,12 @@ impl Simplifier {
         self.rewrite(expr).data()
     }
 
-    /// For rows of the schema. The expression has its final types.
-    pub(crate) fn compile(&self, expr: Expr) -> Result<Arc<dyn PhysicalExpr>> {
-        let context = PhysicalPlanningContext::default();
-        create_physical_expr(&self.simplify(expr)?, self.context.schema(), &self.properties, &context)
+    /// A lambda's variable is a position in its input, which DataFusion's rules do not change when they move it to another.
+    fn with_lambdas_compiled(&self, expr: Expr) -> Result<Transformed<Expr>> {
+        expr.transform_down(|expr| match expr {
+            Expr::HigherOrderFunction(_) => self.compiled_call(expr).map(Transformed::yes),
+            other => Ok(Transformed::no(other)),
+        })
     }
 
     fn rewrite(&self, expr: Expr) -> Result<Transformed<Expr>> {

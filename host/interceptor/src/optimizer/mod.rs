@@ -3,6 +3,7 @@
 //! A rule comes onto a list once `tests/differential` finds nothing wrong with it.
 
 mod algebra;
+mod compiled;
 mod dynamic_filters;
 mod fold;
 mod guards;

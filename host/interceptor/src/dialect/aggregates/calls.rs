@@ -9,7 +9,7 @@ use crate::dialect::functions::REGISTRY;
 const RANKS: [&str; 6] = ["row_number", "rank", "dense_rank", "percent_rank", "cume_dist", "ntile"];
 const PICKS: [&str; 3] = ["first_value", "last_value", "nth_value"];
 /// The functions that heed `DISTINCT`, or to which it makes no difference.
-const TAKE_DISTINCT: [&str; 17] = [
+const TAKE_DISTINCT: [&str; 18] = [
     "count",
     "sum",
     "avg",
@@ -18,6 +18,7 @@ const TAKE_DISTINCT: [&str; 17] = [
     "max",
     "median",
     "array_agg",
+    "pg_array_agg",
     "collect_set",
     "string_agg",
     "bit_and",

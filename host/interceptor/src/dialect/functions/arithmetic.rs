@@ -17,7 +17,6 @@ use crate::dialect::decimal::{adjusted, bounded, digits, divide_half_up, fitted,
 use crate::dialect::types::{sql_type, timestamp};
 
 pub(super) const ALL: &[&Native] = &[
-    &POSITIVE,
     &Native::coercion("_double", doubles),
     &Native::strict("negative", signed, first_type, |operands| Ok(numeric::neg(argument(operands, 0)?)?)),
     &Native::strict("abs", signed, first_type, absolute),
@@ -88,12 +87,6 @@ pub(crate) static DIV: Native = Native::strict(
         cast_array(&wide_decimals(left, right, &Decimal128(38, 0), whole)?, &Int64, false)
     },
 );
-
-/// Spark's logarithms are NULL at and below zero.
-const POSITIVE: Native = Native::nullable("_positive", doubles, first_type, |operands| {
-    let numbers = argument(operands, 0)?.as_primitive::<Float64Type>();
-    Ok(Arc::new(numbers.unary_opt::<_, Float64Type>(|n| Some(n).filter(|n| *n > 0.0 || n.is_nan()))))
-});
 
 /// Whether an integer literal beside a decimal counts with only its own digits in this call.
 pub(crate) fn is_operator(name: &str) -> bool {

@@ -1,14 +1,34 @@
 //! The built-in functions: DataFusion's, overlaid with `datafusion-spark`'s and with ours.
 
 pub(super) mod arithmetic;
+mod array_sets;
+mod arrays;
+mod cells;
+mod characters;
 mod choice;
 pub(super) mod collections;
+mod columnar;
+mod date_parsing;
+mod date_patterns;
 pub(super) mod dates;
+mod elements;
+mod encodings;
+mod instants;
+mod intervals;
 mod java_regex;
+mod java_syntax;
+mod json;
+mod maps;
+mod math;
 pub(crate) mod native;
+mod parameters;
+pub(super) mod postgres;
+mod printf;
 mod regexp;
 mod rounding;
 mod text;
+mod urls;
+mod zones;
 
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
@@ -36,16 +56,50 @@ macro_rules! by_name {
 }
 
 pub(super) static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
-    let ours = [arithmetic::ALL, choice::ALL, collections::ALL, dates::ALL, regexp::ALL, rounding::ALL, text::ALL];
-    let ours = ours.into_iter().flatten().map(|function| function.udf());
+    let ours = [
+        arithmetic::ALL,
+        array_sets::ALL,
+        arrays::ALL,
+        choice::ALL,
+        collections::ALL,
+        date_parsing::ALL,
+        date_patterns::ALL,
+        dates::ALL,
+        encodings::ALL,
+        super::generators::ALL,
+        intervals::ALL,
+        json::ALL,
+        maps::ALL,
+        math::ALL,
+        parameters::ALL,
+        printf::ALL,
+        regexp::ALL,
+        rounding::ALL,
+        text::ALL,
+        urls::ALL,
+        zones::ALL,
+    ];
+    let ours = ours.into_iter().flatten().map(|function| function.udf()).chain(columnar::all());
     let spark = datafusion_spark::all_default_scalar_functions();
     let collectors = datafusion_spark::all_default_aggregate_functions().into_iter();
     let collectors = collectors.filter(|function| function.name().starts_with("collect_"));
     let typed = [ScalarUDF::new_from_impl(choice::Coalesce), ScalarUDF::new_from_impl(rounding::Round)].map(Arc::new);
     Registry {
-        scalar: by_name!(Defaults::default_scalar_functions(), spark, typed, [super::coercion::CELL.udf()], ours),
+        scalar: by_name!(
+            Defaults::default_scalar_functions(),
+            spark,
+            typed,
+            [super::coercion::CELL.udf()],
+            ours,
+            postgres::scalar()
+        ),
         higher_order: by_name!(Defaults::default_higher_order_functions()),
-        aggregate: by_name!(Defaults::default_aggregate_functions(), collectors, super::aggregates::all()),
+        aggregate: by_name!(
+            Defaults::default_aggregate_functions(),
+            collectors,
+            super::aggregates::all(),
+            postgres::aggregate()
+        ),
         window: by_name!(Defaults::default_window_functions()),
     }
 });
