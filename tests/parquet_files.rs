@@ -171,6 +171,50 @@ fn a_footer_with_a_writers_mistakes_loads() {
     assert_eq!(Folder::new().holds(&[("a.parquet", file)]).select("v", ""), ["1", "2", "3"]);
 }
 
+/// Gives the file another footer, which `change` makes from its own.
+fn with_footer(mut file: Vec<u8>, change: impl Fn(&mut Vec<u8>)) -> Vec<u8> {
+    let mut footer = file.split_off(footer_of(&file).1);
+    footer.truncate(footer.len() - 8);
+    change(&mut footer);
+    [&file[..], &footer[..], &(footer.len() as u32).to_le_bytes()[..], &b"PAR1"[..]].concat()
+}
+
+#[test]
+fn a_writers_private_field_is_passed_over() {
+    let mut file = of_v(Int32Array::from(vec![1, 2]));
+    let (footer, start) = footer_of(&file);
+    let mut groups = footer.row_groups().to_vec();
+    let chunk = &mut groups[0].columns_mut()[0];
+    *chunk = chunk.clone().into_builder().set_bloom_filter_length(Some(61)).build().unwrap();
+    file.truncate(start);
+    ParquetMetaDataWriter::new(&mut file, &ParquetMetaData::new(footer.file_metadata().clone(), groups))
+        .finish()
+        .unwrap();
+    // As Dremio wrote it, field 15 is a list of structs, and not the number that it is now.
+    let file = with_footer(file, |footer| {
+        let field = footer.windows(2).position(|bytes| bytes[0] & 15 == 5 && bytes[1] == 2 * 61).unwrap();
+        footer[field] += 4;
+        footer.splice(field + 1..field + 2, [0x1c, 0x1c, 0x15, 0, 0, 0]);
+    });
+    assert_eq!(Folder::new().holds(&[("a.parquet", file)]).select("v", ""), ["1", "2"]);
+}
+
+#[test]
+fn the_short_chunks_of_the_first_parquet_mr_load() {
+    let mut file = of_v(Int32Array::from(vec![1, 2, 3]));
+    let (footer, _) = footer_of(&file);
+    let (last, length) = footer.row_group(1).column(0).byte_range();
+    let mut groups = footer.row_groups().to_vec();
+    for chunk in groups.iter_mut().flat_map(|group| group.columns_mut()) {
+        *chunk = chunk.clone().into_builder().set_total_compressed_size(chunk.compressed_size() - 3).build().unwrap();
+    }
+    let whole =
+        FileMetaData::new(1, 3, Some("parquet-mr".into()), None, footer.file_metadata().schema_descr_ptr(), None);
+    file.truncate((last + length) as usize);
+    ParquetMetaDataWriter::new(&mut file, &ParquetMetaData::new(whole, groups)).finish().unwrap();
+    assert_eq!(Folder::new().holds(&[("a.parquet", file)]).select("v", ""), ["1", "2", "3"]);
+}
+
 #[test]
 fn a_load_names_the_file_and_row_that_does_not_fit() {
     let folder = Folder::new();

@@ -10,13 +10,17 @@ use datafusion::parquet::arrow::arrow_reader::ArrowReaderOptions;
 use datafusion::parquet::arrow::async_reader::AsyncFileReader;
 use datafusion::parquet::basic::Type;
 use datafusion::parquet::errors::{ParquetError, Result};
-use datafusion::parquet::file::metadata::{ColumnChunkMetaData, FileMetaData, ParquetMetaData, ParquetMetaDataReader};
+use datafusion::parquet::file::FOOTER_SIZE;
+use datafusion::parquet::file::metadata::{
+    ColumnChunkMetaData, FileMetaData, FooterTail, ParquetMetaData, ParquetMetaDataReader,
+};
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use futures::future::BoxFuture;
 use futures::{FutureExt, TryFutureExt};
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
 
 use super::SourceFile;
+use super::thrift::without_private_fields;
 use crate::storage::Confined;
 
 /// It can read one file, and nothing else.
@@ -29,6 +33,25 @@ pub(super) struct FileReader {
 impl FileReader {
     pub(super) fn of(file: &SourceFile) -> Self {
         Self { store: file.store.clone(), meta: file.meta.clone() }
+    }
+
+    async fn footer(&mut self) -> Result<ParquetMetaData> {
+        let too_short = || ParquetError::General("it is too short".into());
+        let size = self.meta.size;
+        let end = size.checked_sub(FOOTER_SIZE as u64).ok_or_else(too_short)?;
+        let tail = self.get_bytes(end..size).await?;
+        let tail = FooterTail::try_from(&*tail)?;
+        if tail.is_encrypted_footer() {
+            return Err(ParquetError::General("it is encrypted".into()));
+        }
+        let start = end.checked_sub(tail.metadata_length() as u64).ok_or_else(too_short)?;
+        let bytes = self.get_bytes(start..end).await?;
+        let footer = ParquetMetaDataReader::decode_metadata(&bytes).or_else(|error| {
+            without_private_fields(&bytes)
+                .and_then(|bytes| ParquetMetaDataReader::decode_metadata(&bytes).ok())
+                .ok_or(error)
+        })?;
+        mended(&footer, i64::try_from(start).unwrap_or(i64::MAX))
     }
 }
 
@@ -49,9 +72,7 @@ impl AsyncFileReader for FileReader {
         &'a mut self,
         _: Option<&'a ArrowReaderOptions>,
     ) -> BoxFuture<'a, Result<Arc<ParquetMetaData>>> {
-        let size = self.meta.size;
-        let footer = ParquetMetaDataReader::new().load_and_finish(self, size);
-        footer.map(move |footer| mended(footer?, size).map(Arc::new)).boxed()
+        self.footer().map_ok(Arc::new).boxed()
     }
 }
 
@@ -67,22 +88,27 @@ impl ParquetFileReaderFactory for FileReader {
     }
 }
 
-fn mended(footer: ParquetMetaData, size: u64) -> Result<ParquetMetaData> {
-    let mut groups = footer.row_groups().to_vec();
-    for chunk in groups.iter_mut().flat_map(|group| group.columns_mut()) {
+/// `end` is where the pages end.
+fn mended(footer: &ParquetMetaData, end: i64) -> Result<ParquetMetaData> {
+    let (file, mut groups) = (footer.file_metadata(), footer.row_groups().to_vec());
+    // The first versions of parquet-mr, which gave no number, left a dictionary's header out of a chunk's length.
+    let (has_short_lengths, mut next) = (file.created_by() == Some("parquet-mr"), end);
+    for chunk in groups.iter_mut().flat_map(|group| group.columns_mut()).rev() {
         // No page can start at 0, where the file's mark is.
         let dictionary = chunk.dictionary_page_offset().filter(|offset| *offset > 0);
-        let (start, length) = (dictionary.unwrap_or(chunk.data_page_offset()), chunk.compressed_size());
-        if start < 0 || length < 0 || start.unsigned_abs() + length.unsigned_abs() > size {
+        let start = dictionary.unwrap_or(chunk.data_page_offset());
+        let length = if has_short_lengths { next.saturating_sub(start) } else { chunk.compressed_size() };
+        if start < 0 || length < 0 || length > end - start {
             return Err(ParquetError::General("a column lies outside the file".into()));
         }
-        let builder = chunk.clone().into_builder().set_dictionary_page_offset(dictionary);
+        next = start;
+        let builder =
+            chunk.clone().into_builder().set_dictionary_page_offset(dictionary).set_total_compressed_size(length);
         *chunk = if has_sound_statistics(chunk) { builder } else { builder.clear_statistics() }.build()?;
     }
     // The reader takes no more rows at a time than the file's total, which some writers leave at 0.
     let rows =
         groups.iter().try_fold(0_i64, |rows, group| rows.checked_add(group.num_rows()).filter(|sum| *sum >= rows));
-    let file = footer.file_metadata();
     let file = FileMetaData::new(
         file.version(),
         rows.ok_or_else(|| ParquetError::General("its number of rows is impossible".into()))?,

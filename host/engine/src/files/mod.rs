@@ -18,6 +18,7 @@ mod set;
 mod sniff;
 mod source;
 mod spelling;
+mod thrift;
 
 pub use options::FileFormat;
 pub(crate) use options::{Options, ReadOptions};

@@ -40,6 +40,7 @@ fn failed(file: &SourceFile, error: impl std::error::Error + 'static) -> Error {
         return file.store.failed(error);
     }
     let cause = causes().last().map(ToString::to_string).unwrap_or_default();
+    let cause = cause.trim_start_matches("Parquet error: ");
     file.invalid(format_args!("this is not a whole Parquet file ({cause})."))
 }
 
