@@ -1,7 +1,7 @@
 //! CSV files as people save them, and as Lakewarden writes them.
 
 use futures::executor::block_on;
-use lakewarden_engine::{Done, ErrorClass, Import, ImportMode, Result};
+use lakewarden_engine::{Done, ErrorClass, Import, ImportMode, Outcome, Result};
 
 use crate::files::Folder;
 use crate::lake::Lake;
@@ -191,8 +191,34 @@ fn no_line_is_given_up_for_a_title_on_thin_evidence() {
     assert_eq!(folder.select("note", "skipRows => 0"), ["first", "p;q", "r;s", "x;y"]);
     assert_eq!(folder.select("y", "skipRows => 2"), ["q", "s"]);
     assert_eq!(folder.holds(&[("a.csv", "tags\na|b\nc|d\ne\n")]).select("tags", ""), ["a|b", "c|d", "e"]);
+    folder.holds(&[("a.csv", "note\nfirst\nx;y\n1;2\n3;4\n")]).refuses("", "skipRows");
     folder.holds(&[("a.csv", "name\nDoe, J\nRoe, K\n")]).refuses("", "skipRows");
     folder.holds(&[("a.csv", "name,\nAnn,x\nBob,y\n")]).refuses("", "skipRows");
+}
+
+#[test]
+fn a_query_tells_of_a_title_that_it_skips() {
+    let folder = Folder::new();
+    folder.holds(&[("a.csv", format!("Staff list\n{CLEAN}"))]);
+    let query = format!("SELECT * FROM read_files('{}')", folder.lake.path("data/in").display());
+    let outcome = block_on(folder.lake.engine.session("admin", "default").unwrap().sql(&query)).unwrap();
+    assert!(
+        matches!(outcome, Outcome::Rows(rows) if rows.notice().unwrap().contains("skipped the title 'Staff list'"))
+    );
+
+    // Someone who may only read a view of the file learns nothing of its other lines.
+    folder.lake.admin(&format!(
+        "CREATE USER ann; CREATE VIEW v AS {query}; GRANT USE CATALOG, USE SCHEMA, SELECT ON CATALOG main TO ann"
+    ));
+    let outcome = block_on(folder.lake.engine.session("ann", "default").unwrap().sql("SELECT * FROM v")).unwrap();
+    assert!(matches!(outcome, Outcome::Rows(rows) if rows.notice().is_none()));
+}
+
+#[test]
+fn a_declared_decimal_may_have_an_exponent() {
+    let folder = Folder::new();
+    folder.holds(&[("a.csv", "v\n0E-8\n-1.5E-7\n1.25E+3\n")]);
+    assert_eq!(folder.select("v", "schema => 'v DECIMAL(12, 8)'"), ["-0.00000015", "0.00000000", "1250.00000000"]);
 }
 
 #[test]

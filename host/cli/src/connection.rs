@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde_json::json;
 use tokio_util::codec::{FramedRead, LinesCodec};
 
-use crate::failure::Failure;
+use crate::failure::{Failure, tell};
 use crate::remote::{Refusal, Server, lost};
 
 pub(crate) struct Rows<'a> {
@@ -118,6 +118,7 @@ impl Connection {
             Self::Local(session) => {
                 return Ok(match session.sql(statement).await? {
                     Outcome::Rows(rows) => {
+                        rows.notice().iter().for_each(tell);
                         Answer::Rows(Rows { schema: rows.schema(), batches: rows.err_into().boxed() })
                     }
                     Outcome::Done(done) => Answer::Done { rows: done.rows_written, notice: done.notice },
@@ -139,7 +140,9 @@ impl Connection {
             return Ok(Answer::Done { rows: remote.last.rows, notice: remote.last.notice.clone() });
         };
         let batches = stream::try_unfold((events, &mut remote.last), |(mut events, last)| async move {
-            Ok(next_batch(&mut events, last).await?.map(|batch| (batch, (events, last))))
+            let batch = next_batch(&mut events, last).await?;
+            last.notice.iter().filter(|_| batch.is_none()).for_each(tell);
+            Ok(batch.map(|batch| (batch, (events, last))))
         });
         Ok(Answer::Rows(Rows { schema: empty.schema(), batches: batches.boxed() }))
     }

@@ -46,6 +46,7 @@ pub struct Rows {
     batches: mpsc::Receiver<Result<RecordBatch>>,
     trace: Arc<Trace>,
     taken: u64,
+    pub(crate) notice: Option<String>,
     _work: (Task<()>, Engine),
 }
 
@@ -77,11 +78,16 @@ impl Rows {
                 let _ = last_word.send(Err(error)).await;
             }
         });
-        Self { schema, batches: receiver, trace, taken: 0, _work: (task, engine.clone()) }
+        Self { schema, batches: receiver, trace, taken: 0, notice: None, _work: (task, engine.clone()) }
     }
 
     pub fn schema(&self) -> SchemaRef {
         self.schema.clone()
+    }
+
+    /// Something that the user should know, such as that a file's title was skipped.
+    pub fn notice(&self) -> Option<&str> {
+        self.notice.as_deref()
     }
 }
 

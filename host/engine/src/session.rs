@@ -241,8 +241,10 @@ impl Session {
         })?;
         self.settings = settings;
         Ok(match reply {
-            Reply::Rows(schema, batches) => {
-                Outcome::Rows(Rows::new(&self.engine, schema, batches, trace, lane, deadline))
+            Reply::Rows(schema, batches, notice) => {
+                let mut rows = Rows::new(&self.engine, schema, batches, trace, lane, deadline);
+                rows.notice = notice;
+                Outcome::Rows(rows)
             }
             Reply::Done(done) => {
                 trace.finished(done.rows_written.unwrap_or_default(), None);

@@ -1,9 +1,10 @@
 //! Brings a file's column to the type that it is read as.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
-    Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, UInt64Array, new_null_array,
+    Array, ArrayRef, AsArray, ListArray, MapArray, StringArray, StructArray, UInt64Array, new_null_array,
 };
 use datafusion::arrow::compute::{CastOptions, cast_with_options, take};
 use datafusion::arrow::datatypes::{
@@ -83,8 +84,28 @@ fn convert(column: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
             }
             cast(column, to)?
         }
+        (Utf8, Decimal128(..)) => {
+            let numbers = column.as_string::<i32>().iter();
+            let plain: StringArray = numbers
+                .map(|number| number.map(|text| without_exponent(text).map_or(Cow::Borrowed(text), Cow::Owned)))
+                .collect();
+            cast(&(Arc::new(plain) as ArrayRef), to)?
+        }
         _ => cast(column, to)?,
     })
+}
+
+/// Spark writes the decimal 0.0000001 as `1E-7`, which Arrow does not read. `None` if there is no exponent.
+fn without_exponent(number: &str) -> Option<String> {
+    let (mantissa, exponent) = number.split_once(['e', 'E'])?;
+    let (sign, mantissa) = mantissa.strip_prefix('-').map_or(("", mantissa), |mantissa| ("-", mantissa));
+    let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+    let exponent = exponent.parse::<i8>().ok().filter(|_| !whole.is_empty())?;
+    let zeros = "0".repeat(exponent.unsigned_abs().into());
+    let digits = format!("0{zeros}{whole}{fraction}{zeros}0");
+    let (whole, fraction) =
+        digits.split_at_checked((1 + zeros.len() + whole.len()).checked_add_signed(exponent.into())?)?;
+    Some(format!("{sign}{whole}.{fraction}"))
 }
 
 /// A field that the file lacks is NULL, and one that only the file has is an error.

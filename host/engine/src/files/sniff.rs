@@ -83,13 +83,13 @@ fn table_start(rows: &[Row], options: &ReadOptions) -> (usize, bool) {
     if start == 0 {
         return (0, !is_group_row);
     }
-    // Lines are only given up for a row of words that stands above numbers or dates.
+    // Lines are only given up for a row of words that stands above numbers or dates. Two cells can be chance.
     let is_typed =
         |column: usize| body.iter().filter(|row| has_a_type(row.cells.cell(column))).count() * 2 > body.len();
     let is_header = header.cells.len() >= width
         && !header.cells.iter().any(has_a_type)
         && (0..header.cells.len()).any(is_typed)
-        && (apart > 0 || body.len() >= start);
+        && (apart > 0 || start == 1 || (width > 2 && body.len() >= start));
     let is_even = !body.is_empty() && body.iter().all(|row| row.cells.len() == header.cells.len());
     match rows.iter().take(start).all(|row| row.cells.len() == 1) {
         // One column, in which some cells hold the separator.

@@ -258,7 +258,7 @@ impl Run {
         let (columns, rows) = self.verified(query).await?;
         let derivation = self.derivation(rows.plan(), columns.iter().map(|column| column.name()))?;
         self.note_lineage(Dataset::Path(Folder::parse(path)?.to_string()), true, derivation);
-        let Reply::Rows(schema, mut batches) = self.rows_of(columns, rows).await? else {
+        let Reply::Rows(schema, mut batches, _) = self.rows_of(columns, rows).await? else {
             bail!(InternalError, "A query gives rows.")
         };
         let mut encoder = Encoder::new(format, schema)?;

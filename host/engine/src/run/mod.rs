@@ -79,14 +79,15 @@ pub(crate) enum Request {
 }
 
 pub(crate) enum Reply {
-    Rows(SchemaRef, BoxStream<'static, Result<RecordBatch>>),
+    /// With a notice.
+    Rows(SchemaRef, BoxStream<'static, Result<RecordBatch>>, Option<String>),
     Done(Done),
 }
 
 impl Reply {
     fn schema(&self) -> SchemaRef {
         match self {
-            Self::Rows(schema, _) => schema.clone(),
+            Self::Rows(schema, ..) => schema.clone(),
             Self::Done(_) => Schema::empty().into(),
         }
     }
@@ -197,10 +198,9 @@ async fn attempt(
         // The statement stands either way. VACUUM DROPPED TABLES reports what fails.
         let _ = async { run.on_newest_version()?.purge(expired, false).await }.await;
     }
-    if let Reply::Done(done) = &mut reply {
-        let lines: Vec<_> = run.opened().notes.iter().take(MAX_NOTES).cloned().chain(done.notice.take()).collect();
-        done.notice = (!lines.is_empty()).then(|| lines.join("\n"));
-    }
+    let (Reply::Rows(_, _, notice) | Reply::Done(Done { notice, .. })) = &mut reply;
+    let lines: Vec<_> = run.opened().notes.iter().take(MAX_NOTES).cloned().chain(notice.take()).collect();
+    *notice = (!lines.is_empty()).then(|| lines.join("\n"));
     *settings = run.settings;
     Ok(reply)
 }

@@ -99,7 +99,7 @@ impl Run {
                 RecordBatchOptions::new().with_row_count(Some(batch.num_rows())).with_match_field_names(false);
             Ok(RecordBatch::try_new_with_options(renamed.clone(), batch.columns().to_vec(), &options)?)
         });
-        Ok(Reply::Rows(schema, batches.map_err(explain_error).boxed()))
+        Ok(Reply::Rows(schema, batches.map_err(explain_error).boxed(), None))
     }
 
     pub(super) async fn explain(&self, query: Box<Query>, analyze: bool) -> Result<Reply> {

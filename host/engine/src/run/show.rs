@@ -36,7 +36,7 @@ impl<const N: usize> Listing<N> {
             (name, array, true)
         });
         let batch = RecordBatch::try_from_iter_with_nullable(columns).map_err(|error| explain_error(error.into()))?;
-        Ok(Reply::Rows(batch.schema(), futures::stream::iter([Ok(batch)]).boxed()))
+        Ok(Reply::Rows(batch.schema(), futures::stream::iter([Ok(batch)]).boxed(), None))
     }
 }
 

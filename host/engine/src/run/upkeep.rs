@@ -170,5 +170,9 @@ pub(super) fn typed_reply(columns: &str, rows: &[Value]) -> Result<Reply> {
     let schema = Arc::new(Schema::new(fields));
     let decoder = ReaderBuilder::new(schema.clone()).with_batch_size(rows.len().max(1)).build_decoder();
     let batch = decoder.and_then(|mut decoder| decoder.serialize(rows).and_then(|()| decoder.flush()));
-    Ok(Reply::Rows(schema, futures::stream::iter(batch.map_err(|error| explain_error(error.into()))?.map(Ok)).boxed()))
+    Ok(Reply::Rows(
+        schema,
+        futures::stream::iter(batch.map_err(|error| explain_error(error.into()))?.map(Ok)).boxed(),
+        None,
+    ))
 }

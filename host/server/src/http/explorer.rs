@@ -86,7 +86,8 @@ async fn first_rows(mut rows: Rows, limit: usize) -> Result<LastResult> {
     let schema = rows.schema();
     let columns =
         schema.fields().iter().map(|field| json!({"name": field.name(), "type": sql_type(field.data_type())}));
-    let (mut result, mut bytes) = (LastResult { columns: columns.collect(), ..LastResult::default() }, 0);
+    let notice = rows.notice().map(str::to_owned);
+    let (mut result, mut bytes) = (LastResult { columns: columns.collect(), notice, ..LastResult::default() }, 0);
     while let Some(batch) = rows.try_next().await? {
         for position in 0..batch.num_rows() {
             if result.rows.len() == limit || bytes > MAX_RESULT_BYTES {

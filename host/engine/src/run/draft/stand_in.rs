@@ -42,7 +42,7 @@ impl Run {
             bail!(UnsupportedStatement, "A test runs a query, and no other statement.")
         };
         let mut answer = Answer { rows: Vec::new(), ordered: query.order_by.is_some() };
-        if let Reply::Rows(_, mut batches) = self.query(query).await? {
+        if let Reply::Rows(_, mut batches, _) = self.query(query).await? {
             while let Some(batch) = batches.try_next().await? {
                 if answer.rows.len() + batch.num_rows() > MAX_ROWS {
                     bail!(LimitExceeded, "A test's query may give at most {MAX_ROWS} rows.");

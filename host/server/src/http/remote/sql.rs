@@ -96,7 +96,7 @@ async fn run_script(mut session: Session, mut script: Script, sessions: &Session
                 while let Some(batch) = rows.try_next().await? {
                     output.send(batch_line(&batch)?).await?;
                 }
-                (None, None)
+                (None, rows.notice().map(str::to_owned))
             }
         };
         if impact == Ok(Impact::ChangesSession) {
