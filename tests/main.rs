@@ -6,6 +6,7 @@ mod command_line;
 mod csv_files;
 mod datafusion_adapter;
 mod delta_logs;
+mod differential_run;
 mod files;
 mod formats;
 mod json_files;

@@ -13,7 +13,7 @@ use datafusion::optimizer::AnalyzerRule;
 use super::aggregates::{for_arguments, for_frame};
 use super::casts::spark_cast;
 use super::coercion::is_comparison;
-use super::ordering::normalize;
+use super::ordering::{flatten_sort_key, normalize};
 
 #[derive(Debug)]
 pub(crate) struct Ansi;
@@ -94,7 +94,12 @@ fn normalize_keys(mut plan: LogicalPlan, schema: &DFSchema) -> Result<LogicalPla
         Result::<_>::Ok(is_changed)
     };
     match &mut plan {
-        LogicalPlan::Sort(sort) => sort.expr = sort_keys(std::mem::take(&mut sort.expr), schema)?,
+        LogicalPlan::Sort(sort) => {
+            for key in &mut sort.expr {
+                flatten_sort_key(&mut key.expr, schema)?;
+                normalize(&mut key.expr, schema)?;
+            }
+        }
         LogicalPlan::Aggregate(step) => {
             let keys = step.group_expr.iter_mut().flat_map(|key| match key {
                 Expr::GroupingSet(GroupingSet::Rollup(keys) | GroupingSet::Cube(keys)) => keys.iter_mut().collect(),
@@ -122,18 +127,4 @@ fn normalize_keys(mut plan: LogicalPlan, schema: &DFSchema) -> Result<LogicalPla
         _ => {}
     }
     Ok(plan)
-}
-
-fn sort_keys(keys: Vec<SortExpr>, schema: &DFSchema) -> Result<Vec<SortExpr>> {
-    let mut all = Vec::new();
-    for mut key in keys {
-        // Arrow would apply NULLS LAST inside an array or struct too, where Spark's NULL is always the least.
-        if key.nulls_first != key.asc && key.expr.get_type(schema)?.is_nested() {
-            all.push(key.expr.clone().is_null().sort(!key.nulls_first, false));
-            key.nulls_first = key.asc;
-        }
-        normalize(&mut key.expr, schema)?;
-        all.push(key);
-    }
-    Ok(all)
 }

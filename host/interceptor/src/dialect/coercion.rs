@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, Field, Schema};
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Schema};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRewriter};
 use datafusion::common::{DFSchema, NullEquality, Result, plan_err};
 use datafusion::logical_expr::expr::{Exists, InSubquery, SetComparison};
@@ -18,11 +18,13 @@ use super::decimal::narrow_literals;
 use super::functions::arithmetic::is_operator;
 use super::functions::native::{Native, as_is};
 use super::lengths::pad_for_comparison;
-use super::ordering::require_order;
+use super::ordering::{flatten_sort_key, require_order};
 use super::types::{same_sql_type, sql_type};
 
 /// Marks a cell of `VALUES`, to tell it from the cast that DataFusion puts around it.
 pub(super) const CELL: Native = Native::coercion("_cell", as_is);
+/// Goes around a cast, which DataFusion would give the name and the metadata of its operand.
+pub(super) const NEW_VALUE: Native = Native::coercion("_new", as_is);
 
 /// The columns that an expression can name: its own input's, and those of the queries around it.
 #[derive(Clone, Copy)]
@@ -72,21 +74,34 @@ fn plan_within(plan: LogicalPlan, outer: Option<&Scope>) -> Result<LogicalPlan> 
     TypeCoercionRewriter::new(&schema).coerce_plan(plan)?.recompute_schema()
 }
 
-fn column_types(plans: &[Arc<LogicalPlan>]) -> Result<Vec<DataType>> {
-    let at = |position| plans.iter().filter_map(move |plan| plan.schema().fields().get(position));
-    let width = plans.first().map_or(0, |first| first.schema().fields().len());
-    (0..width)
-        .map(|position| common_type(&at(position).map(|field| field.data_type().clone()).collect::<Vec<_>>()))
-        .collect()
+/// A declared length stays only if all have it.
+fn column_types(plans: &[Arc<LogicalPlan>]) -> Result<Vec<Field>> {
+    let common = |(position, first): (usize, &FieldRef)| {
+        let fields = || plans.iter().filter_map(|plan| plan.schema().fields().get(position));
+        let data_type = common_type(&fields().map(|field| field.data_type().clone()).collect::<Vec<_>>())?;
+        let is_shared = fields().all(|field| field.metadata() == first.metadata() && *field.data_type() == data_type);
+        Ok(unnamed(data_type).with_metadata(if is_shared { first.metadata().clone() } else { Default::default() }))
+    };
+    plans.iter().take(1).flat_map(|first| first.schema().fields().iter().enumerate()).map(common).collect()
+}
+
+fn unnamed(data_type: DataType) -> Field {
+    Field::new("", data_type, true)
 }
 
 /// Casts a plan's columns, and keeps their names.
-fn with_types(plan: Arc<LogicalPlan>, types: &[DataType]) -> Result<Arc<LogicalPlan>> {
-    if plan.schema().fields().iter().map(|field| field.data_type()).eq(types) {
+fn with_types(plan: Arc<LogicalPlan>, types: &[Field]) -> Result<Arc<LogicalPlan>> {
+    let is_kept = |(field, wanted): (&FieldRef, &Field)| {
+        field.data_type() == wanted.data_type() && field.metadata() == wanted.metadata()
+    };
+    if plan.schema().fields().iter().zip(types).all(is_kept) {
         return Ok(plan);
     }
-    let columns = plan.schema().iter().zip(types).map(|((qualifier, field), data_type)| {
-        cast(Expr::from((qualifier, field)), data_type.clone()).alias_qualified(qualifier.cloned(), field.name())
+    let columns = plan.schema().iter().zip(types).map(|((qualifier, field), wanted)| {
+        let column = Expr::from((qualifier, field));
+        let value =
+            if is_kept((field, wanted)) { column } else { NEW_VALUE.call([cast(column, wanted.data_type().clone())]) };
+        value.alias_qualified(qualifier.cloned(), field.name())
     });
     Ok(Arc::new(LogicalPlan::Projection(Projection::try_new(columns.collect(), plan)?)))
 }
@@ -115,9 +130,9 @@ fn coerce_keys(mut join: Join) -> Result<Join> {
 
 /// The recursive part was planned with the types that the first part had before coercion.
 fn coerce_recursion(mut query: RecursiveQuery) -> Result<RecursiveQuery> {
-    let types: Vec<_> = query.schema.fields().iter().map(|field| field.data_type().clone()).collect();
+    let types: Vec<_> = query.schema.fields().iter().map(|field| unnamed(field.data_type().clone())).collect();
     for (field, planned) in query.static_term.schema().fields().iter().zip(&types) {
-        if !same_sql_type(field.data_type(), planned) {
+        if !same_sql_type(field.data_type(), planned.data_type()) {
             let (name, found) = (field.name(), sql_type(field.data_type()));
             return plan_err!("CAST the column {name} of the recursive query to {found}, before its UNION.");
         }
@@ -207,10 +222,11 @@ impl Scope<'_> {
                 }
                 _ => {}
             },
-            Expr::WindowFunction(call) if matches!(call.fun.name(), "lead" | "lag") => {
-                if let [value, _, otherwise] = call.params.args.as_mut_slice() {
+            Expr::WindowFunction(call) => {
+                if let ("lead" | "lag", [value, _, otherwise]) = (call.fun.name(), call.params.args.as_mut_slice()) {
                     cast_in_place(otherwise, &value.get_type(self.schema)?, self.schema)?;
                 }
+                call.params.order_by.iter_mut().try_for_each(|key| flatten_sort_key(&mut key.expr, self.schema))?;
             }
             Expr::InSubquery(InSubquery { expr: value, subquery, .. })
             | Expr::SetComparison(SetComparison { expr: value, subquery, .. }) => {
@@ -220,7 +236,7 @@ impl Scope<'_> {
                     common_type(&[value.get_type(self.schema)?].into_iter().chain(listed).collect::<Vec<_>>())?;
                 require_order(&common)?;
                 cast_in_place(value, &common, self.schema)?;
-                subquery.subquery = with_types(subquery.subquery.clone(), &[common])?;
+                subquery.subquery = with_types(subquery.subquery.clone(), &[unnamed(common)])?;
                 return Ok(expr);
             }
             Expr::ScalarSubquery(subquery) => return self.subquery(subquery, true).map(|()| expr),
@@ -252,6 +268,12 @@ impl Scope<'_> {
                 for (operand, (when, _)) in compared.into_iter().zip(&mut case.when_then_expr) {
                     **when = operand.eq(std::mem::take(when));
                 }
+            }
+        }
+        for (when, _) in case.when_then_expr.iter().filter(|_| case.expr.is_none()) {
+            match when.get_type(self.schema)? {
+                DataType::Boolean | DataType::Null => {}
+                other => return plan_err!("A condition must be true or false, not of type {}.", sql_type(&other)),
             }
         }
         let results = case.when_then_expr.iter_mut().map(|(_, then)| &mut **then);

@@ -279,6 +279,11 @@ fn named_struct(values: Vec<Expr>) -> Expr {
     call("named_struct", fields)
 }
 
+/// Once it is lowered.
+fn is_literal(expr: &Expr) -> bool {
+    matches!(expr, Expr::Value(_) | Expr::BinaryOp { op: BinaryOperator::Custom(_), .. })
+}
+
 fn binary(left: Expr, op: BinaryOperator, right: Expr) -> Expr {
     Expr::BinaryOp { left: Box::new(left), op, right: Box::new(right) }
 }
@@ -307,6 +312,7 @@ fn as_call(expr: Expr) -> ControlFlow<Error, Expr> {
             op: BinaryOperator::Custom(NUMBER.to_owned()),
             right: Box::new(Expr::value(Value::Null)),
         },
+        Expr::Cast { expr: ref operand, .. } if !is_literal(operand) => call("_new", [expr]),
         Expr::UnaryOp { op: UnaryOperator::BangNot, expr } => negate(true, *expr),
         Expr::UnaryOp { op: UnaryOperator::BitwiseNot, expr } => call("bitwise_not", [*expr]),
         Expr::UnaryOp { op: UnaryOperator::Minus, expr } if !matches!(*expr, Expr::Interval(_)) => {

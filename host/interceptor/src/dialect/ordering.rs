@@ -5,12 +5,13 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, StringArray};
 use datafusion::arrow::datatypes::*;
+use datafusion::arrow::row::{RowConverter, SortField};
 use datafusion::common::{DFSchema, Result, plan_err};
 use datafusion::logical_expr::{Expr, ExprSchemable};
 
-use super::functions::native::{Native, argument, as_is, first_type};
+use super::functions::native::{Native, argument, as_is, each_row, first_type};
 use super::nested::{holds, map_parts};
 use super::types::sql_type;
 
@@ -41,6 +42,30 @@ pub(super) fn normalize(expr: &mut Expr, schema: &DFSchema) -> Result<bool> {
     }
     Ok(is_needed)
 }
+
+/// Arrow would apply `NULLS LAST` inside an array or struct too, where Spark's NULL is always the least. And a window cannot
+/// find the peers of one. So it is sorted by a string that has its order.
+pub(super) fn flatten_sort_key(key: &mut Expr, schema: &DFSchema) -> Result<()> {
+    let data_type = key.get_type(schema)?;
+    if data_type.is_nested() {
+        require_order(&data_type)?;
+        *key = SORT_KEY.call([std::mem::take(key)]);
+    }
+    Ok(())
+}
+
+static SORT_KEY: Native = Native::strict(
+    "sort_key",
+    as_is,
+    |_| Ok(DataType::Utf8),
+    |arguments| {
+        let values = normalized(argument(arguments, 0)?)?;
+        let rows = RowConverter::new(vec![SortField::new(values.data_type().clone())])?.convert_columns(&[values])?;
+        each_row::<StringArray, _>(arguments, |row| {
+            Ok(Some(rows.row(row).data().iter().copied().map(char::from).collect::<String>()))
+        })
+    },
+);
 
 pub(super) fn normalized(values: &ArrayRef) -> Result<ArrayRef> {
     Ok(match values.data_type() {

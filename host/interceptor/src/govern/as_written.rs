@@ -82,7 +82,7 @@ impl Sealer<'_> {
 
     fn value(&self, expr: Expr) -> Result<Expr> {
         let simplifier = Simplifier::new(self.state, self.schema.clone(), Optimization::None);
-        let expr = simplifier.simplify(expr.unalias())?;
+        let expr = simplifier.simplify(expr)?;
         if is_plain(&expr) {
             return Ok(expr);
         }

@@ -151,9 +151,10 @@ impl PartialEq for SqlFunction {
 
 impl Eq for SqlFunction {}
 
+/// DataFusion takes two calls for one if their names, arguments and hashes are equal.
 impl std::hash::Hash for SqlFunction {
     fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
-        self.name.hash(state);
+        std::ptr::from_ref(self).hash(state);
     }
 }
 

@@ -2,11 +2,11 @@
 //!
 //! Each gives the same answer for every value, NULL included.
 
-use datafusion::arrow::datatypes::{DataType, TimeUnit};
+use chrono::NaiveDate;
+use datafusion::arrow::datatypes::{DataType, Date32Type, TimeUnit};
 use datafusion::common::tree_node::{Transformed, TransformedResult};
 use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::expr::InList;
-use datafusion::logical_expr::preimage::PreimageResult;
 use datafusion::logical_expr::utils::{conjunction, split_conjunction, split_conjunction_owned};
 use datafusion::logical_expr::*;
 
@@ -131,13 +131,15 @@ fn without_cast(value: &Expr, constants: &[Expr], simplifier: &Simplifier) -> Re
 /// For a function that never falls: its operand, the least operand that gives `constant` or more, and the least that gives more.
 fn preimage(value: &Expr, constant: &Expr, simplifier: &Simplifier) -> Result<Option<(Expr, Expr, Expr)>> {
     if let Expr::ScalarFunction(call) = value
-        && call.name() == "date_part"
-        && let PreimageResult::Range { expr, interval } =
-            call.func.preimage(&call.args, constant, &simplifier.context)?
-        && is_column(&expr)
-        && simplifier.context.get_data_type(&expr)? == DataType::Date32
+        && let ("year", [date], Some(ScalarValue::Int32(Some(year)))) =
+            (call.name(), call.args.as_slice(), constant.as_literal())
+        && is_column(date)
+        && simplifier.context.get_data_type(date)? == DataType::Date32
     {
-        return Ok(Some((expr, lit(interval.lower().clone()), lit(interval.upper().clone()))));
+        let new_year = |year: i32| {
+            Some(lit(ScalarValue::Date32(Some(Date32Type::from_naive_date(NaiveDate::from_yo_opt(year, 1)?)))))
+        };
+        return Ok(new_year(*year).zip(new_year(year.saturating_add(1))).map(|(low, high)| (date.clone(), low, high)));
     }
     let Some((operand, _)) = as_cast(value).filter(|(operand, _)| is_column(operand)) else { return Ok(None) };
     let bounds = match (simplifier.context.get_data_type(operand)?, constant.as_literal()) {

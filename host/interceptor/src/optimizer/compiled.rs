@@ -66,9 +66,10 @@ impl PartialEq for AsWritten {
 
 impl Eq for AsWritten {}
 
+/// DataFusion computes two calls only once if their names, arguments and hashes are equal. It does not ask `eq`.
 impl Hash for AsWritten {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.parameters.hash(state);
+        Arc::as_ptr(&self.compiled).cast::<()>().hash(state);
     }
 }
 

@@ -107,7 +107,7 @@ impl Simplifier {
     }
 
     pub(crate) fn simplify(&self, expr: Expr) -> Result<Expr> {
-        self.rewrite(expr).data()
+        self.rewrite(expr.unalias()).data()
     }
 
     /// A lambda's variable is a position in its input, which DataFusion's rules do not change when they move it to another.
@@ -124,6 +124,8 @@ impl Simplifier {
 
     /// The operands are simplified already.
     pub(super) fn node(&self, mut expr: Expr) -> Result<Transformed<Expr>> {
+        // The planner gives a call that uses a function's other name an alias.
+        expr = expr.map_children(|operand| Ok(Transformed::no(operand.unalias()))).data()?;
         if let Expr::ScalarFunction(call) = &mut expr {
             let is_ours = call.func.inner().is::<Native>() || call.func.inner().is::<SqlFunction>();
             if is_ours || MAY_REWRITE.contains(&call.name()) {

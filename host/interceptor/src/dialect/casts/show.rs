@@ -9,10 +9,14 @@ use crate::dialect::functions::native::{convert, each_row};
 
 pub(super) fn all(values: &ArrayRef) -> Result<ArrayRef> {
     let from = values.data_type();
-    if from.is_floating() || from.is_nested() || matches!(from, DataType::Timestamp(..)) {
+    if from.is_floating() || from.is_nested() || has_seconds(from) {
         return each_row::<StringArray, _>(std::slice::from_ref(values), |row| one(values, row).map(Some));
     }
     convert(values, &DataType::Utf8)
+}
+
+fn has_seconds(data_type: &DataType) -> bool {
+    matches!(data_type, DataType::Timestamp(..) | DataType::Time32(_) | DataType::Time64(_))
 }
 
 pub(super) fn one(values: &dyn Array, row: usize) -> Result<String> {
@@ -40,12 +44,9 @@ pub(super) fn one(values: &dyn Array, row: usize) -> Result<String> {
         other => {
             let format = Some("%Y-%m-%d %H:%M:%S%.6f");
             let options = FormatOptions::new().with_timestamp_format(format).with_timestamp_tz_format(format);
+            let options = options.with_time_format(Some("%H:%M:%S%.6f"));
             let text = ArrayFormatter::try_new(values, &options)?.value(row).try_to_string()?;
-            if matches!(other, DataType::Timestamp(..)) {
-                text.trim_end_matches('0').trim_end_matches('.').to_owned()
-            } else {
-                text
-            }
+            if has_seconds(other) { text.trim_end_matches('0').trim_end_matches('.').to_owned() } else { text }
         }
     })
 }

@@ -89,7 +89,7 @@ pub(super) static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
             Defaults::default_scalar_functions(),
             spark,
             typed,
-            [super::coercion::CELL.udf()],
+            [super::coercion::CELL.udf(), super::coercion::NEW_VALUE.udf()],
             ours,
             postgres::scalar()
         ),

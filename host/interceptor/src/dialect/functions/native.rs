@@ -70,6 +70,16 @@ impl ScalarUDFImpl for Native {
         self.name
     }
 
+    /// DataFusion leaves casts out of names, and then takes two calls that differ in one for the same column.
+    fn schema_name(&self, arguments: &[Expr]) -> Result<String> {
+        let name = |argument: &Expr| match argument {
+            Expr::Cast(cast) => format!("CAST({} AS {})", cast.expr.schema_name(), cast.field.data_type()),
+            Expr::TryCast(cast) => format!("TRY_CAST({} AS {})", cast.expr.schema_name(), cast.field.data_type()),
+            other => other.schema_name().to_string(),
+        };
+        Ok(format!("{}({})", self.name, arguments.iter().map(name).collect::<Vec<_>>().join(", ")))
+    }
+
     fn signature(&self) -> &Signature {
         static SIGNATURE: LazyLock<Signature> = LazyLock::new(|| Signature::user_defined(Volatility::Immutable));
         &SIGNATURE
