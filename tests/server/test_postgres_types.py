@@ -34,7 +34,7 @@ RESULTS = [
     ("CAST(-32768 AS SMALLINT)", "int2", -32768),
     ("2147483647", "int4", 2**31 - 1),
     ("9223372036854775807", "int8", 2**63 - 1),
-    ("CAST(1.5 AS FLOAT)", "float4", 1.5),
+    ("CAST(1.5 AS REAL)", "float4", 1.5),
     ("0.1d + 0.2d", "float8", 0.1 + 0.2),
     ("1e300", "float8", 1e300),
     ("double('-Infinity')", "float8", -math.inf),
@@ -46,14 +46,14 @@ RESULTS = [
     ("X'00ff5c'", "bytea", b"\0\xff\\"),
     ("DATE '0001-01-01'", "date", date(1, 1, 1)),
     ("DATE '9999-12-31'", "date", date(9999, 12, 31)),
-    (f"TIMESTAMP '{MOMENT}'", "timestamptz", MOMENT.replace(tzinfo=UTC)),
+    (f"TIMESTAMPTZ '{MOMENT}'", "timestamptz", MOMENT.replace(tzinfo=UTC)),
     (f"TIMESTAMP_NTZ '{MOMENT}'", "timestamp", MOMENT),
     ("INTERVAL '2' DAY", "interval", timedelta(2)),
     ("array(1, NULL)", "int4", [1, None]),
     ("""array('a,b', '"\\', '', 'NULL', NULL)""", "text", ["a,b", '"\\', "", "NULL", None]),
     ("array(X'00', X'')", "bytea", [b"\0", b""]),
     ("array(DATE '2024-01-02')", "date", [date(2024, 1, 2)]),
-    (f"array(TIMESTAMP '{MOMENT}')", "timestamptz", [MOMENT.replace(tzinfo=UTC)]),
+    (f"array(TIMESTAMPTZ '{MOMENT}')", "timestamptz", [MOMENT.replace(tzinfo=UTC)]),
     (f"array(CAST('{WIDE}' AS DECIMAL(38, 10)))", "numeric", [WIDE]),
     ("array(array(1), array(2, 3))", "json", [[1], [2, 3]]),
     ("named_struct('a', 1, 'b:c', array('x},', NULL))", "json", {"a": 1, "b:c": ["x},", None]}),
@@ -130,7 +130,7 @@ def test_a_row_of_every_type_survives_a_table(connection, binary):
     marks = ", ".join(["%b" if binary else "%t"] * len(row))
     connection.cursor().executemany(f"INSERT INTO typed VALUES ({marks})", [row, [None] * len(row)])
     cursor = connection.execute("SELECT * FROM typed ORDER BY a", binary=binary)
-    assert cursor.fetchall() == [(None,) * len(row), row]
+    assert cursor.fetchall() == [row, (None,) * len(row)]
     assert (cursor.description[7].precision, cursor.description[7].scale) == (8, 2)
 
 

@@ -1,0 +1,217 @@
+"""PostgreSQL's spellings on its port get the values that a real PostgreSQL gives, or a refusal."""
+
+import itertools
+import math
+import re
+from datetime import date, datetime, timedelta
+from decimal import Decimal
+from pathlib import Path
+
+import psycopg
+import pytest
+
+from real_postgres import real_postgres
+from served import Served
+
+EDGE = r"""
+CREATE TABLE edge (id integer, i int4, n numeric(12, 4), f float, r real, b boolean, s text, d date, ts timestamp,
+  tz timestamp with time zone, a integer[]);
+INSERT INTO edge VALUES
+  (1, 7, 2.5, 2.5, 2.5, true, 'hello world', '2024-01-07', '2024-01-07 13:04:05.678901', '2024-01-07 23:30:00-02',
+    '{1,NULL,3}'::int[]),
+  (2, -3, -3.5, -3.5, 0.1, false, ' Héllo_WORLD 42 ', '2021-01-03', '2020-12-31 23:59:59.5', '2024-02-29 00:00:00+00',
+    '{}'::int[]),
+  (3, 0, 0.4999, 1, 1234.567, true, '', '1969-12-31', '1969-12-31 00:00:00.25', '2000-01-01 12:00:00+00',
+    '{3}'::int[]),
+  (4, 100, 1234.5678, 0.1, -0.5, false, E'o\nworld\n', '2024-12-30', '2100-03-31 00:00:00', '1900-06-15 01:02:03+00',
+    '{9,3}'::int[]),
+  (5, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL)
+"""
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with Served(tmp_path_factory.mktemp("spellings")) as served:
+        yield served
+
+
+@pytest.fixture(scope="module")
+def ours(server):
+    with server.postgres("admin") as connection:
+        connection.execute(EDGE)
+        yield connection
+
+
+@pytest.fixture(scope="module")
+def theirs():
+    with real_postgres() as connection:
+        connection.execute(EDGE)
+        yield connection
+
+
+def rows(connection, sql, values=None):
+    is_query = sql.startswith(("SELECT", "WITH"))
+    return connection.execute(sql if is_query else f"SELECT {sql} FROM edge ORDER BY id", values).fetchall()
+
+
+def is_same(ours, theirs):
+    """Numbers may differ in their type, and where one has a fraction, after the 14th digit or the 16th place."""
+    if isinstance(ours, list | tuple) and isinstance(theirs, list | tuple):
+        return len(ours) == len(theirs) and all(map(is_same, ours, theirs))
+    if {type(ours), type(theirs)} <= {int, float, Decimal}:
+        if math.isnan(ours) or math.isnan(theirs):
+            return math.isnan(ours) and math.isnan(theirs)
+        is_rounded = ours and theirs and not (float(ours).is_integer() and float(theirs).is_integer())
+        return ours == theirs or bool(is_rounded and math.isclose(ours, theirs, rel_tol=1e-14, abs_tol=1e-16))
+    return type(ours) is type(theirs) and ours == theirs
+
+
+def assert_same(ours, theirs, sql, values=None):
+    given, right = rows(ours, sql, values), rows(theirs, sql, values)
+    assert is_same(given, right), f"{sql}\n   gives {given}\n   and not {right}"
+
+
+def cases(line):
+    parts = [part.split("¦") for part in re.split("[«»]", line)]
+    return ["".join(choices) for choices in itertools.product(*parts)]
+
+
+LINES = Path(__file__).with_name("postgres_spellings.txt").read_text(encoding="utf-8").splitlines()
+ANSWERED = [case for line in LINES if line and not line.startswith(("#", "? ")) for case in cases(line)]
+MAY_BE_REFUSED = [case for line in LINES if line.startswith("? ") for case in cases(line[2:])]
+
+
+def test_the_comparison_notices_another_value_and_the_cases_are_read():
+    moment = datetime(2024, 1, 2)
+    for pair in [(1, 2), (0, 1e-20), (1.5, 1.5000001), (True, 1), ("1", 1), (None, 0), ([1], [1, None])]:
+        assert not is_same(*pair)
+    assert not is_same(moment, moment.date()) and not is_same(moment, moment.astimezone())
+    assert len(ANSWERED) > 1000 and len(MAY_BE_REFUSED) > 100
+
+
+@pytest.mark.parametrize("sql", ANSWERED)
+def test_a_spelling_has_postgresqls_value(ours, theirs, sql):
+    assert_same(ours, theirs, sql)
+
+
+@pytest.mark.parametrize("sql", MAY_BE_REFUSED)
+def test_a_rare_spelling_has_postgresqls_value_or_is_refused(ours, theirs, sql):
+    try:
+        assert_same(ours, theirs, sql)
+    except psycopg.Error as refusal:
+        assert re.match(r"\[(?!INTERNAL)[A-Z_]+\] ", str(refusal))
+
+
+@pytest.mark.parametrize(
+    ("sql", "values"),
+    [
+        ("%s::INTEGER, %s::INTEGER, %s::INTEGER, %s::INTEGER", [2.5, Decimal("2.5"), "3", None]),
+        ("%s::NUMERIC, %s::NUMERIC, %s::VARCHAR, %s::FLOAT", [0.1, "1.25", 1.0, 16777217]),
+        ("s ~ %s, substring(s FROM %s), regexp_replace(s, %s, %s, %s)", [r"\d", "l+", "l", r"[\&]", "g"]),
+        ("left(s, %s), substr(s, %s, %s), a[%s], concat(s, %s::text)", [-2, 0, 3, 1, None]),
+        ("date_trunc(%s, ts), date_part(%s, d), to_char(d, %s), tz AT TIME ZONE %s", ["week", "dow", "Dy", "UTC"]),
+        ("d::date - %s, d::date - %s, d::date - %s", [1, date(2024, 1, 1), timedelta(hours=1)]),
+        ("ts + %s::interval, %s::TIMESTAMP WITHOUT TIME ZONE", ["5m", datetime(2024, 1, 2, 3)]),
+        ("i = ANY (%s::INTEGER[])", [[7, 0]]),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_parameter_has_postgresqls_value(ours, theirs, sql, values):
+    assert_same(ours, theirs, sql, values)
+
+
+@pytest.mark.parametrize(
+    ("ambiguous", "advice", "plain"),
+    [
+        ("log(100)", "log10(x)", "log10(100)"),
+        ('"log"(100)', "ln(x)", "ln(100) / ln(10)"),
+        ("2 ^ id", "power(a, b)", "power(2, id)"),
+        ("ltrim(s, 'h ')", "trim(LEADING characters FROM text)", "trim(LEADING 'h ' FROM s)"),
+        ("rtrim(s, 'd ')", "trim(TRAILING characters FROM text)", "trim(TRAILING 'd ' FROM s)"),
+        ("trim(s, 'hd')", "trim(BOTH characters FROM text)", "trim(BOTH 'hd' FROM s)"),
+        ("regexp_replace(s, 'l', 'L')", "'' the first", "regexp_replace(s, 'l', 'L', '')"),
+        ("substr(s, -2, 5)", "substring(text FROM start FOR length)", "substring(s FROM -2 FOR 5)"),
+        ("i | 8 & 9", "parentheses", "(i | 8) & 9"),
+        ("a[0]", "try_element_at(a, 1)", "NULL"),
+        ("s::char(3)", "rpad(x, 3)", "rpad(s, 3)"),
+    ],
+)
+def test_a_spelling_with_two_meanings_is_refused_and_the_advice_works(ours, theirs, ambiguous, advice, plain):
+    for sql in [f"SELECT {ambiguous} FROM edge", f"CREATE VIEW never AS SELECT {ambiguous} AS x FROM edge"]:
+        with pytest.raises(psycopg.NotSupportedError, match=re.escape(advice)):
+            ours.execute(sql)
+    assert is_same(rows(ours, plain), rows(theirs, ambiguous))
+
+
+def test_the_types_of_a_definition_are_postgresqls(ours, theirs):
+    types = "numeric, decimal, dec, float, float(24), float(25), float4, double precision, int2, int8, varchar(30), "
+    types += "character varying, timestamp, timestamptz, timestamp(6) without time zone, bool, bytea, float[]"
+    values = ["1.25"] * 3 + ["16777217"] * 5 + ["1", "2", "'a'", "'b'"] + ["'2024-01-02 03:04:05+02'"] * 3
+    values += ["true", r"'\x00'::bytea", "ARRAY[16777217]"]
+    columns = ", ".join(f"c{n} {name}" for n, name in enumerate(types.split(", ")))
+    for connection in [ours, theirs]:
+        connection.execute(f"CREATE TABLE defined ({columns}); ALTER TABLE defined ADD COLUMN numeric decimal")
+        connection.execute(f"INSERT INTO defined VALUES ({', '.join(values)}, 0.5)")
+        connection.execute("CREATE FUNCTION twice(x decimal, y float) RETURNS float RETURN x * 2 + y")
+        connection.execute("PREPARE typed (numeric, float) AS SELECT $1, $2, $1::int")
+    assert_same(ours, theirs, "SELECT *, twice(0.25, 16777217) FROM defined")
+    assert is_same(*(connection.execute("EXECUTE typed (1.5, 16777217)").fetchall() for connection in [ours, theirs]))
+
+
+def test_a_write_takes_the_rows_that_postgresql_takes(ours, theirs):
+    for connection in [ours, theirs]:
+        connection.execute("""
+            CREATE TABLE written AS SELECT id, n, d, s FROM edge; DELETE FROM written WHERE n::int = 1235;
+            UPDATE written SET s = concat(s, n::int), d = d + interval '1 month' WHERE extract(dow FROM d) = 0""")
+    assert_same(ours, theirs, "SELECT * FROM written ORDER BY id")
+    assert len(rows(ours, "SELECT * FROM written")) == 4
+
+
+@pytest.mark.parametrize("sql", ["ts - timestamp '2024-01-01'", "interval '1 year -1 day'", "f * 1e20", "r", "a", "tz"])
+def test_a_result_is_printed_as_postgresql_prints_it(ours, theirs, sql):
+    results = [connection.pgconn.exec_(f"SELECT {sql} FROM edge ORDER BY id".encode()) for connection in [ours, theirs]]
+    given, right = ([result.get_value(row, 0) for row in range(5)] for result in results)
+    assert given == right
+
+
+def test_a_respelled_column_is_named_by_what_was_written(ours):
+    items = "CAST(n AS int), edge.f::text, (i)::numeric::text, extract(dow FROM d), s ~ 'l', n::int x, a[1] AS y"
+    for sql in [f"SELECT {items} FROM edge", f"SELECT * FROM (SELECT DISTINCT {items} FROM edge) v"]:
+        names = [column.name for column in ours.execute(sql).description]
+        assert names == ["n", "f", "i", "extract(dow FROM d)", "s ~ 'l'", "x", "y"]
+
+
+def test_a_stored_body_keeps_its_meaning_on_every_port(server, ours):
+    body = "SELECT CAST(2.5 AS int) AS a, int(extract(dow FROM DATE '2024-01-07')) AS b, concat('x', NULL) AS c"
+    ours.execute(f"CREATE VIEW of_postgres AS {body}; CREATE FUNCTION rounded(x numeric) RETURN CAST(x AS int)")
+    server.admin(f"CREATE VIEW of_shell AS {body}; CREATE FUNCTION mixed(x INT) RETURN int(log(x)) ^ 1")
+    sql = "SELECT *, rounded(1.5) AS d, mixed(100) AS e FROM (SELECT * FROM of_postgres UNION ALL SELECT * FROM of_shell)"
+    sql += " ORDER BY a"
+    expected = [(2, 1, None, 2, 5), (3, 0, "x", 2, 5)]
+    assert rows(ours, sql) == expected
+    assert [tuple(row.values()) for row in server.admin(sql)] == expected
+
+
+@pytest.mark.parametrize(
+    ("body", "masked"),
+    [
+        (r"regexp_replace(x, '\d', '#')", "###-##-####"),
+        ("concat('***', substring(x, -4))", "***6789"),
+        ("left(x, length(x) - 12)", ""),
+    ],
+)
+def test_a_mask_from_databricks_shows_no_more_when_it_is_created_here(ours, body, masked):
+    ours.execute(f"CREATE OR REPLACE FUNCTION hide(x STRING) RETURN {body}")
+    assert rows(ours, "SELECT hide('123-45-6789')") == [(masked,)]
+
+
+@pytest.mark.parametrize("body", ["split(x, '@')[1]", "ltrim('0', x)", "substr(x, 0, 3)", "log(length(x))"])
+def test_a_function_with_two_meanings_is_refused(ours, body):
+    with pytest.raises(psycopg.NotSupportedError, match="PostgreSQL.* Databricks"):
+        ours.execute(f"CREATE FUNCTION never(x STRING) RETURN {body}")
+
+
+def test_databricks_own_spellings_and_division_keep_their_meaning(ours):
+    sql = """SELECT 7 / 2, int(2.5), CAST(1D AS STRING), 1.5BD::int, extract(dayofweek FROM DATE '2024-01-07'),
+        DATE '2024-01-07' + INTERVAL 1 DAY, trunc(DATE '2024-01-07', 'MM'), map('k', 1)['k'], get(array(1, 2), 0)"""
+    assert rows(ours, sql) == [(3.5, 2, "1.0", 2, 1, date(2024, 1, 8), date(2024, 1, 1), 1, 1)]
