@@ -112,7 +112,7 @@ def test_a_rare_spelling_has_postgresqls_value_or_is_refused(ours, theirs, sql):
         ("date_trunc(%s, ts), date_part(%s, d), to_char(d, %s), tz AT TIME ZONE %s", ["week", "dow", "Dy", "UTC"]),
         ("d::date - %s, d::date - %s, d::date - %s", [1, date(2024, 1, 1), timedelta(hours=1)]),
         ("ts + %s::interval, %s::TIMESTAMP WITHOUT TIME ZONE", ["5m", datetime(2024, 1, 2, 3)]),
-        ("i = ANY (%s::INTEGER[])", [[7, 0]]),
+        ("i = ANY (%s::INTEGER[]), NOT i = ANY (%s), s = ANY (%s)", [[7, 0], [7, None], ["", "x"]]),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -167,6 +167,12 @@ def test_a_write_takes_the_rows_that_postgresql_takes(ours, theirs):
     assert len(rows(ours, "SELECT * FROM written")) == 4
 
 
+def test_a_numeric_column_from_a_query_holds_later_fractions(ours, theirs):
+    for connection in [ours, theirs]:
+        connection.execute("CREATE TABLE amounts AS SELECT 0::numeric AS n; INSERT INTO amounts VALUES (100.25)")
+    assert_same(ours, theirs, "SELECT n FROM amounts ORDER BY n")
+
+
 @pytest.mark.parametrize("sql", ["ts - timestamp '2024-01-01'", "interval '1 year -1 day'", "f * 1e20", "r", "a", "tz"])
 def test_a_result_is_printed_as_postgresql_prints_it(ours, theirs, sql):
     results = [connection.pgconn.exec_(f"SELECT {sql} FROM edge ORDER BY id".encode()) for connection in [ours, theirs]]
@@ -183,9 +189,11 @@ def test_a_respelled_column_is_named_by_what_was_written(ours):
 
 def test_a_stored_body_keeps_its_meaning_on_every_port(server, ours):
     body = "SELECT CAST(2.5 AS int) AS a, int(extract(dow FROM DATE '2024-01-07')) AS b, concat('x', NULL) AS c"
-    ours.execute(f"CREATE VIEW of_postgres AS {body}; CREATE FUNCTION rounded(x numeric) RETURN CAST(x AS int)")
+    ours.execute(f"CREATE VIEW of_postgres AS {body}; CREATE FUNCTION rounded(x numeric) RETURN CAST(x AS int4)")
     server.admin(f"CREATE VIEW of_shell AS {body}; CREATE FUNCTION mixed(x INT) RETURN int(log(x)) ^ 1")
-    sql = "SELECT *, rounded(1.5) AS d, mixed(100) AS e FROM (SELECT * FROM of_postgres UNION ALL SELECT * FROM of_shell)"
+    sql = (
+        "SELECT *, rounded(1.5) AS d, mixed(100) AS e FROM (SELECT * FROM of_postgres UNION ALL SELECT * FROM of_shell)"
+    )
     sql += " ORDER BY a"
     expected = [(2, 1, None, 2, 5), (3, 0, "x", 2, 5)]
     assert rows(ours, sql) == expected
@@ -198,6 +206,7 @@ def test_a_stored_body_keeps_its_meaning_on_every_port(server, ours):
         (r"regexp_replace(x, '\d', '#')", "###-##-####"),
         ("concat('***', substring(x, -4))", "***6789"),
         ("left(x, length(x) - 12)", ""),
+        ("CASE WHEN CAST(9.9 AS INT) <> 9 THEN x END", None),
     ],
 )
 def test_a_mask_from_databricks_shows_no_more_when_it_is_created_here(ours, body, masked):

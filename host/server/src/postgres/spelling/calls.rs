@@ -111,6 +111,14 @@ fn refuse_ambiguous(draft: &Draft, call: &Call, scope: Scope) -> Result<()> {
         {
             "To PostgreSQL mm is the month. Write 'HH24:MI:SS', or use date_format with Java's patterns."
         }
+        ("greatest" | "least", arguments) if arguments.iter().any(|argument| argument.kind == Kind::Interval) => {
+            "Compare extract(epoch FROM x) in place of the intervals."
+        }
+        ("to_hex", _) if is_query => "Write lower(hex(x)), which gives a negative number 64 bits.",
+        ("array_dims" | "array_ndims", _) if is_query => "Write cardinality(a).",
+        ("array_position", [_, item]) if is_query && draft.has(item.start, "null") => {
+            "Write array_position(transform(a, x -> x IS NULL), true)."
+        }
         ("generate_series", _) if scope.is_in_select_list => "Put it in FROM for rows, or use sequence for an array.",
         _ => return Ok(()),
     };
@@ -157,8 +165,9 @@ fn everywhere(draft: &mut Draft, call: &Call, scope: Scope) -> Option<Kind> {
         ("trunc", [number, places]) if !is_text(draft, places) => {
             draft.pass_to("pg_numeric", number.tokens());
             call.rename(draft, "pg_trunc_to");
-            if let Some(places) = draft.count(places.tokens()) {
-                draft.wrap(call.tokens(), "round(", &format!(", {places})"));
+            if let Some(count) = draft.count(places.tokens()) {
+                draft.wrap(call.tokens(), "round(", &format!(", {count})"));
+                show_places(draft, call, *places);
             }
             return Some(Kind::Numeric);
         }
@@ -166,6 +175,13 @@ fn everywhere(draft: &mut Draft, call: &Call, scope: Scope) -> Option<Kind> {
     };
     call.prefix(draft);
     Some(kind)
+}
+
+/// PostgreSQL's `round(1.5, 2)` is 1.50. Up to six places, a sum keeps all that its operands have.
+fn show_places(draft: &mut Draft, call: &Call, places: Piece) {
+    if let Some(places @ 1..=6) = draft.count(places.tokens()) {
+        draft.wrap(call.tokens(), "(", &format!(" + 0.{})", "0".repeat(places as usize)));
+    }
 }
 
 fn extract(draft: &mut Draft, call: &Call, field: Piece, scope: Scope) -> Kind {
@@ -240,7 +256,11 @@ fn adjust(draft: &mut Draft, call: &Call) -> Kind {
             draft.pass_to("pg_averaged", number.tokens());
             return if number.kind == Kind::Interval { Kind::Interval } else { Kind::Numeric };
         }
-        ("sum" | "min" | "max" | "abs" | "round" | "nullif" | "coalesce", [first, ..])
+        ("round", [number, places]) => {
+            show_places(draft, call, *places);
+            return if number.kind == Kind::Numeric { Kind::Numeric } else { Kind::Unknown };
+        }
+        ("sum" | "min" | "max" | "abs" | "nullif" | "coalesce", [first, ..])
             if matches!(first.kind, Kind::Numeric | Kind::Interval) =>
         {
             return first.kind;
@@ -253,8 +273,12 @@ fn adjust(draft: &mut Draft, call: &Call) -> Kind {
             draft.replace(base.start..number.start, "");
         }
         ("to_timestamp", [_]) => call.rename(draft, "pg_from_epoch"),
-        ("make_timestamp", _) => draft.wrap(call.tokens(), "CAST(", " AS TIMESTAMP_NTZ)"),
-        ("array_position", [_, _]) => draft.wrap(call.tokens(), "nullif(", ", 0)"),
+        ("generate_series", [first, last, _]) if first.kind == Kind::Date && last.kind == Kind::Date => {
+            draft.wrap(first.tokens(), "CAST(", " AS TIMESTAMP)");
+            draft.wrap(last.tokens(), "CAST(", " AS TIMESTAMP)");
+        }
+        ("array_position" | "array_length", [_, _]) => draft.pass_to("pg_nonzero", call.tokens()),
+        ("array_append", [array, _]) => draft.wrap(array.tokens(), "coalesce(", ", array())"),
         ("array_remove", [array, item]) if item.tokens().len() == 1 && draft.has(item.start, "null") => {
             call.rename(draft, "array_compact");
             draft.replace(array.end..item.end, "");

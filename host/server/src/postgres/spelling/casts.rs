@@ -29,7 +29,7 @@ pub(super) fn call(draft: &mut Draft, at: usize, inside: Range<usize>, scope: Sc
         draft.replace(keyword + 1..inside.end, &to.in_engine());
         return Ok(Piece { column: operand.column, ..whole });
     }
-    convert(draft, whole.tokens(), operand, &to)
+    convert(draft, whole.tokens(), operand, &to, scope)
 }
 
 /// The operand is followed by `::`.
@@ -42,7 +42,7 @@ pub(super) fn suffix(draft: &mut Draft, operand: Piece, scope: Scope) -> Result<
     if to == Type::Interval && draft.is(end, &INTERVAL_UNITS) {
         bail!(UnsupportedStatement, "A cast to an interval takes no unit. Write it in the text, as in '3 days'.");
     }
-    convert(draft, operand.start..end, operand, &to)
+    convert(draft, operand.start..end, operand, &to, scope)
 }
 
 /// Such as `STRING` or `MAP<STRING, ARRAY<INT>>`.
@@ -77,14 +77,15 @@ pub(super) fn literal(draft: &mut Draft, at: usize, scope: Scope) -> Result<Opti
     let text = Piece::new(name.end..name.end + 1, Kind::Text);
     Ok(Some(match name.supported()? {
         // Some clauses take a constant and no cast.
-        Type::Date => Piece::new(at..text.end, Kind::Date),
+        Type::Date => time_text(draft, text).map(|()| Piece::new(at..text.end, Kind::Date))?,
         Type::Plain(ours) if ours.starts_with("TIME") => {
+            time_text(draft, text)?;
             draft.replace(at..text.start, &ours);
             Piece::new(at..text.end, Kind::Unknown)
         }
         // Without a length, this one is not cut.
-        Type::Padded(_) if text.start == at + 1 => convert(draft, at..text.end, text, &Type::Text(None))?,
-        other => convert(draft, at..text.end, text, &other)?,
+        Type::Padded(_) if text.start == at + 1 => convert(draft, at..text.end, text, &Type::Text(None), scope)?,
+        other => convert(draft, at..text.end, text, &other, scope)?,
     }))
 }
 
@@ -113,6 +114,28 @@ fn interval(draft: &mut Draft, at: usize) -> Result<Option<Piece>> {
     Ok(Some(Piece::new(at..if is_range { end + 2 } else { end }, kind)))
 }
 
+/// The engine would ignore `BC`, give `CET` a summer time, turn `UTC+2` around, and cut what PostgreSQL rounds.
+fn time_text(draft: &mut Draft, operand: Piece) -> Result<()> {
+    let Some(text) = draft.string(operand.tokens()).map(|text| text.trim().to_lowercase()) else { return Ok(()) };
+    if text == "epoch" {
+        draft.replace(operand.tokens(), "'1970-01-01'");
+        return Ok(());
+    }
+    let is_place = |word: &str| word.contains('/') && word.starts_with(char::is_alphabetic);
+    let zone = text.rsplit(' ').next().filter(|word| ["utc", "gmt"].contains(word) || is_place(word));
+    let rest = text.strip_suffix(zone.unwrap_or("z")).unwrap_or(&text);
+    let fraction = rest.split_once('.').map_or("", |(_, fraction)| fraction);
+    if rest.contains(|c: char| c.is_alphabetic() && c != 't')
+        || fraction.chars().take_while(char::is_ascii_digit).nth(6) >= Some('5')
+    {
+        bail!(
+            UnsupportedStatement,
+            "This form of a date or time is not supported. Write it as '2024-01-02 03:04:05.678901+02'."
+        );
+    }
+    Ok(())
+}
+
 /// A constant as a decimal with its own digits.
 fn exact(draft: &Draft, operand: Piece) -> Option<String> {
     let text = match draft.token(operand.start) {
@@ -127,7 +150,7 @@ fn exact(draft: &Draft, operand: Piece) -> Option<String> {
 }
 
 /// `whole` is the cast, of whose tokens only the operand's stay.
-fn convert(draft: &mut Draft, whole: Range<usize>, operand: Piece, to: &Type) -> Result<Piece> {
+fn convert(draft: &mut Draft, whole: Range<usize>, operand: Piece, to: &Type, scope: Scope) -> Result<Piece> {
     let (tokens, is_text) = (operand.tokens(), operand.kind == Kind::Text);
     let cast = |draft: &mut Draft| draft.wrap(operand.tokens(), "CAST(", &format!(" AS {})", to.in_engine()));
     let kind = match to {
@@ -143,6 +166,17 @@ fn convert(draft: &mut Draft, whole: Range<usize>, operand: Piece, to: &Type) ->
                 Some(constant) => draft.replace(tokens, &constant),
                 None => draft.pass_to("pg_numeric", tokens),
             }
+            if scope.types_are_kept {
+                cast(draft);
+            }
+            Kind::Numeric
+        }
+        Type::Decimal { digits, places } => {
+            // For the digits that PostgreSQL takes from a float.
+            if !is_text && !scope.is_function() && *places <= 18 && *digits <= places + 20 {
+                draft.pass_to("pg_numeric", tokens);
+            }
+            cast(draft);
             Kind::Numeric
         }
         Type::Text(length) => {
@@ -166,12 +200,16 @@ fn convert(draft: &mut Draft, whole: Range<usize>, operand: Piece, to: &Type) ->
             Kind::Interval
         }
         Type::Date => {
+            time_text(draft, operand)?;
             cast(draft);
             Kind::Date
         }
         Type::Plain(name) => {
+            if name.starts_with("TIME") {
+                time_text(draft, operand)?;
+            }
             cast(draft);
-            if name.starts_with("DECIMAL") { Kind::Numeric } else { Kind::Unknown }
+            Kind::Unknown
         }
         Type::Array(item) => {
             array(draft, operand, item)?;
@@ -193,7 +231,7 @@ fn array(draft: &mut Draft, operand: Piece, item: &Type) -> Result<()> {
             || draft.count(at..at + 1).is_some()
             || draft.is(at, &["array", "null"])
     };
-    if !matches!(item, Type::Whole(_) | Type::Numeric | Type::Text(None) | Type::Date | Type::Plain(_))
+    if matches!(item, Type::Text(Some(_)) | Type::Padded(_) | Type::Bytes | Type::Interval)
         || !operand.tokens().all(is_plain)
     {
         bail!(UnsupportedStatement, "This cast to an array is not supported. Write transform(a, x -> x::type).");

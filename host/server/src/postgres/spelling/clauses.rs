@@ -5,7 +5,7 @@ use std::ops::Range;
 use datafusion::sql::sqlparser::tokenizer::Token;
 use lakewarden_policies::{Result, bail};
 
-use super::draft::{Draft, backticked};
+use super::draft::{Draft, backticked, text_of};
 use super::{Kind, Piece, Scope, operators};
 
 const MAX_NAME_CHARS: usize = 255;
@@ -40,6 +40,11 @@ pub(super) fn sequence(draft: &mut Draft, tokens: Range<usize>, mut scope: Scope
         let rest = pieces.get(position + 1..).unwrap_or_default();
         if draft.has(piece.start, "between") {
             between(draft, pieces.get(..position).unwrap_or_default(), rest);
+        } else if draft.has(piece.start, "in")
+            && draft.has(piece.end + 1, "interval")
+            && text_of(draft.token(piece.end + 2)).is_some()
+        {
+            bail!(UnsupportedStatement, "IN does not take intervals. Compare them with =.");
         } else if draft.has(piece.start, "order by") && !scope.is_function() {
             order(draft, rest.get(1..).unwrap_or_default());
         }

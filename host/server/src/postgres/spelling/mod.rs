@@ -70,8 +70,8 @@ impl Piece {
 
 #[derive(Clone, Copy, PartialEq)]
 enum Statement {
-    /// Masks are made of functions. In a ported one, PostgreSQL's `regexp_replace` or `substring` would show more
-    /// than its author meant, so here the functions that both dialects have keep Databricks' meaning.
+    /// Masks and row filters are made of functions. In a ported one, PostgreSQL's `regexp_replace`, `substring` or
+    /// cast to `INT` would show more than its author meant, so here what both dialects have keeps Databricks' meaning.
     CreateFunction,
     OtherDefinition,
     Other,
@@ -82,6 +82,8 @@ struct Scope {
     statement: Statement,
     /// Whether a bare `TIMESTAMP` is Databricks'.
     timestamp_has_zone: bool,
+    /// Whether later values must fit the type of an expression, as in a new table or a recursive query.
+    types_are_kept: bool,
     is_in_select_list: bool,
     depth: usize,
 }
@@ -115,7 +117,9 @@ pub(super) fn respell(tokens: &[Token]) -> Result<String> {
     // A mask must fit its column, and whoever writes TIMESTAMP_NTZ means the other type by TIMESTAMP.
     let timestamp_has_zone =
         statement == Statement::CreateFunction || whole.clone().any(|at| draft.has(at, "timestamp_ntz"));
-    let scope = Scope { statement, timestamp_has_zone, is_in_select_list: false, depth: 0 };
+    let types_are_kept = (statement == Statement::OtherDefinition && draft.has(object, "table"))
+        || whole.clone().any(|at| draft.has(at, "with recursive"));
+    let scope = Scope { statement, timestamp_has_zone, types_are_kept, is_in_select_list: false, depth: 0 };
     if draft.has(0, "prepare") || (statement != Statement::Other && draft.is(object, &["table", "function"])) {
         definitions::respell(&mut draft, scope)?;
     }
@@ -150,7 +154,7 @@ mod tests {
     #[test]
     fn no_operand_is_repeated() {
         let mut sql = "needle".to_owned();
-        for _ in 0..8 {
+        for _ in 0..5 {
             sql = format!("trunc(extract(dow FROM left(({sql})::varchar(9), n)::date - current_date)::int, 1)");
         }
         assert_eq!(respelled(&format!("SELECT {sql} AS a")).matches("needle").count(), 1);

@@ -78,6 +78,16 @@ fn primary(draft: &mut Draft, at: usize, scope: Scope) -> Result<Option<Piece>> 
         }
         (Token::LParen, Some(close)) => match clauses::sequence(draft, at + 1..close, scope)?.as_slice() {
             [only] if only.kind != Kind::Mark => Piece { start: at, end: close + 1, ..*only },
+            [first, comma, ..]
+                if first.kind != Kind::Mark
+                    && *draft.token(comma.start) == Token::Comma
+                    && (draft.has(close + 1, "is null") || draft.has(close + 1, "is not null")) =>
+            {
+                bail!(
+                    UnsupportedStatement,
+                    "PostgreSQL and Databricks test a row for NULL differently. Test each field."
+                )
+            }
             _ => until(close + 1, Kind::Unknown),
         },
         // `CASE`, or brackets.
@@ -112,6 +122,10 @@ fn word(draft: &mut Draft, at: usize, scope: Scope) -> Result<Piece> {
     let is_alias = draft.has(at.wrapping_sub(1), "as");
     if draft.has(at, "localtimestamp") && !is_alias {
         draft.replace(at..at + 1, "CAST(now() AS TIMESTAMP_NTZ)");
+    }
+    // The engine would take these for an alias.
+    if draft.is(at, &["isnull", "notnull"]) && !is_alias {
+        bail!(UnsupportedStatement, "ISNULL and NOTNULL are not supported. Write IS NULL or IS NOT NULL.");
     }
     let kind = if draft.has(at, "current_date") { Kind::Date } else { Kind::Unknown };
     Ok(Piece { column: Some(at), ..Piece::new(at..at + 1, kind) })

@@ -6,7 +6,7 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 use lakewarden_policies::{Result, bail};
 
 use super::draft::Draft;
-use super::{Kind, Piece, Scope, operands};
+use super::{Kind, Piece, Scope, clauses, operands};
 
 const COMPARISON: u8 = 1;
 /// All that PostgreSQL has no rank of its own for.
@@ -56,6 +56,13 @@ fn from_rank(draft: &mut Draft, at: usize, least: u8, scope: Scope) -> Result<Op
     let Some(mut left) = first else { return Ok(None) };
     let mut previous = None::<&Token>;
     while let Some((rank, tokens)) = operator(draft, left.end).filter(|(rank, _)| *rank >= least) {
+        if *draft.token(tokens.start) == Token::Eq
+            && draft.is(tokens.end, &["any", "some"])
+            && let Some(array) = draft.parenthesized(tokens.end + 1)
+            && !draft.is(array.start, &["select", "with", "values"])
+        {
+            return equals_any(draft, left, array, scope).map(Some);
+        }
         let Some(right) = from_rank(draft, tokens.end, rank + 1, scope)? else { break };
         let token = draft.token(tokens.start);
         if let Some(previous) = previous
@@ -71,6 +78,19 @@ fn from_rank(draft: &mut Draft, at: usize, least: u8, scope: Scope) -> Result<Op
         (left, previous) = (Piece::new(left.start..right.end, combine(draft, left, right, scope)), Some(token));
     }
     Ok(Some(left))
+}
+
+/// The engine's `= ANY` is false where a NULL in the array makes it unknown. Its `<> ALL` is right.
+fn equals_any(draft: &mut Draft, left: Piece, array: Range<usize>, scope: Scope) -> Result<Piece> {
+    clauses::sequence(draft, array.clone(), scope)?;
+    // The engine repeats the operands of `ALL`.
+    if left.tokens().chain(array.clone()).any(|at| draft.is(at, &["any", "some"])) {
+        bail!(UnsupportedStatement, "An operand of = ANY cannot hold another ANY. Compute it in a subquery.");
+    }
+    let whole = Piece::new(left.start..array.end + 1, Kind::Unknown);
+    draft.replace(left.end..left.end + 2, " <> ALL");
+    draft.wrap(whole.tokens(), "(NOT ", ")");
+    Ok(whole)
 }
 
 /// Respells the operator between two operands, and gives the result's kind.

@@ -32,6 +32,10 @@ pub(super) enum Type {
     Whole(&'static str),
     /// Without a number of digits.
     Numeric,
+    Decimal {
+        digits: u32,
+        places: u32,
+    },
     Text(Option<u32>),
     /// `char(n)`, which PostgreSQL fills with blanks and compares without them.
     Padded(u32),
@@ -48,6 +52,7 @@ impl Type {
         match self {
             Self::Whole(name) => (*name).to_owned(),
             Self::Numeric => "DECIMAL(38, 18)".to_owned(),
+            Self::Decimal { digits, places } => format!("DECIMAL({digits}, {places})"),
             Self::Text(None) => "STRING".to_owned(),
             Self::Text(Some(length)) => format!("VARCHAR({length})"),
             Self::Padded(length) => format!("CHAR({length})"),
@@ -95,13 +100,18 @@ pub(super) fn read(draft: &Draft, at: usize, scope: Scope) -> Option<TypeName> {
     let zone = zone.into_iter().find(|(phrase, _)| is_time && draft.has(end, phrase)).map(|(_, has_zone)| has_zone);
     end += if zone.is_some() { 3 } else { 0 };
     let mut of = match (name.as_str(), modifiers) {
-        ("numeric" | "decimal" | "dec", Some(inside)) if inside.len() <= 4 => {
-            let digits: String = inside.map(|at| draft.token(at).to_string()).collect();
-            let is_plain = digits.chars().all(|c| c.is_ascii_digit() || ",-".contains(c));
-            is_plain.then(|| Type::Plain(format!("DECIMAL({})", digits.replace(',', ", ").replace('-', " -"))))?
+        ("numeric" | "decimal" | "dec", Some(inside)) => {
+            let (comma, digits) = (inside.start + 1, draft.count(inside.start..inside.start + 1)?);
+            let places = if *draft.token(comma) == Token::Comma {
+                draft.count(comma + 1..inside.end)
+            } else {
+                size.and(Some(0))
+            };
+            Type::Decimal { digits, places: places? }
         }
         (_, Some(_)) if size.is_none() => return None,
         ("numeric" | "decimal" | "dec", None) => Type::Numeric,
+        ("smallint" | "integer" | "int" | "bigint", None) if scope.is_function() => plain(&name.to_uppercase()),
         ("smallint" | "int2", None) => Type::Whole("SMALLINT"),
         ("integer" | "int" | "int4", None) => Type::Whole("INT"),
         ("bigint" | "int8", None) => Type::Whole("BIGINT"),

@@ -6,9 +6,11 @@ use datafusion::arrow::array::{ArrayRef, Date32Array, StringArray};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{Result, exec_datafusion_err, exec_err};
 
-use super::calendar::{HOUR, MINUTE, Moment, SECOND, days_in_month, days_of};
-use super::times::{as_timestamp, each_timestamp, join, micros_at};
+use super::calendar::{Moment, days_of};
+use super::times::{as_timestamp, each_timestamp, micros_at};
 use super::{LOCAL_TIMESTAMP, number_patterns, numbers};
+use crate::dialect::functions::cells::Compiled;
+use crate::dialect::functions::instants::{DAY, HOUR, MINUTE, SECOND};
 use crate::dialect::functions::native::{Native, argument, each_row, text_at};
 use crate::dialect::types::timestamp;
 
@@ -28,7 +30,7 @@ pub(super) const ALL: &[&Native] = &[
         |_| Ok(vec![DataType::Utf8; 2]),
         |_| Ok(DataType::Date32),
         |arguments| {
-            let mut patterns = Patterns::default();
+            let mut patterns = Compiled::new(parts);
             each_row::<Date32Array, _>(arguments, |row| Ok(Some(read_row(arguments, row, &mut patterns)?.0 as i32)))
         },
     ),
@@ -37,9 +39,9 @@ pub(super) const ALL: &[&Native] = &[
         |_| Ok(vec![DataType::Utf8; 2]),
         |_| Ok(timestamp()),
         |arguments| {
-            let mut patterns = Patterns::default();
+            let mut patterns = Compiled::new(parts);
             each_timestamp(arguments, timestamp(), |row| {
-                read_row(arguments, row, &mut patterns).and_then(|(days, clock)| join(days, clock))
+                read_row(arguments, row, &mut patterns).map(|(days, clock)| days * DAY + clock)
             })
         },
     ),
@@ -67,19 +69,6 @@ struct Field {
     ordinal: Option<bool>,
 }
 
-/// Remembers the last pattern, since it is nearly always a constant.
-#[derive(Default)]
-struct Patterns(String, Vec<Part>);
-
-impl Patterns {
-    fn get(&mut self, pattern: &str) -> &[Part] {
-        if self.0 != pattern {
-            *self = Self(pattern.to_owned(), parts(pattern));
-        }
-        &self.1
-    }
-}
-
 /// Takes the word, as it is or in lower case, off the front.
 fn take<'a>(rest: &mut &'a str, word: &str) -> Option<&'a str> {
     let (head, tail) = rest.split_at_checked(word.len())?;
@@ -90,7 +79,7 @@ fn take<'a>(rest: &mut &'a str, word: &str) -> Option<&'a str> {
     })
 }
 
-fn parts(mut rest: &str) -> Vec<Part> {
+fn parts(mut rest: &str) -> Result<Vec<Part>> {
     let (mut parts, mut is_quoted) = (Vec::new(), false);
     loop {
         let is_padded = is_quoted || take(&mut rest, "FM").is_none();
@@ -101,7 +90,7 @@ fn parts(mut rest: &str) -> Vec<Part> {
         }
         let mut chars = rest.chars();
         match chars.next() {
-            None => return parts,
+            None => return Ok(parts),
             Some('"') => is_quoted = !is_quoted,
             Some('\\') if is_quoted || chars.as_str().starts_with('"') => {
                 parts.push(Part::Plain(chars.next().unwrap_or('\\')));
@@ -113,17 +102,17 @@ fn parts(mut rest: &str) -> Vec<Part> {
 }
 
 fn to_char(arguments: &[ArrayRef]) -> Result<ArrayRef> {
-    let (values, mut patterns) = (argument(arguments, 0)?, Patterns::default());
+    let (values, mut patterns) = (argument(arguments, 0)?, Compiled::new(parts));
     each_row::<StringArray, _>(arguments, |row| {
         let pattern = text_at(arguments, 1, row)?;
         if values.data_type().is_numeric() {
             return number_patterns::format(values, row, pattern).map(Some);
         }
-        let (moment, mut out) = (Moment::of_micros(micros_at(arguments, 0, row)?), String::new());
+        let (moment, mut out) = (Moment::of_micros(micros_at(arguments, 0, row)?)?, String::new());
         if moment.year < 1 {
             return exec_err!("to_char is not supported before the year 1.");
         }
-        for part in patterns.get(pattern) {
+        for part in patterns.get(pattern)? {
             match part {
                 Part::Plain(c) => out.push(*c),
                 Part::Field(field) => out += &write(field, moment, *values.data_type() != LOCAL_TIMESTAMP)?,
@@ -140,18 +129,18 @@ fn number(name: &str, moment: Moment) -> Option<(i64, usize)> {
         |year: i64| (if name.len() < 4 { year % 10_i64.pow(name.len() as u32) } else { year }, name.len());
     Some(match name {
         "YYYY" | "YYY" | "YY" | "Y" => last_digits(year),
-        "IYYY" | "IYY" | "IY" | "I" => last_digits(moment.iso_week().0),
+        "IYYY" | "IYY" | "IY" | "I" => last_digits(moment.iso_year),
         "CC" => ((year + 99) / 100, 2),
         "Q" => ((month + 2) / 3, 1),
         "MM" => (month, 2),
-        "WW" => ((moment.day_of_year() + 6) / 7, 2),
-        "IW" => (moment.iso_week().1, 2),
+        "WW" => ((moment.day_of_year + 6) / 7, 2),
+        "IW" => (moment.iso_week, 2),
         "W" => ((day + 6) / 7, 1),
-        "DDD" => (moment.day_of_year(), 3),
-        "IDDD" => ((moment.iso_week().1 - 1) * 7 + moment.weekday(), 3),
+        "DDD" => (moment.day_of_year, 3),
+        "IDDD" => ((moment.iso_week - 1) * 7 + moment.weekday, 3),
         "DD" => (day, 2),
-        "D" => (moment.weekday() % 7 + 1, 1),
-        "ID" => (moment.weekday(), 1),
+        "D" => (moment.weekday % 7 + 1, 1),
+        "ID" => (moment.weekday, 1),
         "J" => (moment.julian_day(), 1),
         "HH24" => (clock / HOUR, 2),
         "HH12" | "HH" => ((clock / HOUR + 11) % 12 + 1, 2),
@@ -195,8 +184,8 @@ fn write(field: &Field, moment: Moment, has_zone: bool) -> Result<String> {
         }
         ("MONTH", _) => format!("{:width$}", nth(MONTHS, moment.month)),
         ("MON", _) => format!("{:.3}", nth(MONTHS, moment.month)),
-        ("DAY", _) => format!("{:width$}", nth(WEEKDAYS, moment.weekday())),
-        ("DY", _) => format!("{:.3}", nth(WEEKDAYS, moment.weekday())),
+        ("DAY", _) => format!("{:width$}", nth(WEEKDAYS, moment.weekday)),
+        ("DY", _) => format!("{:.3}", nth(WEEKDAYS, moment.weekday)),
         ("AM" | "PM", _) => if is_morning { "AM" } else { "PM" }.to_owned(),
         ("A.M." | "P.M.", _) => if is_morning { "A.M." } else { "P.M." }.to_owned(),
         ("AD" | "BC", _) => "AD".to_owned(),
@@ -211,9 +200,9 @@ fn write(field: &Field, moment: Moment, has_zone: bool) -> Result<String> {
 }
 
 /// The days since 1970, and the microseconds from that day's start in UTC.
-fn read_row(arguments: &[ArrayRef], row: usize, patterns: &mut Patterns) -> Result<(i64, i64)> {
+fn read_row(arguments: &[ArrayRef], row: usize, patterns: &mut Compiled<Vec<Part>>) -> Result<(i64, i64)> {
     let (text, pattern) = (text_at(arguments, 0, row)?, text_at(arguments, 1, row)?);
-    let read = read_fields(text, patterns.get(pattern)).and_then(|fields| combine(&fields));
+    let read = read_fields(text, patterns.get(pattern)?).and_then(|fields| combine(&fields));
     read.ok_or_else(|| exec_datafusion_err!("'{text}' cannot be read with the pattern '{pattern}'."))
 }
 
@@ -311,8 +300,9 @@ fn combine(fields: &HashMap<&str, i64>) -> Option<(i64, i64)> {
     let (year, month) = (within("year", 0, 200_000)?, within("month", 1, 12)?);
     let days = match fields.contains_key("day of year") {
         true if fields.contains_key("month") || fields.contains_key("day") => return None,
-        true => days_of(year, 1, within("day of year", 1, days_of(year + 1, 1, 1) - days_of(year, 1, 1))?),
-        false => days_of(year, month, within("day", 1, days_in_month(year, month))?),
+        true => Some(days_of(year, 1, 1)? + within("day of year", 1, 366)? - 1)
+            .filter(|days| Some(*days) <= days_of(year, 12, 31))?,
+        false => days_of(year, month, within("day", 1, 31)?)?,
     };
     let hour = match fields.contains_key("half") || fields.contains_key("has 12 hours") {
         true => fields.get("hour").filter(|hour| (1..=12).contains(*hour))? % 12 + (within("half", 1, 2)? - 1) * 12,

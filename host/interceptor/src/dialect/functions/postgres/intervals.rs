@@ -6,8 +6,9 @@ use datafusion::arrow::datatypes::{
 };
 use datafusion::common::{Result, exec_datafusion_err, exec_err, plan_err};
 
-use super::calendar::{DAY, micros_in, unit, years_in};
+use super::calendar::{micros_in, unit, years_in};
 use super::{INTERVAL, at, plain};
+use crate::dialect::functions::instants::DAY;
 use crate::dialect::functions::native::{Native, argument, each_row};
 use crate::dialect::types::sql_type;
 

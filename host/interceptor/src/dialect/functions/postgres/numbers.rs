@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, AsArray, Decimal128Array, Float64Array};
-use datafusion::arrow::datatypes::{DataType, Decimal128Type, Float32Type, Float64Type, i256};
+use datafusion::arrow::datatypes::{DataType, Decimal128Type, Float32Type, Float64Type, Int32Type, i256};
 use datafusion::common::{Result, exec_datafusion_err, exec_err, plan_err};
 
 use super::intervals::{Span, each_span, is_interval};
@@ -71,6 +71,16 @@ pub(super) const ALL: &[&Native] = &[
             _ => given.clone(),
         }])
     }),
+    // `nullif(n, 0)`, which would repeat its argument.
+    &Native::nullable(
+        "pg_nonzero",
+        |_| Ok(vec![DataType::Int32]),
+        first_type,
+        |arguments| {
+            let counts = argument(arguments, 0)?.as_primitive::<Int32Type>();
+            Ok(Arc::new(counts.unary_opt::<_, Int32Type>(|count| (count != 0).then_some(count))))
+        },
+    ),
     &Native::strict("pg_multiply", operands, product_type, multiply),
     &Native::strict("pg_divide", operands, quotient_type, divide),
 ];

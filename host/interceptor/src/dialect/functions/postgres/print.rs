@@ -6,11 +6,12 @@ use datafusion::arrow::array::{Array, AsArray};
 use datafusion::arrow::datatypes::*;
 
 use super::at;
-use super::calendar::{HOUR, MINUTE, Moment, SECOND};
+use super::calendar::Moment;
 use super::intervals::Span;
+use crate::dialect::functions::instants::{DAY, HOUR, MINUTE, SECOND};
 
-/// Appends a value that is not NULL. It gives `None` for a type that PostgreSQL lacks, and for a layout other than
-/// the plainest: `Utf8`, `Binary`, `List`, and times in microseconds.
+/// Appends a value that is not NULL. It gives `None` for a date past the calendar, a type that PostgreSQL lacks, and
+/// a layout other than the plainest: `Utf8`, `Binary`, `List`, and times in microseconds.
 pub fn postgres_text(out: &mut String, values: &dyn Array, row: usize) -> Option<()> {
     match values.data_type() {
         DataType::Utf8 => out.write_str(values.as_string::<i32>().value(row)),
@@ -26,10 +27,12 @@ pub fn postgres_text(out: &mut String, values: &dyn Array, row: usize) -> Option
             out.push_str(r"\x");
             values.as_binary::<i32>().value(row).iter().try_for_each(|byte| write!(out, "{byte:02x}"))
         }
-        DataType::Date32 => dated(out, Moment::of_days(at::<Date32Type>(values, row).into()), ""),
+        DataType::Date32 => {
+            dated(out, Moment::of_micros(DAY.checked_mul(at::<Date32Type>(values, row).into())?).ok()?, "")
+        }
         DataType::Time64(TimeUnit::Microsecond) => out.write_str(&clock(at::<Time64MicrosecondType>(values, row))),
         DataType::Timestamp(TimeUnit::Microsecond, zone) => {
-            let moment = Moment::of_micros(at::<TimestampMicrosecondType>(values, row));
+            let moment = Moment::of_micros(at::<TimestampMicrosecondType>(values, row)).ok()?;
             dated(out, moment, &format!(" {}{}", clock(moment.clock), if zone.is_some() { "+00" } else { "" }))
         }
         DataType::Interval(_) | DataType::Duration(_) => out.write_str(&interval(Span::at(values, row).ok()?)),

@@ -1,16 +1,18 @@
 //! PostgreSQL's arithmetic on dates and timestamps, and their fields.
 
+use chrono::{Datelike, Offset, TimeZone};
 use datafusion::arrow::array::timezone::Tz;
 use datafusion::arrow::array::{ArrayRef, Date32Array, Decimal128Array, Int32Array, TimestampMicrosecondArray};
 use datafusion::arrow::datatypes::{
     DataType, Date32Type, Decimal128Type, Float64Type, Time64MicrosecondType, TimestampMicrosecondType,
 };
-use datafusion::arrow::temporal_conversions::as_datetime_with_timezone;
 use datafusion::common::{Result, exec_datafusion_err, exec_err, plan_err};
 
-use super::calendar::{DAY, HOUR, MINUTE, Moment, SECOND, days_in_month, days_of, micros_in, unit, years_in};
+use super::calendar::{Moment, days_of, micros_in, unit, years_in};
 use super::intervals::{Span, each_span, is_interval};
 use super::{INTERVAL, LOCAL_TIMESTAMP, at, labelled, plain};
+use crate::dialect::functions::cells::Compiled;
+use crate::dialect::functions::instants::{DAY, HOUR, MINUTE, SECOND, add_months, datetime, out_of_range};
 use crate::dialect::functions::native::{Native, argument, each_row, number_at, text_at};
 use crate::dialect::types::{sql_type, timestamp};
 
@@ -35,9 +37,9 @@ pub(super) const ALL: &[&Native] = &[
         },
         |types| argument(types, 1).cloned(),
         |arguments| {
-            let mut units = Units::default();
+            let mut units = Compiled::new(|name| Ok(unit(name)));
             each_timestamp(arguments, argument(arguments, 1)?.data_type().clone(), |row| {
-                truncate(units.get(text_at(arguments, 0, row)?), micros_at(arguments, 1, row)?)
+                truncate(units.get(text_at(arguments, 0, row)?)?, micros_at(arguments, 1, row)?)
             })
         },
     ),
@@ -51,7 +53,7 @@ pub(super) const ALL: &[&Native] = &[
         "pg_age",
         |types| Ok(vec![as_timestamp(argument(types, 0)?)?, as_timestamp(argument(types, 1)?)?]),
         |_| Ok(INTERVAL),
-        |arguments| each_span(arguments, |row| Ok(age(micros_at(arguments, 0, row)?, micros_at(arguments, 1, row)?))),
+        |arguments| each_span(arguments, |row| age(micros_at(arguments, 0, row)?, micros_at(arguments, 1, row)?)),
     ),
     &Native::strict(
         "pg_at_time_zone",
@@ -85,11 +87,6 @@ pub(super) fn micros_at(arguments: &[ArrayRef], position: usize, row: usize) -> 
     Ok(at::<TimestampMicrosecondType>(argument(arguments, position)?, row))
 }
 
-pub(super) fn join(days: i64, clock: i64) -> Result<i64> {
-    let micros = days.checked_mul(DAY).and_then(|midnight| midnight.checked_add(clock));
-    micros.ok_or_else(|| exec_datafusion_err!("The timestamp is out of range."))
-}
-
 pub(super) fn each_timestamp(
     arguments: &[ArrayRef],
     data_type: DataType,
@@ -99,25 +96,12 @@ pub(super) fn each_timestamp(
     Ok(labelled::<TimestampMicrosecondType>(&values, data_type))
 }
 
-/// Remembers the last unit, since it is nearly always a constant.
-#[derive(Default)]
-struct Units(String, String);
-
-impl Units {
-    fn get(&mut self, name: &str) -> &str {
-        if self.0 != name {
-            *self = Self(name.to_owned(), unit(name));
-        }
-        &self.1
-    }
-}
-
 fn extract(arguments: &[ArrayRef]) -> Result<ArrayRef> {
-    let (values, mut units) = (argument(arguments, 1)?, Units::default());
+    let (values, mut units) = (argument(arguments, 1)?, Compiled::new(|name| Ok(unit(name))));
     let fields = each_row::<Decimal128Array, _>(arguments, |row| {
-        let name = units.get(text_at(arguments, 0, row)?);
+        let name = units.get(text_at(arguments, 0, row)?)?;
         let field = match values.data_type() {
-            DataType::Timestamp(..) => timestamp_field(name, micros_at(arguments, 1, row)?),
+            DataType::Timestamp(..) => timestamp_field(name, Moment::of_micros(micros_at(arguments, 1, row)?)?),
             DataType::Time64(_) => clock_field(name, at::<Time64MicrosecondType>(values, row)),
             _ => interval_field(name, Span::at(values, row)?),
         };
@@ -139,18 +123,17 @@ fn clock_field(name: &str, clock: i64) -> Option<i128> {
     })
 }
 
-fn timestamp_field(name: &str, micros: i64) -> Option<i128> {
-    let moment = Moment::of_micros(micros);
+fn timestamp_field(name: &str, moment: Moment) -> Option<i128> {
     // Years, centuries and millennia are counted without a zero.
     let ordinal = |year: i64, length: i64| (year - 1).div_euclid(length) + i64::from(year > 0);
     Some(millionths(match name {
-        "epoch" => return Some(micros.into()),
+        "epoch" => return Some((moment.days * DAY + moment.clock).into()),
         "day" => moment.day,
-        "dow" => moment.weekday() % 7,
-        "isodow" => moment.weekday(),
-        "doy" => moment.day_of_year(),
-        "week" => moment.iso_week().1,
-        "isoyear" => ordinal(moment.iso_week().0, 1),
+        "dow" => moment.weekday % 7,
+        "isodow" => moment.weekday,
+        "doy" => moment.day_of_year,
+        "week" => moment.iso_week,
+        "isoyear" => ordinal(moment.iso_year, 1),
         "month" => moment.month,
         "quarter" => (moment.month + 2) / 3,
         "decade" => moment.year.div_euclid(10),
@@ -177,18 +160,18 @@ fn interval_field(name: &str, Span { months, days, micros }: Span) -> Option<i12
 }
 
 fn truncate(unit: &str, micros: i64) -> Result<i64> {
-    let moment = Moment::of_micros(micros);
+    let Moment { days, year, month, weekday, clock, .. } = Moment::of_micros(micros)?;
     let days = match (unit, micros_in(unit), years_in(unit)) {
-        (_, Some(length), _) => return join(moment.days, moment.clock - moment.clock % length),
-        ("day", ..) => moment.days,
-        ("week", ..) => moment.days + 1 - moment.weekday(),
-        ("month", ..) => days_of(moment.year, moment.month, 1),
-        ("quarter", ..) => days_of(moment.year, moment.month - (moment.month - 1) % 3, 1),
-        ("decade", ..) => days_of(moment.year - moment.year.rem_euclid(10), 1, 1),
-        (_, _, Some(years)) => days_of(moment.year - (moment.year - 1).rem_euclid(years), 1, 1),
+        (_, Some(length), _) => return Ok(micros - clock % length),
+        ("day", ..) => Some(days),
+        ("week", ..) => Some(days + 1 - weekday),
+        ("month", ..) => days_of(year, month, 1),
+        ("quarter", ..) => days_of(year, month - (month - 1) % 3, 1),
+        ("decade", ..) => days_of(year - year.rem_euclid(10), 1, 1),
+        (_, _, Some(years)) => days_of(year - (year - 1).rem_euclid(years), 1, 1),
         _ => return exec_err!("date_trunc has no unit {unit}."),
     };
-    join(days, 0)
+    Ok(days.ok_or_else(out_of_range)? * DAY)
 }
 
 fn minus_operands(types: &[DataType]) -> Result<Vec<DataType>> {
@@ -211,7 +194,6 @@ fn difference_type(types: &[DataType]) -> Result<DataType> {
 
 fn minus(arguments: &[ArrayRef]) -> Result<ArrayRef> {
     let (left, right) = (argument(arguments, 0)?, argument(arguments, 1)?);
-    let out_of_range = || exec_datafusion_err!("The difference is out of range.");
     let less_days = |row, days: i64| {
         let days = i64::from(at::<Date32Type>(left, row)).checked_sub(days);
         days.and_then(|days| i32::try_from(days).ok()).map(Some).ok_or_else(out_of_range)
@@ -226,22 +208,21 @@ fn minus(arguments: &[ArrayRef]) -> Result<ArrayRef> {
             micros.map(Span::of_micros).ok_or_else(out_of_range)
         }),
         _ => each_timestamp(arguments, left.data_type().clone(), |row| {
-            let (from, span) = (Moment::of_micros(micros_at(arguments, 0, row)?), Span::at(right, row)?);
-            let month = from.month - span.months;
-            let days = days_of(from.year, month, from.day.min(days_in_month(from.year, month)));
-            join(days - span.days, from.clock - span.micros)
+            let span = Span::at(right, row)?;
+            let (moved, days) = (add_months(micros_at(arguments, 0, row)?, -span.months), span.days.checked_mul(DAY));
+            moved.and_then(|moved| moved.checked_sub(days?)?.checked_sub(span.micros)).ok_or_else(out_of_range)
         }),
     }
 }
 
 /// Field by field. Days are borrowed from the earlier one's month.
-fn age(left: i64, right: i64) -> Span {
-    let (late, early) = (Moment::of_micros(left.max(right)), Moment::of_micros(left.min(right)));
+fn age(left: i64, right: i64) -> Result<Span> {
+    let (late, early) = (Moment::of_micros(left.max(right))?, Moment::of_micros(left.min(right))?);
     let (micros, sign) = (late.clock - early.clock, if left < right { -1 } else { 1 });
-    let (days, month) = (late.day - early.day + micros.div_euclid(DAY), days_in_month(early.year, early.month));
+    let days = late.day - early.day + micros.div_euclid(DAY);
     let months = (late.year - early.year) * 12 + late.month - early.month - i64::from(days < 0);
-    let days = if days < 0 { days + month } else { days };
-    Span { months: sign * months, days: sign * days, micros: sign * micros.rem_euclid(DAY) }
+    let days = if days < 0 { days + early.days_in_month } else { days };
+    Ok(Span { months: sign * months, days: sign * days, micros: sign * micros.rem_euclid(DAY) })
 }
 
 fn zoned(given: &DataType) -> Result<DataType> {
@@ -262,18 +243,18 @@ fn named_zone(name: &str) -> Result<Tz> {
 }
 
 fn offset(zone: Tz, instant: i64) -> Result<i64> {
-    // The zones' tables end in 2099, and after it have no summer time.
-    let has_table = Moment::of_micros(instant).year < 2100 || zone.to_string() == "UTC";
-    match as_datetime_with_timezone::<TimestampMicrosecondType>(instant, zone).filter(|_| has_table) {
-        Some(local) => Ok(local.naive_local().and_utc().timestamp_micros() - instant),
-        None => exec_err!("The timestamp is out of the range of time zones."),
+    let time = datetime(instant)?;
+    // The tables of `chrono-tz` end then, and after it have no summer time.
+    if time.year() > 2099 && zone.to_string() != "UTC" {
+        return exec_err!("AT TIME ZONE is not supported after 2099. Use from_utc_timestamp or to_utc_timestamp.");
     }
+    Ok(i64::from(zone.offset_from_utc_datetime(&time).fix().local_minus_utc()) * SECOND)
 }
 
 fn at_time_zone(arguments: &[ArrayRef], time: usize, zone: usize) -> Result<ArrayRef> {
-    let given = argument(arguments, time)?.data_type();
+    let (given, mut zones) = (argument(arguments, time)?.data_type(), Compiled::new(named_zone));
     each_timestamp(arguments, other_timestamp(given), |row| {
-        let (micros, zone) = (micros_at(arguments, time, row)?, named_zone(text_at(arguments, zone, row)?)?);
+        let (micros, zone) = (micros_at(arguments, time, row)?, *zones.get(text_at(arguments, zone, row)?)?);
         if *given != LOCAL_TIMESTAMP {
             return Ok(micros + offset(zone, micros)?);
         }
