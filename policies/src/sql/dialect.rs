@@ -30,6 +30,7 @@ impl Dialect for Grammar {
     }
 
     supported! {
+        allow_extract_custom,
         supports_bang_not_operator,
         supports_bitwise_shift_operators,
         supports_cte_without_as,

@@ -1,11 +1,14 @@
 //! The functions that stand for whole columns of a select list: `explode` and `json_tuple`.
 
+use std::ops::ControlFlow;
+
 use datafusion::common::plan_err;
-use lakewarden_policies::sql::ast::{Expr, Ident, Select, SelectItem};
+use lakewarden_policies::sql::ast::{Expr, Function, GroupByExpr, Ident, Select, SelectItem, Visit, visit_expressions};
 use lakewarden_policies::sql::{as_plain_call, call};
 use lakewarden_policies::{Result, bail};
 
 use super::Native;
+use super::functions::REGISTRY;
 use super::templates::Expander;
 
 /// They refuse the calls that [`expand`] has not replaced.
@@ -60,6 +63,7 @@ pub(super) fn expand(select: &mut Select, templates: &mut Expander) -> Result<()
     if items.iter().all(|item| named_generator(item).is_none()) {
         return Ok(());
     }
+    check_neighbours(select)?;
     let arrays = items.iter().enumerate().filter_map(|(position, item)| match named_generator(item)? {
         (Generator::Explode(array), _) => Some((position, array)),
         _ => None,
@@ -90,10 +94,48 @@ pub(super) fn expand(select: &mut Select, templates: &mut Expander) -> Result<()
     Ok(())
 }
 
+fn has(tree: &impl Visit, wanted: impl Fn(&Expr) -> bool) -> bool {
+    visit_expressions(tree, |expr| if wanted(expr) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+        .is_break()
+}
+
+/// Spark explodes after it groups, and before it computes windows. DataFusion can do each the other way round.
+fn check_neighbours(select: &Select) -> Result<()> {
+    let is_window = |expr: &Expr| matches!(expr, Expr::Function(Function { over: Some(_), .. }));
+    let is_aggregate = |expr: &Expr| match expr {
+        Expr::Function(function) => function
+            .name
+            .0
+            .iter()
+            .filter_map(|part| part.as_ident())
+            .any(|name| REGISTRY.aggregate.contains_key(&name.value)),
+        _ => false,
+    };
+    let mut others = select.projection.iter().filter(|item| named_generator(item).is_none());
+    let has_window = has(&select.qualify, is_window) || others.any(|item| has(item, is_window));
+    let generators: Vec<_> = select.projection.iter().filter_map(named_generator).collect();
+    let is_grouped =
+        select.group_by != GroupByExpr::Expressions(vec![], vec![]) || has(&select.projection, is_aggregate);
+    if is_grouped && generators.len() > 1 {
+        bail!(UnsupportedStatement, "A select list with aggregates can have only one explode or json_tuple.");
+    }
+    for (generator, aliases) in generators {
+        let Generator::Explode(array) = generator else { continue };
+        let is_alias = |expr: &Expr| matches!(expr, Expr::Identifier(name) if aliases.iter().any(|alias| alias.value == name.value));
+        if has_window || (has(&select.group_by, is_alias) && !has(array, is_alias)) {
+            bail!(
+                UnsupportedStatement,
+                "Put explode in a subquery to group its rows, or to compute a window over them."
+            );
+        }
+    }
+    Ok(())
+}
+
 /// DataFusion walks the arrays of a select list side by side. Stretched like this, they give their cross product.
 fn crossed(array: &Expr, position: usize, arrays: &[(usize, &Expr)]) -> Expr {
     let others = arrays.iter().filter(|(own, _)| *own != position);
-    others.fold(call("_array", [array.clone()]), |array, &(own, other)| {
+    others.fold(call("_only_array", [array.clone()]), |array, &(own, other)| {
         call(if own < position { "_repeat_all" } else { "_repeat_each" }, [array, other.clone()])
     })
 }

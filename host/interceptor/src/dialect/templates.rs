@@ -10,7 +10,6 @@ use lakewarden_policies::sql::{Lexed, as_plain_call, as_string, call};
 use lakewarden_policies::{Result, bail};
 
 use super::functions::dates::function_for_unit;
-use super::functions::{REGISTRY, is_built_in};
 
 /// A template that repeats an argument doubles the tree at each level of nesting.
 const MAX_REPEATED_NODES: usize = 200_000;
@@ -48,12 +47,6 @@ impl Expander {
             function.name.0.first().and_then(|part| part.as_ident()).map(|part| part.value.clone()).unwrap_or_default();
         if REFUSED.contains(&name.as_str()) {
             bail!(UnsupportedStatement, "The function {name} is not supported.");
-        }
-        if is_scalar(&name) && has_clauses(function) {
-            bail!(
-                UnsupportedStatement,
-                "The function {name} takes no DISTINCT, ORDER BY, IGNORE NULLS, FILTER or OVER."
-            );
         }
         rewrite_variadic(&name, function);
         if let Some(("date_part" | "datepart", arguments)) = as_plain_call(&expr) {
@@ -119,24 +112,6 @@ impl Expander {
         });
         Ok(filled)
     }
-}
-
-/// A name that is not built in is a user's scalar function.
-fn is_scalar(name: &str) -> bool {
-    REGISTRY.scalar.contains_key(name)
-        || REGISTRY.higher_order.contains_key(name)
-        || TEMPLATES.contains_key(name)
-        || name == "unnest"
-        || !is_built_in(name)
-}
-
-/// DataFusion ignores them on a scalar function.
-fn has_clauses(function: &Function) -> bool {
-    matches!(&function.args, FunctionArguments::List(list) if list.duplicate_treatment.is_some() || !list.clauses.is_empty())
-        || function.null_treatment.is_some()
-        || function.filter.is_some()
-        || function.over.is_some()
-        || !function.within_group.is_empty()
 }
 
 /// The rewrites that a template cannot express: any number of arguments, or clauses to keep.

@@ -21,34 +21,16 @@ use crate::dialect::{Native, map_expressions};
 use crate::govern::SqlFunction;
 
 /// The libraries' functions that may rewrite their own calls. These cannot run in any other way.
-const MAY_REWRITE: [&str; 27] = [
-    "add_months",
+const MAY_REWRITE: [&str; 9] = [
     "arrow_cast",
     "arrow_try_cast",
-    "base64",
     "cast_to_type",
     "coalesce",
     "current_date",
     "current_time",
-    "date_diff",
-    "date_part",
-    "date_trunc",
-    "datediff",
-    "datepart",
-    "if",
     "now",
-    "nvl",
-    "nvl2",
     "time_trunc",
-    "trunc",
     "try_cast_to_type",
-    "unbase64",
-    "unix_date",
-    "unix_micros",
-    "unix_millis",
-    "unix_seconds",
-    "unix_timestamp",
-    "weekday",
 ];
 
 #[derive(Debug)]

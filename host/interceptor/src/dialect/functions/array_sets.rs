@@ -10,9 +10,10 @@ use datafusion::arrow::row::{Row, RowConverter, Rows, SortField};
 use datafusion::common::{Result, plan_err};
 
 use super::cells::{any_absent, is_absent};
-use super::elements::{Widening, each_list, list_at, normalized, ordered, same_arrays, same_list, span};
+use super::elements::{Widening, each_list, list_at, ordered, same_arrays, same_list, span};
 use super::native::{Native, each_row};
 use super::parameters::{Parameter, expect};
+use crate::dialect::ordering::normalized;
 
 pub(super) const ALL: &[&Native] = &[
     &Native::strict("array_distinct", |types| ordered(expect(types, &[Parameter::Array])?), same_list, union),

@@ -10,10 +10,9 @@ use datafusion::common::{Result, exec_err, plan_err};
 use super::cells::{any_absent, int_at, is_absent};
 use super::elements::Widening::Tightest;
 use super::elements::{
-    array_and_value, checked_length, comparator, each_list, element_of, list_at, ordered, pick, same_list, searchable,
-    span,
+    array_and_value, comparator, each_list, element_of, list_at, ordered, pick, same_list, searchable, span,
 };
-use super::native::{Native, argument, each_row, text_at};
+use super::native::{Native, argument, each_row, first_type, text_at};
 use super::parameters::{Parameter, expect, takes};
 
 pub(super) const ALL: &[&Native] = &[
@@ -35,6 +34,7 @@ pub(super) const ALL: &[&Native] = &[
         let values = list_at(arguments, 0)?.values();
         rearrange(arguments, |items, _| Ok(items.filter(|item| !is_absent(values, *item)).collect()))
     }),
+    &Native::nullable("array_repeat", repeatable, |types| Ok(DataType::new_list(first_type(types)?, true)), repeat),
     &Native::strict("slice", takes![Array, Int, Int], same_list, slice),
     &Native::nullable("flatten", nested, |types| same_list(&[element(types)?]), flatten),
     &Native::strict("array_join", joinable, |_| Ok(Utf8), join),
@@ -65,6 +65,13 @@ fn joinable(types: &[DataType]) -> Result<Vec<DataType>> {
     let list = DataType::new_list(Parameter::Text.accept(&element(types)?)?, true);
     let texts = types.iter().skip(1).map(|text| Parameter::Text.accept(text));
     std::iter::once(Ok(list)).chain(texts).collect()
+}
+
+fn repeatable(types: &[DataType]) -> Result<Vec<DataType>> {
+    match types {
+        [value, count] if count.is_integer() || count.is_null() => Ok(vec![value.clone(), Int32]),
+        _ => plan_err!("Expected a value and a whole number."),
+    }
 }
 
 fn element(types: &[DataType]) -> Result<DataType> {
@@ -141,6 +148,14 @@ fn add(arguments: &[ArrayRef], in_front: bool) -> Result<ArrayRef> {
     })
 }
 
+fn repeat(arguments: &[ArrayRef]) -> Result<ArrayRef> {
+    let (values, counts) = (argument(arguments, 0)?, argument(arguments, 1)?);
+    each_list(values.len(), values, |row| {
+        let count = usize::try_from(int_at(arguments, 1, row)?).unwrap_or(0);
+        Ok(counts.is_valid(row).then(|| std::iter::repeat_n(row, count)))
+    })
+}
+
 fn slice(arguments: &[ArrayRef]) -> Result<ArrayRef> {
     rearrange(arguments, |items, row| {
         let (start, length) = (int_at(arguments, 1, row)?, int_at(arguments, 2, row)?);
@@ -194,10 +209,10 @@ fn join(arguments: &[ArrayRef]) -> Result<ArrayRef> {
 
 /// One side of the cross product of two arrays. `source` takes a step, and the lengths of the two.
 fn multiply(arguments: &[ArrayRef], source: fn(usize, usize, usize) -> usize) -> Result<ArrayRef> {
-    let other = list_at(arguments, 1)?;
-    rearrange(arguments, |items, row| {
-        let times = span(other.value_offsets(), row).len();
-        let steps = 0..checked_length(items.len().saturating_mul(times))?;
-        Ok(steps.map(|step| items.start + source(step, items.len(), times)).collect())
+    let (list, other) = (list_at(arguments, 0)?, list_at(arguments, 1)?);
+    each_list(list.len(), list.values(), |row| {
+        let (items, times) = (span(list.value_offsets(), row), span(other.value_offsets(), row).len());
+        let steps = 0..items.len().saturating_mul(times);
+        Ok((!any_absent(arguments, row)).then(|| steps.map(move |step| items.start + source(step, items.len(), times))))
     })
 }

@@ -14,7 +14,7 @@ use super::parameters::{Parameter, expect, takes};
 use crate::dialect::types::sql_type;
 
 pub(super) const ALL: &[&Native] = &[
-    &Native::nullable("get", takes![Array, Int], result_type, |arguments| element(arguments, Base::Zero, false)),
+    &Native::nullable("get", takes![OnlyArray, Int], result_type, |arguments| element(arguments, Base::Zero, false)),
     &Native::nullable("element_at", like_key, result_type, |arguments| element(arguments, Base::One, true)),
     &Native::nullable("try_element_at", like_key, result_type, |arguments| element(arguments, Base::One, false)),
 ];
@@ -74,7 +74,7 @@ fn key_type(types: &[DataType]) -> Result<Vec<DataType>> {
 fn like_key(types: &[DataType]) -> Result<Vec<DataType>> {
     match types {
         [map @ DataType::Map(..), key] => Ok(vec![map.clone(), common_type(&parts(map)?.0, key, Widening::Tightest)?]),
-        _ => expect(types, &[Parameter::Array, Parameter::OnlyInt]),
+        _ => expect(types, &[Parameter::OnlyArray, Parameter::OnlyInt]),
     }
 }
 

@@ -4,16 +4,19 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
-    Array, ArrayRef, AsArray, DynComparator, ListArray, StructArray, UInt64Array, make_comparator, new_null_array,
+    Array, ArrayRef, AsArray, DynComparator, ListArray, UInt64Array, make_comparator, new_null_array,
 };
 use datafusion::arrow::buffer::{NullBuffer, OffsetBuffer};
-use datafusion::arrow::compute::{SortOptions, is_null, nullif, take};
-use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Float32Type, Float64Type, TimeUnit};
-use datafusion::common::{Result, exec_datafusion_err, exec_err, plan_datafusion_err, plan_err};
+use datafusion::arrow::compute::{SortOptions, take};
+use datafusion::arrow::datatypes::{DataType, Field};
+use datafusion::common::{Result, exec_datafusion_err, exec_err, plan_err};
 
 use super::native::argument;
 use super::parameters::Parameter;
-use crate::dialect::types::{digits, sql_type, timestamp};
+use crate::dialect::common_type::common_type_without_strings;
+use crate::dialect::nested::parts;
+use crate::dialect::ordering::{normalized, require_order};
+use crate::dialect::types::sql_type;
 
 /// Spark mixes decimals of different sizes only in some functions.
 #[derive(Clone, Copy, PartialEq)]
@@ -24,47 +27,23 @@ pub(super) enum Widening {
 }
 
 pub(super) fn common_type(left: &DataType, right: &DataType, widening: Widening) -> Result<DataType> {
-    widened(left, right, widening).ok_or_else(|| {
-        plan_datafusion_err!("The types {} and {} do not mix here. Cast one.", sql_type(left), sql_type(right))
-    })
+    let common = common_type_without_strings(&[left.clone(), right.clone()])?;
+    let either = |test: fn(&DataType) -> bool| test(left) || test(right);
+    let is_tight = left == right
+        || !either(DataType::is_decimal)
+        || either(DataType::is_null)
+        || (either(DataType::is_integer) && (common == *left || common == *right));
+    if !have_same_names(left, right) || (widening == Widening::Tightest && !is_tight) {
+        return plan_err!("The types {} and {} do not mix here. CAST one of them.", sql_type(left), sql_type(right));
+    }
+    let stays_float = either(DataType::is_integer) && either(|own| *own == DataType::Float32);
+    Ok(if stays_float && widening == Widening::Tightest { DataType::Float32 } else { common })
 }
 
-fn widened(left: &DataType, right: &DataType, widening: Widening) -> Option<DataType> {
-    use DataType::*;
-    let either = |test: fn(&DataType) -> bool| test(left) || test(right);
-    let both = |test: fn(&DataType) -> bool| test(left) && test(right);
-    let field = |left: &FieldRef, right: &FieldRef| {
-        let field = left.as_ref().clone().with_data_type(widened(left.data_type(), right.data_type(), widening)?);
-        Some(Arc::new(field.with_nullable(left.is_nullable() || right.is_nullable())))
-    };
-    Some(match (left, right) {
-        (Null, only) | (only, Null) => only.clone(),
-        _ if left == right || both(DataType::is_string) || both(DataType::is_binary) => left.clone(),
-        (Dictionary(_, values), other) | (other, Dictionary(_, values)) => widened(values, other, widening)?,
-        _ if both(DataType::is_integer) && either(DataType::is_unsigned_integer) => Int64,
-        _ if both(DataType::is_integer) => std::cmp::max_by_key(left, right, |own| own.primitive_width()).clone(),
-        _ if both(DataType::is_numeric) && either(DataType::is_floating) => match widening {
-            Widening::Tightest if either(DataType::is_decimal) => return None,
-            Widening::Tightest if !either(|own| *own == Float64) => Float32,
-            _ => Float64,
-        },
-        _ if both(DataType::is_numeric) => {
-            let (one, other) = (digits(left)?, digits(right)?);
-            let (whole, fraction) = (one.0.max(other.0), one.1.max(other.1));
-            let wide = Decimal128(u8::try_from(whole + fraction).ok()?, i8::try_from(fraction).ok()?);
-            let is_tight = either(DataType::is_integer) && (wide == *left || wide == *right);
-            (whole + fraction <= 38 && (is_tight || widening == Widening::Any)).then_some(wide)?
-        }
-        (Date32 | Timestamp(_, None), Date32 | Timestamp(_, None)) => Timestamp(TimeUnit::Microsecond, None),
-        (Date32 | Timestamp(..), Date32 | Timestamp(..)) => timestamp(),
-        (List(one), List(other)) => List(field(one, other)?),
-        (Map(one, _), Map(other, _)) => Map(field(one, other)?, false),
-        (Struct(one), Struct(other)) if one.len() == other.len() => {
-            let pairs = one.iter().zip(other.iter());
-            let fields = pairs.map(|(one, other)| field(one, other).filter(|_| one.name() == other.name()));
-            Struct(fields.collect::<Option<Vec<_>>>()?.into())
-        }
-        _ => return None,
+fn have_same_names(left: &DataType, right: &DataType) -> bool {
+    parts(left).iter().zip(parts(right)).all(|(one, other)| match left {
+        DataType::Struct(_) if one.name().to_lowercase() != other.name().to_lowercase() => false,
+        _ => have_same_names(one.data_type(), other.data_type()),
     })
 }
 
@@ -105,46 +84,9 @@ pub(super) fn searchable(types: &[DataType], widening: Widening) -> Result<Vec<D
     ordered(array_and_value(types, widening)?)
 }
 
-/// Refuses maps, which have neither an order nor equality.
 pub(super) fn ordered(types: Vec<DataType>) -> Result<Vec<DataType>> {
-    fn has_map(data_type: &DataType) -> bool {
-        match data_type {
-            DataType::List(item) => has_map(item.data_type()),
-            DataType::Struct(fields) => fields.iter().any(|field| has_map(field.data_type())),
-            other => matches!(other, DataType::Map(..)),
-        }
-    }
-    if types.iter().any(has_map) { plan_err!("Maps cannot be compared or hashed.") } else { Ok(types) }
-}
-
-/// Changes the values inside arrays and structs. The fields of a NULL struct become NULL.
-pub(super) fn map_leaves(values: &ArrayRef, change: fn(&ArrayRef) -> Result<ArrayRef>) -> Result<ArrayRef> {
-    let retyped =
-        |field: &FieldRef, like: &ArrayRef| Arc::new(field.as_ref().clone().with_data_type(like.data_type().clone()));
-    if let Some(list) = values.as_list_opt::<i32>() {
-        let (field, offsets, items, nulls) = list.clone().into_parts();
-        let items = map_leaves(&items, change)?;
-        return Ok(Arc::new(ListArray::try_new(retyped(&field, &items), offsets, items, nulls)?));
-    }
-    let Some(parts) = values.as_struct_opt() else { return change(values) };
-    let absent = is_null(values)?;
-    let columns = parts.columns().iter().map(|column| map_leaves(&nullif(column, &absent)?, change));
-    let columns = columns.collect::<Result<Vec<_>>>()?;
-    let fields = parts.fields().iter().zip(&columns).map(|(field, column)| retyped(field, column)).collect();
-    Ok(Arc::new(StructArray::try_new_with_length(fields, columns, parts.nulls().cloned(), parts.len())?))
-}
-
-/// With one zero and one NaN, Arrow's order and equality are Spark's.
-pub(super) fn normalized(values: &ArrayRef) -> Result<ArrayRef> {
-    map_leaves(values, |leaves| {
-        if let Some(floats) = leaves.as_primitive_opt::<Float32Type>() {
-            return Ok(Arc::new(floats.unary::<_, Float32Type>(|x| if x.is_nan() { f32::NAN } else { x + 0.0 })));
-        }
-        if let Some(doubles) = leaves.as_primitive_opt::<Float64Type>() {
-            return Ok(Arc::new(doubles.unary::<_, Float64Type>(|x| if x.is_nan() { f64::NAN } else { x + 0.0 })));
-        }
-        Ok(leaves.clone())
-    })
+    types.iter().try_for_each(require_order)?;
+    Ok(types)
 }
 
 /// Spark's order, in which NULL comes first.
@@ -183,13 +125,17 @@ pub(super) fn each_list<I: IntoIterator<Item = usize>>(
     values: &ArrayRef,
     mut choose: impl FnMut(usize) -> Result<Option<I>>,
 ) -> Result<ArrayRef> {
-    let (mut positions, mut lengths) = (Vec::new(), Vec::with_capacity(rows));
+    let (mut positions, mut lengths) = (Vec::<u64>::new(), Vec::with_capacity(rows));
     for row in 0..rows {
-        let before = checked_length(positions.len())?;
-        lengths.push(choose(row)?.map(|chosen| {
-            positions.extend(chosen.into_iter().map(|position| position as u64));
-            positions.len() - before
-        }));
+        let Some(chosen) = choose(row)?.map(IntoIterator::into_iter) else {
+            lengths.push(None);
+            continue;
+        };
+        let (before, expected) = (positions.len(), chosen.size_hint().0);
+        checked_length(before.saturating_add(expected))?;
+        positions.try_reserve(expected).map_err(|_| exec_datafusion_err!("The arrays do not fit in memory."))?;
+        positions.extend(chosen.map(|position| position as u64));
+        lengths.push(Some(positions.len() - before));
     }
     Ok(Arc::new(lists(&lengths, take(values, &UInt64Array::from(positions), None)?)?))
 }

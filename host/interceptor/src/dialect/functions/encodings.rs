@@ -4,15 +4,19 @@ use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::{GeneralPurpose, NO_PAD, STANDARD};
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, BinaryArray, StringArray, new_empty_array};
+use datafusion::arrow::array::{
+    Array, ArrayRef, AsArray, BinaryArray, ListArray, StringArray, StructArray, new_empty_array,
+};
+use datafusion::arrow::compute::{is_null, nullif};
 use datafusion::arrow::datatypes::DataType::{self, Binary, Utf8};
-use datafusion::arrow::datatypes::Decimal128Type;
+use datafusion::arrow::datatypes::{Decimal128Type, FieldRef};
 use datafusion::common::{Result, exec_datafusion_err, plan_err};
 
 use super::cells::bytes_at;
-use super::elements::{map_leaves, normalized, ordered};
+use super::elements::ordered;
 use super::native::{Native, argument, each_row, text_at};
 use super::parameters::takes;
+use crate::dialect::ordering::normalized;
 
 /// The bytes on a line of 76 characters.
 const LINE: usize = 57;
@@ -77,4 +81,21 @@ fn hashable(values: &ArrayRef) -> Result<ArrayRef> {
         DataType::Interval(_) | DataType::Duration(_) => plan_err!("Intervals cannot be hashed."),
         _ => Ok(leaves.clone()),
     })
+}
+
+/// Changes the values inside arrays and structs. The fields of a NULL struct become NULL.
+fn map_leaves(values: &ArrayRef, change: fn(&ArrayRef) -> Result<ArrayRef>) -> Result<ArrayRef> {
+    let retyped =
+        |field: &FieldRef, like: &ArrayRef| Arc::new(field.as_ref().clone().with_data_type(like.data_type().clone()));
+    if let Some(list) = values.as_list_opt::<i32>() {
+        let (field, offsets, items, nulls) = list.clone().into_parts();
+        let items = map_leaves(&items, change)?;
+        return Ok(Arc::new(ListArray::try_new(retyped(&field, &items), offsets, items, nulls)?));
+    }
+    let Some(parts) = values.as_struct_opt() else { return change(values) };
+    let absent = is_null(values)?;
+    let columns = parts.columns().iter().map(|column| map_leaves(&nullif(column, &absent)?, change));
+    let columns = columns.collect::<Result<Vec<_>>>()?;
+    let fields = parts.fields().iter().zip(&columns).map(|(field, column)| retyped(field, column)).collect();
+    Ok(Arc::new(StructArray::try_new_with_length(fields, columns, parts.nulls().cloned(), parts.len())?))
 }

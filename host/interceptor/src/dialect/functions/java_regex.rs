@@ -15,15 +15,23 @@ pub(super) fn failed(error: fancy_regex::Error) -> datafusion::error::DataFusion
 
 /// Every match. Unlike Rust, Java also finds an empty match right after a longer one.
 pub(super) fn matches<'t>(regex: &Regex, text: &'t str) -> Result<Vec<Captures<'t, str>>> {
-    let (mut found, mut from) = (Vec::new(), 0);
+    let (mut found, mut from, mut last_empty) = (Vec::new(), 0, None::<usize>);
     while from <= text.len() {
         let Some(groups) = regex.captures_from_pos(text, from).map_err(failed)? else { break };
         let Some(whole) = groups.get(0) else { break };
+        if whole.range().is_empty() && last_empty.is_some_and(|last| is_surrogate_pair(text.get(last..whole.start()))) {
+            return exec_err!("The pattern matches the empty string, with which Spark would cut a character in half.");
+        }
+        last_empty = whole.range().is_empty().then_some(whole.start());
         let next_char = text.get(whole.end()..).and_then(|rest| rest.chars().next()).map_or(1, char::len_utf8);
         from = whole.end() + if whole.range().is_empty() { next_char } else { 0 };
         found.push(groups);
     }
     Ok(found)
+}
+
+fn is_surrogate_pair(text: Option<&str>) -> bool {
+    text.and_then(|text| text.parse::<char>().ok()).is_some_and(|c| c.len_utf16() == 2)
 }
 
 /// Appends a replacement, in which `$1` and `${name}` are groups and a backslash quotes.

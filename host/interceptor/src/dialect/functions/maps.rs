@@ -9,11 +9,12 @@ use datafusion::common::{Result, exec_err, plan_err};
 
 use super::array_sets::keys;
 use super::cells::{Compiled, any_absent, is_absent};
-use super::elements::{each_list, element_of, list_at, lists, normalized, ordered, span};
+use super::elements::{each_list, element_of, list_at, lists, ordered, span};
 use super::java_regex::compile;
 use super::native::{Native, argument, text_at};
 use super::parameters::takes;
 use super::regexp::split;
+use crate::dialect::ordering::normalized;
 
 pub(super) const ALL: &[&Native] = &[
     &Native::strict("map_from_arrays", takes![Array, Array], of_arrays, from_arrays),

@@ -1,6 +1,8 @@
 //! Spark's functions on doubles. DataFusion keeps a FLOAT's width, and fails or differs at the edges.
+//!
+//! `libm` descends from fdlibm, as Java's `StrictMath` does, and so agrees with it in the last digit.
 
-use std::f64::consts::LN_2;
+use std::f64::consts::{LN_2, LOG10_E};
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, Int64Array};
@@ -33,43 +35,63 @@ macro_rules! logarithm {
 }
 
 pub(super) const ALL: &[&Native] = &[
-    unary!("acos", f64::acos),
-    unary!("acosh", |x| if x >= HUGE { x.ln() + LN_2 } else { x.acosh() }),
-    unary!("asin", f64::asin),
-    unary!("asinh", |x| if x.abs() >= HUGE { (x.abs().ln() + LN_2).copysign(x) } else { x.asinh() }),
-    unary!("atan", f64::atan),
-    unary!("atanh", |x| 0.5 * (x.ln_1p() - (-x).ln_1p())),
-    unary!("cbrt", f64::cbrt),
+    unary!("acos", libm::acos),
+    unary!("acosh", |x| if x < 1.0 { f64::NAN } else { libm::acosh(x) }),
+    unary!("asin", libm::asin),
+    unary!("asinh", libm::asinh),
+    unary!("atan", libm::atan),
+    unary!("atanh", |x| 0.5 * (libm::log1p(x) - libm::log1p(-x))),
+    unary!("cbrt", libm::cbrt),
     unary!("cos", f64::cos),
-    unary!("cosh", f64::cosh),
+    unary!("cosh", cosh),
     unary!("cot", |x| 1.0 / x.tan()),
     unary!("csc", |x| 1.0 / x.sin()),
     unary!("degrees", f64::to_degrees),
-    unary!("exp", f64::exp),
-    unary!("expm1", f64::exp_m1),
+    unary!("exp", libm::exp),
+    unary!("expm1", libm::expm1),
     unary!("radians", f64::to_radians),
     unary!("rint", f64::round_ties_even),
     unary!("sec", |x| 1.0 / x.cos()),
     unary!("signum", |x| if x == 0.0 { x } else { x.signum() }),
     unary!("sin", f64::sin),
-    unary!("sinh", f64::sinh),
+    unary!("sinh", libm::sinh),
     unary!("sqrt", f64::sqrt),
     unary!("tan", f64::tan),
-    unary!("tanh", f64::tanh),
-    logarithm!("ln", f64::ln),
-    logarithm!("log10", f64::log10),
-    logarithm!("log2", |x| x.ln() / LN_2),
+    unary!("tanh", tanh),
+    logarithm!("ln", libm::log),
+    logarithm!("log10", log10),
+    logarithm!("log2", |x| libm::log(x) / LN_2),
     // Adding zero turns -0.0 into 0.0.
-    binary!("atan2", |y, x| (y + 0.0).atan2(x + 0.0)),
-    binary!("hypot", f64::hypot),
+    binary!("atan2", |y, x| libm::atan2(y + 0.0, x + 0.0)),
+    binary!("hypot", libm::hypot),
     // C gives 1 where Java gives NaN.
-    binary!("pow", |x, y| if x.abs() == 1.0 && !y.is_finite() { f64::NAN } else { x.powf(y) }),
+    binary!("pow", |x, y| if x.abs() == 1.0 && !y.is_finite() { f64::NAN } else { libm::pow(x, y) }),
     binary!("_ratio", |x, y| x / y),
     &Native::nullable("width_bucket", bounds, |_| Ok(DataType::Int64), width_bucket),
 ];
 
-/// From here on, 1 is lost beside the square.
-const HUGE: f64 = (1 << 28) as f64;
+// `libm` has changed the formulas of the next three.
+
+fn log10(x: f64) -> f64 {
+    let (fraction, power) = libm::frexp(x);
+    let (fraction, power) =
+        if power > 0 { (2.0 * fraction, f64::from(power - 1)) } else { (fraction, f64::from(power)) };
+    // The logarithm of 2 in two parts, of which the larger gives an exact product.
+    (power * 3.694_239_077_158_931e-13 + LOG10_E * libm::log(fraction)) + power * 0.301_029_995_663_611_77
+}
+
+fn cosh(x: f64) -> f64 {
+    let grown = libm::exp(x.abs());
+    if (LN_2 / 2.0..22.0).contains(&x.abs()) { 0.5 * grown + 0.5 / grown } else { libm::cosh(x) }
+}
+
+fn tanh(x: f64) -> f64 {
+    if x.abs() >= 1.0 {
+        return libm::tanh(x);
+    }
+    let shrunk = libm::expm1(-2.0 * x.abs());
+    (shrunk / (shrunk + 2.0)).copysign(x)
+}
 
 fn double(_: &[DataType]) -> Result<DataType> {
     Ok(DataType::Float64)

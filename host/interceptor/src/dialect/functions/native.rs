@@ -116,10 +116,6 @@ pub(crate) fn as_is(types: &[DataType]) -> Result<Vec<DataType>> {
     Ok(types.to_vec())
 }
 
-pub(crate) fn strings(types: &[DataType]) -> Result<Vec<DataType>> {
-    Ok(vec![DataType::Utf8; types.len()])
-}
-
 pub(crate) fn first_type(types: &[DataType]) -> Result<DataType> {
     argument(types, 0).cloned()
 }

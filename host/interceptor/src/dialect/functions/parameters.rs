@@ -15,7 +15,7 @@ pub(super) enum Parameter {
     Bytes,
     Boolean,
     Int,
-    /// An `INT` or a narrower integer.
+    /// An `INT` or a narrower integer, and no NULL without a type.
     OnlyInt,
     BigInt,
     Double,
@@ -27,6 +27,8 @@ pub(super) enum Parameter {
     Clock,
     Interval,
     Array,
+    /// An array, and no NULL without a type.
+    OnlyArray,
 }
 
 /// A function's coercion, from its parameters.
@@ -49,12 +51,14 @@ pub(super) const ALL: &[&Native] = &[
     &Native::coercion("_bigint", takes![BigInt]),
     &Native::coercion("_date", takes![Date]),
     &Native::coercion("_array", takes![Array]),
+    &Native::coercion("_only_array", takes![OnlyArray]),
     &Native::coercion("_floating", |types| match types {
         [DataType::Float32] => Ok(types.to_vec()),
         _ => expect(types, &[Parameter::Double]),
     }),
     &Native::coercion("_temporal", |types| match types {
         [DataType::Date32] => Ok(vec![timestamp()]),
+        [DataType::Null] => plan_err!("This NULL needs a type. CAST it."),
         _ => expect(types, &[Parameter::OnlyTimestamp]),
     }),
     &Native::coercion("_unless_text", |types| match types {
@@ -87,6 +91,8 @@ impl Parameter {
         let is_dated = is_text || is_timestamp || matches!(given, T::Date32 | T::Date64);
         let (fits, wanted) = match (self, given) {
             (_, T::Dictionary(_, values)) => return self.accept(values),
+            (Self::OnlyArray | Self::OnlyInt, T::Null) => return plan_err!("This NULL needs a type. CAST it."),
+            (Self::OnlyArray, _) => return Self::Array.accept(given),
             (Self::Array, T::List(_))
             | (Self::Clock, T::Time64(_))
             | (Self::Interval, T::Interval(_) | T::Duration(_)) => return Ok(given.clone()),

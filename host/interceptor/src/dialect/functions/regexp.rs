@@ -114,12 +114,15 @@ fn replace(regex: &Regex, text: &str, replacement: &str, position: i64) -> Resul
 
 pub(super) fn split(regex: &Regex, text: &str, limit: i64) -> Result<Vec<String>> {
     let most_cuts = usize::try_from(limit.saturating_sub(1)).unwrap_or(usize::MAX);
-    // An empty match at the start cuts nothing off, nor does the empty pattern at the end.
-    let cuts = |cut: &std::ops::Range<usize>| cut.end > 0 && !(regex.as_str().is_empty() && cut.start == text.len());
+    // The empty pattern cuts between characters, and not at the end.
+    let cuts: Vec<_> = if regex.as_str().is_empty() {
+        text.char_indices().map(|(start, _)| start..start).collect()
+    } else {
+        matches(regex, text)?.iter().filter_map(|groups| Some(groups.get(0)?.range())).collect()
+    };
     let (mut parts, mut from) = (Vec::new(), 0);
-    for cut in
-        matches(regex, text)?.iter().filter_map(|groups| Some(groups.get(0)?.range())).filter(cuts).take(most_cuts)
-    {
+    // An empty match at the start cuts nothing off.
+    for cut in cuts.into_iter().filter(|cut| cut.end > 0).take(most_cuts) {
         parts.extend(text.get(from..cut.start).map(str::to_owned));
         from = cut.end;
     }

@@ -16,6 +16,7 @@ use super::characters::{Category, category, digit, title_case};
 use super::elements::same_list;
 use super::native::{Native, argument, as_is, each_row, first_type, text_at};
 use super::parameters::{Parameter, expect, takes};
+use crate::dialect::nested::parts;
 use crate::dialect::types::sql_type;
 
 pub(super) const ALL: &[&Native] = &[
@@ -59,7 +60,7 @@ pub(super) const ALL: &[&Native] = &[
     }),
     &Native::nullable("_typeof", as_is, text, |arguments| {
         let value = argument(arguments, 0)?;
-        Ok(Arc::new(StringArray::new_repeated(sql_type(value.data_type()), value.len())))
+        Ok(Arc::new(StringArray::new_repeated(type_name(value.data_type())?, value.len())))
     }),
     &Native::nullable(
         "_raise_error",
@@ -74,6 +75,26 @@ pub(super) const ALL: &[&Native] = &[
 
 fn text(_: &[DataType]) -> Result<DataType> {
     Ok(Utf8)
+}
+
+/// Unlike `sql_type`, it quotes no names.
+fn type_name(data_type: &DataType) -> Result<String> {
+    let inner = |of: &DataType, is_named: bool| -> Result<String> {
+        let names = parts(of).iter().map(|part| {
+            type_name(part.data_type()).map(|own| if is_named { format!("{}:{own}", part.name()) } else { own })
+        });
+        Ok(names.collect::<Result<Vec<_>>>()?.join(","))
+    };
+    Ok(match data_type {
+        DataType::Interval(_) | DataType::Duration(_) => {
+            return exec_err!("typeof does not know an interval's fields.");
+        }
+        DataType::Time32(_) | DataType::Time64(_) => "time(6)".to_owned(),
+        DataType::Struct(_) => format!("struct<{}>", inner(data_type, true)?),
+        DataType::Map(entries, _) => format!("map<{}>", inner(entries.data_type(), false)?),
+        DataType::List(_) => format!("array<{}>", inner(data_type, false)?),
+        other => sql_type(other),
+    })
 }
 
 fn choices(types: &[DataType]) -> Result<Vec<DataType>> {
