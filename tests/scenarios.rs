@@ -7,7 +7,7 @@
 //!
 //! A name that holds `@` needs its workspace. `A|B` allows either class, and `----` in an error's block starts the
 //! whole message. Where the PostgreSQL port reads a spelling differently, the block starts with
-//! `on postgres: error CLASS [text]` or `on postgres: ok ROW`, which only `tests/server` reads. The runner on S3, for
+//! `on postgres: error CLASS [text]` or `on postgres: ok [ROW; …]`, which only `tests/server` reads. The runner on S3, for
 //! `scenarios/storage`, knows none of this paragraph.
 
 use crate::lake::{Lake, repository};

@@ -46,8 +46,8 @@ def steps(text, protocol):
         principal, workspace = who.rsplit("@", 1) if "@" in who else (who, "default")
         script, has_result, result = "\n".join(lines[1:]).partition("\n----")
         if on_postgres and protocol == "postgres":
-            verdict, expected = on_postgres.split(" ", 1)
-            error, has_result, result = expected, verdict == "ok", expected
+            verdict, _, expected = on_postgres.partition(" ")
+            error, has_result, result = expected, verdict == "ok", expected.replace("; ", "\n")
         assert verdict in ("ok", "error"), block
         if verdict == "error":
             yield Step(principal, workspace, script, error_pattern(error, result if has_result else None), None)

@@ -43,8 +43,12 @@ pub fn explain_error(error: DataFusionError) -> Error {
         },
         DataFusionError::SQL(cause, _) => ErrorClass::ParseSyntaxError.error(cause),
         DataFusionError::Plan(message) => {
-            let cause = message.rsplit("coercion failed with: Error during planning: ").next().unwrap_or(message);
-            ErrorClass::InvalidQuery.error(cause.split(". No function matches").next().unwrap_or(cause))
+            let message = message.split(". No function matches").next().unwrap_or(message);
+            match message.rsplit_once("coercion failed with: This feature is not implemented: ") {
+                Some((_, cause)) => ErrorClass::UnsupportedStatement.error(cause),
+                None => ErrorClass::InvalidQuery
+                    .error(message.rsplit("coercion failed with: Error during planning: ").next().unwrap_or(message)),
+            }
         }
         DataFusionError::NotImplemented(message) => ErrorClass::UnsupportedStatement.error(message),
         DataFusionError::ResourcesExhausted(_) => out_of_memory(),

@@ -1,6 +1,6 @@
 use std::any::TypeId;
 
-use sqlparser::ast::{BinaryOperator, Expr};
+use sqlparser::ast::{BinaryOperator, Expr, UnaryOperator};
 use sqlparser::dialect::{DatabricksDialect, Dialect, Precedence};
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
@@ -60,6 +60,13 @@ impl Dialect for Grammar {
     /// `trim(a, b)` and its kin are plain calls unless they hold a keyword, as in `trim(a FROM b)`.
     fn parse_prefix(&self, parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
         use Keyword::*;
+        // `sqlparser` would read `~a * b` as `~(a * b)`.
+        if parser.consume_token(&Token::Tilde) {
+            let operand = parser.parse_subexpr(self.prec_value(Precedence::MulDivModOp));
+            return Some(
+                operand.map(|operand| Expr::UnaryOp { op: UnaryOperator::BitwiseNot, expr: Box::new(operand) }),
+            );
+        }
         let Token::Word(word) = &parser.peek_token_ref().token else { return None };
         if !matches!(word.keyword, TRIM | CEIL | FLOOR | OVERLAY | SUBSTR | SUBSTRING) {
             return None;
@@ -80,9 +87,17 @@ impl Dialect for Grammar {
     }
 
     fn parse_infix(&self, parser: &mut Parser, left: &Expr, precedence: u8) -> Option<Result<Expr, ParserError>> {
-        parser.parse_keyword(Keyword::DIV).then(|| {
-            let right = Box::new(parser.parse_subexpr(precedence)?);
-            Ok(Expr::BinaryOp { left: Box::new(left.clone()), op: BinaryOperator::MyIntegerDivide, right })
-        })
+        use Keyword::*;
+        // `sqlparser` would take all of `b AND c` for the operand of `a IS DISTINCT FROM b AND c`.
+        let combine: fn(Box<Expr>, Box<Expr>) -> Expr = if parser.parse_keywords(&[IS, DISTINCT, FROM]) {
+            Expr::IsDistinctFrom
+        } else if parser.parse_keywords(&[IS, NOT, DISTINCT, FROM]) {
+            Expr::IsNotDistinctFrom
+        } else if parser.parse_keyword(DIV) {
+            |left, right| Expr::BinaryOp { left, op: BinaryOperator::MyIntegerDivide, right }
+        } else {
+            return None;
+        };
+        Some(parser.parse_subexpr(precedence).map(|right| combine(Box::new(left.clone()), Box::new(right))))
     }
 }

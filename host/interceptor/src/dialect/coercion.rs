@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Schema};
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, IntervalUnit, Schema};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRewriter};
 use datafusion::common::{DFSchema, NullEquality, Result, plan_err};
 use datafusion::logical_expr::expr::{Exists, InSubquery, SetComparison};
@@ -18,7 +18,7 @@ use super::decimal::narrow_literals;
 use super::functions::arithmetic::is_operator;
 use super::functions::native::{Native, as_is};
 use super::lengths::pad_for_comparison;
-use super::ordering::{flatten_sort_key, require_order};
+use super::ordering::{COMPARABLE_SPAN, flatten_sort_key, require_order};
 use super::types::{same_sql_type, sql_type};
 
 /// Marks a cell of `VALUES`, to tell it from the cast that DataFusion puts around it.
@@ -153,7 +153,13 @@ fn coerce_values(Values { schema, mut values }: Values, outer: Option<&Scope>) -
                 other => other,
             })?;
         }
-        let common = common_type_without_strings(&scope.types_of(&cells)?)?;
+        let types = scope.types_of(&cells)?;
+        // Only here does Spark let a `FLOAT` take in integers.
+        let is_float = |of: &DataType| *of == DataType::Float32 || of.is_integer() || of.is_null();
+        let common = match common_type_without_strings(&types)? {
+            DataType::Float64 if types.iter().all(is_float) => DataType::Float32,
+            common => common,
+        };
         cells.into_iter().try_for_each(|cell| cast_in_place(cell, &common, scope.schema))?;
         fields.push(Field::new(field.name(), common, true));
     }
@@ -222,6 +228,9 @@ impl Scope<'_> {
                 }
                 _ => {}
             },
+            Expr::AggregateFunction(call) => {
+                call.params.order_by.iter_mut().try_for_each(|key| flatten_sort_key(&mut key.expr, self.schema))?;
+            }
             Expr::WindowFunction(call) => {
                 if let ("lead" | "lag", [value, _, otherwise]) = (call.fun.name(), call.params.args.as_mut_slice()) {
                     cast_in_place(otherwise, &value.get_type(self.schema)?, self.schema)?;
@@ -282,9 +291,13 @@ impl Scope<'_> {
 
     fn compare(&self, left: &mut Expr, right: &mut Expr) -> Result<()> {
         narrow_literals(left, right, self.schema)?;
-        let mut operands = vec![left, right];
+        let mut operands = vec![&mut *left, &mut *right];
         pad_for_comparison(&mut operands, self.schema)?;
-        require_order(&self.unify(operands)?)
+        let common = self.unify(operands)?;
+        if common == DataType::Interval(IntervalUnit::MonthDayNano) && !COMPARABLE_SPAN.is_called_by(right) {
+            *right = COMPARABLE_SPAN.call([std::mem::take(right), left.clone()]);
+        }
+        require_order(&common)
     }
 
     fn types_of(&self, operands: &[&mut Expr]) -> Result<Vec<DataType>> {

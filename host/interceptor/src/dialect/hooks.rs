@@ -34,6 +34,20 @@ impl ExprPlanner for Hooks {
                 let value = number(text).ok_or_else(|| plan_datafusion_err!("The number {text} is out of range."))?;
                 return Ok(PlannerResult::Planned(lit(value)));
             }
+            // DataFusion has no type for this comparison, and so would not get as far as our coercion.
+            (BinaryOperator::Eq | BinaryOperator::NotEq | BinaryOperator::Spaceship, _) => {
+                match (left.get_type(schema)?, right.get_type(schema)?) {
+                    (DataType::Boolean, text) if text.is_string() => right = cast(right, DataType::Boolean),
+                    (text, DataType::Boolean) if text.is_string() => left = cast(left, DataType::Boolean),
+                    _ => {}
+                }
+                return Ok(PlannerResult::Original(RawBinaryExpr { op, left, right }));
+            }
+            (BinaryOperator::Plus | BinaryOperator::Minus, _)
+                if matches!(left.get_type(schema)?, DataType::Time64(_)) =>
+            {
+                return Ok(PlannerResult::Original(RawBinaryExpr { op, left, right }));
+            }
             (BinaryOperator::Plus, _) => &arithmetic::ADD,
             (BinaryOperator::Minus, _) => &arithmetic::SUBTRACT,
             (BinaryOperator::Multiply, _) => &arithmetic::MULTIPLY,

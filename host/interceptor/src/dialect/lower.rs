@@ -35,6 +35,15 @@ fn keep_plain(expr: &mut Expr) {
     }
 }
 
+/// A minus is part of the number after it, so that `-2147483648` is an `INT`.
+fn fold_minus(expr: &mut Expr) {
+    if let Expr::UnaryOp { op: UnaryOperator::Minus, expr: operand } = expr
+        && let Expr::Value(ValueWithSpan { value: Value::Number(digits, _), .. }) = &**operand
+    {
+        *expr = number(&format!("-{digits}"));
+    }
+}
+
 fn keep_frame_plain(window: &mut WindowSpec) {
     let bounds =
         window.window_frame.iter_mut().flat_map(|frame| [Some(&mut frame.start_bound), frame.end_bound.as_mut()]);
@@ -164,7 +173,7 @@ impl VisitorMut for Lower {
             }
             // Without rows, Spark has no group, not even the one of the grand total.
             if keys.iter().any(|key| matches!(key, Expr::Rollup(_) | Expr::Cube(_) | Expr::GroupingSets(_))) {
-                let has_rows = binary(call("count", [boolean(true)]), BinaryOperator::Gt, whole_number("0"));
+                let has_rows = binary(call("count", [boolean(true)]), BinaryOperator::Gt, number("0"));
                 let having = select.having.take().map(|having| Expr::Nested(Box::new(having)));
                 select.having =
                     Some(having.into_iter().fold(has_rows, |left, right| binary(left, BinaryOperator::And, right)));
@@ -211,7 +220,10 @@ impl VisitorMut for Lower {
 
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
         match expr {
-            Expr::Interval(interval) => keep_plain(&mut interval.value),
+            Expr::Interval(interval) => {
+                fold_minus(&mut interval.value);
+                keep_plain(&mut interval.value);
+            }
             Expr::Function(function) => {
                 if let Some(WindowType::WindowSpec(window)) = &mut function.over {
                     keep_frame_plain(window);
@@ -222,11 +234,7 @@ impl VisitorMut for Lower {
                 }
                 check_call(function).map_or_else(Break, Continue)?;
             }
-            Expr::UnaryOp { op: UnaryOperator::Minus, expr: operand } => {
-                if let Expr::Value(ValueWithSpan { value: Value::Number(digits, _), .. }) = &**operand {
-                    *expr = Expr::value(Value::Number(format!("-{digits}"), false));
-                }
-            }
+            Expr::UnaryOp { op: UnaryOperator::Minus, .. } => fold_minus(expr),
             Expr::Identifier(word) if word.quote_style.is_none() => {
                 if matches!(word.value.as_str(), "current_date" | "current_timestamp") {
                     *expr = call(&word.value, []);
@@ -288,7 +296,7 @@ fn binary(left: Expr, op: BinaryOperator, right: Expr) -> Expr {
     Expr::BinaryOp { left: Box::new(left), op, right: Box::new(right) }
 }
 
-fn whole_number(digits: &str) -> Expr {
+fn number(digits: &str) -> Expr {
     Expr::value(Value::Number(digits.to_owned(), false))
 }
 

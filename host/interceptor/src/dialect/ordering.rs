@@ -8,7 +8,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, StringArray};
 use datafusion::arrow::datatypes::*;
 use datafusion::arrow::row::{RowConverter, SortField};
-use datafusion::common::{DFSchema, Result, plan_err};
+use datafusion::common::{DFSchema, Result, exec_err, plan_err};
 use datafusion::logical_expr::{Expr, ExprSchemable};
 
 use super::functions::native::{Native, argument, as_is, each_row, first_type};
@@ -30,6 +30,20 @@ pub(super) fn require_order(data_type: &DataType) -> Result<()> {
         false => Ok(()),
     }
 }
+
+/// Gives the first of two intervals, if they can be compared. A month has no fixed number of days.
+pub(super) static COMPARABLE_SPAN: Native = Native::strict("comparable", as_is, first_type, |arguments| {
+    let (left, right) = (argument(arguments, 0)?, argument(arguments, 1)?);
+    let pairs =
+        left.as_primitive::<IntervalMonthDayNanoType>().iter().zip(right.as_primitive::<IntervalMonthDayNanoType>());
+    let is_unclear = |(a, b): (IntervalMonthDayNano, IntervalMonthDayNano)| {
+        a.months != b.months && (a.days, a.nanoseconds) != (b.days, b.nanoseconds)
+    };
+    match pairs.filter_map(|(a, b)| a.zip(b)).any(is_unclear) {
+        true => exec_err!("An interval of months cannot be compared with one of days."),
+        false => Ok(left.clone()),
+    }
+});
 
 /// Makes an expression fit to be compared, and says whether that changed it.
 pub(super) fn normalize(expr: &mut Expr, schema: &DFSchema) -> Result<bool> {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::compute::{is_null, kernels::zip::zip};
+use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::utils::{conjunction, merge_schema, split_conjunction, split_conjunction_owned};
@@ -36,6 +37,14 @@ static OR_ANY: Native = Native::strict("or_any", as_is, first_type, |arguments| 
     Ok(zip(&is_null(values)?, &ScalarValue::new_default(values.data_type())?.to_scalar()?, values)?)
 });
 
+/// DataFusion's own has one name for `x` and for a cast of `x`, and a join cannot have two keys of one name.
+static IS_NULL: Native = Native::strict(
+    "is_null",
+    as_is,
+    |_| Ok(DataType::Boolean),
+    |arguments| Ok(Arc::new(is_null(argument(arguments, 0)?)?)),
+);
+
 /// DataFusion makes a whole join null-safe for one `<=>`, and then mixes its keys with those of other joins and filters.
 /// So each `<=>` in a join's condition is written with `=`.
 pub(super) fn plain_equalities(plan: &mut LogicalPlan) -> Result<bool> {
@@ -55,7 +64,10 @@ pub(super) fn plain_equalities(plan: &mut LogicalPlan) -> Result<bool> {
             return Ok(part.is_true());
         }
         let (left, right) = (Expr::clone(left), Expr::clone(right));
-        Ok(OR_ANY.call([left.clone()]).eq(OR_ANY.call([right.clone()])).and(left.is_null().eq(right.is_null())))
+        Ok(OR_ANY
+            .call([left.clone()])
+            .eq(OR_ANY.call([right.clone()]))
+            .and(IS_NULL.call([left]).eq(IS_NULL.call([right]))))
     });
     *condition = conjunction(rewritten.collect::<Result<Vec<_>>>()?).unwrap_or(lit(true));
     Ok(true)

@@ -130,7 +130,22 @@ pub(in crate::dialect) fn with_spark_result(mut expr: Expr) -> Expr {
         ("row_number" | "rank" | "dense_rank" | "ntile", _) => DataType::Int(None),
         ("regr_count", _) => DataType::BigInt(None),
         ("grouping", _) => DataType::TinyInt(None),
-        ("regr_r2", _) => return with_constant_y(function),
+        // A level line fits a constant `y` perfectly. DataFusion gives NULL for that, and for a NaN among the values.
+        ("regr_r2", _) => {
+            let compared =
+                |name, op| Box::new(Expr::BinaryOp { left: sibling(function, name), op, right: number("0") });
+            let (left, right) = (compared("regr_sxx", BinaryOperator::NotEq), compared("regr_syy", BinaryOperator::Eq));
+            return unless(Expr::BinaryOp { left, op: BinaryOperator::And, right }, *number("1"), expr);
+        }
+        ("corr", _) => {
+            let products = sibling(function, "regr_sxy");
+            let (left, right) = (sibling(function, "regr_count"), number("1"));
+            let (left, right) = (
+                Box::new(Expr::BinaryOp { left, op: BinaryOperator::Gt, right }),
+                Box::new(call("isnan", [(*products).clone()])),
+            );
+            return unless(Expr::BinaryOp { left, op: BinaryOperator::And, right }, *products, expr);
+        }
         ("median", [FunctionArg::Unnamed(FunctionArgExpr::Expr(value))]) => {
             *value = call("_double", [value.clone()]);
             return expr;
@@ -154,25 +169,23 @@ pub(in crate::dialect) fn with_spark_result(mut expr: Expr) -> Expr {
     Expr::Cast { kind: CastKind::Cast, expr: Box::new(expr), data_type, array: false, format: None }
 }
 
-/// A level line fits a constant `y` perfectly. DataFusion gives NULL.
-fn with_constant_y(r2: &Function) -> Expr {
-    let sibling = |name| {
-        let mut sibling = r2.clone();
-        rename(&mut sibling, name);
-        Expr::Function(sibling)
-    };
-    let number = |digits: &str| Expr::value(Value::Number(digits.to_owned(), false));
-    let compared =
-        |name, op| Box::new(Expr::BinaryOp { left: Box::new(sibling(name)), op, right: Box::new(number("0")) });
-    let (left, right) = (compared("regr_sxx", BinaryOperator::NotEq), compared("regr_syy", BinaryOperator::Eq));
+/// The same call of another function.
+fn sibling(function: &Function, name: &str) -> Box<Expr> {
+    let mut sibling = function.clone();
+    rename(&mut sibling, name);
+    Box::new(Expr::Function(sibling))
+}
+
+fn number(digits: &str) -> Box<Expr> {
+    Box::new(Expr::value(Value::Number(digits.to_owned(), false)))
+}
+
+fn unless(condition: Expr, result: Expr, usually: Expr) -> Expr {
     Expr::Case {
         case_token: helpers::attached_token::AttachedToken::empty(),
         end_token: helpers::attached_token::AttachedToken::empty(),
         operand: None,
-        conditions: vec![CaseWhen {
-            condition: Expr::BinaryOp { left, op: BinaryOperator::And, right },
-            result: number("1"),
-        }],
-        else_result: Some(Box::new(sibling("regr_r2"))),
+        conditions: vec![CaseWhen { condition, result }],
+        else_result: Some(Box::new(usually)),
     }
 }

@@ -1,17 +1,21 @@
 //! Aggregate and window functions, where DataFusion's differ from Spark's.
 
 mod calls;
+mod extremes;
 mod fold;
 mod frames;
 mod totals;
 
+use std::cmp::Ordering;
 use std::sync::Arc;
 
+use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::expr::WindowFunctionParams;
 use datafusion::logical_expr::{AggregateUDF, Expr, ExprSchemable};
 
 pub(super) use self::calls::{check_call, with_spark_result};
+use self::extremes::NestedExtreme;
 use self::frames::Recomputed;
 use self::totals::Total;
 use super::ordering::normalize;
@@ -20,18 +24,25 @@ pub(super) fn all() -> [Arc<AggregateUDF>; 2] {
     [Total::Sum.udf(), Total::Avg.udf()]
 }
 
-/// Makes a call fit the floats that it may get.
+fn first_type(arguments: &[Expr], schema: &DFSchema) -> Result<DataType> {
+    arguments.first().map_or(Ok(DataType::Null), |first| first.get_type(schema))
+}
+
+/// Makes a call compare its values as Spark does.
 pub(super) fn for_arguments(
     function: &mut Arc<AggregateUDF>,
     arguments: &mut [Expr],
     is_distinct: bool,
     schema: &DFSchema,
 ) -> Result<()> {
-    let is_float =
-        arguments.first().map(|first| first.get_type(schema)).transpose()?.is_some_and(|of| of.is_floating());
+    let given = first_type(arguments, schema)?;
+    let (is_float, nested) =
+        (given.is_floating(), |wanted| Arc::new(AggregateUDF::new_from_impl(NestedExtreme(wanted))));
     match function.name() {
         "min" if is_float => *function = Total::Min.udf(),
         "max" if is_float => *function = Total::Max.udf(),
+        "min" if given.is_nested() => *function = nested(Ordering::Less),
+        "max" if given.is_nested() => *function = nested(Ordering::Greater),
         name if is_distinct
             || matches!(name, "min" | "max" | "median" | "percentile_cont" | "collect_set" | "approx_distinct") =>
         {
@@ -48,8 +59,7 @@ pub(super) fn for_frame(
     call: &WindowFunctionParams,
     schema: &DFSchema,
 ) -> Result<()> {
-    let is_float =
-        call.args.first().map(|first| first.get_type(schema)).transpose()?.is_some_and(|of| of.is_floating());
+    let is_float = first_type(&call.args, schema)?.is_floating();
     let can_retract = !call.distinct
         && match function.name() {
             "count" => true,

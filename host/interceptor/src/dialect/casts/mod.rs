@@ -181,6 +181,7 @@ fn or_null(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
                 Timestamp(..) => times(micros, to)?,
                 Date32 => collect::<Date32Type>(micros.map(|n| n?.div_euclid(MICROS_A_DAY).try_into().ok()), to)?,
                 _ if to.is_integer() => collect::<Int64Type>(micros.map(|n| Some(n?.div_euclid(MICROS_A_SECOND))), to)?,
+                _ if to.is_decimal() => numbers::cast(&numbers::decimals(micros.map(|n| Some(n?.into())), 19, 6)?, to)?,
                 _ if to.is_numeric() => {
                     numbers::cast(&collect::<Float64Type>(micros.map(|n| Some(n? as f64 / 1e6)), &Float64)?, to)?
                 }

@@ -3,8 +3,9 @@
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
-use chrono::{Days, FixedOffset, NaiveDate, NaiveDateTime, NaiveTime, Offset, TimeZone, Utc};
-use datafusion::arrow::array::timezone::Tz;
+use chrono::{NaiveDate, NaiveTime, Utc};
+
+use crate::dialect::functions::zones::{local_offset, zone};
 
 pub(super) fn trim(text: &str) -> &str {
     text.trim_matches(|c| c <= ' ' || c == '\u{7f}')
@@ -81,37 +82,6 @@ pub(super) fn timestamp(text: &str, has_zone: bool) -> Option<i64> {
         (is_time_only || text.eat(&[' ', 'T'])).then(|| text.time())??
     };
     let local = date.and_time(time);
-    let offset = if text.0.is_empty() { 0 } else { offset_at(text.0.trim(), local)?.local_minus_utc() };
+    let offset = if text.0.is_empty() { 0 } else { local_offset(&zone(text.0.trim())?, local) };
     Some(local.and_utc().timestamp_micros() - if has_zone { i64::from(offset) * 1_000_000 } else { 0 })
-}
-
-fn offset_at(zone: &str, local: NaiveDateTime) -> Option<FixedOffset> {
-    let region = match ["UTC", "GMT", "UT"].iter().find_map(|prefix| zone.strip_prefix(prefix)).unwrap_or(zone) {
-        "" | "Z" => "UTC",
-        offset if offset.starts_with(['+', '-']) => return fixed_offset(offset),
-        // Java's short names, where the zone database has none.
-        "PST" => "America/Los_Angeles",
-        "CST" => "America/Chicago",
-        "IST" => "Asia/Kolkata",
-        "JST" => "Asia/Tokyo",
-        _ => zone,
-    };
-    let region: Tz = region.parse().ok()?;
-    // A time that the clocks skipped has the offset from before they did.
-    let before = || Some(region.offset_from_utc_datetime(&local.checked_sub_days(Days::new(1))?));
-    Some(region.offset_from_local_datetime(&local).earliest().or_else(before)?.fix())
-}
-
-/// `+h`, `+hh`, `+hhmm`, `+hhmmss`, `+h:m` or `+hh:mm:ss`
-fn fixed_offset(text: &str) -> Option<FixedOffset> {
-    let (sign, digits) = text.split_at_checked(1)?;
-    let mut rest = Scanner(digits);
-    let (hours, minutes, seconds) = match (digits.contains(':'), digits.len()) {
-        (false, 4) => rest.number(4..=4).map(|n| (n / 100, n % 100, 0))?,
-        (false, 6) => rest.number(6..=6).map(|n| (n / 10_000, n / 100 % 100, n % 100))?,
-        _ => (rest.number(1..=2)?, rest.part(':', 0)?, rest.part(':', 0)?),
-    };
-    let total = i32::try_from(hours * 3600 + minutes * 60 + seconds).ok()?;
-    let is_valid = rest.0.is_empty() && minutes < 60 && seconds < 60 && total <= 18 * 3600;
-    FixedOffset::east_opt(if sign == "-" { -total } else { total }).filter(|_| is_valid)
 }

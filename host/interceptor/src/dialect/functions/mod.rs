@@ -28,7 +28,7 @@ mod regexp;
 mod rounding;
 mod text;
 mod urls;
-mod zones;
+pub(super) mod zones;
 
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};

@@ -4,7 +4,7 @@ use std::sync::{Arc, LazyLock};
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, new_null_array};
 use datafusion::arrow::datatypes::DataType::{self, *};
-use datafusion::arrow::datatypes::{Decimal128Type, Field, FieldRef, Float64Type, Int64Type, i256};
+use datafusion::arrow::datatypes::{Decimal128Type, Field, FieldRef, Float64Type, i256};
 use datafusion::common::{Result, ScalarValue, exec_datafusion_err, internal_err, plan_err};
 use datafusion::logical_expr::*;
 
@@ -36,8 +36,12 @@ fn whole_type(types: &[DataType]) -> Result<DataType> {
 fn to_whole(values: &ArrayRef, upwards: bool) -> Result<ArrayRef> {
     Ok(match *values.data_type() {
         Float64 => {
-            let whole = |n: f64| (if upwards { n.ceil() } else { n.floor() }) as i64;
-            Arc::new(values.as_primitive::<Float64Type>().unary::<_, Int64Type>(whole))
+            let whole = values.as_primitive::<Float64Type>().unary::<_, Float64Type>(if upwards {
+                f64::ceil
+            } else {
+                f64::floor
+            });
+            cast_array(&(Arc::new(whole) as ArrayRef), &Int64, false)?
         }
         Decimal128(_, scale) => {
             let unit = power_of_ten(scale.into()).and_then(i256::to_i128).unwrap_or(1);

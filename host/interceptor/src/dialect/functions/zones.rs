@@ -16,12 +16,7 @@ pub(super) const ALL: &[&Native] = &[
         shift(arguments, |zone, time| zone.offset_from_utc_datetime(&time).fix().local_minus_utc())
     }),
     &Native::strict("to_utc_timestamp", takes![Timestamp, Text], zoned, |arguments| {
-        shift(arguments, |zone, time| {
-            // A time that a change of the clocks skips or repeats has the offset from before the change.
-            let day_before = time.checked_sub_signed(TimeDelta::days(1)).unwrap_or(time);
-            let offset = zone.offset_from_local_datetime(&time).earliest();
-            -offset.unwrap_or_else(|| zone.offset_from_utc_datetime(&day_before)).fix().local_minus_utc()
-        })
+        shift(arguments, |zone, time| -local_offset(zone, time))
     }),
 ];
 
@@ -44,6 +39,15 @@ fn shift(arguments: &[ArrayRef], seconds: fn(&Tz, NaiveDateTime) -> i32) -> Resu
     })
 }
 
+/// The seconds by which the zone's clocks are ahead of UTC when they show `time`.
+pub(in crate::dialect) fn local_offset(zone: &Tz, time: NaiveDateTime) -> i32 {
+    // A time that a change of the clocks skips or repeats has the offset from before the change.
+    let time = within_tables(time);
+    let day_before = time.checked_sub_signed(TimeDelta::days(1)).unwrap_or(time);
+    let offset = zone.offset_from_local_datetime(&time).earliest();
+    offset.unwrap_or_else(|| zone.offset_from_utc_datetime(&day_before)).fix().local_minus_utc()
+}
+
 /// The same time in a year that the tables cover, and that has the same calendar.
 fn within_tables(time: NaiveDateTime) -> NaiveDateTime {
     if time.year() <= LAST_YEAR {
@@ -54,7 +58,7 @@ fn within_tables(time: NaiveDateTime) -> NaiveDateTime {
     twin.and_then(|year| time.with_year(year)).unwrap_or(time)
 }
 
-fn zone(name: &str) -> Option<Tz> {
+pub(in crate::dialect) fn zone(name: &str) -> Option<Tz> {
     let mut short_names = SHORT_NAMES.split_whitespace().filter_map(|pair| pair.split_once('='));
     let name = short_names.find(|(short, _)| *short == name).map_or(name, |(_, long)| long);
     let offset = ["UTC", "GMT", "UT"].into_iter().find_map(|prefix| name.strip_prefix(prefix)).unwrap_or(name);
