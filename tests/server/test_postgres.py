@@ -276,6 +276,19 @@ def test_cancelling_works_in_the_middle_of_rows(server, ann):
     wait_for_running(server, 0)
 
 
+@pytest.mark.parametrize("prepare", [False, True])
+def test_a_query_sends_its_notice_once(server, prepare):
+    folder, notices = server.data / "inbox", []
+    folder.mkdir(exist_ok=True)
+    (folder / "a.csv").write_text("id,name\n1,Ann\n,\n")
+    server.admin(f"CREATE EXTERNAL LOCATION IF NOT EXISTS inbox URL '{folder}'")
+    with server.postgres("admin") as connection:
+        connection.add_notice_handler(lambda notice: notices.append(notice.message_primary))
+        assert rows(connection, f"SELECT * FROM read_files('{folder}')", prepare=prepare) == [(1, "Ann")]
+        assert rows(connection, "SELECT 1") == [(1,)]
+    assert len(notices) == 1 and "skipped 1 empty row(s)" in notices[0]
+
+
 def test_a_cancel_between_statements_spares_the_next(ann):
     ann.cancel_safe()
     assert rows(ann, "SELECT 1") == [(1,)]

@@ -231,7 +231,10 @@ impl<'a> Conversation<'a> {
             _ => {}
         }
         Ok(match self.client.run(sql, parameters).await? {
-            Given::Rows(schema, batches) => Progress::Rows(Cursor::new(Columns::new(&schema, formats)?, batches)),
+            Given::Rows { schema, notice, batches } => {
+                notice.iter().try_for_each(|notice| self.output.notice(notice))?;
+                Progress::Rows(Cursor::new(Columns::new(&schema, formats)?, batches))
+            }
             Given::Done { tag, notice } => {
                 notice.iter().try_for_each(|notice| self.output.notice(notice))?;
                 Progress::Done(tag)

@@ -21,7 +21,7 @@ use crate::errors::internal;
 use crate::parameters::literal;
 
 pub(super) enum Given {
-    Rows(SchemaRef, BoxStream<'static, Result<RecordBatch>>),
+    Rows { schema: SchemaRef, notice: Option<String>, batches: BoxStream<'static, Result<RecordBatch>> },
     Done { tag: String, notice: Option<String> },
 }
 
@@ -38,7 +38,7 @@ impl Given {
     }
 
     fn batch(batch: RecordBatch) -> Self {
-        Self::Rows(batch.schema(), futures::stream::iter([Ok(batch)]).boxed())
+        Self::Rows { schema: batch.schema(), notice: None, batches: futures::stream::iter([Ok(batch)]).boxed() }
     }
 }
 
@@ -180,7 +180,7 @@ impl Client {
             }
             Route::Catalog | Route::Show(_) => {
                 match self.run(sql, &vec![Arc::new(NullArray::new(1)) as _; types.len()]).await? {
-                    Given::Rows(schema, _) => Ok(Some(schema)),
+                    Given::Rows { schema, .. } => Ok(Some(schema)),
                     Given::Done { .. } => Ok(None),
                 }
             }
@@ -253,7 +253,9 @@ impl Client {
         let ran = self.session.sql(text).await?;
         self.transaction.iter_mut().for_each(|transaction| transaction.writes += usize::from(writes));
         Ok(match ran {
-            Ran::Rows(rows) => Given::Rows(rows.schema(), rows.boxed()),
+            Ran::Rows(rows) => {
+                Given::Rows { schema: rows.schema(), notice: rows.notice().map(str::to_owned), batches: rows.boxed() }
+            }
             Ran::Done(done) => {
                 Given::Done { tag: tag(words, done.rows_written.unwrap_or_default()), notice: done.notice }
             }
