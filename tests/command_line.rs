@@ -53,6 +53,18 @@ fn formats_keep_order_case_nulls_and_text() {
 }
 
 #[test]
+fn rows_of_nulls_come_back_from_printed_and_saved_csv() {
+    let lake = Lake::new();
+    let sql = "SELECT * FROM VALUES (NULL), (1), (NULL) v(n)";
+    let printed = call(&lake, &["sql", "--format", "csv", sql]).1;
+    assert_eq!(printed, "n\n\r\n1\n\r\n");
+    assert_eq!(call(&lake, &["sql", "--output", "out.csv", sql]).0, 0);
+    assert_eq!(std::fs::read_to_string(lake.path("out.csv")).unwrap(), printed);
+    assert_eq!(call(&lake, &["import", "out.csv", "t"]).0, 0);
+    assert_eq!(call(&lake, &["sql", "--format", "csv", "SELECT count(*) AS c FROM t"]).1, "c\n3\n");
+}
+
+#[test]
 fn output_holds_the_last_result_and_survives_a_failure() {
     let lake = Lake::new();
     assert_eq!(call(&lake, &["sql", "--output", "out.csv", "SELECT 1 AS a; SELECT 2 AS b"]).0, 0);

@@ -26,7 +26,10 @@ fn every_way_to_save_a_table_gives_the_same_rows_and_types() {
         CLEAN.replace('\n', "\r"),
         "id, name, born, pay\n1, Zoë, 1990-01-31, 1234.5\n2, \"Doe, J\", 1985-02-03, \n".to_owned(),
         CLEAN.trim_end().to_owned(),
-        CLEAN.replace('\n', "\n\n,\n  \n"),
+        CLEAN.replace('\n', "\n\n,,,\n  \n"),
+        CLEAN.replace('\n', "\r\n\r\n,,,\r\n,\r\n"),
+        CLEAN.replace('\n', "\n\"\",\"\",\"\",\"\"\n"),
+        format!(",,,\n\n{CLEAN},,,"),
         CLEAN.replace('\n', ",,\n"),
         format!("Staff list\n{CLEAN}"),
         format!("Staff, 2026,,\nMade by,HR,,\n,,,\n{CLEAN}"),
@@ -215,6 +218,41 @@ fn a_query_tells_of_a_title_that_it_skips() {
 }
 
 #[test]
+fn empty_rows_are_skipped_with_a_notice_unless_the_option_keeps_them() {
+    let folder = Folder::new();
+    let notice_of =
+        |text: &str| import(&folder.lake, "f.csv", text.as_bytes(), ImportMode::Replace, &[]).unwrap().notice.unwrap();
+    for text in [
+        "v,w\n,\n1,a\n\n,\n",
+        "v,w\r\n,\r\n1,a\r\n\r\n,\r\n",
+        "v,w\n,\r\n1,a\r\n,\r\n",
+        "v\n\n1\n\n",
+        "v\r\n\r\n1\r\n\r\n",
+        "v\n\"\"\n1\n\"\"\n",
+    ] {
+        assert_eq!(folder.holds(&[("a.csv", text)]).select("v", ""), ["1"], "{text:?}");
+        assert_eq!(folder.select("v", "skipEmptyRows => false"), ["1", "NULL", "NULL"], "{text:?}");
+        let notice = notice_of(text);
+        assert!(notice.contains("skipped 2 empty row(s)") && notice.contains("skipEmptyRows = false"), "{notice}");
+    }
+    assert!(!notice_of("v,w\n\n1,a\n\n").contains("skipped"));
+
+    let ours = "v,w\n,\r\n1,a\n";
+    assert!(!notice_of(ours).contains("skipped"));
+    assert_eq!(folder.holds(&[("a.csv", ours)]).select("v", ""), ["1", "NULL"]);
+    assert_eq!(folder.select("v", "skipEmptyRows => true"), ["1"]);
+}
+
+#[test]
+fn dates_that_read_alike_in_the_sample_do_not_settle_later_ones() {
+    let folder = Folder::new();
+    folder.holds(&[("a.csv", "d\n01/01/2026\n02/02/2026\n01/02/2026\n")]);
+    folder.refuses("sampleRows => 1", "line 4: the first rows do not show how to read '01/02/2026'");
+    let told = "sampleRows => 1, dateFormat => 'MM/dd/yyyy'";
+    assert_eq!(folder.select("d", told), ["2026-01-01", "2026-01-02", "2026-02-02"]);
+}
+
+#[test]
 fn a_declared_decimal_may_have_an_exponent() {
     let folder = Folder::new();
     folder.holds(&[("a.csv", "v\n0E-8\n-1.5E-7\n1.25E+3\n")]);
@@ -272,7 +310,7 @@ fn what_is_written_comes_back() {
     let Folder { lake } = Folder::new();
     lake.admin(
         r#"CREATE TABLE t AS SELECT * FROM VALUES (NULL, NULL), (1, ''), (2, NULL), (3, ' '), (4, 'x;y'), (5, 'a\r'), (6, '"'),
-           (7, 'C:\\a,\\'), (8, '=1+1'), (9, '\'=1'), (10, 'NULL'), (11, '\n'), (NULL, NULL) v(i, s)"#,
+           (7, 'C:\\a,\\'), (8, '=1+1'), (9, '\'=1'), (10, 'NULL'), (11, '\n'), (NULL, ''), (12, '\t\t'), (NULL, NULL) v(i, s)"#,
     );
     for columns in ["i, s", "s, i", "s", "i"] {
         for (name, written, read) in [
@@ -287,6 +325,12 @@ fn what_is_written_comes_back() {
             assert_eq!(rows_of(&format!("read_files('$DATA/{name}'{read})")), rows_of("t"), "{columns} in {name}");
         }
     }
+    for source in ["VALUES (NULL), (1), (NULL)", "VALUES (NULL), (NULL), (NULL)"] {
+        lake.admin(&format!("COPY (SELECT * FROM {source}) TO '$DATA/bare.csv' OPTIONS (header false)"));
+        assert_eq!(lake.admin("SELECT count(*) FROM read_files('$DATA/bare.csv', header => false)"), ["3"]);
+    }
+    lake.admin("COPY (SELECT NULL AS a, NULL AS b) TO '$DATA/lf.csv' OPTIONS (markNullRows false)");
+    assert_eq!(std::fs::read_to_string(lake.path("data/lf.csv")).unwrap(), "a,b\n,\n");
     lake.admin(
         "CREATE TABLE b (v BINARY); COPY (SELECT X'00FF' AS v) TO '$DATA/b.csv'; COPY INTO b FROM '$DATA/b.csv'",
     );

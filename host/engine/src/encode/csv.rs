@@ -13,6 +13,8 @@ pub(crate) struct Csv {
     /// Whether the header is still to be written.
     pub(crate) header: bool,
     pub(crate) guards_formulas: bool,
+    /// Whether a row of NULLs ends in CRLF, by which our reader tells it from a spreadsheet's empty row.
+    pub(crate) marks_null_rows: bool,
     /// How many cells have got an apostrophe.
     pub(super) guarded: u64,
 }
@@ -34,7 +36,7 @@ fn may_hold_formulas(data_type: &DataType) -> bool {
 
 impl Csv {
     pub(super) fn new(schema: SchemaRef) -> Self {
-        Self { schema, separator: b',', header: true, guards_formulas: true, guarded: 0 }
+        Self { schema, separator: b',', header: true, guards_formulas: true, marks_null_rows: true, guarded: 0 }
     }
 
     pub(super) fn encode(&mut self, batch: &RecordBatch) -> Result<Vec<u8>> {
@@ -53,12 +55,14 @@ impl Csv {
     }
 
     fn row<'a>(&mut self, cells: impl Iterator<Item = (Option<&'a str>, bool)>, out: &mut Vec<u8>) {
+        let mut is_blank = true;
         for (position, (cell, is_text)) in cells.enumerate() {
             out.extend((position > 0).then_some(self.separator));
             let Some(text) = cell else { continue };
             // A spreadsheet would run text that starts like a formula. A leading apostrophe keeps it text.
             let is_guarded = is_text && self.guards_formulas && is_formula(text);
             self.guarded += u64::from(is_guarded);
+            is_blank &= !is_guarded && text.trim_start().is_empty();
             // A reader may take any of the usual separators for the file's.
             let is_special =
                 |byte: u8| byte == self.separator || b"\"\r\n".contains(&byte) || SEPARATORS.contains(&byte);
@@ -70,6 +74,7 @@ impl Csv {
                 false => out.extend_from_slice(text.as_bytes()),
             }
         }
+        out.extend((is_blank && self.marks_null_rows).then_some(b'\r'));
         out.push(b'\n');
     }
 

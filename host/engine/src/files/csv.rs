@@ -22,16 +22,26 @@ pub(super) struct CsvFile {
     shape: Shape,
     columns: Vec<Column>,
     has_declared_types: bool,
+    skips_empty_rows: Option<bool>,
 }
 
 /// A column that is read.
+#[derive(Default)]
 struct Column {
     /// In a record.
     position: usize,
     /// `None` for text.
     spelling: Option<Spelling>,
+    /// A spelling that the sampled rows have not ruled out.
+    rival: Option<Spelling>,
     /// Whether a number may have marks between its thousands.
     has_groups: bool,
+}
+
+impl Column {
+    fn read_by_rival(&self, cell: &str) -> Option<Value> {
+        self.rival.as_ref()?.read(cell, false)
+    }
 }
 
 type Inspected = (CsvFile, Vec<(String, Inferred)>);
@@ -84,22 +94,25 @@ fn sample(
     };
     let mut guesses: Vec<_> = names.iter().map(|name| Guess::new(wanted(name), options)).collect();
     let mut csv = CsvFile {
-        columns: (0..names.len()).map(|position| Column { position, spelling: None, has_groups: false }).collect(),
+        columns: (0..names.len()).map(|position| Column { position, ..Column::default() }).collect(),
         shape,
         has_declared_types: declared.is_some(),
+        skips_empty_rows: options.skips_empty_rows,
     };
 
     let (mut records, mut record) = (csv.records(file, options, None)?, Record::default());
-    let (mut blank, mut guarded) = (None, None);
+    let (mut skipped, mut guarded) = (0, None);
     for _ in 0..options.sample_rows {
-        let Some(line) = csv.next_row(file, &mut records, &mut record)? else { break };
-        blank = blank.or(record.text().is_empty().then_some(line));
+        let Some(line) = csv.next_row(file, &mut records, &mut record, &mut skipped)? else { break };
         for (guess, cell) in guesses.iter_mut().zip(record.iter()) {
             guarded = guarded.or((unguarded(cell).len() < cell.len()).then_some(line));
             guess.see(if options.null.as_deref() == Some(cell) { "" } else { cell.trim() }, line);
         }
     }
-    notes.extend(blank.map(|line| format!("{}: a line with no value, such as line {line}, is a row.", file.place)));
+    if skipped > 0 && options.skips_empty_rows.is_none() {
+        let advice = "If they are rows of NULLs, set the option skipEmptyRows = false.";
+        notes.push(format!("{}: skipped {skipped} empty row(s) up to line {}. {advice}", file.place, records.line));
+    }
     notes.extend(guarded.filter(|_| !options.has_guarded_formulas).map(|line| {
         let advice = "If they were added for spreadsheets, as Lakewarden does, set the option escapeFormulas = true.";
         format!("{}: apostrophes before formulas, as in line {line}, are kept. {advice}", file.place)
@@ -127,6 +140,7 @@ fn sample(
             csv.columns.push(Column {
                 position,
                 spelling: reading.map(|reading| reading.spelling.clone()),
+                rival: reading.and_then(|reading| guesses.rival_of(guess, reading)),
                 has_groups: is_told || reading.is_some_and(|reading| reading.has_groups),
             });
         }
@@ -148,11 +162,19 @@ impl CsvFile {
         Ok(Records::new(file, file.text(options, progress)?, self.shape.dialect, options))
     }
 
-    fn next_row(&self, file: &SourceFile, records: &mut Records, record: &mut Record) -> Result<Option<u64>> {
+    /// `skipped` counts the empty rows that may be meant as NULLs, since they have a cell for each column.
+    fn next_row(
+        &self,
+        file: &SourceFile,
+        records: &mut Records,
+        record: &mut Record,
+        skipped: &mut u64,
+    ) -> Result<Option<u64>> {
         let width = self.shape.header.len();
         while let Some(line) = records.next(record)? {
-            // With a cell for each column, it is a row of NULLs.
-            if record.len() != width && record.is_blank() {
+            let is_marked = self.shape.marks_null_rows && record.ends_in_crlf;
+            if record.is_blank() && (record.len() != width || self.skips_empty_rows.unwrap_or(!is_marked)) {
+                *skipped += u64::from(record.len() == width);
                 continue;
             }
             let is_read = |position| self.columns.iter().any(|column| column.position == position);
@@ -197,7 +219,7 @@ impl CsvFile {
         loop {
             let (mut lines, mut bytes, mut has_ended) = (Vec::with_capacity(BATCH_ROWS), 0, false);
             for record in &mut rows {
-                let line = self.next_row(file, &mut records, record)?;
+                let line = self.next_row(file, &mut records, record, &mut 0)?;
                 (has_ended, bytes) = (line.is_none(), bytes + record.text().len());
                 lines.extend(line);
                 if has_ended || bytes > MAX_CHUNK_BYTES {
@@ -211,8 +233,17 @@ impl CsvFile {
                         || options.null.as_deref() == Some(cell);
                     ((!is_null).then(|| text_of(cell, options)), *line)
                 });
-                self.column(cells, column, field.data_type())
-                    .map_err(|(cell, line)| self.misfit(file, line, field.name(), cell, field.data_type()))
+                self.column(cells, column, field.data_type()).map_err(|(cell, line)| {
+                    if column.read_by_rival(cell).is_none() {
+                        return self.misfit(file, line, field.name(), cell, field.data_type());
+                    }
+                    let (cell, name, advice) =
+                        (shown(cell), field.name(), "Set the option dateFormat, or sampleRows = 0.");
+                    file.invalid_at(
+                        line,
+                        format_args!("the first rows do not show how to read {cell} in the column {name}. {advice}"),
+                    )
+                })
             });
             let columns = columns.collect::<Result<_>>()?;
             if !sink(Chunk { columns, lines })? || has_ended {
@@ -245,7 +276,9 @@ impl CsvFile {
         let (spelling, has_groups) = (column.spelling.as_ref(), column.has_groups);
         let read = |cell: &str| match spelling? {
             Spelling::Number(point) if !has_groups && is_grouped(cell, *point) => None,
-            spelling => spelling.read(cell, self.has_declared_types),
+            spelling => spelling
+                .read(cell, self.has_declared_types)
+                .filter(|value| column.read_by_rival(cell).is_none_or(|other| other == *value)),
         };
         let has_point = spelling == Some(&Spelling::Number('.'));
         let is_iso = matches!(spelling, Some(Spelling::Date(format)) if **format == *ISO_DATE);

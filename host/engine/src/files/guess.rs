@@ -168,6 +168,12 @@ impl<'a> Guesses<'a> {
         Ok((Some(chosen), None))
     }
 
+    /// Another spelling that fits as well, as when all sampled dates are `01/01/2026`. Later rows may tell them apart.
+    pub(super) fn rival_of(&self, guess: &Guess, chosen: &Reading) -> Option<Spelling> {
+        let is_open = matches!(chosen.spelling, Spelling::Date(_)) && !self.settled.contains(&chosen.spelling);
+        guess.fitting.iter().map(|other| &other.spelling).find(|other| is_open && **other != chosen.spelling).cloned()
+    }
+
     /// Where spellings that fit disagree, the file's other columns decide. Failing that, the user must.
     fn chosen<'b>(&self, guess: &'b Guess, first: &'b Reading) -> Result<&'b Reading, Dispute> {
         let rival = guess.fitting.iter().find(|other| other.digest != first.digest);

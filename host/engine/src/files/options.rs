@@ -135,6 +135,8 @@ pub(crate) struct ReadOptions {
     pub(super) escape: Option<u8>,
     pub(super) header: bool,
     pub(super) skip_rows: Option<u64>,
+    /// `None` skips those that our writer has not marked.
+    pub(super) skips_empty_rows: Option<bool>,
     pub(super) null: Option<String>,
     /// In `chrono`'s notation.
     pub(super) date_formats: Vec<String>,
@@ -188,6 +190,7 @@ impl TryFrom<Options> for ReadOptions {
             escape: options.character("escape")?,
             header: options.flag("header")?.unwrap_or(true),
             skip_rows: options.take("skipRows", "a number of lines", |text| text.parse().ok())?,
+            skips_empty_rows: options.flag("skipEmptyRows")?,
             null: options.take("nullValue", "text", |text| Some(text.to_owned()))?,
             date_formats,
             decimal_point: options

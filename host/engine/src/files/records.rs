@@ -35,6 +35,7 @@ pub(super) struct Record {
     text: String,
     /// Where each cell ends in the text, and whether it was in quotes.
     cells: Vec<(usize, bool)>,
+    pub(super) ends_in_crlf: bool,
 }
 
 impl Record {
@@ -121,6 +122,7 @@ impl<'a> Records<'a> {
                 file.invalid_at(start, format_args!("text follows the quote that closes a cell. {QUOTE_OPTIONS}"))
             })?;
             if !is_open {
+                record.ends_in_crlf = line.ends_with("\r\n");
                 return Ok(Some(start));
             } else if !self.multi_line {
                 return Err(file.invalid_at(start, SPANS_LINES));

@@ -21,6 +21,8 @@ pub(super) struct Shape {
     pub(super) header: Vec<String>,
     /// Says which title was skipped.
     pub(super) note: Option<String>,
+    /// Whether rows with values end in LF alone. Then CRLF is our writer's mark on a row of NULLs.
+    pub(super) marks_null_rows: bool,
 }
 
 /// A record that holds something.
@@ -161,10 +163,16 @@ pub(super) fn shape_of(file: &SourceFile, options: &ReadOptions, quoting: Quotin
         rows = rows_in(dialect)?.0;
     }
 
+    let marks_null_rows = !rows.iter().any(|row| row.cells.ends_in_crlf);
     let (start, is_clear) = table_start(&rows, options);
     let Some(Row { line, last_line, cells }) = rows.get(start) else {
         let header = vec![String::new(); blank_width];
-        return Ok((!options.header && blank_width > 0).then_some(Shape { dialect, header, note: None }));
+        return Ok((!options.header && blank_width > 0).then_some(Shape {
+            dialect,
+            header,
+            note: None,
+            marks_null_rows,
+        }));
     };
     if !is_clear {
         let problem = "it is not clear which line is the header. Set the option skipRows to the number of lines above it, \
@@ -183,5 +191,5 @@ pub(super) fn shape_of(file: &SourceFile, options: &ReadOptions, quoting: Quotin
         )
     });
     let header = cells.iter().map(|cell| if options.header { cell.trim().to_owned() } else { String::new() }).collect();
-    Ok(Some(Shape { dialect, header, note }))
+    Ok(Some(Shape { dialect, header, note, marks_null_rows }))
 }

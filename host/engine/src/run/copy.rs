@@ -254,6 +254,7 @@ impl Run {
         let tab = path.to_lowercase().ends_with(".tsv").then_some(b'\t');
         let (separator, header, guards) =
             (options.separator()?.or(tab), options.flag("header")?, options.flag("escapeFormulas")?);
+        let marks = options.flag("markNullRows")?;
         options.finish().and_then(|()| options.check_for(format))?;
         let (columns, rows) = self.verified(query).await?;
         let derivation = self.derivation(rows.plan(), columns.iter().map(|column| column.name()))?;
@@ -265,6 +266,7 @@ impl Run {
         if let Some(csv) = encoder.csv() {
             (csv.separator, csv.header, csv.guards_formulas) =
                 (separator.unwrap_or(b','), header.unwrap_or(true), guards.unwrap_or(true));
+            csv.marks_null_rows = marks.unwrap_or(true);
         }
         let (mut file, mut written, mut notice) = (BufWriter::new(Arc::new(store.clone()), name), 0, None);
         let fill = async {
