@@ -54,3 +54,24 @@ fn each_of_sparks_functions_that_is_built_in_has_a_case() {
     let untested: Vec<_> = names.filter(|name| !called.contains(name) && is_built_in(name)).collect();
     assert!(untested.is_empty(), "Compare these with Spark, and add cases to answers.tsv: {untested:?}");
 }
+
+/// Spark lacks these names, so it cannot judge them.
+#[test]
+fn datafusions_own_functions_lose_no_time_and_ignore_no_argument() {
+    let lake = Lake::new();
+    for (expression, answer) in [
+        ("date_bin(INTERVAL 15 MINUTES, TIMESTAMP '9999-01-01 00:20:00')", "9999-01-01 00:15:00"),
+        ("date_bin('3 months', TIMESTAMP '0001-05-01 00:20:00')", "0001-04-01 00:00:00"),
+        ("date_bin(INTERVAL 1 DAY, TIMESTAMP '2024-01-02 00:00:00', '2001-01-01 06:00:00')", "2024-01-01 06:00:00"),
+        ("to_unixtime('9999-01-01')", "253370764800"),
+    ] {
+        assert_eq!(lake.admin(&format!("SELECT CAST({expression} AS STRING)")), [answer], "{expression}");
+    }
+    for refused in [
+        "generate_series(TIMESTAMP '9999-01-01 00:00:00', TIMESTAMP '9999-01-02 00:00:00', INTERVAL 1 DAY)",
+        "to_timestamp_seconds(1, '%s')",
+        "list_sort(array(1, 2), o) FROM VALUES ('ASC'), ('DESC') AS t(o)",
+    ] {
+        assert!(lake.run("admin", &format!("SELECT {refused}")).is_err(), "{refused}");
+    }
+}

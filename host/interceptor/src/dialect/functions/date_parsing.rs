@@ -57,8 +57,8 @@ fn time_of_day(arguments: &[ArrayRef]) -> Result<ArrayRef> {
         let text = text_at(arguments, 0, row)?;
         let mut formats = ["%H:%M:%S%.f", "%H:%M", "%I:%M:%S%.f %p"].into_iter();
         match formats.find_map(|format| NaiveTime::parse_from_str(text.trim(), format).ok()) {
-            // A leap second has more.
-            Some(time) if time.nanosecond() < 1_000_000_000 => {
+            // A leap second has more, and a TIME has only microseconds.
+            Some(time) if time.nanosecond() < 1_000_000_000 && time.nanosecond().is_multiple_of(1000) => {
                 Ok(Some(i64::from(time.num_seconds_from_midnight()) * 1_000_000_000 + i64::from(time.nanosecond())))
             }
             _ => exec_err!("'{text}' is not a time of day."),

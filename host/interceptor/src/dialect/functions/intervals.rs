@@ -173,7 +173,8 @@ fn bins(types: &[DataType]) -> Result<Vec<DataType>> {
     let ([width, time] | [width, time, _]) = types else { return plan_err!("Expected an interval and a timestamp.") };
     let time = if matches!(time, Timestamp(_, None)) { micro_unit(time) } else { Parameter::Clock.accept(time)? };
     let origin = types.get(2).map(|origin| Parameter::Clock.accept(origin)).transpose()?;
-    Ok([Some(Parameter::Interval.accept(width)?), Some(time), origin].into_iter().flatten().collect())
+    let width = if width.is_string() { DataType::Utf8 } else { Parameter::Interval.accept(width)? };
+    Ok([Some(width), Some(time), origin].into_iter().flatten().collect())
 }
 
 fn date_bin(arguments: &[ArrayRef]) -> Result<ArrayRef> {

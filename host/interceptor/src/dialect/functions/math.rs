@@ -1,6 +1,6 @@
 //! Spark's functions on doubles. DataFusion keeps a FLOAT's width, and fails or differs at the edges.
 //!
-//! `libm` descends from fdlibm, as Java's `StrictMath` does, and so agrees with it in the last digit.
+//! `libm` descends from fdlibm, as Java's `StrictMath` does, and so nearly always agrees with it in the last digit.
 
 use std::f64::consts::{LN_2, LOG10_E};
 use std::sync::Arc;
