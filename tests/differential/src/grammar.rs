@@ -28,7 +28,7 @@ pub(crate) const ORDERED: [Family; 17] =
 static SECTIONS: LazyLock<HashMap<&str, Vec<&str>>> = LazyLock::new(|| {
     let section = |text: &'static str| {
         let (name, lines) = text.split_once("]\n").unwrap();
-        (name, lines.lines().filter(|line| !line.is_empty()).collect())
+        (name, lines.lines().filter(|line| !line.is_empty() && !line.starts_with('#')).collect())
     };
     include_str!("../grammar.txt").split("\n[").skip(1).map(section).collect()
 });

@@ -97,6 +97,15 @@ fn compare_values(
     if found.outcome != Outcome::Skipped {
         return found;
     }
+    // Spark also skips the casts that it puts in by itself, once another operand is NULL.
+    if let Answer::Rows(expected) = &found.expected {
+        let known: Vec<_> = expected.iter().filter(|row| row[1].is_some()).cloned().collect();
+        let ids: String = known.iter().flat_map(|row| &row[0]).map(|id| format!(", {id}")).collect();
+        if ours.values(&[case], &format!("(SELECT * FROM {table} WHERE id IN (0{ids}))"), true) == [Answer::Rows(known)]
+        {
+            return found;
+        }
+    }
     let answering = if matches!(found.got, Answer::Rows(_)) { ours } else { spark };
     let operands = answering.values(&case.operands(), table, false);
     let has_skipped = operands.iter().any(|answer| matches!(answer, Answer::Failed(_)));

@@ -96,6 +96,10 @@ pub(in crate::dialect) fn check_call(function: &mut Function) -> Result<()> {
         }
         ("lead" | "lag", [_, offset, ..]) if whole_number(offset).is_none() => return refuse("a whole number of rows"),
         ("lead" | "lag", _) if has_frame => return refuse("no window frame"),
+        // That is the row itself, NULL or not.
+        ("lead" | "lag", [_, offset] | [_, offset, _]) if whole_number(offset) == Some(0) => {
+            function.null_treatment = None
+        }
         ("lead" | "lag", [_, _, _, _, ..]) | ("nth_value", [] | [_] | [_, _, _, ..]) | ("count", []) => {
             return refuse("another number of arguments");
         }
