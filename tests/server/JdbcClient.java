@@ -66,7 +66,7 @@ public class JdbcClient {
         roundTrip("timestamps", "TIMESTAMP", s -> s.setTimestamp(1, moment));
         roundTrip("localTimestamps", "TIMESTAMP_NTZ", s -> s.setTimestamp(1, moment));
         roundTrip("localDates", "DATE", s -> s.setObject(1, LocalDate.of(2024, 1, 2)));
-        roundTrip("offsetTimestamps", "TIMESTAMP",
+        roundTrip("offsetTimestamps", "TIMESTAMPTZ",
                 s -> s.setObject(1, OffsetDateTime.parse("2024-01-02T05:04:05+02:00")));
         roundTrip("decimals", "DECIMAL(8, 2)", s -> s.setBigDecimal(1, new BigDecimal("-12345.60")));
         roundTrip("wideDecimals", "DECIMAL(38, 10)",

@@ -133,6 +133,7 @@ def test_a_parameter_has_postgresqls_value(ours, theirs, sql, values):
         ("substr(s, -2, 5)", "substring(text FROM start FOR length)", "substring(s FROM -2 FOR 5)"),
         ("i | 8 & 9", "parentheses", "(i | 8) & 9"),
         ("a[0]", "try_element_at(a, 1)", "NULL"),
+        ("to_char(ts, 'HH:mm')", "HH24:MI:SS", "to_char(ts, 'HH:MM')"),
         ("s::char(3)", "rpad(x, 3)", "rpad(s, 3)"),
     ],
 )
@@ -185,6 +186,15 @@ def test_a_respelled_column_is_named_by_what_was_written(ours):
     for sql in [f"SELECT {items} FROM edge", f"SELECT * FROM (SELECT DISTINCT {items} FROM edge) v"]:
         names = [column.name for column in ours.execute(sql).description]
         assert names == ["n", "f", "i", "extract(dow FROM d)", "s ~ 'l'", "x", "y"]
+
+
+def test_a_cast_that_changes_nothing_leaves_a_plain_comparison(ours):
+    plan = dict(ours.execute("EXPLAIN SELECT id FROM edge WHERE s::text = 'a' AND i::int = 1").fetchall())
+    assert "Filter" in plan["logical_plan"] and "pg_" not in plan["logical_plan"]
+
+
+def test_a_long_concatenation_does_not_nest(ours, theirs):
+    assert_same(ours, theirs, " || ".join(["s"] * 150) + " AS joined")
 
 
 def test_a_stored_body_keeps_its_meaning_on_every_port(server, ours):

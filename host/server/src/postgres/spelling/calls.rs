@@ -168,6 +168,8 @@ fn everywhere(draft: &mut Draft, call: &Call, scope: Scope) -> Option<Kind> {
             if let Some(count) = draft.count(places.tokens()) {
                 draft.wrap(call.tokens(), "round(", &format!(", {count})"));
                 show_places(draft, call, *places);
+            } else if places.kind == Kind::Whole && is_negative(draft, places) && places.tokens().len() == 2 {
+                draft.wrap(call.tokens(), "round(", ", 0)");
             }
             return Some(Kind::Numeric);
         }

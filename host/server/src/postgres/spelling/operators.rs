@@ -129,7 +129,8 @@ fn combine(draft: &mut Draft, left: Piece, right: Piece, scope: Scope) -> Kind {
                     draft.pass_to("pg_operand", operand.tokens());
                 }
             }
-            if either(Kind::Text) { Kind::Text } else { Kind::Unknown }
+            // Bytes and arrays too, which need no more converting than text does.
+            Kind::Text
         }
         (Token::Eq | Token::Neq | Token::Lt | Token::Gt | Token::LtEq | Token::GtEq, _) => {
             compare(draft, &[left, right]);

@@ -74,7 +74,7 @@ fn labelled<T: ArrowPrimitiveType>(values: &ArrayRef, data_type: DataType) -> Ar
 /// A function that changes only floats and values of another type than its result's. Around any other value the
 /// call goes, so that `name::text = 'x'` can still skip files.
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct Conversion(Native);
+pub(crate) struct Conversion(Native);
 
 impl ScalarUDFImpl for Conversion {
     fn name(&self) -> &str {

@@ -14,7 +14,15 @@ use crate::dialect::functions::native::{Native, argument, each_row, number_at, t
 use crate::dialect::types::sql_type;
 
 pub(super) const CONVERSIONS: &[&Native] = &[
-    &Native::strict("pg_text", |types| Ok(vec![printable(argument(types, 0)?)?]), text, cast_to_text),
+    &Native::strict(
+        "pg_text",
+        |types| match argument(types, 0)? {
+            kept if kept.is_string() => Ok(vec![kept.clone()]),
+            other => Ok(vec![printable(other)?]),
+        },
+        |types| Ok(Some(argument(types, 0)?).filter(|given| given.is_string()).cloned().unwrap_or(Utf8)),
+        cast_to_text,
+    ),
     // An operand of `||`.
     &Native::strict(
         "pg_operand",
@@ -153,6 +161,9 @@ fn print(values: &dyn Array, row: usize) -> Result<String> {
 
 fn cast_to_text(arguments: &[ArrayRef]) -> Result<ArrayRef> {
     let values = argument(arguments, 0)?;
+    if values.data_type().is_string() {
+        return Ok(values.clone());
+    }
     each_row::<StringArray, _>(arguments, |row| match values.data_type() {
         Boolean => Ok(Some(values.as_boolean().value(row).to_string())),
         _ => print(values, row).map(Some),
