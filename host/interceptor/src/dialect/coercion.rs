@@ -16,10 +16,10 @@ use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
 use super::common_type::{common_type, common_type_without_strings};
 use super::decimal::narrow_literals;
 use super::functions::arithmetic::is_operator;
-use super::functions::native::{Native, as_is};
+use super::functions::native::{Native, OPAQUE, as_is};
 use super::lengths::pad_for_comparison;
 use super::ordering::{COMPARABLE_SPAN, flatten_sort_key, require_order};
-use super::types::{same_sql_type, sql_type};
+use super::types::{fits, same_sql_type, sql_type};
 
 /// Marks a cell of `VALUES`, to tell it from the cast that DataFusion puts around it.
 pub(super) const CELL: Native = Native::coercion("_cell", as_is);
@@ -69,6 +69,7 @@ fn plan_within(plan: LogicalPlan, outer: Option<&Scope>) -> Result<LogicalPlan> 
         }
         LogicalPlan::Join(join) => LogicalPlan::Join(coerce_keys(join)?),
         LogicalPlan::RecursiveQuery(query) => LogicalPlan::RecursiveQuery(coerce_recursion(query)?),
+        LogicalPlan::Unnest(step) => LogicalPlan::Unnest(Unnest { input: without_keys(step.input)?, ..step }),
         other => other,
     };
     TypeCoercionRewriter::new(&schema).coerce_plan(plan)?.recompute_schema()
@@ -128,6 +129,16 @@ fn coerce_keys(mut join: Join) -> Result<Join> {
     Ok(join)
 }
 
+/// DataFusion takes a key for unique even after a generator has repeated its rows, and would skip a `DISTINCT` on it.
+fn without_keys(plan: Arc<LogicalPlan>) -> Result<Arc<LogicalPlan>> {
+    if plan.schema().functional_dependencies().is_empty() {
+        return Ok(plan);
+    }
+    let columns = plan.schema().columns().into_iter();
+    let columns = columns.map(|column| OPAQUE.call([column.clone().into()]).alias_qualified(column.relation, column.name));
+    Ok(Arc::new(LogicalPlan::Projection(Projection::try_new(columns.collect(), plan)?)))
+}
+
 /// The recursive part was planned with the types that the first part had before coercion.
 fn coerce_recursion(mut query: RecursiveQuery) -> Result<RecursiveQuery> {
     let types: Vec<_> = query.schema.fields().iter().map(|field| unnamed(field.data_type().clone())).collect();
@@ -135,6 +146,18 @@ fn coerce_recursion(mut query: RecursiveQuery) -> Result<RecursiveQuery> {
         if !same_sql_type(field.data_type(), planned.data_type()) {
             let (name, found) = (field.name(), sql_type(field.data_type()));
             return plan_err!("CAST the column {name} of the recursive query to {found}, before its UNION.");
+        }
+    }
+    if let LogicalPlan::Projection(step) = &*query.recursive_term {
+        for expr in &step.expr {
+            // A cast that is written has a mark around it, so this one is DataFusion's.
+            if let Expr::Cast(Cast { expr, field }) = expr.clone().unalias()
+                && let (from, to) = (expr.get_type(step.input.schema())?, field.data_type())
+                && !(fits(&from, to) || (from.is_integer() && to.is_integer()) || expr.as_literal().is_some())
+            {
+                let (from, to) = (sql_type(&from), sql_type(to));
+                return plan_err!("A column of the recursive query starts as {to} and goes on as {from}. CAST one of them.");
+            }
         }
     }
     query.static_term = with_types(query.static_term, &types)?;

@@ -3,8 +3,9 @@
 
 use std::ops::ControlFlow::{self, Break, Continue};
 
+use lakewarden_policies::sql::ast::DateTimeField::{Hour, Hours, Minute, Minutes, Second, Seconds};
 use lakewarden_policies::sql::ast::*;
-use lakewarden_policies::sql::{as_plain_call, boolean, call, string};
+use lakewarden_policies::sql::{as_plain_call, as_string, boolean, call, string};
 use lakewarden_policies::{Error, ErrorClass, Result};
 
 use super::aggregates::{check_call, with_spark_result};
@@ -44,7 +45,12 @@ fn fold_minus(expr: &mut Expr) {
     }
 }
 
-fn keep_frame_plain(window: &mut WindowSpec) {
+/// DataFusion's default frame is one of rows if it takes the order's key for unique, which it can be wrong about.
+fn lower_frame(window: &mut WindowSpec, may_be_extended: bool) {
+    if window.window_frame.is_none() && !window.order_by.is_empty() && !may_be_extended {
+        let (units, start_bound) = (WindowFrameUnits::Range, WindowFrameBound::Preceding(None));
+        window.window_frame = Some(WindowFrame { units, start_bound, end_bound: None });
+    }
     let bounds =
         window.window_frame.iter_mut().flat_map(|frame| [Some(&mut frame.start_bound), frame.end_bound.as_mut()]);
     for bound in bounds.flatten() {
@@ -52,6 +58,15 @@ fn keep_frame_plain(window: &mut WindowSpec) {
             keep_plain(amount);
         }
     }
+}
+
+/// Whether a call has a window such as `(w ROWS 1 PRECEDING)`.
+fn extends_a_window(select: &Select) -> bool {
+    let found = visit_expressions(select, |expr| match expr {
+        Expr::Function(Function { over: Some(WindowType::WindowSpec(window)), .. }) if window.window_name.is_some() => Break(()),
+        _ => Continue(()),
+    });
+    found.is_break()
 }
 
 fn check_body(body: &mut SetExpr) -> ControlFlow<Error> {
@@ -172,16 +187,21 @@ impl VisitorMut for Lower {
                 _ => return refuse("This modifier of GROUP BY"),
             }
             // Without rows, Spark has no group, not even the one of the grand total.
-            if keys.iter().any(|key| matches!(key, Expr::Rollup(_) | Expr::Cube(_) | Expr::GroupingSets(_))) {
+            let has_sets = |key: &Expr| match key {
+                Expr::Rollup(sets) | Expr::Cube(sets) | Expr::GroupingSets(sets) => sets.iter().any(|set| !set.is_empty()),
+                _ => false,
+            };
+            if keys.iter().any(has_sets) {
                 let has_rows = binary(call("count", [boolean(true)]), BinaryOperator::Gt, number("0"));
                 let having = select.having.take().map(|having| Expr::Nested(Box::new(having)));
                 select.having =
                     Some(having.into_iter().fold(has_rows, |left, right| binary(left, BinaryOperator::And, right)));
             }
         }
+        let may_be_extended = !select.named_window.is_empty() && extends_a_window(select);
         for NamedWindowDefinition(_, window) in &mut select.named_window {
             if let NamedWindowExpr::WindowSpec(window) = window {
-                keep_frame_plain(window);
+                lower_frame(window, may_be_extended);
             }
         }
         Continue(())
@@ -222,17 +242,24 @@ impl VisitorMut for Lower {
         match expr {
             Expr::Interval(interval) => {
                 fold_minus(&mut interval.value);
-                keep_plain(&mut interval.value);
+                if let Expr::Value(ValueWithSpan { value: Value::Number(digits, _), .. }) = &*interval.value {
+                    *interval.value = string(digits);
+                }
+                // A date plus any number of hours is a timestamp, and with none, the literal would not tell of its unit.
+                let has_clock = matches!(interval.leading_field, Some(Hour | Hours | Minute | Minutes | Second | Seconds));
+                if has_clock && as_string(&interval.value) == Some("0") {
+                    *expr = call("make_dt_interval", []);
+                }
             }
             Expr::Function(function) => {
-                if let Some(WindowType::WindowSpec(window)) = &mut function.over {
-                    keep_frame_plain(window);
-                }
                 // Renamed on the way down, so that a user's `left` is never taken for a template's.
                 if let Some(key) = function_key(&function.name)? {
                     function.name = vec![Ident::with_quote('`', key)].into();
                 }
                 check_call(function).map_or_else(Break, Continue)?;
+                if let Some(WindowType::WindowSpec(window)) = &mut function.over {
+                    lower_frame(window, window.window_name.is_some());
+                }
             }
             Expr::UnaryOp { op: UnaryOperator::Minus, .. } => fold_minus(expr),
             Expr::Identifier(word) if word.quote_style.is_none() => {

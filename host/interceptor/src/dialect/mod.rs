@@ -27,7 +27,8 @@ mod using;
 
 pub(crate) use ansi::{Ansi, map_expressions};
 pub(crate) use coercion::is_comparison;
-pub(crate) use functions::native::{Native, argument, as_is, first_type};
+pub(crate) use functions::native::{Native, OPAQUE, argument, as_is, first_type};
+pub(crate) use functions::postgres::Conversion;
 pub use functions::postgres::print::postgres_text;
 pub use naming::{name_columns, output_name};
 pub use planner::{Names, Planner};

@@ -32,6 +32,9 @@ pub(super) fn convert(sql: &ast::DataType) -> Result<DataType> {
         Sql::String(_) | Sql::Text | Sql::Varchar(_) | Sql::Char(_) | Sql::Character(_) => DataType::Utf8,
         Sql::Binary(_) => DataType::Binary,
         Sql::Date => DataType::Date32,
+        Sql::Time(Some(..=5 | 7..), _) | Sql::Timestamp(Some(..=5 | 7..), _) | Sql::TimestampNtz(Some(..=5 | 7..)) => {
+            bail!(UnsupportedStatement, "The type {sql} is not supported. A time has 6 digits after the point.")
+        }
         Sql::Time(_, TimezoneInfo::None) => DataType::Time64(TimeUnit::Nanosecond),
         Sql::TimestampNtz(_) | Sql::Timestamp(_, TimezoneInfo::WithoutTimeZone) => {
             DataType::Timestamp(TimeUnit::Microsecond, None)

@@ -13,8 +13,7 @@ use datafusion::logical_expr::utils::{conjunction, merge_schema, split_conjuncti
 use datafusion::logical_expr::*;
 use datafusion::physical_plan::ExecutionPlan;
 
-use super::pushdown::OPAQUE;
-use crate::dialect::{is_comparison, map_expressions};
+use crate::dialect::{OPAQUE, is_comparison, map_expressions};
 use crate::optimizer::{Optimization, Simplifier};
 
 /// The plan with its final meanings, ready for [`physical`].

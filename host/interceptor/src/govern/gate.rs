@@ -18,7 +18,8 @@ use super::function::{Body, SqlFunction, parameter_schema};
 use super::leaf::Leaf;
 use super::policy::{Binder, Policy, raw, raw_column};
 use super::pruned::Pruned;
-use super::pushdown::{OPAQUE, has_inexact_statistics};
+use super::pushdown::has_inexact_statistics;
+use crate::dialect::OPAQUE;
 use super::verify::{Verified, verify};
 use crate::{Names, Planner, arrow_type, explain_error, sql_type};
 

@@ -9,7 +9,8 @@ use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, ident};
 use lakewarden_policies::Result;
 
 use super::leaf::Leaf;
-use super::pushdown::{OPAQUE, has_inexact_statistics};
+use super::pushdown::has_inexact_statistics;
+use crate::dialect::OPAQUE;
 use super::verify::Verified;
 use crate::explain_error;
 

@@ -5,17 +5,11 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{Column, Result};
 use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, LogicalPlanBuilder, Operator};
 
-use crate::dialect::{Native, argument, as_is, first_type};
-
 /// A file's minimum and maximum leave out NaN, and round long decimals. A scan that trusted them would skip rows, or
 /// put one row's value, which may be hidden, in the place of another's.
 pub(super) fn has_inexact_statistics(data_type: &DataType) -> bool {
     data_type.is_floating() || matches!(data_type, DataType::Decimal128(16.., _) | DataType::Decimal256(..))
 }
-
-/// Gives its argument back. No scan can tell which column a predicate on it reads.
-pub(super) static OPAQUE: Native =
-    Native::strict("_opaque", as_is, first_type, |arguments| argument(arguments, 0).cloned());
 
 /// Comparisons, `IN` and `IS NULL` between constants and open columns of the same type.
 pub(super) fn is_safe(predicate: &Expr, schema: &Schema, open: &[bool]) -> bool {

@@ -17,7 +17,7 @@ use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 use datafusion::physical_expr::create_physical_expr;
 
 use super::{Optimization, algebra};
-use crate::dialect::{Native, map_expressions};
+use crate::dialect::{Conversion, Native, map_expressions};
 use crate::govern::SqlFunction;
 
 /// The libraries' functions that may rewrite their own calls. These cannot run in any other way.
@@ -109,7 +109,7 @@ impl Simplifier {
         // The planner gives a call that uses a function's other name an alias.
         expr = expr.map_children(|operand| Ok(Transformed::no(operand.unalias()))).data()?;
         if let Expr::ScalarFunction(call) = &mut expr {
-            let is_ours = call.func.inner().is::<Native>() || call.func.inner().is::<SqlFunction>();
+            let is_ours = call.func.inner().is::<Native>() || call.func.inner().is::<SqlFunction>() || call.func.inner().is::<Conversion>();
             if is_ours || MAY_REWRITE.contains(&call.name()) {
                 match call.func.simplify(std::mem::take(&mut call.args), &self.context)? {
                     ExprSimplifyResult::Simplified(other) => return self.simplify(other).map(Transformed::yes),

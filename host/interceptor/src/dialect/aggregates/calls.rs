@@ -1,7 +1,7 @@
 //! The clauses and arguments of a call. One that DataFusion would ignore is given its meaning here, or refused.
 
 use lakewarden_policies::sql::ast::*;
-use lakewarden_policies::sql::call;
+use lakewarden_policies::sql::{boolean, call};
 use lakewarden_policies::{Result, bail};
 
 use crate::dialect::functions::REGISTRY;
@@ -149,6 +149,13 @@ pub(in crate::dialect) fn with_spark_result(mut expr: Expr) -> Expr {
                 Box::new(call("isnan", [(*products).clone()])),
             );
             return unless(Expr::BinaryOp { left, op: BinaryOperator::And, right }, *products, expr);
+        }
+        ("percentile_cont", [FunctionArg::Unnamed(FunctionArgExpr::Expr(fraction))]) if let [key] = &*function.within_group => {
+            let (fraction, is_descending) = (fraction.clone(), boolean(key.options.asc == Some(false)));
+            list.args = vec![FunctionArg::Unnamed(call("_double", [key.expr.clone()]).into())];
+            function.within_group.clear();
+            rename(function, "collect_list");
+            return call("_percentile", [expr, fraction, is_descending]);
         }
         ("median", [FunctionArg::Unnamed(FunctionArgExpr::Expr(value))]) => {
             *value = call("_double", [value.clone()]);

@@ -4,6 +4,7 @@ mod calls;
 mod extremes;
 mod fold;
 mod frames;
+mod percentile;
 mod totals;
 
 use std::cmp::Ordering;
@@ -17,6 +18,7 @@ use datafusion::logical_expr::{AggregateUDF, Expr, ExprSchemable};
 pub(super) use self::calls::{check_call, with_spark_result};
 use self::extremes::NestedExtreme;
 use self::frames::Recomputed;
+pub(super) use self::percentile::PERCENTILE;
 use self::totals::Total;
 use super::ordering::normalize;
 

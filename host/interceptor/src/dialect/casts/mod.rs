@@ -174,6 +174,11 @@ fn or_null(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
         (Date32, Timestamp(..)) => {
             times(values.as_primitive::<Date32Type>().iter().map(|day| i64::from(day?).checked_mul(MICROS_A_DAY)), to)?
         }
+        // Arrow would count all of it in nanoseconds, which end after 292 years.
+        (Duration(TimeUnit::Microsecond), Interval(IntervalUnit::MonthDayNano)) => {
+            let span = |n: i64| Some(IntervalMonthDayNano::new(0, (n / MICROS_A_DAY).try_into().ok()?, n % MICROS_A_DAY * 1_000));
+            collect::<IntervalMonthDayNanoType>(values.as_primitive::<DurationMicrosecondType>().iter().map(|n| span(n?)), to)?
+        }
         (Timestamp(..), _) => {
             let micros = micros(values)?;
             let micros = micros.as_primitive::<Int64Type>().iter();

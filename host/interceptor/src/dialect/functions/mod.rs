@@ -56,7 +56,8 @@ macro_rules! by_name {
 }
 
 pub(super) static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
-    let ours = [
+    let ours: [&[&native::Native]; _] = [
+        &[&super::coercion::CELL, &super::coercion::NEW_VALUE, &super::aggregates::PERCENTILE],
         arithmetic::ALL,
         array_sets::ALL,
         arrays::ALL,
@@ -89,7 +90,6 @@ pub(super) static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
             Defaults::default_scalar_functions(),
             spark,
             typed,
-            [super::coercion::CELL.udf(), super::coercion::NEW_VALUE.udf()],
             ours,
             postgres::scalar()
         ),

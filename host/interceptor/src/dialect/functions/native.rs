@@ -118,6 +118,10 @@ impl ScalarUDFImpl for Native {
     }
 }
 
+/// Gives its argument back. No scan or rule can tell that it is the same column.
+pub(crate) static OPAQUE: Native =
+    Native::strict("_opaque", as_is, first_type, |arguments| argument(arguments, 0).cloned());
+
 pub(crate) fn convert(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     Ok(cast_with_options(array, to, &CastOptions { safe: false, ..CastOptions::default() })?)
 }

@@ -10,6 +10,8 @@ use datafusion::common::{Column, DFSchema, NullEquality, Result, not_impl_err};
 use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
 use datafusion::logical_expr::*;
 
+use crate::dialect::casts::as_cast;
+
 const QUALIFIER: &str = "__subquery";
 
 /// Hands out the names of new columns. No two are alike, so none can be mistaken for another.
@@ -130,8 +132,9 @@ pub(super) fn pull_up(plan: &LogicalPlan, fresh: &Fresh) -> Result<Pulled> {
             let (keys, calls) = (over_rows(&step.group_expr)?, over_rows(&step.aggr_expr)?);
             pulled.aggregated(keys, calls, fresh)
         }
-        LogicalPlan::Limit(step) => match (pull_up(&step.input, fresh)?, keeps_first_row(step)) {
-            (one_row, true) if one_row.having.is_some() => Ok(one_row),
+        LogicalPlan::Limit(step) => match pull_up(&step.input, fresh)? {
+            pulled if rows_kept(step) == Some(0) => pulled.filtered(vec![lit(false)]),
+            one_row if one_row.having.is_some() && keeps_first_row(step) => Ok(one_row),
             _ => refuse("LIMIT or OFFSET"),
         },
         LogicalPlan::Window(_) | LogicalPlan::Distinct(Distinct::On(_)) => refuse("a window function"),
@@ -148,12 +151,14 @@ fn is_large(expr: &Expr) -> Result<bool> {
     })
 }
 
+/// If it is written as a number.
+fn rows_kept(limit: &Limit) -> Option<u64> {
+    let amount = limit.fetch.as_deref()?;
+    as_cast(amount).map_or(amount, |(inner, _)| inner).as_literal()?.to_string().parse().ok()
+}
+
 pub(super) fn keeps_first_row(limit: &Limit) -> bool {
-    let is_positive = |amount: &Expr| {
-        let amount = crate::dialect::casts::as_cast(amount).map_or(amount, |(inner, _)| inner);
-        amount.as_literal().and_then(|amount| amount.to_string().parse::<i64>().ok()).is_some_and(|amount| amount > 0)
-    };
-    limit.skip.is_none() && limit.fetch.as_deref().is_none_or(is_positive)
+    limit.skip.is_none() && (limit.fetch.is_none() || rows_kept(limit).is_some_and(|rows| rows > 0))
 }
 
 fn pull_up_join(step: &Join, fresh: &Fresh) -> Result<Pulled> {
