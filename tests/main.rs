@@ -1,6 +1,7 @@
 //! Tests that use Lakewarden as its users do: through SQL, the library and the binary.
 #![allow(clippy::unwrap_used, clippy::indexing_slicing, clippy::panic, reason = "helpers fail a test by panicking")]
 
+mod as_written;
 mod audit;
 mod command_line;
 mod csv_files;

@@ -7,12 +7,13 @@
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TransformedResult};
-use datafusion::common::{DFSchemaRef, Result};
+use datafusion::common::{DFSchema, DFSchemaRef, Result};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::utils::{conjunction, merge_schema, split_conjunction_owned};
 use datafusion::logical_expr::*;
 use datafusion::physical_plan::ExecutionPlan;
 
+use crate::dialect::casts::is_exact;
 use crate::dialect::{OPAQUE, is_comparison, map_expressions};
 use crate::optimizer::{Optimization, Simplifier};
 
@@ -71,7 +72,7 @@ impl Sealer<'_> {
                 }
                 _ => {
                     let simplifier = Simplifier::new(self.state, self.schema.clone(), Optimization::Full);
-                    parts.extend(simple_part(&simplifier.simplify(part.clone())?));
+                    parts.extend(simple_part(&simplifier.simplify(part.clone())?, &self.schema));
                 }
             }
             parts.push(self.value(part)?);
@@ -90,17 +91,17 @@ impl Sealer<'_> {
 }
 
 /// Comparisons of columns and constants that hold wherever `condition` does. They cannot fail.
-fn simple_part(condition: &Expr) -> Option<Expr> {
-    fn is_operand(expr: &Expr) -> bool {
-        match expr {
-            Expr::Cast(widening) => is_operand(&widening.expr),
-            other => matches!(other, Expr::Column(_) | Expr::Literal(..)),
+fn simple_part(condition: &Expr, schema: &DFSchema) -> Option<Expr> {
+    let is_operand = |expr: &Expr| match expr {
+        Expr::Cast(Cast { expr: column, field }) => {
+            column.try_as_col().is_some() && column.get_type(schema).is_ok_and(|own| is_exact(&own, field.data_type()))
         }
-    }
+        other => matches!(other, Expr::Column(_) | Expr::Literal(..)),
+    };
     let is_simple = match condition {
         Expr::BinaryExpr(BinaryExpr { left, op, right }) => match op {
-            Operator::And => return conjunction([left, right].into_iter().filter_map(|side| simple_part(side))),
-            Operator::Or => return Some(simple_part(left)?.or(simple_part(right)?)),
+            Operator::And => return conjunction([left, right].into_iter().filter_map(|side| simple_part(side, schema))),
+            Operator::Or => return Some(simple_part(left, schema)?.or(simple_part(right, schema)?)),
             Operator::IsNotDistinctFrom if let Some(constant) = right.as_literal().filter(|_| is_operand(left)) => {
                 let left = Expr::clone(left);
                 return Some(if constant.is_null() { left.is_null() } else { left.eq(Expr::clone(right)) });

@@ -28,7 +28,7 @@ pub(in crate::dialect) const PERCENTILE: Native = Native::nullable(
             let (below, above) = (position.floor(), position.ceil());
             let between = |(low, high): (&f64, &f64)| match low.total_cmp(high).is_eq() {
                 true => *low,
-                false => (above - position) * low + (position - below) * high,
+                false => low + (position - below) * (high - low),
             };
             Ok(values.get(below as usize).zip(values.get(above as usize)).map(between))
         })
