@@ -55,7 +55,7 @@ fn lake() -> Lake {
     let lake = Lake::new();
     lake.admin(
         "CREATE EXTERNAL LOCATION l URL '$DATA'; CREATE USER ann; GRANT USE CATALOG, USE SCHEMA ON CATALOG main TO ann;
-         CREATE TABLE t (part INT, n INT, p DECIMAL(9, 2), s STRING, d DATE, ts TIMESTAMP) PARTITIONED BY (part) LOCATION '$DATA/t';
+         CREATE TABLE t (part INT, n INT, p DECIMAL(9, 2), s CHAR(2), d DATE, ts TIMESTAMP) PARTITIONED BY (part) LOCATION '$DATA/t';
          INSERT INTO t VALUES (2023, 1, 1.5, 'a', '2023-05-01', '2023-05-01 10:00'), (2024, 7, 7.5, 'm', '2024-05-01', '2024-05-01 10:00')",
     );
     std::fs::remove_dir_all(lake.path("data/t/part=2023")).unwrap();
@@ -75,7 +75,7 @@ fn conditions_skip_files_in_queries_filters_views_and_writes() {
         "n BETWEEN 5 AND 9",
         "n IN (7, 8)",
         "p > 2",
-        "s >= 'b' AND upper(s) = 'M'",
+        "s = 'm' AND upper(s) LIKE 'M%'",
         "d > '2024-01-01'",
         "d >= TIMESTAMP '2024-01-01 12:00:00'",
         "year(d) = 2024",

@@ -13,7 +13,7 @@ fn compare(case: &Node, got: Answer, expected: Answer) -> Comparison {
     if is_invalid { Comparison { outcome: Outcome::Differed, ..found } } else { found }
 }
 
-/// Judges `30 * size` values, and `size` each of conditions and queries.
+/// Judges `50 * size` values, and `size` each of conditions and queries.
 pub(crate) fn judge(round: &mut Round, size: usize, report: &mut Report) {
     let Round { generator, optimized, unoptimized, .. } = round;
     for _ in 0..size {
@@ -23,7 +23,7 @@ pub(crate) fn judge(round: &mut Round, size: usize, report: &mut Report) {
                 optimized.values(cases, table, false).into_iter().zip(unoptimized.values(cases, table, false));
             cases.iter().zip(answers).map(|(case, (got, expected))| compare(case, got, expected)).collect::<Vec<_>>()
         };
-        let cases: Vec<_> = (0..30).map(|_| generator.case(None, false, 0)).collect();
+        let cases: Vec<_> = (0..50).map(|_| generator.case(None, false, 0)).collect();
         for (case, found) in cases.iter().zip(values(&cases.iter().collect::<Vec<_>>())) {
             report.record("unoptimized: value", case, found, |smaller| values(&[smaller]).remove(0));
         }

@@ -52,7 +52,11 @@ impl Comparison {
     /// A smaller case must differ in the same way.
     fn is_like(&self, other: &Self) -> bool {
         let kinds = |of: &Self| (of.outcome, std::mem::discriminant(&of.got), std::mem::discriminant(&of.expected));
-        kinds(self) == kinds(other)
+        let class = |of: &Self| match &of.got {
+            Answer::Invalid(message) => message.split(' ').next().map(str::to_owned),
+            _ => None,
+        };
+        kinds(self) == kinds(other) && class(self) == class(other)
     }
 }
 

@@ -73,7 +73,7 @@ fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
             let window = &mut call.params;
             if let WindowFunctionDefinition::AggregateUDF(function) = &mut call.fun {
                 for_arguments(function, &mut window.args, window.distinct, schema)?;
-                for_frame(function, window, schema)?;
+                for_frame(function, window);
             }
             window.partition_by.iter_mut().chain(window.order_by.iter_mut().map(|key| &mut key.expr)).collect()
         }

@@ -17,7 +17,7 @@ use super::common_type::{common_type, common_type_without_strings};
 use super::decimal::narrow_literals;
 use super::functions::arithmetic::is_operator;
 use super::functions::native::{Native, OPAQUE, as_is};
-use super::lengths::pad_for_comparison;
+use super::lengths::{char_length, pad_for_comparison, pad_to};
 use super::ordering::{COMPARABLE_SPAN, flatten_sort_key, require_order};
 use super::types::{fits, same_sql_type, sql_type};
 
@@ -31,6 +31,8 @@ pub(super) const NEW_VALUE: Native = Native::coercion("_new", as_is);
 struct Scope<'a> {
     schema: &'a DFSchema,
     outer: Option<&'a Scope<'a>>,
+    /// Whether the columns are a function's parameters.
+    is_body: bool,
 }
 
 pub(super) fn coerce_plan(plan: LogicalPlan) -> Result<LogicalPlan> {
@@ -38,7 +40,7 @@ pub(super) fn coerce_plan(plan: LogicalPlan) -> Result<LogicalPlan> {
 }
 
 pub(super) fn coerce_expression(expr: Expr, schema: &DFSchema) -> Result<Expr> {
-    Scope { schema, outer: None }.expression(expr)
+    Scope { schema, outer: None, is_body: true }.expression(expr)
 }
 
 fn plan_within(plan: LogicalPlan, outer: Option<&Scope>) -> Result<LogicalPlan> {
@@ -47,7 +49,7 @@ fn plan_within(plan: LogicalPlan, outer: Option<&Scope>) -> Result<LogicalPlan> 
         LogicalPlan::Join(mut join) => {
             join.left = Arc::new(plan_within(Arc::unwrap_or_clone(join.left), outer)?);
             let is_lateral = join.right.exists(|node| Ok(matches!(node, LogicalPlan::Subquery(_))))?;
-            let left = Scope { schema: join.left.schema(), outer };
+            let left = Scope { schema: join.left.schema(), outer, is_body: false };
             let seen = if is_lateral { Some(&left) } else { outer };
             join.right = Arc::new(plan_within(Arc::unwrap_or_clone(join.right), seen)?);
             LogicalPlan::Join(join)
@@ -56,7 +58,7 @@ fn plan_within(plan: LogicalPlan, outer: Option<&Scope>) -> Result<LogicalPlan> 
         other => other.map_children(|input| plan_within(input, outer).map(Transformed::yes)).data()?,
     };
     let (schema, names) = (merge_schema(&plan.inputs()), NamePreserver::new(&plan));
-    let scope = Scope { schema: &schema, outer };
+    let scope = Scope { schema: &schema, outer, is_body: false };
     let plan = plan.map_expressions(|expr| {
         let name = names.save(&expr);
         Ok(Transformed::yes(name.restore(scope.expression(expr)?)))
@@ -121,6 +123,13 @@ fn coerce_keys(mut join: Join) -> Result<Join> {
         join.right = with_types(join.right, &types)?;
     }
     for (left, right) in &mut join.on {
+        let lengths =
+            (char_length(&left.to_field(join.left.schema())?.1), char_length(&right.to_field(join.right.schema())?.1));
+        if let (Some(one), Some(other)) = lengths
+            && one != other
+        {
+            pad_to(one.max(other), if one < other { left } else { right });
+        }
         let common = common_type(&[left.get_type(join.left.schema())?, right.get_type(join.right.schema())?])?;
         require_order(&common)?;
         cast_in_place(left, &common, join.left.schema())?;
@@ -135,7 +144,8 @@ fn without_keys(plan: Arc<LogicalPlan>) -> Result<Arc<LogicalPlan>> {
         return Ok(plan);
     }
     let columns = plan.schema().columns().into_iter();
-    let columns = columns.map(|column| OPAQUE.call([column.clone().into()]).alias_qualified(column.relation, column.name));
+    let columns =
+        columns.map(|column| OPAQUE.call([column.clone().into()]).alias_qualified(column.relation, column.name));
     Ok(Arc::new(LogicalPlan::Projection(Projection::try_new(columns.collect(), plan)?)))
 }
 
@@ -156,7 +166,9 @@ fn coerce_recursion(mut query: RecursiveQuery) -> Result<RecursiveQuery> {
                 && !(fits(&from, to) || (from.is_integer() && to.is_integer()) || expr.as_literal().is_some())
             {
                 let (from, to) = (sql_type(&from), sql_type(to));
-                return plan_err!("A column of the recursive query starts as {to} and goes on as {from}. CAST one of them.");
+                return plan_err!(
+                    "A column of the recursive query starts as {to} and goes on as {from}. CAST one of them."
+                );
             }
         }
     }
@@ -166,7 +178,7 @@ fn coerce_recursion(mut query: RecursiveQuery) -> Result<RecursiveQuery> {
 }
 
 fn coerce_values(Values { schema, mut values }: Values, outer: Option<&Scope>) -> Result<LogicalPlan> {
-    let scope = Scope { schema: &DFSchema::empty(), outer };
+    let scope = Scope { schema: &DFSchema::empty(), outer, is_body: false };
     let mut fields = Vec::new();
     for (position, field) in schema.fields().iter().enumerate() {
         let mut cells: Vec<_> = values.iter_mut().filter_map(|row| row.get_mut(position)).collect();
@@ -236,7 +248,7 @@ impl Scope<'_> {
             }
             Expr::InList(test) => {
                 let mut operands: Vec<_> = [&mut *test.expr].into_iter().chain(&mut test.list).collect();
-                pad_for_comparison(&mut operands, self.schema)?;
+                pad_for_comparison(&mut operands, self.schema, self.is_in_body())?;
                 require_order(&self.unify(operands)?)?;
             }
             Expr::Case(case) => self.case(case)?,
@@ -263,6 +275,12 @@ impl Scope<'_> {
             Expr::InSubquery(InSubquery { expr: value, subquery, .. })
             | Expr::SetComparison(SetComparison { expr: value, subquery, .. }) => {
                 self.subquery(subquery, true)?;
+                if let Some(length) = subquery.subquery.schema().fields().first().and_then(|field| char_length(field))
+                    && self.is_in_body()
+                    && value.get_type(self.schema)?.is_string()
+                {
+                    pad_to(length, value);
+                }
                 let listed = subquery.subquery.schema().fields().iter().map(|field| field.data_type().clone());
                 let common =
                     common_type(&[value.get_type(self.schema)?].into_iter().chain(listed).collect::<Vec<_>>())?;
@@ -315,12 +333,16 @@ impl Scope<'_> {
     fn compare(&self, left: &mut Expr, right: &mut Expr) -> Result<()> {
         narrow_literals(left, right, self.schema)?;
         let mut operands = vec![&mut *left, &mut *right];
-        pad_for_comparison(&mut operands, self.schema)?;
+        pad_for_comparison(&mut operands, self.schema, self.is_in_body())?;
         let common = self.unify(operands)?;
         if common == DataType::Interval(IntervalUnit::MonthDayNano) && !COMPARABLE_SPAN.is_called_by(right) {
             *right = COMPARABLE_SPAN.call([std::mem::take(right), left.clone()]);
         }
         require_order(&common)
+    }
+
+    fn is_in_body(&self) -> bool {
+        self.is_body || self.outer.is_some_and(Scope::is_in_body)
     }
 
     fn types_of(&self, operands: &[&mut Expr]) -> Result<Vec<DataType>> {

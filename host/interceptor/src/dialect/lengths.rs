@@ -1,12 +1,15 @@
 //! `VARCHAR(n)` and `CHAR(n)`. Such a column is a string, and its field's metadata holds the declared type, as in Spark.
+//!
+//! A `CHAR` is stored without its padding, and gets it when a query reads it, as it does in Spark too. So a policy or a
+//! constraint such as `c <> 'EU'` means what it says, here and in engines that know nothing of padding.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, StringArray};
-use datafusion::arrow::datatypes::{DataType, Field};
-use datafusion::common::{DFSchema, DataFusionError, Result, ScalarValue};
-use datafusion::functions::unicode::expr_fn::rpad;
-use datafusion::logical_expr::{Expr, ExprSchemable, lit};
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Schema};
+use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Projection, lit};
 use lakewarden_policies::ErrorClass;
 use lakewarden_policies::sql::Lexed;
 use lakewarden_policies::sql::ast::{self, ArrayElemTypeDef, CharacterLength};
@@ -18,7 +21,9 @@ use crate::carry;
 /// The key in a field's metadata.
 pub const DECLARED_TYPE: &str = "__CHAR_VARCHAR_TYPE_STRING";
 
-/// Every value of a `CHAR(n)` column takes `n` characters.
+/// The longest list that DataFusion compares with the statistics of files.
+const MAX_SPELLINGS: usize = 20;
+/// Every value of a `CHAR(n)` column takes `n` characters in a query.
 const MAX_PADDED: usize = 1 << 16;
 
 /// Where a type limits the length of its strings.
@@ -54,40 +59,54 @@ impl Lengths {
         Lexed::new(declared).and_then(|lexed| lexed.data_type()).map(|parsed| Self::of(&parsed)).map_err(carry)
     }
 
-    /// Spaces at the end of a string do not make it too long.
-    fn fit(&self, values: &ArrayRef, too_long: &dyn Fn() -> DataFusionError) -> Result<ArrayRef> {
-        let limit = match self {
-            Self::Any => return Ok(values.clone()),
-            Self::AtMost(limit) | Self::Exactly(limit) => *limit,
+    fn pads(&self) -> bool {
+        matches!(self, Self::Exactly(_)) || matches!(self, Self::Inside(parts) if parts.iter().any(Self::pads))
+    }
+
+    /// Changes each string that has a length.
+    fn map(&self, values: &ArrayRef, change: &dyn Fn(&Self, &str) -> Result<String>) -> Result<ArrayRef> {
+        match self {
+            Self::Any => Ok(values.clone()),
             Self::Inside(parts) => {
-                let fit = |position, part: &ArrayRef| argument(parts, position)?.fit(part, too_long);
-                return map_parts(values, values.data_type(), fit);
+                map_parts(values, values.data_type(), |position, part| argument(parts, position)?.map(part, change))
             }
-        };
-        let fit = |text: &str| {
-            let (kept, rest) = text.split_at(text.char_indices().nth(limit).map_or(text.len(), |(end, _)| end));
-            let padding = if matches!(self, Self::Exactly(_)) { limit - kept.chars().count() } else { 0 };
-            if rest.bytes().all(|byte| byte == b' ') {
-                Ok(kept.to_owned() + &" ".repeat(padding))
-            } else {
-                Err(too_long())
+            Self::AtMost(_) | Self::Exactly(_) => {
+                let texts = convert(values, &DataType::Utf8)?;
+                let changed =
+                    texts.as_string::<i32>().iter().map(|text| text.map(|text| change(self, text)).transpose());
+                convert(&(Arc::new(changed.collect::<Result<StringArray>>()?) as ArrayRef), values.data_type())
             }
-        };
-        let texts = convert(values, &DataType::Utf8)?;
-        let fitted = texts.as_string::<i32>().iter().map(|text| text.map(fit).transpose());
-        convert(&(Arc::new(fitted.collect::<Result<StringArray>>()?) as ArrayRef), values.data_type())
+        }
     }
 }
 
-/// Takes the values, the declared type and the column's name.
+/// Takes the values, the declared type and the column's name. Spaces at the end of a string do not make it too long.
 static FIT: Native = Native::strict("fit_length", as_is, first_type, |arguments| {
     let values = argument(arguments, 0)?;
     if values.is_empty() {
         return Ok(values.clone());
     }
     let (declared, column) = (text_at(arguments, 1, 0)?, text_at(arguments, 2, 0)?);
-    let problem = format!("The column {column} is {declared}, and a value is too long for it. Nothing was written.");
-    Lengths::parse(declared)?.fit(values, &|| carry(ErrorClass::ConstraintViolation.error(&problem)))
+    Lengths::parse(declared)?.map(values, &|lengths, text| match (lengths, text.trim_end_matches(' ')) {
+        (Lengths::AtMost(limit), bare) if bare.chars().count() <= *limit => Ok(text.chars().take(*limit).collect()),
+        (Lengths::Exactly(limit), bare) if bare.chars().count() <= *limit => Ok(bare.to_owned()),
+        _ => Err(carry(ErrorClass::ConstraintViolation.error(format_args!(
+            "The column {column} is {declared}, and a value is too long for it. Nothing was written."
+        )))),
+    })
+});
+
+/// Takes the values and the declared type. It cuts nothing but spaces, since a mask can give a longer string.
+static PAD: Native = Native::strict("pad", as_is, first_type, |arguments| {
+    let values = argument(arguments, 0)?;
+    if values.is_empty() {
+        return Ok(values.clone());
+    }
+    Lengths::parse(text_at(arguments, 1, 0)?)?.map(values, &|lengths, text| {
+        let Lengths::Exactly(length) = lengths else { return Ok(text.to_owned()) };
+        let bare = text.trim_end_matches(' ');
+        Ok(bare.to_owned() + &" ".repeat((*length).min(MAX_PADDED).saturating_sub(bare.chars().count())))
+    })
 });
 
 /// The text to keep under [`DECLARED_TYPE`], if the type limits a length.
@@ -125,34 +144,81 @@ pub fn fit_length(value: Expr, column: &Field) -> Expr {
     }
 }
 
-/// A `CHAR(n)` column is compared with constants and other such columns as if all were padded to one length.
-pub(super) fn pad_for_comparison(operands: &mut [&mut Expr], schema: &DFSchema) -> Result<()> {
-    let declared = |operand: &Expr| {
-        let field =
-            matches!(operand, Expr::Column(_) | Expr::OuterReferenceColumn(..)).then(|| operand.to_field(schema));
-        match Lengths::parse(field?.ok()?.1.metadata().get(DECLARED_TYPE)?) {
-            Ok(Lengths::Exactly(length)) => Some(length),
-            _ => None,
-        }
+/// A table's rows as a query sees them. `stored` has the table's own fields.
+pub(crate) fn with_padding(rows: LogicalPlan, stored: &Schema) -> Result<LogicalPlan> {
+    let padded_type = |field: &FieldRef| {
+        field
+            .metadata()
+            .get(DECLARED_TYPE)
+            .filter(|declared| Lengths::parse(declared).is_ok_and(|of| of.pads()))
+            .cloned()
     };
-    let length = |operand: &Expr| match operand.as_literal() {
-        Some(constant) if constant.is_null() => Some(0),
-        Some(constant) => Some(constant.try_as_str()??.chars().count()),
-        None => declared(operand),
-    };
-    if !operands.iter().take(2).any(|operand| declared(operand).is_some()) {
-        return Ok(());
+    let declared: Vec<_> = stored.fields().iter().map(padded_type).collect();
+    if declared.iter().all(Option::is_none) {
+        return Ok(rows);
     }
-    let Some(lengths) = operands.iter().map(|operand| length(operand)).collect::<Option<Vec<_>>>() else {
-        return Ok(());
+    let columns = rows.schema().columns().into_iter().zip(declared).map(|(column, declared)| match declared {
+        Some(declared) => PAD.call([column.clone().into(), lit(&declared)]).alias_qualified_with_metadata(
+            column.relation,
+            column.name,
+            Some(BTreeMap::from([(DECLARED_TYPE.to_owned(), declared)]).into()),
+        ),
+        None => column.into(),
+    });
+    Ok(LogicalPlan::Projection(Projection::try_new(columns.collect(), Arc::new(rows))?))
+}
+
+/// For `pad(column) = constant`: the column, and the constant with each amount of padding that a writer may have stored.
+pub(crate) fn unpadded(value: &Expr, constant: &Expr) -> Option<(Expr, Vec<Expr>)> {
+    let Expr::ScalarFunction(call) = Some(value).filter(|value| PAD.is_called_by(value))? else { return None };
+    let ([column @ Expr::Column(_), declared], constant) = (call.args.as_slice(), constant.as_literal()?) else {
+        return None;
     };
-    let longest = lengths.iter().copied().max().unwrap_or(0);
-    for (operand, length) in operands.iter_mut().zip(lengths).filter(|(_, length)| *length < longest) {
-        **operand = match operand.as_literal().map(ScalarValue::try_as_str) {
-            Some(Some(Some(text))) => lit(text.to_owned() + &" ".repeat(longest - length)),
-            Some(_) => continue,
-            None => rpad(vec![std::mem::take(*operand), lit(longest as i64)]),
-        };
+    let (Lengths::Exactly(length), text) =
+        (Lengths::parse(declared.as_literal()?.try_as_str()??).ok()?, constant.try_as_str()??)
+    else {
+        return None;
+    };
+    let ends = (text.trim_end_matches(' ').len()..=text.len()).filter(|_| text.chars().count() == length);
+    let spelled = |end| Some(lit(ScalarValue::from(text.get(..end)?).cast_to(&constant.data_type()).ok()?));
+    let spellings = ends.map(spelled).collect::<Option<Vec<_>>>()?;
+    (1..=MAX_SPELLINGS).contains(&spellings.len()).then(|| (column.clone(), spellings))
+}
+
+/// The `n` of a `CHAR(n)` field.
+pub(super) fn char_length(field: &Field) -> Option<usize> {
+    if let Ok(Lengths::Exactly(length)) = Lengths::parse(field.metadata().get(DECLARED_TYPE)?) {
+        Some(length)
+    } else {
+        None
+    }
+}
+
+pub(super) fn pad_to(length: usize, operand: &mut Expr) {
+    *operand = PAD.call([std::mem::take(operand), lit(format!("char({length})"))]);
+}
+
+/// A `CHAR(n)` column is compared with constants and other such columns as if all were padded to one length.
+///
+/// With `pads_any`, so it is with every string. A filter that looks up its argument in such a column must find it.
+pub(super) fn pad_for_comparison(operands: &mut [&mut Expr], schema: &DFSchema, pads_any: bool) -> Result<()> {
+    let declared = |operand: &Expr| {
+        let is_column = matches!(operand, Expr::Column(_) | Expr::OuterReferenceColumn(..));
+        char_length(&is_column.then(|| operand.to_field(schema))?.ok()?.1)
+    };
+    let Some(longest) = operands.iter().take(2).filter_map(|operand| declared(operand)).max() else { return Ok(()) };
+    for operand in operands.iter() {
+        let (data_type, is_constant) =
+            (operand.get_type(schema)?, !operand.any_column_refs() && !operand.contains_outer());
+        if !(data_type.is_string() || data_type.is_null()) || !(pads_any || is_constant || declared(operand).is_some())
+        {
+            return Ok(());
+        }
+    }
+    for operand in operands {
+        if declared(operand) != Some(longest) && !PAD.is_called_by(operand) && operand.get_type(schema)?.is_string() {
+            pad_to(longest, operand);
+        }
     }
     Ok(())
 }

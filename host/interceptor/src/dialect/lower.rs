@@ -63,7 +63,9 @@ fn lower_frame(window: &mut WindowSpec, may_be_extended: bool) {
 /// Whether a call has a window such as `(w ROWS 1 PRECEDING)`.
 fn extends_a_window(select: &Select) -> bool {
     let found = visit_expressions(select, |expr| match expr {
-        Expr::Function(Function { over: Some(WindowType::WindowSpec(window)), .. }) if window.window_name.is_some() => Break(()),
+        Expr::Function(Function { over: Some(WindowType::WindowSpec(window)), .. }) if window.window_name.is_some() => {
+            Break(())
+        }
         _ => Continue(()),
     });
     found.is_break()
@@ -188,7 +190,9 @@ impl VisitorMut for Lower {
             }
             // Without rows, Spark has no group, not even the one of the grand total.
             let has_sets = |key: &Expr| match key {
-                Expr::Rollup(sets) | Expr::Cube(sets) | Expr::GroupingSets(sets) => sets.iter().any(|set| !set.is_empty()),
+                Expr::Rollup(sets) | Expr::Cube(sets) | Expr::GroupingSets(sets) => {
+                    sets.iter().any(|set| !set.is_empty())
+                }
                 _ => false,
             };
             if keys.iter().any(has_sets) {
@@ -246,7 +250,8 @@ impl VisitorMut for Lower {
                     *interval.value = string(digits);
                 }
                 // A date plus any number of hours is a timestamp, and with none, the literal would not tell of its unit.
-                let has_clock = matches!(interval.leading_field, Some(Hour | Hours | Minute | Minutes | Second | Seconds));
+                let has_clock =
+                    matches!(interval.leading_field, Some(Hour | Hours | Minute | Minutes | Second | Seconds));
                 if has_clock && as_string(&interval.value) == Some("0") {
                     *expr = call("make_dt_interval", []);
                 }

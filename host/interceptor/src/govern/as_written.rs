@@ -100,7 +100,9 @@ fn simple_part(condition: &Expr, schema: &DFSchema) -> Option<Expr> {
     };
     let is_simple = match condition {
         Expr::BinaryExpr(BinaryExpr { left, op, right }) => match op {
-            Operator::And => return conjunction([left, right].into_iter().filter_map(|side| simple_part(side, schema))),
+            Operator::And => {
+                return conjunction([left, right].into_iter().filter_map(|side| simple_part(side, schema)));
+            }
             Operator::Or => return Some(simple_part(left, schema)?.or(simple_part(right, schema)?)),
             Operator::IsNotDistinctFrom if let Some(constant) = right.as_literal().filter(|_| is_operand(left)) => {
                 let left = Expr::clone(left);

@@ -19,8 +19,9 @@ use super::leaf::Leaf;
 use super::policy::{Binder, Policy, raw, raw_column};
 use super::pruned::Pruned;
 use super::pushdown::has_inexact_statistics;
-use crate::dialect::OPAQUE;
 use super::verify::{Verified, verify};
+use crate::dialect::OPAQUE;
+use crate::dialect::lengths::with_padding;
 use crate::{Names, Planner, arrow_type, explain_error, sql_type};
 
 /// The right to read one relation, and what limits it.
@@ -109,13 +110,14 @@ impl Gate {
         let source = provider_as_source(provider.clone());
         let scan =
             LogicalPlanBuilder::scan(reference(access.verdict.object()), source, None).and_then(|scan| scan.build());
-        let plan = scan.and_then(fold_columns).map_err(explain_error)?;
+        let (mut plan, stored) = (scan.and_then(fold_columns).map_err(explain_error)?, provider.schema());
         let protection = self.protection(access, &columns_of(&plan))?;
         if protection.is_empty() {
             self.cleared.lock().unwrap_or_else(PoisonError::into_inner).push(provider);
-            return Ok(plan);
+        } else {
+            plan = self.protect(access, plan, protection, Content::Table(provider))?;
         }
-        self.protect(access, plan, protection, Content::Table(provider))
+        with_padding(plan, &stored).map_err(explain_error)
     }
 
     /// Files as a relation, given a verdict that allows `READ FILES` where they lie.

@@ -10,8 +10,8 @@ use lakewarden_policies::Result;
 
 use super::leaf::Leaf;
 use super::pushdown::has_inexact_statistics;
-use crate::dialect::OPAQUE;
 use super::verify::Verified;
+use crate::dialect::OPAQUE;
 use crate::explain_error;
 
 /// The one door to data for one query. Unlike [`crate::Gate`], it trusts its caller to have decided.

@@ -27,7 +27,7 @@ pub(super) struct Leaf {
 impl Leaf {
     /// `code` names the filter, masks or view inside, for the fixed text of a failure.
     pub(super) fn new(plan: LogicalPlan, code: String, state: Arc<SessionState>, view: Option<LogicalPlan>) -> Self {
-        // Nullability and metadata describe the raw data, so they stay inside. A `CHAR` column is still compared as one.
+        // Nullability and metadata describe the raw data, so they stay inside. A copy still gets a column's declared length.
         let fields = plan.schema().fields().iter().map(|field| {
             let declared = field.metadata().clone().into_iter().filter(|(key, _)| key == DECLARED_TYPE);
             Field::new(field.name(), field.data_type().clone(), true).with_metadata(declared.collect())

@@ -13,6 +13,7 @@ use datafusion::logical_expr::*;
 use super::Simplifier;
 use crate::dialect::casts::{MICROS_A_DAY, as_cast, is_exact};
 use crate::dialect::is_comparison;
+use crate::dialect::lengths::unpadded;
 
 /// Delta's statistics are compared with a list only once it is spelled out.
 const MAX_SPELLED_OUT: usize = 3;
@@ -59,6 +60,8 @@ pub(super) fn rewrite(expr: Expr, simplifier: &Simplifier) -> Result<Transformed
                 again(turned)?
             } else if let Some((value, mut constants)) = without_cast(left, std::slice::from_ref(right), simplifier)? {
                 compare(&value, op, &constants.pop().unwrap_or_default())?
+            } else if let Some((column, spellings)) = unpadded(left, right).filter(|_| op == Operator::Eq) {
+                again(column.in_list(spellings, false))?
             } else if let Some((value, low, high)) = preimage(left, right, simplifier)? {
                 let (at_least, below) =
                     (|bound| compare(&value, Operator::GtEq, bound), |bound| compare(&value, Operator::Lt, bound));
@@ -81,7 +84,8 @@ pub(super) fn rewrite(expr: Expr, simplifier: &Simplifier) -> Result<Transformed
 
 /// Cheap enough to be repeated.
 fn is_column(expr: &Expr) -> bool {
-    as_cast(expr).map_or(matches!(expr, Expr::Column(_)), |(operand, _)| is_column(operand))
+    as_cast(expr)
+        .map_or(matches!(expr, Expr::Column(_) | Expr::OuterReferenceColumn(..)), |(operand, _)| is_column(operand))
 }
 
 fn negate(expr: Expr, simplifier: &Simplifier) -> Result<Transformed<Expr>> {

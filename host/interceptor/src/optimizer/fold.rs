@@ -82,6 +82,11 @@ impl Simplifier {
         Self::within(context.build(), optimization)
     }
 
+    /// Before the optimizer runs. It leaves the current time as it is.
+    pub(crate) fn early(schema: DFSchemaRef) -> Self {
+        Self::within(SimplifyContext::builder().with_schema(schema).build(), Optimization::Full)
+    }
+
     fn within(context: SimplifyContext, optimization: Optimization) -> Self {
         let mut properties = ExecutionProps::new();
         properties.config_options = Some(context.config_options().clone());
@@ -109,7 +114,9 @@ impl Simplifier {
         // The planner gives a call that uses a function's other name an alias.
         expr = expr.map_children(|operand| Ok(Transformed::no(operand.unalias()))).data()?;
         if let Expr::ScalarFunction(call) = &mut expr {
-            let is_ours = call.func.inner().is::<Native>() || call.func.inner().is::<SqlFunction>() || call.func.inner().is::<Conversion>();
+            let is_ours = call.func.inner().is::<Native>()
+                || call.func.inner().is::<SqlFunction>()
+                || call.func.inner().is::<Conversion>();
             if is_ours || MAY_REWRITE.contains(&call.name()) {
                 match call.func.simplify(std::mem::take(&mut call.args), &self.context)? {
                     ExprSimplifyResult::Simplified(other) => return self.simplify(other).map(Transformed::yes),

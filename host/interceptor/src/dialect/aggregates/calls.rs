@@ -132,6 +132,8 @@ pub(in crate::dialect) fn with_spark_result(mut expr: Expr) -> Expr {
     let FunctionArguments::List(list) = &mut function.args else { return expr };
     let data_type = match (name.as_str(), list.args.as_mut_slice()) {
         ("row_number" | "rank" | "dense_rank" | "ntile", _) => DataType::Int(None),
+        // The default can be longer than the column's declared length.
+        ("lead" | "lag", _) => return call("_new", [expr]),
         ("regr_count", _) => DataType::BigInt(None),
         ("grouping", _) => DataType::TinyInt(None),
         // A level line fits a constant `y` perfectly. DataFusion gives NULL for that, and for a NaN among the values.
@@ -150,7 +152,9 @@ pub(in crate::dialect) fn with_spark_result(mut expr: Expr) -> Expr {
             );
             return unless(Expr::BinaryOp { left, op: BinaryOperator::And, right }, *products, expr);
         }
-        ("percentile_cont", [FunctionArg::Unnamed(FunctionArgExpr::Expr(fraction))]) if let [key] = &*function.within_group => {
+        ("percentile_cont", [FunctionArg::Unnamed(FunctionArgExpr::Expr(fraction))])
+            if let [key] = &*function.within_group =>
+        {
             let (fraction, is_descending) = (fraction.clone(), boolean(key.options.asc == Some(false)));
             list.args = vec![FunctionArg::Unnamed(call("_double", [key.expr.clone()]).into())];
             function.within_group.clear();

@@ -18,7 +18,7 @@ pub(super) type Finish = Arc<dyn Fn(ArrayRef, &Int64Array) -> Result<ArrayRef> +
 pub(super) struct Fold<T: ArrowPrimitiveType> {
     /// The type that values are folded as.
     data_type: DataType,
-    step: Step<T::Native>,
+    pub(super) step: Step<T::Native>,
     undo: Option<Step<T::Native>>,
     finish: Finish,
     groups: Vec<(T::Native, i64)>,
@@ -38,7 +38,7 @@ impl<T: ArrowPrimitiveType> Fold<T> {
         Self { data_type, step, undo, finish, groups: Vec::new() }
     }
 
-    fn folded(&self, values: &[ArrayRef]) -> Result<PrimitiveArray<T>> {
+    pub(super) fn folded(&self, values: &[ArrayRef]) -> Result<PrimitiveArray<T>> {
         let values = argument(values, 0)?;
         let plain = if matches!(values.data_type(), DataType::Duration(_)) {
             &convert(values, &DataType::Int64)?
@@ -62,8 +62,13 @@ impl<T: ArrowPrimitiveType> Fold<T> {
         (Arc::new(totals.with_data_type(self.data_type.clone())), groups.iter().map(|(_, count)| *count).collect())
     }
 
-    fn only_group(&self) -> (ArrayRef, Int64Array) {
-        self.arrays(&[self.groups.first().copied().unwrap_or_default()])
+    pub(super) fn result(&self, total: T::Native, count: i64) -> Result<ScalarValue> {
+        let (totals, counts) = self.arrays(&[(total, count)]);
+        ScalarValue::try_from_array(&(self.finish)(totals, &counts)?, 0)
+    }
+
+    fn only_group(&self) -> (T::Native, i64) {
+        self.groups.first().copied().unwrap_or_default()
     }
 }
 
@@ -152,12 +157,12 @@ impl<T: ArrowPrimitiveType> Accumulator for Fold<T> {
     }
 
     fn evaluate(&mut self) -> Result<ScalarValue> {
-        let (totals, counts) = self.only_group();
-        ScalarValue::try_from_array(&(self.finish)(totals, &counts)?, 0)
+        let (total, count) = self.only_group();
+        self.result(total, count)
     }
 
     fn state(&mut self) -> Result<Vec<ScalarValue>> {
-        let (totals, counts) = self.only_group();
+        let (totals, counts) = self.arrays(&[self.only_group()]);
         Ok(vec![ScalarValue::try_from_array(&totals, 0)?, ScalarValue::try_from_array(&counts, 0)?])
     }
 

@@ -1,6 +1,6 @@
 //! Computes an aggregate anew for each sliding frame, as Spark does.
 //!
-//! Subtracting the row that leaves would keep its effect: a NaN stays, and 1e20 takes the small numbers' digits with it.
+//! Subtracting the row that leaves would keep its effect: a NaN would stay in a variance for good.
 
 use std::sync::Arc;
 

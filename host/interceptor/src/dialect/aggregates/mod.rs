@@ -5,6 +5,7 @@ mod extremes;
 mod fold;
 mod frames;
 mod percentile;
+mod sliding;
 mod totals;
 
 use std::cmp::Ordering;
@@ -55,21 +56,11 @@ pub(super) fn for_arguments(
     Ok(())
 }
 
-/// DataFusion takes a row that leaves the frame out of the result again. That is exact only for some functions.
-pub(super) fn for_frame(
-    function: &mut Arc<AggregateUDF>,
-    call: &WindowFunctionParams,
-    schema: &DFSchema,
-) -> Result<()> {
-    let is_float = first_type(&call.args, schema)?.is_floating();
-    let can_retract = !call.distinct
-        && match function.name() {
-            "count" => true,
-            "sum" | "avg" | "min" | "max" => !is_float,
-            _ => false,
-        };
+/// DataFusion takes a row that leaves the frame out of the result again. That is exact only for its `count`, `min` and
+/// `max`, and for ours.
+pub(super) fn for_frame(function: &mut Arc<AggregateUDF>, call: &WindowFunctionParams) {
+    let can_retract = !call.distinct && matches!(function.name(), "count" | "sum" | "avg" | "min" | "max");
     if !can_retract && !call.window_frame.is_ever_expanding() && !function.inner().is::<Recomputed>() {
         *function = Arc::new(AggregateUDF::new_from_impl(Recomputed(function.clone())));
     }
-    Ok(())
 }

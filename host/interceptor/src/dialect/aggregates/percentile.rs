@@ -19,7 +19,8 @@ pub(in crate::dialect) const PERCENTILE: Native = Native::nullable(
             if !(0.0..=1.0).contains(&fraction) {
                 return exec_err!("A percentile is from 0 to 1.");
             }
-            let mut values: Vec<_> = normalized(&lists.value(row))?.as_primitive::<Float64Type>().iter().flatten().collect();
+            let mut values: Vec<_> =
+                normalized(&lists.value(row))?.as_primitive::<Float64Type>().iter().flatten().collect();
             values.sort_by(f64::total_cmp);
             if argument(arguments, 2)?.as_boolean().value(row) {
                 values.reverse();

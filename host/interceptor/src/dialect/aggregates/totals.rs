@@ -11,6 +11,7 @@ use datafusion::logical_expr::utils::{AggregateOrderSensitivity, format_state_na
 use datafusion::logical_expr::*;
 
 use super::fold::{DistinctValues, Fold, Step, overflow};
+use super::sliding::Sliding;
 use crate::dialect::decimal::{digits, divide_half_up, fitted, rescale};
 use crate::dialect::functions::arithmetic::number;
 use crate::dialect::functions::native::{argument, convert};
@@ -141,6 +142,13 @@ impl AggregateUDFImpl for Total {
             true => Box::new(DistinctValues { data_type: given.clone(), seen: Default::default(), inner }),
             false => inner,
         })
+    }
+
+    fn create_sliding_accumulator(&self, call: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
+        match argument(call.expr_fields, 0)?.data_type().is_floating() {
+            true => Ok(Box::new(Sliding::new(self.of_floats(call.return_type().clone())))),
+            false => self.accumulator(call),
+        }
     }
 
     fn groups_accumulator_supported(&self, call: AccumulatorArgs) -> bool {

@@ -176,8 +176,13 @@ fn or_null(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
         }
         // Arrow would count all of it in nanoseconds, which end after 292 years.
         (Duration(TimeUnit::Microsecond), Interval(IntervalUnit::MonthDayNano)) => {
-            let span = |n: i64| Some(IntervalMonthDayNano::new(0, (n / MICROS_A_DAY).try_into().ok()?, n % MICROS_A_DAY * 1_000));
-            collect::<IntervalMonthDayNanoType>(values.as_primitive::<DurationMicrosecondType>().iter().map(|n| span(n?)), to)?
+            let span = |n: i64| {
+                Some(IntervalMonthDayNano::new(0, (n / MICROS_A_DAY).try_into().ok()?, n % MICROS_A_DAY * 1_000))
+            };
+            collect::<IntervalMonthDayNanoType>(
+                values.as_primitive::<DurationMicrosecondType>().iter().map(|n| span(n?)),
+                to,
+            )?
         }
         (Timestamp(..), _) => {
             let micros = micros(values)?;

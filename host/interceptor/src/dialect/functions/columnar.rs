@@ -1,4 +1,4 @@
-//! `concat` and `array_contains`, which take their constants as they are. A `Native` would copy them for each row.
+//! Functions that see which arguments are constants. A `Native` would copy those for each row.
 
 use std::sync::{Arc, LazyLock};
 
@@ -6,6 +6,7 @@ use datafusion::arrow::array::{Array, ArrayRef, BooleanArray};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{Result, plan_err};
 use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility};
+use datafusion_spark::function::string::concat_ws;
 
 use super::arrays;
 use super::cells::is_absent;
@@ -13,13 +14,15 @@ use super::elements::{Widening, comparator, list_at, same_arrays, searchable, sp
 use super::native::argument;
 use super::parameters::Parameter;
 
-pub(super) fn all() -> [Arc<ScalarUDF>; 2] {
-    [Columnar::Concat, Columnar::ArrayContains].map(|function| Arc::new(ScalarUDF::new_from_impl(function)))
+pub(super) fn all() -> [Arc<ScalarUDF>; 3] {
+    [Columnar::Concat, Columnar::ConcatWs, Columnar::ArrayContains]
+        .map(|function| Arc::new(ScalarUDF::new_from_impl(function)))
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 enum Columnar {
     Concat,
+    ConcatWs,
     ArrayContains,
 }
 
@@ -27,6 +30,7 @@ impl ScalarUDFImpl for Columnar {
     fn name(&self) -> &str {
         match self {
             Self::Concat => "concat",
+            Self::ConcatWs => "concat_ws",
             Self::ArrayContains => "array_contains",
         }
     }
@@ -42,6 +46,7 @@ impl ScalarUDFImpl for Columnar {
                 plan_err!("array_contains takes no NULL without a type. Cast it.")
             }
             Self::ArrayContains => searchable(types, Widening::Any),
+            Self::ConcatWs => concat_ws().coerce_types(types),
             Self::Concat if types.iter().any(DataType::is_nested) => same_arrays(types, Widening::Any),
             Self::Concat if types.iter().all(DataType::is_binary) => Ok(vec![DataType::Binary; types.len()]),
             Self::Concat => {
@@ -57,7 +62,7 @@ impl ScalarUDFImpl for Columnar {
     fn return_type(&self, types: &[DataType]) -> Result<DataType> {
         match (self, types.first()) {
             (Self::ArrayContains, _) => Ok(DataType::Boolean),
-            (Self::Concat, None) => Ok(DataType::Utf8),
+            (Self::Concat, None) | (Self::ConcatWs, _) => Ok(DataType::Utf8),
             (Self::Concat, Some(DataType::List(_))) => super::elements::same_list(types),
             (Self::Concat, _) => datafusion::functions::string::concat().return_type(types),
         }
@@ -66,6 +71,13 @@ impl ScalarUDFImpl for Columnar {
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
         let result = match self {
             Self::ArrayContains => contains(&call)?,
+            // The library's panics if all its arguments are constants for a batch, as a `CASE` can be.
+            Self::ConcatWs => {
+                let columns =
+                    call.args.iter().map(|argument| argument.to_array(call.number_rows).map(ColumnarValue::Array));
+                return concat_ws()
+                    .invoke_with_args(ScalarFunctionArgs { args: columns.collect::<Result<_>>()?, ..call });
+            }
             Self::Concat if call.return_type().is_nested() => {
                 let lists = call.args.iter().map(|list| list.to_array(call.number_rows));
                 arrays::concat(&lists.collect::<Result<Vec<_>>>()?)?

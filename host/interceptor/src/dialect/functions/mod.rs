@@ -86,13 +86,7 @@ pub(super) static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
     let collectors = collectors.filter(|function| function.name().starts_with("collect_"));
     let typed = [ScalarUDF::new_from_impl(choice::Coalesce), ScalarUDF::new_from_impl(rounding::Round)].map(Arc::new);
     Registry {
-        scalar: by_name!(
-            Defaults::default_scalar_functions(),
-            spark,
-            typed,
-            ours,
-            postgres::scalar()
-        ),
+        scalar: by_name!(Defaults::default_scalar_functions(), spark, typed, ours, postgres::scalar()),
         higher_order: by_name!(Defaults::default_higher_order_functions()),
         aggregate: by_name!(
             Defaults::default_aggregate_functions(),

@@ -37,7 +37,9 @@ fn to_whole(values: &ArrayRef, upwards: bool) -> Result<ArrayRef> {
     Ok(match *values.data_type() {
         Float64 => {
             let round = if upwards { f64::ceil } else { f64::floor };
-            let whole = values.as_primitive::<Float64Type>().unary::<_, Float64Type>(|n| if n.is_nan() { 0.0 } else { round(n) });
+            let whole = values
+                .as_primitive::<Float64Type>()
+                .unary::<_, Float64Type>(|n| if n.is_nan() { 0.0 } else { round(n) });
             cast_array(&(Arc::new(whole) as ArrayRef), &Int64, false)?
         }
         Decimal128(_, scale) => {

@@ -126,7 +126,7 @@ fn lateral(step: &Join, fresh: &Fresh) -> Result<LogicalPlan> {
         return not_impl_err!("A lateral subquery can be used in an inner or left join, with no subquery in ON.");
     }
     let mut outer = Outer { rows: LogicalPlan::clone(&step.left), fresh };
-    let Pulled { mut rows, columns, mut conditions, having } = outer.pull_up(&right)?;
+    let Pulled { mut rows, columns, mut conditions, having } = outer.bound(pull_up(&right, false, fresh)?)?;
     let keys = step.on.iter().map(|(left, right)| left.clone().eq(right.clone()));
     let on = keys.chain(step.filter.clone()).map(|condition| substitute(condition, right.schema(), &columns));
     let mut on = on.collect::<Result<Vec<_>>>()?;
@@ -216,7 +216,7 @@ impl Outer<'_> {
                 other => return Ok(Transformed::no(other)),
             }))
         };
-        expr.transform_up(replace).data()
+        expr.transform_up(guard_operands).data()?.transform_up(replace).data()
     }
 
     /// `value op ANY (subquery)`: unknown if no row makes it true, and a NULL on either side could have.
@@ -235,7 +235,7 @@ impl Outer<'_> {
 
     /// The rows of the subquery whose first column passes `test`.
     fn matches(&self, subquery: &LogicalPlan, test: Option<&dyn Fn(Expr) -> Expr>) -> Result<Pulled> {
-        let mut pulled = self.pull_up(essence(subquery, test.is_some()))?;
+        let mut pulled = self.bound(pull_up(essence(subquery, test.is_some()), true, self.fresh)?)?;
         let Some((test, listed)) = test.zip(pulled.columns.first().cloned()) else { return Ok(pulled) };
         let condition = test(listed);
         if pulled.having.is_none() && reads(&condition, &self.rows) {
@@ -268,7 +268,7 @@ impl Outer<'_> {
             )?;
             return Ok(scalar_subquery(Arc::new(named)));
         }
-        let mut pulled = pull_up(subquery, self.fresh)?;
+        let mut pulled = pull_up(subquery, false, self.fresh)?;
         if pulled.having.is_none() {
             let value = pulled.columns.first().cloned().unwrap_or_default();
             pulled = pulled.aggregated(Vec::new(), vec![first_value(value, Vec::new()), count(lit(1))], self.fresh)?;
@@ -277,10 +277,6 @@ impl Outer<'_> {
         let Pulled { rows, columns, conditions, having } = self.bound(pulled)?;
         self.join(rows, JoinType::Left, conditions)?;
         only_if(&having.unwrap_or_default(), columns.into_iter().next().unwrap_or_default())
-    }
-
-    fn pull_up(&self, subquery: &LogicalPlan) -> Result<Pulled> {
-        self.bound(pull_up(subquery, self.fresh)?)
     }
 
     /// Makes references to these rows plain columns. Those to a query further out stay.
@@ -304,6 +300,36 @@ impl Outer<'_> {
     }
 }
 
+/// A join computes the left side of `IN` for every row. In a branch of `CASE`, that gets the conditions of the branch.
+fn guard_operands(expr: Expr) -> Result<Transformed<Expr>> {
+    let Expr::Case(mut case) = expr else { return Ok(Transformed::no(expr)) };
+    let guard = |part: &mut Expr, earlier: &[(Box<Expr>, Box<Expr>)], own: Option<&Expr>| {
+        let guarded = std::mem::take(part).transform_up(|mut expr| {
+            if let Expr::InSubquery(InSubquery { expr: value, .. })
+            | Expr::SetComparison(SetComparison { expr: value, .. }) = &mut expr
+                && !matches!(**value, Expr::Column(_))
+            {
+                let branches =
+                    earlier.iter().cloned().chain([(own.cloned().unwrap_or(lit(true)).into(), lit(true).into())]);
+                **value = when(Expr::Case(Case::new(None, branches.collect(), None)), std::mem::take(value)).end()?;
+            }
+            Ok(Transformed::yes(expr))
+        });
+        guarded.data().map(|guarded| *part = guarded)
+    };
+    let mut earlier = Vec::new();
+    for (when, then) in &mut case.when_then_expr {
+        let own = case.expr.as_deref().map_or(Expr::clone(when), |operand| operand.clone().eq(Expr::clone(when)));
+        if !earlier.is_empty() {
+            guard(when, &earlier, None)?;
+        }
+        guard(then, &earlier, Some(&own))?;
+        earlier.push((Box::new(own), Box::new(lit(false))));
+    }
+    case.else_expr.iter_mut().try_for_each(|otherwise| guard(otherwise, &earlier, None))?;
+    Ok(Transformed::yes(Expr::Case(case)))
+}
+
 fn reads(expr: &Expr, plan: &LogicalPlan) -> bool {
     expr.column_refs().into_iter().any(|column| plan.schema().has_column(column))
 }
@@ -319,8 +345,4 @@ fn essence(plan: &LogicalPlan, needs_values: bool) -> &LogicalPlan {
         LogicalPlan::Aggregate(step) if !needs_values && has_plain_keys(step) => essence(&step.input, false),
         other => other,
     }
-}
-
-fn has_plain_keys(step: &Aggregate) -> bool {
-    !step.group_expr.is_empty() && !step.group_expr.iter().any(|key| matches!(key, Expr::GroupingSet(_)))
 }

@@ -10,7 +10,9 @@ use datafusion::common::{Column, DFSchema, NullEquality, Result, not_impl_err};
 use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
 use datafusion::logical_expr::*;
 
+use crate::dialect::ansi::rewrite_all;
 use crate::dialect::casts::as_cast;
+use crate::optimizer::Simplifier;
 
 const QUALIFIER: &str = "__subquery";
 
@@ -87,7 +89,8 @@ fn refuse<T>(obstacle: &str) -> Result<T> {
     not_impl_err!("A subquery cannot refer to the outer query from below {obstacle}. Use a plain EXISTS, or a join.")
 }
 
-pub(super) fn pull_up(plan: &LogicalPlan, fresh: &Fresh) -> Result<Pulled> {
+/// With `as_set`, it does not matter how often a row comes.
+pub(super) fn pull_up(plan: &LogicalPlan, as_set: bool, fresh: &Fresh) -> Result<Pulled> {
     if !is_correlated(plan)? {
         let (named, columns) = columns_of(plan).into_iter().map(|column| fresh.name(column)).unzip();
         return Ok(Pulled { rows: project(plan.clone(), named)?, columns, conditions: Vec::new(), having: None });
@@ -95,9 +98,9 @@ pub(super) fn pull_up(plan: &LogicalPlan, fresh: &Fresh) -> Result<Pulled> {
     match plan {
         LogicalPlan::SubqueryAlias(SubqueryAlias { input, .. })
         | LogicalPlan::Sort(Sort { input, fetch: None, .. })
-        | LogicalPlan::Subquery(Subquery { subquery: input, .. }) => pull_up(input, fresh),
+        | LogicalPlan::Subquery(Subquery { subquery: input, .. }) => pull_up(input, as_set, fresh),
         LogicalPlan::Projection(step) => {
-            let mut pulled = pull_up(&step.input, fresh)?;
+            let mut pulled = pull_up(&step.input, as_set, fresh)?;
             let mut columns = Vec::new();
             for expr in &step.expr {
                 let value = substitute(expr.clone(), step.input.schema(), &pulled.columns)?;
@@ -109,20 +112,25 @@ pub(super) fn pull_up(plan: &LogicalPlan, fresh: &Fresh) -> Result<Pulled> {
             Ok(Pulled { columns, ..pulled })
         }
         LogicalPlan::Filter(step) => {
-            let pulled = pull_up(&step.input, fresh)?;
-            let predicate = substitute(step.predicate.clone(), step.input.schema(), &pulled.columns)?;
+            let pulled = pull_up(&step.input, as_set, fresh)?;
+            let mut predicate = substitute(step.predicate.clone(), step.input.schema(), &pulled.columns)?;
+            if predicate.contains_outer() {
+                // That finds the equality in `false OR b.k = a.k`, and in `(b.k = a.k AND x) OR (b.k = a.k AND y)`.
+                let schema = pulled.rows.schema();
+                predicate = Simplifier::early(schema.clone()).simplify(rewrite_all(predicate, schema)?)?;
+            }
             pulled.filtered(split_conjunction_owned(predicate))
         }
-        LogicalPlan::Join(step) => pull_up_join(step, fresh),
-        LogicalPlan::Distinct(Distinct::All(input)) => match pull_up(input, fresh)? {
-            one_row if one_row.having.is_some() => Ok(one_row),
+        LogicalPlan::Join(step) => pull_up_join(step, as_set, fresh),
+        LogicalPlan::Distinct(Distinct::All(input)) => match pull_up(input, true, fresh)? {
+            pulled if as_set || pulled.having.is_some() => Ok(pulled),
             pulled => {
                 let keys = pulled.columns.clone();
                 pulled.aggregated(keys, Vec::new(), fresh)
             }
         },
         LogicalPlan::Aggregate(step) => {
-            let pulled = pull_up(&step.input, fresh)?;
+            let pulled = pull_up(&step.input, false, fresh)?;
             let over_rows = |exprs: &[Expr]| {
                 exprs
                     .iter()
@@ -130,9 +138,12 @@ pub(super) fn pull_up(plan: &LogicalPlan, fresh: &Fresh) -> Result<Pulled> {
                     .collect::<Result<Vec<_>>>()
             };
             let (keys, calls) = (over_rows(&step.group_expr)?, over_rows(&step.aggr_expr)?);
+            if as_set && calls.is_empty() && has_plain_keys(step) {
+                return Ok(Pulled { columns: keys, ..pulled });
+            }
             pulled.aggregated(keys, calls, fresh)
         }
-        LogicalPlan::Limit(step) => match pull_up(&step.input, fresh)? {
+        LogicalPlan::Limit(step) => match pull_up(&step.input, false, fresh)? {
             pulled if rows_kept(step) == Some(0) => pulled.filtered(vec![lit(false)]),
             one_row if one_row.having.is_some() && keeps_first_row(step) => Ok(one_row),
             _ => refuse("LIMIT or OFFSET"),
@@ -141,6 +152,10 @@ pub(super) fn pull_up(plan: &LogicalPlan, fresh: &Fresh) -> Result<Pulled> {
         LogicalPlan::Union(_) => refuse("UNION"),
         _ => refuse("VALUES, a generator or a recursive query"),
     }
+}
+
+pub(super) fn has_plain_keys(step: &Aggregate) -> bool {
+    !step.group_expr.is_empty() && !step.group_expr.iter().any(|key| matches!(key, Expr::GroupingSet(_)))
 }
 
 fn is_large(expr: &Expr) -> Result<bool> {
@@ -161,8 +176,8 @@ pub(super) fn keeps_first_row(limit: &Limit) -> bool {
     limit.skip.is_none() && (limit.fetch.is_none() || rows_kept(limit).is_some_and(|rows| rows > 0))
 }
 
-fn pull_up_join(step: &Join, fresh: &Fresh) -> Result<Pulled> {
-    let (mut left, mut right) = (pull_up(&step.left, fresh)?, pull_up(&step.right, fresh)?);
+fn pull_up_join(step: &Join, as_set: bool, fresh: &Fresh) -> Result<Pulled> {
+    let (mut left, mut right) = (pull_up(&step.left, as_set, fresh)?, pull_up(&step.right, as_set, fresh)?);
     if left.having.is_some() || right.having.is_some() {
         return refuse("a join with an aggregate that has no GROUP BY");
     }
