@@ -45,3 +45,13 @@ fn a_home_of_each_earlier_format_opens() {
         }
     }
 }
+
+#[test]
+fn a_view_that_names_its_column_by_the_call_of_explode_still_reads() {
+    let lake = Lake::new();
+    lake.admin("CREATE VIEW v AS SELECT explode(array(7))");
+    let metastore = rusqlite::Connection::open(lake.path("home/metastore.db")).unwrap();
+    let as_released = r#"UPDATE objects SET record = replace(record, '"col"', '"explode(array(7))"') WHERE name = 'v'"#;
+    assert_eq!(metastore.execute(as_released, []).unwrap(), 1);
+    assert_eq!(lake.admin("SELECT `explode(array(7))` FROM v"), ["7"]);
+}

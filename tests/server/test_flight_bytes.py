@@ -61,7 +61,7 @@ QUERIES = [
     "SELECT * FROM {} LIMIT 5 OFFSET 7",
     "SELECT * FROM {} ORDER BY id DESC LIMIT 4",
     "SELECT * FROM {} WHERE id BETWEEN 1 AND 4",
-    "SELECT open, record.text, record.number, record.list, records[0].text, pairs['key'], slice(list, 1, 1) FROM {}",
+    "SELECT open, record.text, record.number, record.list, get(records, 0).text, pairs['key'], slice(list, 1, 1) FROM {}",
     "SELECT open, substr(cut, 1, 20), named_struct('a', text, 'b', number), array(number), array(cut) FROM {}",
     "SELECT short, min(cut), max(text), array_agg(record), array_agg(number) FROM {} GROUP BY short",
     "SELECT b.* FROM range(6) a LEFT JOIN {} b ON a.id = b.id",

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, ScalarUDF};
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use lakewarden_interceptor::{Access, Names, References, explain_error, references};
+use lakewarden_interceptor::{Access, Names, References, explain_error, output_name, references};
 use lakewarden_metastore::is_system;
 use lakewarden_policies::sql::{Identity, Lexed, ast};
 use lakewarden_policies::*;
@@ -344,7 +344,10 @@ impl Run {
 pub(super) fn view_columns(plan: LogicalPlan, definition: &View, view: &Object) -> Result<LogicalPlan> {
     let (mut unused, mut outputs) = (plan.schema().columns(), Vec::new());
     for (output, column) in definition.outputs.iter().zip(&view.columns) {
-        let Some(position) = unused.iter().position(|planned| planned.name == *output) else {
+        // A stored view can know the column of an `explode` without an alias by the text of that call.
+        let is_exploded = |planned: &str| output.starts_with("explode(") && output_name(planned) == "col";
+        let Some(position) = unused.iter().position(|planned| planned.name == *output || is_exploded(&planned.name))
+        else {
             bail!(InvalidQuery, "Its query no longer gives the column {}.", column.name);
         };
         outputs.push(Expr::Column(unused.remove(position)).alias(column.name.to_lowercase()));

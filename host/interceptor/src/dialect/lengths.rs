@@ -8,8 +8,9 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, StringArray};
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Schema};
+use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result, ScalarValue};
-use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Projection, lit};
+use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, Projection, lit};
 use lakewarden_policies::ErrorClass;
 use lakewarden_policies::sql::Lexed;
 use lakewarden_policies::sql::ast::{self, ArrayElemTypeDef, CharacterLength};
@@ -21,7 +22,7 @@ use crate::carry;
 /// The key in a field's metadata.
 pub const DECLARED_TYPE: &str = "__CHAR_VARCHAR_TYPE_STRING";
 
-/// The longest list that DataFusion compares with the statistics of files.
+/// More would take longer to compare than the files to read.
 const MAX_SPELLINGS: usize = 20;
 /// Every value of a `CHAR(n)` column takes `n` characters in a query.
 const MAX_PADDED: usize = 1 << 16;
@@ -97,7 +98,7 @@ static FIT: Native = Native::strict("fit_length", as_is, first_type, |arguments|
 });
 
 /// Takes the values and the declared type. It cuts nothing but spaces, since a mask can give a longer string.
-static PAD: Native = Native::strict("pad", as_is, first_type, |arguments| {
+pub(crate) static PAD: Native = Native::strict("pad", as_is, first_type, |arguments| {
     let values = argument(arguments, 0)?;
     if values.is_empty() {
         return Ok(values.clone());
@@ -168,8 +169,18 @@ pub(crate) fn with_padding(rows: LogicalPlan, stored: &Schema) -> Result<Logical
     Ok(LogicalPlan::Projection(Projection::try_new(columns.collect(), Arc::new(rows))?))
 }
 
-/// For `pad(column) = constant`: the column, and the constant with each amount of padding that a writer may have stored.
-pub(crate) fn unpadded(value: &Expr, constant: &Expr) -> Option<(Expr, Vec<Expr>)> {
+/// `pad(column) = constant` as a test that can skip files.
+pub(crate) fn without_padding(test: Expr) -> Transformed<Expr> {
+    match &test {
+        Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) if let Some(plain) = spellings(left, right) => {
+            Transformed::yes(plain)
+        }
+        _ => Transformed::no(test),
+    }
+}
+
+/// Compares the column with the constant at each amount of padding that a writer may have stored.
+fn spellings(value: &Expr, constant: &Expr) -> Option<Expr> {
     let Expr::ScalarFunction(call) = Some(value).filter(|value| PAD.is_called_by(value))? else { return None };
     let ([column @ Expr::Column(_), declared], constant) = (call.args.as_slice(), constant.as_literal()?) else {
         return None;
@@ -182,7 +193,8 @@ pub(crate) fn unpadded(value: &Expr, constant: &Expr) -> Option<(Expr, Vec<Expr>
     let ends = (text.trim_end_matches(' ').len()..=text.len()).filter(|_| text.chars().count() == length);
     let spelled = |end| Some(lit(ScalarValue::from(text.get(..end)?).cast_to(&constant.data_type()).ok()?));
     let spellings = ends.map(spelled).collect::<Option<Vec<_>>>()?;
-    (1..=MAX_SPELLINGS).contains(&spellings.len()).then(|| (column.clone(), spellings))
+    let is_short = spellings.len() <= MAX_SPELLINGS;
+    spellings.into_iter().map(|spelling| column.clone().eq(spelling)).reduce(Expr::or).filter(|_| is_short)
 }
 
 /// The `n` of a `CHAR(n)` field.

@@ -14,6 +14,7 @@ use datafusion::logical_expr::*;
 use datafusion::physical_plan::ExecutionPlan;
 
 use crate::dialect::casts::is_exact;
+use crate::dialect::lengths::PAD;
 use crate::dialect::{OPAQUE, is_comparison, map_expressions};
 use crate::optimizer::{Optimization, Simplifier};
 
@@ -47,7 +48,9 @@ pub(super) async fn physical(sealed: LogicalPlan, state: &SessionState) -> Resul
 fn is_plain(expr: &Expr) -> bool {
     match expr {
         Expr::Alias(alias) => is_plain(&alias.expr),
-        Expr::ScalarFunction(call) if OPAQUE.is_called_by(expr) || expr.is_volatile_node() => {
+        Expr::ScalarFunction(call)
+            if OPAQUE.is_called_by(expr) || PAD.is_called_by(expr) || expr.is_volatile_node() =>
+        {
             call.args.iter().all(is_plain)
         }
         other => matches!(other, Expr::Column(_) | Expr::Literal(..)),

@@ -13,7 +13,6 @@ use datafusion::logical_expr::*;
 use super::Simplifier;
 use crate::dialect::casts::{MICROS_A_DAY, as_cast, is_exact};
 use crate::dialect::is_comparison;
-use crate::dialect::lengths::unpadded;
 
 /// Delta's statistics are compared with a list only once it is spelled out.
 const MAX_SPELLED_OUT: usize = 3;
@@ -60,8 +59,6 @@ pub(super) fn rewrite(expr: Expr, simplifier: &Simplifier) -> Result<Transformed
                 again(turned)?
             } else if let Some((value, mut constants)) = without_cast(left, std::slice::from_ref(right), simplifier)? {
                 compare(&value, op, &constants.pop().unwrap_or_default())?
-            } else if let Some((column, spellings)) = unpadded(left, right).filter(|_| op == Operator::Eq) {
-                again(column.in_list(spellings, false))?
             } else if let Some((value, low, high)) = preimage(left, right, simplifier)? {
                 let (at_least, below) =
                     (|bound| compare(&value, Operator::GtEq, bound), |bound| compare(&value, Operator::Lt, bound));

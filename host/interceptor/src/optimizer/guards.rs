@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use datafusion::arrow::compute::{is_null, kernels::zip::zip};
 use datafusion::arrow::datatypes::DataType;
-use datafusion::common::tree_node::Transformed;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::utils::{conjunction, merge_schema, split_conjunction, split_conjunction_owned};
 use datafusion::logical_expr::*;
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 
 use super::algebra::with_constant_on_the_right;
+use crate::dialect::lengths::without_padding;
 use crate::dialect::{Native, argument, as_is, first_type};
 
 /// A rule, and what makes a node fit for it. If that gives false, the rule skips the node.
@@ -77,7 +78,9 @@ pub(super) fn plain_equalities(plan: &mut LogicalPlan) -> Result<bool> {
 /// has its constant on the right, and that is not NULL. A projection on the way can have changed both.
 pub(super) fn constants_on_the_right(plan: &mut LogicalPlan) -> Result<bool> {
     if let LogicalPlan::Filter(filter) = plan {
-        let parts = split_conjunction_owned(std::mem::take(&mut filter.predicate)).into_iter();
+        // Only now, below the projection that pads it, does a `CHAR` column show in the filter.
+        let predicate = std::mem::take(&mut filter.predicate).transform_up(|test| Ok(without_padding(test))).data()?;
+        let parts = split_conjunction_owned(predicate).into_iter();
         filter.predicate = conjunction(parts.map(with_constant_on_the_right)).unwrap_or(lit(true));
         if matches!(*filter.input, LogicalPlan::Filter(_)) {
             constants_on_the_right(Arc::make_mut(&mut filter.input))?;

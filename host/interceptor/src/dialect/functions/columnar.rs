@@ -3,9 +3,12 @@
 use std::sync::{Arc, LazyLock};
 
 use datafusion::arrow::array::{Array, ArrayRef, BooleanArray};
-use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::datatypes::{DataType, FieldRef};
 use datafusion::common::{Result, plan_err};
-use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility};
+use datafusion::logical_expr::{
+    ColumnarValue, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+};
+use datafusion_spark::function::hash::xxhash64;
 use datafusion_spark::function::string::concat_ws;
 
 use super::arrays;
@@ -14,15 +17,46 @@ use super::elements::{Widening, comparator, list_at, same_arrays, searchable, sp
 use super::native::argument;
 use super::parameters::Parameter;
 
-pub(super) fn all() -> [Arc<ScalarUDF>; 3] {
-    [Columnar::Concat, Columnar::ConcatWs, Columnar::ArrayContains]
-        .map(|function| Arc::new(ScalarUDF::new_from_impl(function)))
+pub(super) fn all() -> impl Iterator<Item = Arc<ScalarUDF>> {
+    let own = [Columnar::Concat, Columnar::ArrayContains].map(ScalarUDF::new_from_impl);
+    let expanded = [concat_ws(), xxhash64()].map(|function| ScalarUDF::new_from_impl(Expanded(function)));
+    own.into_iter().chain(expanded).map(Arc::new)
+}
+
+/// A library's function that panics if all its arguments are constants for a batch of rows, as a `CASE` can be.
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Expanded(Arc<ScalarUDF>);
+
+impl ScalarUDFImpl for Expanded {
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    fn signature(&self) -> &Signature {
+        self.0.signature()
+    }
+
+    fn coerce_types(&self, types: &[DataType]) -> Result<Vec<DataType>> {
+        self.0.coerce_types(types)
+    }
+
+    fn return_type(&self, types: &[DataType]) -> Result<DataType> {
+        self.0.return_type(types)
+    }
+
+    fn return_field_from_args(&self, call: ReturnFieldArgs) -> Result<FieldRef> {
+        self.0.return_field_from_args(call)
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        let columns = call.args.iter().map(|argument| argument.to_array(call.number_rows).map(ColumnarValue::Array));
+        self.0.invoke_with_args(ScalarFunctionArgs { args: columns.collect::<Result<_>>()?, ..call })
+    }
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 enum Columnar {
     Concat,
-    ConcatWs,
     ArrayContains,
 }
 
@@ -30,7 +64,6 @@ impl ScalarUDFImpl for Columnar {
     fn name(&self) -> &str {
         match self {
             Self::Concat => "concat",
-            Self::ConcatWs => "concat_ws",
             Self::ArrayContains => "array_contains",
         }
     }
@@ -46,7 +79,6 @@ impl ScalarUDFImpl for Columnar {
                 plan_err!("array_contains takes no NULL without a type. Cast it.")
             }
             Self::ArrayContains => searchable(types, Widening::Any),
-            Self::ConcatWs => concat_ws().coerce_types(types),
             Self::Concat if types.iter().any(DataType::is_nested) => same_arrays(types, Widening::Any),
             Self::Concat if types.iter().all(DataType::is_binary) => Ok(vec![DataType::Binary; types.len()]),
             Self::Concat => {
@@ -62,7 +94,7 @@ impl ScalarUDFImpl for Columnar {
     fn return_type(&self, types: &[DataType]) -> Result<DataType> {
         match (self, types.first()) {
             (Self::ArrayContains, _) => Ok(DataType::Boolean),
-            (Self::Concat, None) | (Self::ConcatWs, _) => Ok(DataType::Utf8),
+            (Self::Concat, None) => Ok(DataType::Utf8),
             (Self::Concat, Some(DataType::List(_))) => super::elements::same_list(types),
             (Self::Concat, _) => datafusion::functions::string::concat().return_type(types),
         }
@@ -71,13 +103,6 @@ impl ScalarUDFImpl for Columnar {
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
         let result = match self {
             Self::ArrayContains => contains(&call)?,
-            // The library's panics if all its arguments are constants for a batch, as a `CASE` can be.
-            Self::ConcatWs => {
-                let columns =
-                    call.args.iter().map(|argument| argument.to_array(call.number_rows).map(ColumnarValue::Array));
-                return concat_ws()
-                    .invoke_with_args(ScalarFunctionArgs { args: columns.collect::<Result<_>>()?, ..call });
-            }
             Self::Concat if call.return_type().is_nested() => {
                 let lists = call.args.iter().map(|list| list.to_array(call.number_rows));
                 arrays::concat(&lists.collect::<Result<Vec<_>>>()?)?

@@ -197,7 +197,7 @@ impl<'a> Draft<'a> {
             follows_edit = instead.is_some() || !after.is_empty();
             let mut text: String = before.into_iter().rev().collect();
             text += &instead.unwrap_or_else(|| spelled(token));
-            if !text.is_empty() && !(is_seam && text.starts_with(',')) {
+            if !(text.is_empty() || is_seam && text.starts_with(',')) {
                 out += &blanks(space);
             }
             // Words that were apart must not grow together.
