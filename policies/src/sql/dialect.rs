@@ -68,6 +68,12 @@ impl Dialect for Grammar {
             );
         }
         let Token::Word(word) = &parser.peek_token_ref().token else { return None };
+        // `sqlparser` takes `EXISTS ((SELECT …) UNION …)` for the function `exists`.
+        if word.keyword == EXISTS && parser.peek_nth_token_ref(2).token == Token::LParen {
+            let subquery =
+                |parser: &mut Parser| parser.expect_keyword(EXISTS).and_then(|_| parser.parse_exists_expr(false));
+            return parser.maybe_parse(subquery).transpose();
+        }
         if !matches!(word.keyword, TRIM | CEIL | FLOOR | OVERLAY | SUBSTR | SUBSTRING) {
             return None;
         }
