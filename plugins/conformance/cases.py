@@ -234,7 +234,7 @@ DENIED = [
     Case("STRING", "left(sha2('salt\\\\' || s, 256), 8)", {"polars": "sha2"}),
     Case("STRING", "regexp_replace(s, 'a|ab', '#')", {"postgres": "regular expression"}),
     Case("STRING", "regexp_replace(s, 'a+?', '#')", {"postgres": "regular expression"}),
-    Case("STRING", "regexp_replace(s, 'a*$', '#')", everywhere("regexp_replace")),
+    Case("STRING", "regexp_replace(s, '[^#]*', '#')", everywhere("regexp_replace")),
     Case("STRING", r"regexp_replace(s, 'a', '\\\\1')", everywhere("regexp_replace")),
     Case("STRING", "initial(s) || main.default.initial(t)", everywhere("initial")),
     Case("STRING", "initcap(s)", everywhere("initcap")),

@@ -35,11 +35,12 @@ pub(crate) struct Generator {
     /// How many more subqueries the case may have.
     pub(crate) subqueries: u8,
     pub(crate) aliases: usize,
+    pub(crate) is_for_spark: bool,
 }
 
 impl Generator {
     pub(crate) fn new(rng: Rng) -> Self {
-        Self { rng, may_fail: false, subqueries: 0, aliases: 0 }
+        Self { rng, may_fail: false, subqueries: 0, aliases: 0, is_for_spark: false }
     }
 
     pub(crate) fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
@@ -102,6 +103,10 @@ impl Generator {
         let mut parts = Vec::new();
         for (position, piece) in line.trim_start_matches('!').replace('§', &table).split(['{', '}']).enumerate() {
             parts.push(if position % 2 == 0 { piece.into() } else { self.hole(piece, family, same, scope, depth - 1) });
+        }
+        // Outside the top of a WHERE clause, Spark gives false where SQL's IN is unknown.
+        if self.is_for_spark && line.contains("{values}") && depth < 2 {
+            parts = [vec!["coalesce(".into()], parts, vec![", false)".into()]].concat();
         }
         Node::new(Sort::Value(family), parts)
     }

@@ -175,6 +175,11 @@ impl Generator {
                 let collect = self.pick(&["sort_array(collect_list(", "sort_array(collect_set("]);
                 return words![collect, self.column(Int, scope), "))"];
             }
+            // Of 0.0 and -0.0, an engine may keep either, and a cast to a string would tell which.
+            (Float, _) => words![self.pick(&["min(", "max("]), self.value(family, scope, 1), " + 0F)"],
+            (Floats, _) => {
+                words![self.pick(&["min(", "max("]), "transform(", self.value(family, scope, 1), ", e -> e + 0D))"]
+            }
             _ => words![self.pick(&["min(", "max("]), self.value(family, scope, 1), ")"],
         };
         if !is_window && self.one_in(6) {

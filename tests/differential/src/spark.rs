@@ -50,6 +50,7 @@ impl Answers for Spark {
 /// Judges `20 * size` values and `3 * size` queries.
 pub(crate) fn judge(round: &mut Round, spark: &mut Spark, size: usize, report: &mut Report) {
     let Round { generator, optimized: ours, tables, .. } = round;
+    generator.is_for_spark = true;
     for (name, rows) in tables {
         let made = spark.ask(&format!("CREATE OR REPLACE TEMPORARY VIEW {name} AS {rows}"));
         assert!(matches!(made, Answer::Rows(_)), "{made}");

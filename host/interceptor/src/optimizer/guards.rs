@@ -74,9 +74,22 @@ pub(super) fn plain_equalities(plan: &mut LogicalPlan) -> Result<bool> {
     Ok(true)
 }
 
+/// An aggregate without `GROUP BY` has a row even over none, and DataFusion would push a filter that reads no column below it.
+pub(super) fn fit_to_push(plan: &mut LogicalPlan) -> Result<bool> {
+    let mut below = &*plan;
+    while let LogicalPlan::Filter(filter) = below {
+        below = &filter.input;
+    }
+    let is_plain = |key: &Expr| !matches!(key, Expr::GroupingSet(_));
+    if matches!(below, LogicalPlan::Aggregate(step) if !step.group_expr.iter().any(is_plain)) {
+        return Ok(false);
+    }
+    constants_on_the_right(plan)
+}
+
 /// While it pushes a filter down, DataFusion drops the bounds that it takes for the weaker ones. It is right only if each
 /// has its constant on the right, and that is not NULL. A projection on the way can have changed both.
-pub(super) fn constants_on_the_right(plan: &mut LogicalPlan) -> Result<bool> {
+fn constants_on_the_right(plan: &mut LogicalPlan) -> Result<bool> {
     if let LogicalPlan::Filter(filter) = plan {
         // Only now, below the projection that pads it, does a `CHAR` column show in the filter.
         let predicate = std::mem::take(&mut filter.predicate).transform_up(|test| Ok(without_padding(test))).data()?;

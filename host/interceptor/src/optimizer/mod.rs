@@ -75,7 +75,7 @@ impl Optimization {
             Arc::new(propagate_empty_relation::PropagateEmptyRelation::new()),
             Arc::new(eliminate_outer_join::EliminateOuterJoin::new()),
             Arc::new(push_down_limit::PushDownLimit::new()),
-            Arc::new(Guarded(push_down_filter::PushDownFilter::new(), guards::constants_on_the_right)),
+            Arc::new(Guarded(push_down_filter::PushDownFilter::new(), guards::fit_to_push)),
             Arc::new(Guarded(single_distinct_to_groupby::SingleDistinctToGroupBy::new(), guards::only_distinct_calls)),
             Arc::new(common_subexpr_eliminate::CommonSubexprEliminate::new()),
             Arc::new(optimize_projections::OptimizeProjections::new()),
