@@ -229,6 +229,8 @@ impl Generator {
                 let offset = self.pick(&["", ", 2", ", 0", ", -1"]);
                 let otherwise =
                     if !offset.is_empty() && self.rng.bool() { words![", ", self.constant(family)] } else { "".into() };
+                // Spark casts no array or struct to the value's type.
+                let otherwise = if matches!(family, Array | Floats | Struct | Map) { "".into() } else { otherwise };
                 (words![self.pick(&["lag(", "lead("]), value, offset, otherwise, ")", nulls], by_row)
             }
             (_, 4..6) => {
