@@ -1,5 +1,6 @@
 """A browser tab on the explorer, and the steps that tests take in it."""
 
+import contextlib
 import csv
 import io
 import os
@@ -41,6 +42,19 @@ class Explorer:
     def follow_link_of(self, principal):
         self.page.goto(f"{self.demo.url}/#token={self.demo.tokens[principal]}")
         expect(self.page.get_by_role("banner")).to_contain_text(principal)
+        self.settle()
+
+    def settle(self):
+        """Waits until the tree and the page have the answers to their requests."""
+        expect(self.page.get_by_text("Loading…")).to_have_count(0)
+
+    @contextlib.contextmanager
+    def redrawing(self):
+        """For a step that leads to a page like the present one, which stays for a moment after the address changes."""
+        old = self.main.locator("> *").element_handle()
+        yield
+        old.wait_for_element_state("hidden")
+        self.settle()
 
     def enter_token(self, token):
         self.page.get_by_label("Token").fill(token)
@@ -88,6 +102,6 @@ class Explorer:
     def photograph(self, name):
         """Saves a screenshot, if `SCREENSHOTS` names a folder."""
         if folder := os.environ.get("SCREENSHOTS"):
-            expect(self.page.get_by_text("Loading…")).to_have_count(0)
+            self.settle()
             self.page.mouse.move(0, 0)
             self.page.screenshot(path=Path(folder) / f"{name}.png")

@@ -29,7 +29,8 @@ def test_the_chart_counts_denials_and_leads_to_them(visitor, demo):
     visitor.go("audit", principal="prowler")
     expect(visitor.page.get_by_role("figure")).to_contain_text("3 denials in 30 days")
     visitor.photograph("audit")
-    visitor.page.get_by_role("figure").get_by_role("link").last.click()
+    with visitor.redrawing():
+        visitor.page.get_by_role("figure").get_by_role("link").last.click()
     expect(visitor.page.get_by_role("figure")).to_contain_text("in 1 day")
     assert {(row[1], row[3]) for row in visitor.cells("Events")} == {("prowler", "Denied")}
 

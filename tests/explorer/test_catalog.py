@@ -43,7 +43,8 @@ def test_search_finds_names_columns_comments_and_tags(admin):
         ("pii", "acme.sales.invoices"),
         ("reven", "acme.sales.revenue"),
     ]:
-        admin.page.get_by_role("searchbox").fill(words)
+        with admin.redrawing():
+            admin.page.get_by_role("searchbox").fill(words)
         expect(results).to_contain_text(found)
     admin.photograph("search")
     results.get_by_role("link", name="acme.sales.revenue").click()
@@ -92,12 +93,13 @@ def test_every_tab_of_every_other_kind_loads(admin, demo):
         ("materialized view", "main.default.countries"),
         ("function", "acme.people.own_region"),
     ]:
-        admin.open(name, kind=kind)
+        with admin.redrawing():
+            admin.open(name, kind=kind)
         expect(admin.heading(name.split(".")[-1])).to_be_visible()
         admin.photograph(kind)
         for tab in admin.page.get_by_role("tab").all():
             tab.click()
-            expect(admin.main.get_by_text("Loading…")).to_have_count(0)
+            admin.settle()
             assert admin.page.get_by_role("alert").all_text_contents() == [], (kind, tab.text_content())
 
 

@@ -29,8 +29,8 @@ def hostile_objects(demo):
 
 
 def shows_as_text(explorer, text):
-    expect(explorer.main.get_by_text("Loading…")).to_have_count(0)
     expect(explorer.main).to_contain_text(text)
+    explorer.settle()
     assert explorer.page.locator("main img, aside img, body script").count() == 0
 
 

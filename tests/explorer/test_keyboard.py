@@ -23,7 +23,10 @@ def test_the_tree_and_the_tabs(emil):
 
 def test_search(emil):
     emil.page.keyboard.type("/monthly")
-    expect(emil.page.get_by_role("list", name="Results")).to_contain_text("acme.sales.revenue")
+    results = emil.page.get_by_role("list", name="Results")
+    # A pause in the typing shows the results for the first letters, and those are replaced.
+    expect(results.locator("mark").first).to_have_text("monthly", ignore_case=True)
+    expect(results).to_contain_text("acme.sales.revenue")
     emil.press("ArrowDown", "ArrowUp")
     expect(emil.page.get_by_role("searchbox")).to_be_focused()
     emil.press("ArrowDown", "Enter")

@@ -40,8 +40,10 @@ def test_a_workspace_is_entered_or_refused(visitor, demo):
 def test_an_expired_sign_in_says_so_and_keeps_the_draft(visitor, demo):
     token_id = demo.add_user("leaver")
     visitor.follow_link_of("leaver")
+    visitor.go("sql")
+    visitor.editor.fill("SELECT 'unfinished'")
     demo.admin(f"DROP TOKEN {token_id}")
-    visitor.run("SELECT 'unfinished'")
+    visitor.editor.press("Control+Enter")
     expect(visitor.heading("Your sign-in has expired")).to_be_visible()
     visitor.photograph("expired")
     visitor.enter_token(demo.admin("CREATE TOKEN FOR leaver")[0]["token"])
