@@ -68,6 +68,7 @@ impl Run {
         let mut done = Done::default();
         if external.is_some() && (columns.is_empty() || folder.has_log().await?) {
             let open = folder.open().await?;
+            open.require_properties(&create.properties)?;
             (columns, details.partition_columns) = (adopted_columns(&open, definition)?, open.partition_columns());
         } else {
             require_storable(&columns)?;

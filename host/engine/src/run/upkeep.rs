@@ -24,6 +24,7 @@ impl Run {
             Upkeep::Vacuum { dry_run: true, .. } => self.open_table(table).await?,
             _ => self.open_to_write(table).await?,
         };
+        open.require_writable().await?;
         // REFRESH, unlike MODIFY, comes without SELECT.
         let sees_all = self.caller.check(Privilege::Select, table)?.is_allowed()
             && !self.is_restricted(&verdict, &open, &[], &self.own_rights()).await?;
@@ -94,6 +95,7 @@ impl Run {
         if earlier.version() == open.version() {
             return Ok(format!("The table is at version {} already.", open.version()));
         }
+        open.require_restorable(&earlier).await?;
         // The columns come back too, and every policy must still fit them.
         let table = self.as_found(verdict.object(), open)?;
         let mut restored = table.object().clone();

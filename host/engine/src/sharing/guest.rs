@@ -37,6 +37,8 @@ pub struct Question {
     pub(crate) predicate_hints: Option<Vec<String>>,
     pub(crate) json_predicate_hints: Option<String>,
     pub(crate) limit_hint: Option<u64>,
+    /// Text in a URL, where Python's client writes `True`.
+    include_historical_metadata: Option<Value>,
 }
 
 /// What is asked of a table.
@@ -101,6 +103,16 @@ fn moment(version: Option<u64>, time: &Option<String>) -> Result<Option<AsOf>> {
 }
 
 impl Question {
+    pub(crate) fn wants_historical_metadata(&self) -> Result<bool> {
+        match &self.include_historical_metadata {
+            None => Ok(false),
+            Some(Value::Bool(flag)) => Ok(*flag),
+            Some(Value::String(flag)) if flag.eq_ignore_ascii_case("true") => Ok(true),
+            Some(Value::String(flag)) if flag.eq_ignore_ascii_case("false") => Ok(false),
+            Some(_) => bail!(SharingError, "includeHistoricalMetadata is true or false."),
+        }
+    }
+
     /// The version to read, and the start and the end of a range of changes.
     pub(crate) fn moments(&self) -> Result<[Option<AsOf>; 3]> {
         let at = moment(self.version, &self.timestamp)?;

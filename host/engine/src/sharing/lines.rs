@@ -1,6 +1,6 @@
 //! The lines of a reply about a table, in either of the protocol's formats.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -100,6 +100,8 @@ pub(crate) struct Lines {
     in_delta: bool,
     marks_end: bool,
     text: String,
+    /// Definitions that are still to be sent, each before the files of its version.
+    later: VecDeque<(u64, Definition)>,
     /// The ids and URLs of one commit's files. A client pairs a removal with the addition that has its URL.
     commit_links: (u64, HashMap<Path, (String, String)>),
 }
@@ -107,20 +109,46 @@ pub(crate) struct Lines {
 impl Lines {
     /// It begins with the protocol and the metadata.
     pub(crate) fn new(client: &Capabilities, table: Definition, version: u64) -> Self {
-        let is_simple = table.is_plain && table.features.is_empty();
+        Self::of_changes(client, version, (version, table), VecDeque::new())
+    }
+
+    /// For changes from the version `first` on. It begins with `head`, and the `later` definitions follow among the files.
+    pub(crate) fn of_changes(
+        client: &Capabilities,
+        first: u64,
+        head: (u64, Definition),
+        later: VecDeque<(u64, Definition)>,
+    ) -> Self {
+        let is_simple = head.1.is_plain && head.1.features.is_empty();
         let in_delta = client.has("responseformat", "delta") && !(is_simple && client.has("responseformat", "parquet"));
+        let protocol =
+            if in_delta { json!({"deltaProtocol": head.1.protocol}) } else { json!({"minReaderVersion": 1}) };
+        let (text, marks_end) =
+            (json_line(&json!({"protocol": protocol})), client.has("includeendstreamaction", "true"));
+        let mut lines = Self { version: first, in_delta, marks_end, text, later, commit_links: Default::default() };
+        lines.add_metadata(head);
+        lines
+    }
+
+    fn add_metadata(&mut self, (version, table): (u64, Definition)) {
         let mut metadata = table.metadata;
-        let (protocol, metadata) = match metadata.as_object_mut() {
-            Some(fields) if !in_delta => {
+        let metadata = match metadata.as_object_mut() {
+            Some(fields) if !self.in_delta => {
                 let configuration = json!({"enableChangeDataFeed": table.has_feed.to_string()});
                 fields.extend([("configuration".to_owned(), configuration), ("version".to_owned(), version.into())]);
-                (json!({"minReaderVersion": 1}), metadata)
+                metadata
             }
-            _ => (json!({"deltaProtocol": table.protocol}), json!({"deltaMetadata": metadata, "version": version})),
+            _ => json!({"deltaMetadata": metadata, "version": version}),
         };
-        let text = json_line(&json!({"protocol": protocol})) + &json_line(&json!({"metaData": metadata}));
-        let marks_end = client.has("includeendstreamaction", "true");
-        Self { version, in_delta, marks_end, text, commit_links: Default::default() }
+        self.add(json!({"metaData": metadata}));
+    }
+
+    fn add_metadata_up_to(&mut self, version: u64) {
+        while self.later.front().is_some_and(|(since, _)| *since <= version)
+            && let Some(next) = self.later.pop_front()
+        {
+            self.add_metadata(next);
+        }
     }
 
     fn answer(&self, body: BoxStream<'static, Result<Bytes>>) -> Answer {
@@ -193,6 +221,7 @@ impl Lines {
         while picker.limit.is_none_or(|limit| rows < limit)
             && let Some(file) = files.try_next().await?
         {
+            self.add_metadata_up_to(file.commit.map_or(0, |(version, _)| version));
             if picker.picks(&file)? {
                 rows = rows.saturating_add(picker.limit.and_then(|_| file.rows()).unwrap_or_default());
                 self.add_file(file, links).await?;
@@ -202,6 +231,7 @@ impl Lines {
             }
             tokio::task::consume_budget().await;
         }
+        self.add_metadata_up_to(u64::MAX);
         Ok(())
     }
 

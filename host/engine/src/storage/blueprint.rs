@@ -6,20 +6,24 @@ use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use deltalake::kernel::engine::arrow_conversion::TryIntoKernel;
 use deltalake::kernel::transaction::CommitData;
 use deltalake::kernel::{
-    Action, DataType, EagerSnapshot, Metadata, MetadataExt, Protocol, StructField, StructType, StructTypeExt,
-    new_metadata,
+    Action, EagerSnapshot, Metadata, MetadataExt, Protocol, StructField, StructType, StructTypeExt,
 };
 use deltalake::logstore::CommitOrBytes;
 use deltalake::protocol::DeltaOperation;
-use deltalake::{DeltaResult, DeltaTable, DeltaTableError};
+use deltalake::{DeltaTable, DeltaTableError};
 use lakewarden_policies::sql::quote_name;
-use lakewarden_policies::{Error, ErrorClass, Name, Result};
+use lakewarden_policies::{Error, ErrorClass, Name, Result, bail};
+use serde_json::json;
 
 use super::OpenTable;
-use super::properties::{normalized, spelled};
+use super::properties::{
+    CHECKPOINT_PROTECTION, MAPPING_MODE, STATISTICS_COLUMNS, checked, is_same_key, require_removable,
+};
+use super::protocol::Needs;
 
 /// A property with this prefix holds a `CHECK` constraint.
 pub(crate) const CONSTRAINT_PREFIX: &str = "delta.constraints.";
+const MAX_COLUMN_ID: &str = "delta.columnMapping.maxColumnId";
 
 pub(crate) struct Layout {
     pub(crate) schema: Schema,
@@ -27,10 +31,9 @@ pub(crate) struct Layout {
     pub(crate) properties: BTreeMap<String, String>,
 }
 
-/// It is an empty table in memory. `deltalake` changes that one, and so says which protocol a change needs.
+/// It is an empty table in memory. After each change, its protocol names every feature that it uses.
 #[derive(Clone)]
 pub(crate) struct Blueprint {
-    table: DeltaTable,
     pub(super) snapshot: EagerSnapshot,
 }
 
@@ -50,51 +53,76 @@ fn fields(schema: &Schema) -> Result<Vec<StructField>> {
 }
 
 impl Blueprint {
-    fn from_table(table: DeltaResult<DeltaTable>) -> Result<Self> {
-        table.and_then(|table| Ok(Self { snapshot: table.snapshot()?.snapshot().clone(), table })).map_err(refused)
-    }
-
-    async fn from_parts(protocol: &Protocol, metadata: deltalake::kernel::DeltaResult<Metadata>) -> Result<Self> {
+    async fn from_parts(protocol: Protocol, metadata: Metadata) -> Result<Self> {
         let build = async {
             let (mut table, actions) =
-                (DeltaTable::new_in_memory(), vec![Action::Protocol(protocol.clone()), Action::Metadata(metadata?)]);
+                (DeltaTable::new_in_memory(), vec![Action::Protocol(protocol), Action::Metadata(metadata)]);
             let bytes =
                 CommitData::new(actions, DeltaOperation::FileSystemCheck {}, HashMap::new(), Vec::new()).get_bytes()?;
             table.log_store().write_commit_entry(0, CommitOrBytes::LogBytes(bytes), uuid::Uuid::nil()).await?;
-            table.load().await.map(|()| table)
+            table.load().await?;
+            Ok::<_, DeltaTableError>(Self { snapshot: table.snapshot()?.snapshot().clone() })
         };
-        Self::from_table(build.await)
+        build.await.map_err(refused)
+    }
+
+    async fn fitted(old: Option<&Protocol>, metadata: Metadata, needs: Needs) -> Result<Self> {
+        let protocol = needs.and_those_of(&metadata).and_then(|needs| needs.protocol(old)).map_err(refused)?;
+        Self::from_parts(protocol, metadata).await
+    }
+
+    async fn changed(&self, metadata: deltalake::kernel::DeltaResult<Metadata>, needs: Needs) -> Result<Self> {
+        let new = Self::fitted(Some(self.snapshot.protocol()), metadata.map_err(refused)?, needs).await?;
+        // Files hold the columns under other names, and would read as NULL.
+        if new.is_mapped() != self.is_mapped() {
+            bail!(UnsupportedStatement, "Column mapping is chosen when a table is created, and cannot be changed.");
+        }
+        Ok(new)
     }
 
     pub(crate) async fn of(table: &OpenTable) -> Result<Self> {
-        Self::from_parts(table.snapshot.protocol(), Ok(table.snapshot.metadata().clone())).await
+        Self::from_parts(table.snapshot.protocol().clone(), table.snapshot.metadata().clone()).await
     }
 
     /// For a new table, or the next version of one that is replaced. That keeps its id, and its protocol never falls.
-    pub(crate) async fn new(mut layout: Layout, replaces: Option<&OpenTable>) -> Result<Self> {
-        layout.properties = normalized(layout.properties)?;
-        let configuration = layout.properties.iter().map(|(key, value)| (key, Some(value)));
+    pub(crate) async fn new(layout: Layout, replaces: Option<&OpenTable>) -> Result<Self> {
+        let (properties, needs) = checked(layout.properties)?;
+        // `deltalake` gives mapped columns their names and ids. The protocol that it picks leaves features out.
+        let mapping = properties.iter().filter(|(key, _)| *key == MAPPING_MODE);
         let create = DeltaTable::new_in_memory().create().with_columns(fields(&layout.schema)?);
-        let create = create.with_partition_columns(layout.partition_columns).with_configuration(configuration);
-        let new = Self::from_table(create.with_raise_if_key_not_exists(false).await)?;
-        let Some(old) = replaces else { return Ok(new) };
-
-        let mut protocol = old.snapshot.protocol().clone();
-        if protocol != *new.snapshot.protocol() {
-            let spare =
-                StructType::try_new([StructField::nullable(uuid::Uuid::new_v4().simple().to_string(), DataType::LONG)])
-                    .map_err(refused)?;
-            let bare = Self::from_parts(&protocol, new_metadata(&spare, [""; 0], [("", ""); 0])).await?;
-            protocol = bare
-                .with_columns(&layout.schema)
-                .await?
-                .with_properties(layout.properties)
-                .await?
-                .snapshot
-                .protocol()
-                .clone();
+        let create = create.with_configuration(mapping.map(|(key, value)| (key, Some(value))));
+        let table = create.with_partition_columns(layout.partition_columns).await.map_err(refused)?;
+        let mut metadata = table.snapshot().map_err(refused)?.metadata().clone();
+        let mut all = properties.clone();
+        if let Some(old) = replaces {
+            // Neither may fall.
+            for key in [CHECKPOINT_PROTECTION, MAX_COLUMN_ID] {
+                let number = |metadata: &Metadata| metadata.configuration().get(key)?.parse::<u64>().ok();
+                let highest = number(old.snapshot.metadata()).max(number(&metadata));
+                all.extend(highest.map(|number| (key.to_owned(), number.to_string())));
+            }
+            metadata = metadata.with_table_id(old.id().to_owned()).map_err(refused)?;
         }
-        Self::from_parts(&protocol, new.metadata().with_table_id(old.id().to_owned())).await
+        let metadata = all.into_iter().try_fold(metadata, |metadata, (key, value)| metadata.add_config_key(key, value));
+        let new = Self::fitted(replaces.map(|old| old.snapshot.protocol()), metadata.map_err(refused)?, needs).await?;
+        new.require_named_columns(&properties).map(|()| new)
+    }
+
+    /// A writer passes over a column that it does not find.
+    fn require_named_columns(&self, set: &BTreeMap<String, String>) -> Result<()> {
+        let (schema, named) = (self.snapshot.schema(), &self.snapshot.table_properties().data_skipping_stats_columns);
+        let is_column = |path: &[String]| path.first().is_some_and(|name| schema.field(name).is_some());
+        if set.contains_key(STATISTICS_COLUMNS)
+            && !named.as_ref().is_some_and(|named| named.iter().all(|column| is_column(column.path())))
+        {
+            bail!(InvalidArgument, "The property {STATISTICS_COLUMNS} lists columns, spelled as the table has them.");
+        }
+        Ok(())
+    }
+
+    fn is_mapped(&self) -> bool {
+        let mode = json!(self.snapshot.table_configuration().column_mapping_mode());
+        mode != "none"
     }
 
     fn metadata(&self) -> Metadata {
@@ -137,27 +165,41 @@ impl Blueprint {
     }
 
     pub(crate) async fn with_columns(self, columns: &Schema) -> Result<Self> {
-        Self::from_table(self.table.add_columns().with_fields(fields(columns)?).await)
+        if self.is_mapped() {
+            bail!(DeltaError, "ADD COLUMN is not supported on a table with column mapping.");
+        }
+        let all: Vec<_> = self.snapshot.schema().fields().cloned().chain(fields(columns)?).collect();
+        let schema = StructType::try_new(all).map_err(refused)?;
+        self.changed(self.metadata().with_schema(&schema), Needs::default()).await
+    }
+
+    fn stored_keys(&self, is_meant: impl Fn(&str) -> bool) -> Vec<String> {
+        self.snapshot.metadata().configuration().keys().filter(|key| is_meant(key)).cloned().collect()
     }
 
     pub(crate) async fn with_properties(self, properties: BTreeMap<String, String>) -> Result<Self> {
-        let change = self.table.set_tbl_properties().with_properties(normalized(properties)?.into_iter().collect());
-        Self::from_table(change.with_raise_if_not_exists(false).await)
+        let (properties, needs) = checked(properties)?;
+        let respelled = self.stored_keys(|old| properties.keys().any(|key| key != old && is_same_key(key, old)));
+        let metadata = respelled.iter().try_fold(self.metadata(), |metadata, key| metadata.remove_config_key(key));
+        let set = |metadata: Metadata, (key, value): (String, String)| metadata.add_config_key(key, value);
+        let metadata = metadata.and_then(|metadata| properties.clone().into_iter().try_fold(metadata, set));
+        let new = self.changed(metadata, needs).await?;
+        new.require_named_columns(&properties).map(|()| new)
     }
 
     pub(crate) async fn without_properties(self, keys: &[String]) -> Result<Self> {
-        let metadata = keys.iter().try_fold(self.metadata(), |metadata, key| metadata.remove_config_key(spelled(key)));
-        Self::from_parts(self.snapshot.protocol(), metadata).await
+        let stored = self.stored_keys(|old| keys.iter().any(|key| is_same_key(key, old)));
+        for key in keys {
+            require_removable(key, stored.iter().any(|old| is_same_key(key, old)))?;
+        }
+        let metadata = stored.iter().try_fold(self.metadata(), |metadata, key| metadata.remove_config_key(key));
+        self.changed(metadata, Needs::default()).await
     }
 
     pub(crate) async fn with_check(self, name: &Name, condition: &str) -> Result<Self> {
-        // `deltalake` would give the condition DataFusion's meaning and spelling, so it only picks the protocol.
-        let raised = Self::from_table(
-            self.table.clone().add_constraint().with_constraint(uuid::Uuid::new_v4().to_string(), "true").await,
-        )?;
         let metadata =
             self.metadata().add_config_key(format!("{CONSTRAINT_PREFIX}{}", name.as_str()), condition.to_owned());
-        Self::from_parts(raised.snapshot.protocol(), metadata).await
+        self.changed(metadata, Needs::default()).await
     }
 
     pub(crate) async fn with_nullable(self, column: &Name, nullable: bool) -> Result<Self> {
@@ -167,6 +209,6 @@ impl Blueprint {
             ..field.clone()
         };
         let schema = StructType::try_new(schema.fields().map(changed)).map_err(refused)?;
-        Self::from_parts(self.snapshot.protocol(), self.metadata().with_schema(&schema)).await
+        self.changed(self.metadata().with_schema(&schema), Needs::default()).await
     }
 }

@@ -13,7 +13,6 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::empty::EmptyExec;
-use deltalake::delta_datafusion::DeltaScanNext;
 use deltalake::kernel::Remove;
 use futures::TryStreamExt;
 use lakewarden_policies::{Result, bail};
@@ -32,10 +31,10 @@ impl OpenTable {
         only: Option<&[String]>,
     ) -> Result<Arc<dyn TableProvider>> {
         let scan = self.scan(state, Some(FILE_COLUMN))?;
-        Ok(Arc::new(ByFile(match only {
+        Ok(Arc::new(ByFile(self.mended(match only {
             Some(files) => scan.with_file_paths(files),
             None => scan,
-        })))
+        })?)))
     }
 
     /// The log's own spelling of each file that `deltalake` would percent-encode in another way, by its decoded path.
@@ -62,7 +61,7 @@ impl OpenTable {
 
 /// `deltalake`'s scan of no files lacks the file column, which this puts back.
 #[derive(Debug)]
-struct ByFile(DeltaScanNext);
+struct ByFile(Arc<dyn TableProvider>);
 
 #[async_trait]
 impl TableProvider for ByFile {

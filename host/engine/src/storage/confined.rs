@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -28,6 +29,7 @@ pub(crate) struct Confined {
     pub(super) signer: Option<Arc<dyn Signer>>,
     /// Data files that no commit names yet.
     uncommitted: Arc<Mutex<Vec<Path>>>,
+    keeps_log: Arc<AtomicBool>,
 }
 
 impl Confined {
@@ -37,6 +39,7 @@ impl Confined {
             folder: folder.into(),
             signer: None,
             uncommitted: Arc::default(),
+            keeps_log: Arc::default(),
         }
     }
 
@@ -46,6 +49,11 @@ impl Confined {
 
     pub(crate) fn failed(&self, error: impl std::error::Error + 'static) -> lakewarden_policies::Error {
         carried(&error).unwrap_or_else(|| io_error(&self.folder, error))
+    }
+
+    /// From now on it removes no file of the log. `deltalake` cleans that up after its own commits, unasked.
+    pub(super) fn keep_log(&self) {
+        self.keeps_log.store(true, Ordering::Relaxed);
     }
 
     fn wording(&self) -> impl Fn(Error) -> Error + use<> {
@@ -222,6 +230,8 @@ impl ObjectStore for Confined {
 
     fn delete_stream(&self, locations: BoxStream<'static, Result<Path>>) -> BoxStream<'static, Result<Path>> {
         let (store, mut seen) = (self.clone(), std::collections::HashSet::new());
+        let keeps_log = self.keeps_log.load(Ordering::Relaxed);
+        let locations = locations.try_filter(move |path| futures::future::ready(!(keeps_log && is_in_log(path))));
         // A restored file can be removed twice, and S3 answers a repeated key with an empty name.
         let distinct = locations.try_filter(move |path| futures::future::ready(seen.insert(path.clone())));
         let checked = distinct.map(move |location| location.and_then(|path| store.check(&path).map(|()| path)));

@@ -9,7 +9,7 @@ use datafusion::catalog::TableProvider;
 use datafusion::execution::SessionState;
 use datafusion::execution::cache::cache_manager::CacheManager;
 use deltalake::delta_datafusion::{DeltaScanConfig, DeltaScanNext};
-use deltalake::kernel::transaction::{PROTOCOL, TransactionError};
+use deltalake::kernel::transaction::TransactionError;
 use deltalake::kernel::{EagerSnapshot, LogicalFileView, Snapshot};
 use deltalake::logstore::LogStoreRef;
 use deltalake::{DeltaTable, DeltaTableBuilder, DeltaTableError};
@@ -19,7 +19,6 @@ use lakewarden_policies::{Column, Error, ErrorClass, Result, bail};
 use url::Url;
 
 use super::failures::carried;
-use super::kept_scan::KeptScan;
 use super::{Confined, Folder};
 
 /// A table's folder, under a URL with a random host.
@@ -83,8 +82,12 @@ impl DeltaFolder {
     }
 
     fn opened(self, snapshot: Arc<Snapshot>) -> Result<OpenTable> {
-        PROTOCOL.can_read_from_protocol(snapshot.protocol()).map_err(|error| self.failed(error))?;
-        Ok(OpenTable { folder: self, snapshot, listed: None })
+        self.require_readable(snapshot.protocol())?;
+        let open = OpenTable { folder: self, snapshot, listed: None };
+        if open.keeps_whole_log() {
+            open.folder.store.keep_log();
+        }
+        Ok(open)
     }
 
     pub(super) fn failed(&self, error: impl Into<DeltaTableError>) -> Error {
@@ -129,11 +132,9 @@ impl OpenTable {
 
     /// Spark reads the value in any letter case.
     pub(super) fn refuse_if_append_only(&self) -> Result<()> {
-        match self.snapshot.metadata().configuration().get(super::properties::APPEND_ONLY) {
-            Some(value) if value.eq_ignore_ascii_case("true") => {
-                Err(self.folder.failed(TransactionError::DeltaTableAppendOnly))
-            }
-            _ => Ok(()),
+        match super::protocol::is_on(self.snapshot.metadata(), super::properties::APPEND_ONLY) {
+            true => Err(self.folder.failed(TransactionError::DeltaTableAppendOnly)),
+            false => Ok(()),
         }
     }
 
@@ -190,10 +191,6 @@ impl OpenTable {
     }
 
     pub(crate) fn provider(&self, state: &SessionState) -> Result<Arc<dyn TableProvider>> {
-        let scan = self.scan(state, None)?;
-        Ok(match &self.listed {
-            Some(listed) => Arc::new(KeptScan { scan, rows: listed.rows, footers: listed.footers.clone() }),
-            None => Arc::new(scan),
-        })
+        self.mended(self.scan(state, None)?)
     }
 }

@@ -1,20 +1,20 @@
 //! A table's definition and files as its log has them, for those whom it is shared with.
 
 use std::collections::HashMap;
-use std::ops::RangeInclusive;
 
 use deltalake::kernel::{Action, DeletionVectorDescriptor, Metadata, Protocol, StorageType};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
-use lakewarden_policies::{Result, bail};
+use lakewarden_policies::{ErrorClass, Result, bail};
 use object_store::path::Path;
 use serde_json::{Value, json};
 
-use super::{AsOf, Blueprint, OpenTable};
+use super::changes::Commit;
+use super::properties::{CHANGE_FEED, MAPPING_MODE};
+use super::protocol::is_on;
+use super::{Blueprint, OpenTable};
 
 const MAX_CHANGED_FILES: usize = 1_000_000;
-const CHANGE_FEED: &str = "delta.enableChangeDataFeed";
-const MAPPING_MODE: &str = "delta.columnMapping.mode";
 /// With these alone, a Parquet file holds just its rows, under the columns' names.
 const HARMLESS_FEATURES: [&str; 4] = ["timestampntz", "v2checkpoint", "vacuumprotocolcheck", "columnmapping"];
 const ENCODED_UUID_BYTES: usize = 20;
@@ -28,10 +28,6 @@ pub(crate) struct Definition {
     /// False if its files can hold deleted rows or dropped columns.
     pub(crate) is_plain: bool,
     pub(crate) has_feed: bool,
-}
-
-fn has_feed(metadata: &Metadata) -> bool {
-    metadata.configuration().get(CHANGE_FEED).is_some_and(|value| value.eq_ignore_ascii_case("true"))
 }
 
 impl Definition {
@@ -61,7 +57,7 @@ impl Definition {
             "partitionColumns": metadata.partition_columns(),
             "configuration": configuration,
         });
-        Self { protocol, metadata: shown, features, is_plain, has_feed: has_feed(metadata) }
+        Self { protocol, metadata: shown, features, is_plain, has_feed: is_on(metadata, CHANGE_FEED) }
     }
 }
 
@@ -161,59 +157,32 @@ impl OpenTable {
         files.boxed()
     }
 
-    /// What changed up to this version. With `as_feed`, a commit's change files stand for its others.
+    /// What changed up to this version, and the definition at `first` and wherever it changes, each with its version.
     ///
-    /// It fails unless all those files can be read with this version's columns and partitions, and hold no other column.
-    pub(crate) async fn changed_files(&self, first: u64, as_feed: bool) -> Result<Vec<LoggedFile>> {
-        let (versions, last): (RangeInclusive<_>, _) = (first..=self.version(), self.snapshot.metadata());
-        let gone = |_| {
-            lakewarden_policies::ErrorClass::SharingError
-                .error(format_args!("The history does not reach back to version {first}."))
-        };
-        let fits = |earlier: &Metadata| {
-            let (old, new) = (earlier.parse_schema().ok(), self.snapshot.schema());
-            let is_kept = |field: &deltalake::kernel::StructField| {
-                new.field(field.name()).is_some_and(|now| now.data_type() == field.data_type())
-            };
-            earlier.partition_columns() == last.partition_columns()
-                && earlier.configuration().get(MAPPING_MODE) == last.configuration().get(MAPPING_MODE)
-                && old.is_some_and(|old| old.fields().all(is_kept))
-        };
-        let mut current = self.as_of(AsOf::Version(first)).await.map_err(gone)?.snapshot.metadata().clone();
-        let (times, mut files): (HashMap<_, _>, _) = (self.versions().await?.into_iter().collect(), Vec::new());
-        for version in versions {
-            let Some((actions, time)) = self.folder.commit_at(version).await?.zip(times.get(&version)) else {
-                bail!(SharingError, "The history no longer holds version {version}.")
-            };
-            let defined = actions
-                .iter()
-                .find_map(|action| if let Action::Metadata(metadata) = action { Some(metadata.clone()) } else { None });
-            let removes = actions.iter().any(|action| matches!(action, Action::Remove(_)));
-            // What the first commit removes was written under the definition before it.
-            let before = match first.checked_sub(1).filter(|_| version == first && removes && defined.is_some()) {
-                Some(before) => {
-                    Some(self.as_of(AsOf::Version(before)).await.map_err(gone)?.snapshot.metadata().clone())
-                }
-                None => None,
-            };
-            let is_new = version == first || defined.is_some();
-            current = defined.unwrap_or(current);
-            if is_new && !(fits(&current) && before.iter().all(fits)) {
-                bail!(
-                    SharingError,
-                    "The columns or partitions change within those versions, at or after {version}. Ask for a range without that."
-                );
-            } else if as_feed && !has_feed(&current) {
-                bail!(SharingError, "No change feed was recorded for version {version}.");
+    /// With `as_feed`, a commit's change files stand for its others.
+    pub(crate) async fn changed_files(
+        &self,
+        first: u64,
+        as_feed: bool,
+    ) -> Result<(Vec<LoggedFile>, Vec<(u64, Definition)>)> {
+        let (mut files, mut definitions) = (Vec::<LoggedFile>::new(), Vec::<(u64, Definition)>::new());
+        let note = |commit: Commit<'_>| -> Result<()> {
+            let Commit { version, time, metadata, actions } = commit;
+            if let Some(new) = metadata.map(|metadata| Definition::new(self.snapshot.protocol(), metadata))
+                && definitions.last().is_none_or(|(_, old)| old.metadata != new.metadata)
+            {
+                definitions.push((version, new));
             }
             let only_feed = as_feed && actions.iter().any(|action| matches!(action, Action::Cdc(_)));
             for action in actions.into_iter().filter(|action| matches!(action, Action::Cdc(_)) == only_feed) {
-                files.extend(LoggedFile::of_change(action, (version, time.timestamp_millis()))?);
+                files.extend(LoggedFile::of_change(action, (version, time))?);
             }
             if files.len() > MAX_CHANGED_FILES {
                 bail!(SharingError, "Those versions change more than {MAX_CHANGED_FILES} files. Ask for fewer.");
             }
-        }
-        Ok(files)
+            Ok(())
+        };
+        self.each_commit(first, as_feed, ErrorClass::SharingError, note).await?;
+        Ok((files, definitions))
     }
 }

@@ -6,7 +6,6 @@ use std::time::Duration;
 use chrono::{DateTime, Utc};
 use datafusion::error::DataFusionError;
 use datafusion::execution::runtime_env::RuntimeEnv;
-use deltalake::delta_datafusion::DeltaSessionContext;
 use deltalake::kernel::transaction::CommitProperties;
 use deltalake::kernel::{Action, CommitInfo};
 use deltalake::operations::optimize::OptimizeType;
@@ -16,11 +15,10 @@ use deltalake::{FilterValue, filter_literal};
 use futures::{StreamExt, TryStreamExt, stream};
 use lakewarden_interceptor::explain_error;
 use lakewarden_policies::{Name, Result, bail};
-use object_store::ObjectStore;
 use serde_json::{Value, json};
 
+use super::OpenTable;
 use super::properties::FILE_RETENTION;
-use super::{AsOf, OpenTable};
 
 /// A file that no commit names and that is younger may belong to a write that is still running.
 const ORPHAN_AGE: Duration = Duration::from_secs(86_400);
@@ -38,49 +36,6 @@ fn by(user: &Name) -> CommitProperties {
 }
 
 impl OpenTable {
-    /// Each version that the log still holds, the oldest first. Its time is its file's, as in Spark, and never falls.
-    pub(super) async fn versions(&self) -> Result<Vec<(u64, DateTime<Utc>)>> {
-        let store = &self.folder.store;
-        let files: Vec<_> =
-            store.list(Some(&"_delta_log".into())).try_collect().await.map_err(|error| store.failed(error))?;
-        let mut versions: Vec<(u64, DateTime<Utc>)> = Vec::new();
-        for file in files {
-            let digits = file.location.as_ref().strip_prefix("_delta_log/").and_then(|name| name.strip_suffix(".json"));
-            if let Some(version) =
-                digits.and_then(|digits| digits.parse().ok()).filter(|version| *version <= self.version())
-            {
-                let earliest = versions.last().map_or(i64::MIN, |(_, time)| time.timestamp_millis() + 1);
-                let time = DateTime::from_timestamp_millis(file.last_modified.timestamp_millis().max(earliest));
-                versions.push((version, time.unwrap_or_default()));
-            }
-        }
-        Ok(versions)
-    }
-
-    pub(crate) async fn version_at(&self, moment: AsOf) -> Result<u64> {
-        let time = match moment {
-            AsOf::Version(version) => return Ok(version),
-            AsOf::Time(time) => time,
-        };
-        let versions = self.versions().await?;
-        match (versions.iter().rfind(|(_, made)| *made <= time), versions.first()) {
-            (Some((version, _)), _) => Ok(*version),
-            (None, Some((_, made))) => {
-                bail!(InvalidArgument, "The table's history begins at {made}, which is after {time}.")
-            }
-            (None, None) => bail!(InvalidArgument, "The table's log holds no commit, and so no time."),
-        }
-    }
-
-    pub(crate) async fn first_version_since(&self, time: DateTime<Utc>) -> Result<u64> {
-        Ok(self
-            .versions()
-            .await?
-            .iter()
-            .find(|(_, made)| *made >= time)
-            .map_or(self.version() + 1, |(version, _)| *version))
-    }
-
     /// The newest first.
     pub(crate) async fn history(&self, limit: usize) -> Result<Vec<(u64, DateTime<Utc>, CommitInfo)>> {
         let entries = self.versions().await?.into_iter().rev().take(limit).map(async |(version, time)| {
@@ -150,7 +105,8 @@ impl OpenTable {
         self.refuse_odd_spellings().await?;
         let kind = if zorder.is_empty() { OptimizeType::Compact } else { OptimizeType::ZOrder(zorder) };
         let optimize = self.loaded().await?.optimize().with_type(kind).with_filters(&filters);
-        let session = Arc::new(DeltaSessionContext::with_runtime_env(runtime).state());
+        let (optimize, session) =
+            (optimize.with_writer_properties(self.compact_encoding()?), Arc::new(self.session(runtime)?));
         match optimize.with_session_state(session).with_commit_properties(by(user)).await {
             Ok((_, metrics)) => Ok((metrics.num_files_removed, metrics.num_files_added)),
             Err(error) => {

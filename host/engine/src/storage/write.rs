@@ -3,13 +3,12 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayData, RecordBatch, make_array};
+use datafusion::arrow::array::{RecordBatch, make_array};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use datafusion::arrow::error::ArrowError;
+use datafusion::parquet::basic::Compression;
 use deltalake::datafile::writer::{DeltaWriter, WriterConfig};
 use deltalake::kernel::engine::arrow_conversion::TryIntoArrow;
-use deltalake::kernel::transaction::PROTOCOL;
-use deltalake::kernel::{Action, AddCDCFile, Transaction};
+use deltalake::kernel::{Action, Add, AddCDCFile, Transaction};
 use deltalake::operations::write::WriterStatsConfig;
 use deltalake::table::config::TablePropertiesExt;
 use futures::TryStreamExt;
@@ -20,6 +19,8 @@ use object_store::path::Path;
 use object_store::prefix::PrefixStore;
 use url::Url;
 
+use super::encoding::{encoding, fit_for_nan, has_nan};
+use super::file_columns::renamed;
 use super::{Blueprint, DeltaFolder, OpenTable};
 
 /// The change feed's name for what happened to a row.
@@ -47,37 +48,43 @@ pub(crate) struct Write {
 struct Files {
     schema: SchemaRef,
     writer: DeltaWriter,
+    /// Takes each batch that holds a NaN, so that the other files keep their statistics.
+    nan_writer: DeltaWriter,
 }
 
 impl Write {
     pub(crate) fn new(folder: DeltaFolder, base: Option<OpenTable>, blueprint: Blueprint) -> Result<Self> {
         let (snapshot, configuration) = (&blueprint.snapshot, blueprint.snapshot.table_configuration());
-        PROTOCOL.can_write_to(snapshot).map_err(|error| folder.failed(error))?;
+        folder.require_writable(&blueprint)?;
         let physical: Schema =
             configuration.physical_schema().as_ref().try_into_arrow().map_err(|error| folder.failed(error))?;
         let logical = blueprint.schema();
         let stored_as = |name: &String| Some(physical.fields().get(logical.index_of(name).ok()?)?.name().clone());
         let partitions: Vec<_> = blueprint.partition_columns().iter().filter_map(stored_as).collect();
-        let files = |store: Arc<dyn ObjectStore>, schema: Schema| {
-            let (schema, statistics) = (Arc::new(schema), WriterStatsConfig::from_config(configuration));
-            let size = Some(snapshot.table_properties().target_file_size());
-            let config = WriterConfig::new(
-                schema.clone(),
-                partitions.clone(),
-                None,
-                size,
-                None,
-                statistics.num_indexed_cols,
-                statistics.stats_columns,
-            );
-            Files { schema, writer: DeltaWriter::new(store, config) }
+        let files = |store: Arc<dyn ObjectStore>, schema: Schema| -> Result<Files> {
+            let (schema, usual) = (Arc::new(schema), encoding(snapshot.metadata(), Compression::SNAPPY));
+            let writer = |encoding| {
+                let statistics = WriterStatsConfig::from_config(configuration);
+                let config = WriterConfig::new(
+                    schema.clone(),
+                    partitions.clone(),
+                    Some(encoding),
+                    Some(snapshot.table_properties().target_file_size()),
+                    None,
+                    statistics.num_indexed_cols,
+                    statistics.stats_columns,
+                );
+                DeltaWriter::new(store.clone(), config)
+            };
+            let nan_writer = writer(fit_for_nan(usual.clone(), &schema).map_err(|error| folder.failed(error))?);
+            Ok(Files { writer: writer(usual), nan_writer, schema })
         };
         let with_type = physical.fields().iter().cloned().chain([Field::new(CHANGE_TYPE, DataType::Utf8, true).into()]);
         let changes = files(
             Arc::new(PrefixStore::new(folder.store.clone(), CHANGE_FOLDER)),
             Schema::new(with_type.collect::<Vec<_>>()),
-        );
-        let data = files(Arc::new(folder.store.clone()), physical.clone());
+        )?;
+        let data = files(Arc::new(folder.store.clone()), physical.clone())?;
 
         let before = base.as_ref().map(|base| (base.snapshot.protocol(), base.snapshot.metadata()));
         let mut actions = Vec::new();
@@ -149,8 +156,8 @@ impl Write {
     /// Ends the files, and gives all that the commit says.
     pub(super) async fn close(mut self) -> Result<Vec<Action>> {
         let failed = |error| self.folder.failed(error);
-        self.actions.extend(self.data.writer.close().await.map_err(failed)?.into_iter().map(Action::Add));
-        self.actions.extend(self.changes.writer.close().await.map_err(failed)?.into_iter().map(|file| {
+        self.actions.extend(self.data.close().await.map_err(failed)?.into_iter().map(Action::Add));
+        self.actions.extend(self.changes.close().await.map_err(failed)?.into_iter().map(|file| {
             let path = format!("{CHANGE_FOLDER}/{}", file.path);
             Action::Cdc(AddCDCFile {
                 path,
@@ -166,7 +173,9 @@ impl Write {
     /// Removes the files that were written.
     pub(crate) async fn discard(self) {
         // An upload that cannot be stopped never becomes a file.
-        let _ = (self.data.writer.abort().await, self.changes.writer.abort().await);
+        for files in [self.data, self.changes] {
+            let _ = (files.writer.abort().await, files.nan_writer.abort().await);
+        }
         self.folder.store.discard_uncommitted().await;
     }
 }
@@ -178,20 +187,16 @@ impl Files {
         }
         let columns = rows.columns().iter().zip(self.schema.fields());
         let columns = columns.map(|(column, field)| renamed(column.to_data(), field.data_type()).map(make_array));
-        self.writer.write(&RecordBatch::try_new(self.schema.clone(), columns.collect::<Result<_, _>>()?)?).await
+        let rows = RecordBatch::try_new(self.schema.clone(), columns.collect::<Result<_, _>>()?)?;
+        match rows.columns().iter().any(|column| has_nan(&column.to_data())) {
+            true => self.nan_writer.write(&rows).await,
+            false => self.writer.write(&rows).await,
+        }
     }
-}
 
-/// The same values under a type that differs only in the names of its fields.
-fn renamed(data: ArrayData, to: &DataType) -> Result<ArrayData, ArrowError> {
-    let fields = match to {
-        _ if data.data_type() == to => return Ok(data),
-        DataType::Struct(fields) => fields.to_vec(),
-        DataType::List(field) | DataType::Map(field, _) => vec![field.clone()],
-        _ => return Err(ArrowError::SchemaError(format!("{} cannot be stored as {to}", data.data_type()))),
-    };
-    let children =
-        data.child_data().iter().zip(&fields).map(|(child, field)| renamed(child.clone(), field.data_type()));
-    let children = children.collect::<Result<_, _>>()?;
-    data.into_builder().data_type(to.clone()).child_data(children).build()
+    async fn close(self) -> deltalake::DeltaResult<Vec<Add>> {
+        let mut files = self.writer.close().await?;
+        files.extend(self.nan_writer.close().await?);
+        Ok(files)
+    }
 }

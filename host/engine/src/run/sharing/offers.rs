@@ -1,5 +1,6 @@
 //! Decides what a recipient gets of one table: its own files, or governed rows.
 
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -163,7 +164,8 @@ impl Run {
         first: Option<u64>,
         partitions: Option<Restriction>,
     ) -> Result<Answer> {
-        let (definition, version) = (open.definition(), first.unwrap_or(open.version()));
+        let (definition, version) =
+            (open.definition(), first.filter(|_| offer.part == Part::Version).unwrap_or(open.version()));
         if matches!(offer.part, Part::Version | Part::Metadata) {
             return Ok(Lines::new(&offer.client, definition, version).without_files());
         }
@@ -191,12 +193,22 @@ impl Run {
         };
         picker.columns = (picker.shared.is_some() || picker.hinted.is_some()).then(|| columns.into());
         let links = Links::new(&self.engine, open.folder.store.clone(), self.pass()?, offer.route())?;
-        let files = match first {
-            Some(first) => Files::Changed(open.changed_files(first, offer.part == Part::Changes).await?),
-            None => Files::Held(open),
+        let (lines, files) = match first {
+            Some(first) => {
+                let is_feed = offer.part == Part::Changes;
+                let (files, definitions) = open.changed_files(first, is_feed).await?;
+                let mut definitions = VecDeque::from(definitions);
+                // A client that does not follow them reads all the files by the last.
+                if is_feed && !offer.question.wants_historical_metadata()? {
+                    definitions = definitions.pop_back().into_iter().collect();
+                }
+                let head = definitions.pop_front().unwrap_or((version, definition));
+                (Lines::of_changes(&offer.client, first, head, definitions), Files::Changed(files))
+            }
+            None => (Lines::new(&offer.client, definition, version), Files::Held(open)),
         };
         self.trace.decided(None)?;
-        Ok(Lines::new(&offer.client, definition, version).with_files(files, picker, links))
+        Ok(lines.with_files(files, picker, links))
     }
 
     /// The URL that names it was sealed here, after a decision.
