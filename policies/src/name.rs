@@ -6,6 +6,8 @@ use smol_str::SmolStr;
 use crate::{Error, Result, bail};
 
 const MAX_NAME_CHARS: usize = 255;
+/// The signs for ohm, kelvin and angstrom, and the theta symbol. Each shares its lower case with a true capital.
+const LOOKALIKES: [char; 4] = ['\u{2126}', '\u{212a}', '\u{212b}', '\u{3f4}'];
 
 /// The name of an object or principal. Names ignore case, so it is held in lower case.
 ///
@@ -24,6 +26,23 @@ impl Name {
         }
         let is_lower = text.bytes().all(|byte| byte.is_ascii() && !byte.is_ascii_uppercase());
         Ok(Self(if is_lower { text.into() } else { text.to_lowercase().into() }))
+    }
+
+    /// A principal's name, as a request spells it. To an identity provider, `Kim` with a Kelvin sign is not `kim`.
+    pub fn of_principal(text: &str) -> Result<Self> {
+        let name = Self::new(text)?;
+        if Self::has_lookalike(text) {
+            bail!(
+                InvalidArgument,
+                "{text:?} holds a sign that poses as a letter, such as the Kelvin sign. Use the letter."
+            );
+        }
+        Ok(name)
+    }
+
+    /// Whether the lower case of `text` could be that of a text with other letters.
+    pub fn has_lookalike(text: &str) -> bool {
+        text.contains(LOOKALIKES)
     }
 
     pub(crate) fn built_in(text: &'static str) -> Self {
@@ -120,6 +139,19 @@ mod tests {
     #[test]
     fn names_ignore_case_in_any_script() {
         assert_eq!(Name::new("Ärzte").unwrap(), Name::new("äRZTE").unwrap());
+    }
+
+    #[test]
+    fn a_small_letter_has_one_capital_in_a_principals_name() {
+        let mut capitals = std::collections::HashMap::new();
+        for capital in (char::MIN..=char::MAX).filter(|letter| letter.is_uppercase()).map(String::from) {
+            if let Ok(name) = Name::of_principal(&capital)
+                && name.as_str() != capital
+            {
+                assert_eq!(capitals.insert(name, capital), None);
+            }
+        }
+        assert_eq!(capitals[&Name::new("k").unwrap()], "K");
     }
 
     #[test]

@@ -166,7 +166,7 @@ impl Session {
 
     /// For those who manage the table. It reads no row.
     pub async fn view_as(&self, table: &str, principal: &str) -> Result<Access> {
-        let (table, principal) = (target(Kind::Table, table)?, Name::new(principal)?);
+        let (table, principal) = (target(Kind::Table, table)?, Name::of_principal(principal)?);
         self.call("viewAs", format!("-- view {} as {principal}", table.name), false, |run| {
             run.view_as(table, principal)
         })

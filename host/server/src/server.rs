@@ -67,7 +67,7 @@ impl Shared {
             _ => self.engine.sign_in(token, workspace),
         };
         let session = session.and_then(|session| match user {
-            Some(user) if !Name::new(session.principal())?.is(user) => {
+            Some(user) if !Name::of_principal(user).is_ok_and(|user| user.as_str() == session.principal()) => {
                 Err(ErrorClass::Unauthenticated.error(format_args!("The token is not one of {user:?}.")))
             }
             _ => Ok(session),

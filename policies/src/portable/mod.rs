@@ -91,7 +91,7 @@ impl Policies {
         }
         let dialect = request.dialect.as_deref().map(Dialect::named).transpose()?;
         let workspace = Name::new(request.workspace.as_deref().unwrap_or("default"))?;
-        let decider = self.admit([Name::new(&request.principal)?, workspace])?;
+        let decider = self.admit([Name::of_principal(&request.principal)?, workspace])?;
         let (privilege, object) = self.question(&request.action, &request.resource)?;
         let decision = decider.decide(privilege, &object)?;
         let denial = decision.verdict().require().err().map(|error| error.to_string());

@@ -123,7 +123,7 @@ impl<'a> Cursor<'a> {
     }
 
     pub(super) fn principal(&mut self) -> Result<Name> {
-        let name = Name::new(&self.word_or_string()?)?;
+        let name = Name::of_principal(&self.word_or_string()?)?;
         if matches!(self.ahead(0), Token::Char('@') | Token::Minus | Token::Period) {
             bail!(
                 ParseSyntaxError,

@@ -133,7 +133,7 @@ impl Securable {
 }
 
 fn principal(name: &str) -> Result<String> {
-    Ok(as_sql(&FullName(vec![Name::new(name)?])))
+    Ok(as_sql(&FullName(vec![Name::of_principal(name)?])))
 }
 
 #[derive(Deserialize)]
