@@ -33,7 +33,7 @@ fn changes(old: &Account, new: &Account) -> Vec<String> {
 impl Run {
     pub(crate) fn accounts(&self, kind: AccountKind, named: Option<String>) -> Result<Vec<Account>> {
         self.require_admin()?;
-        let mut found = match named.map(|name| Name::new(&name)) {
+        let mut found = match named.map(|name| Name::of_principal(&name)) {
             Some(Ok(name)) => self.store().principal_named(&name)?.into_iter().collect(),
             Some(Err(_)) => Vec::new(),
             None => self.store().principals()?,
@@ -48,7 +48,7 @@ impl Run {
 
     pub(crate) fn create_account(&self, kind: AccountKind, name: &str) -> Result<i64> {
         self.require_admin()?;
-        Ok(self.store().create_principal(Name::new(name)?, principal_kind(kind))?.id.0)
+        Ok(self.store().create_principal(Name::of_principal(name)?, principal_kind(kind))?.id.0)
     }
 
     pub(crate) fn edit_account(
@@ -61,16 +61,21 @@ impl Run {
         let old = self.as_account(&principal)?;
         let mut new = old.clone();
         edit(&mut new)?;
-        if !principal.name.is(&new.name) {
+        if Name::of_principal(&new.name)? != principal.name {
             bail!(UnsupportedStatement, "A principal cannot be renamed: filters and masks may hold its name as text.");
         }
         if serde_json::json!(new.profile).to_string().len() > MAX_PROFILE_BYTES {
             bail!(LimitExceeded, "A principal's profile may have at most {} KiB.", MAX_PROFILE_BYTES >> 10);
         }
-        principal.deactivated = !new.active && !principal.is_group();
+        if principal.is_group() && !new.active {
+            bail!(InvalidArgument, "A group cannot be deactivated. Remove its members.");
+        } else if !principal.is_group() && !new.members.is_empty() {
+            bail!(InvalidArgument, "Only a group has members.");
+        }
+        principal.deactivated = !new.active;
         store.put_principal(&principal)?;
         store.put_profile(principal.id, &new.profile)?;
-        if principal.is_group() && !old.members.keys().eq(new.members.keys()) {
+        if !old.members.keys().eq(new.members.keys()) {
             self.require_unmanaged(Item::Members(principal.id), format_args!("the members of {}", principal.name))?;
             for gone in old.members.keys().filter(|member| !new.members.contains_key(member)) {
                 store.remove_member(principal.id, PrincipalId(*gone))?;

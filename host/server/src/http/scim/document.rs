@@ -21,7 +21,7 @@ pub(super) struct Collection {
 }
 
 /// Entra ID sends it as text.
-pub(super) fn is_active(document: &Map<String, Value>) -> Result<Option<bool>> {
+fn is_active(document: &Map<String, Value>) -> Result<Option<bool>> {
     match field(document, "active") {
         Value::Null => Ok(None),
         Value::Bool(active) => Ok(Some(*active)),
@@ -30,7 +30,7 @@ pub(super) fn is_active(document: &Map<String, Value>) -> Result<Option<bool>> {
     }
 }
 
-pub(super) fn members(document: &Map<String, Value>) -> Result<BTreeMap<i64, String>> {
+fn members(document: &Map<String, Value>) -> Result<BTreeMap<i64, String>> {
     let id = |member: &Value| match member.as_object().map(|member| field(member, "value")) {
         Some(Value::String(id)) if let Ok(id) = id.parse() => Ok((id, String::new())),
         _ => Err(invalid("A member's value is the id of a user or group.")),

@@ -179,40 +179,18 @@ async fn create(
     Ok((StatusCode::CREATED, [(LOCATION, collection.location(account.id))], Scim(collection.document(&account).into())))
 }
 
-/// What takes access away lands even if the rest is refused, as when a provider has renamed the user or group.
+/// The whole change lands, or none of it.
 async fn edit(
     caller: &Caller,
     collection: Collection,
     id: i64,
-    change: impl Fn(&mut Map<String, Value>) -> Result<()> + Clone + Send + 'static,
+    change: impl FnOnce(&mut Map<String, Value>) -> Result<()> + Send + 'static,
 ) -> Reply<Scim> {
-    let only_removals = {
-        let change = change.clone();
-        move |account: &mut lakewarden_engine::Account| {
-            let (mut document, before) = (collection.document(account), account.clone());
-            // Its error has been noted below.
-            let _ = change(&mut document);
-            account.active &= document::is_active(&document) != Ok(Some(false));
-            if let Ok(wanted) = document::members(&document) {
-                account.members.retain(|member, _| wanted.contains_key(member));
-            }
-            if *account == before { Err(invalid("It takes nothing away.")) } else { Ok(()) }
-        }
-    };
     let edited = caller.session.edit_account(collection.kind, id, move |account| {
         let mut document = collection.document(account);
         change(&mut document).and_then(|()| collection.read(document, account))
     });
-    match edited.await {
-        Ok(account) => Ok(Scim(collection.document(&account).into())),
-        Err(error) => {
-            if error.class != ErrorClass::PermissionDenied {
-                // The first error is the one to tell.
-                let _ = caller.session.edit_account(collection.kind, id, only_removals).await;
-            }
-            Err(error.into())
-        }
-    }
+    Ok(Scim(collection.document(&edited.await?).into()))
 }
 
 async fn replace(
@@ -222,7 +200,7 @@ async fn replace(
     Input(new): Input<Map<String, Value>>,
 ) -> Reply<Scim> {
     edit(&caller, collection, id_of(&id), move |document| {
-        document.clone_from(&new);
+        *document = new;
         Ok(())
     })
     .await
@@ -242,20 +220,6 @@ async fn delete(
     Extension(collection): Extension<Collection>,
     Path(id): Path<String>,
 ) -> Reply<StatusCode> {
-    match caller.session.drop_account(collection.kind, id_of(&id)).await {
-        // Access must end, whatever the user or group still owns.
-        Err(mut error) if matches!(error.class, ErrorClass::DependentObjects | ErrorClass::ManagedByFiles) => {
-            let is_user = collection.kind == AccountKind::User;
-            let retire = move |account: &mut lakewarden_engine::Account| {
-                account.active &= !is_user;
-                account.members.clear();
-                Ok(())
-            };
-            caller.session.edit_account(collection.kind, id_of(&id), retire).await?;
-            error.message +=
-                if is_user { " The user is deactivated meanwhile." } else { " The group is emptied meanwhile." };
-            Err(error.into())
-        }
-        dropped => Ok(dropped.map(|()| StatusCode::NO_CONTENT)?),
-    }
+    caller.session.drop_account(collection.kind, id_of(&id)).await?;
+    Ok(StatusCode::NO_CONTENT)
 }

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use lakewarden_policies::{ErrorClass, Result, bail};
+use lakewarden_policies::{ErrorClass, Name, Result, bail};
 use regex::Regex;
 use serde_json::{Map, Value, json};
 
@@ -43,8 +43,9 @@ fn as_object(value: &mut Value) -> Result<&mut Document> {
 }
 
 fn is_same(left: &Value, right: &Value) -> bool {
-    let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned).to_lowercase();
-    text(left) == text(right)
+    let [left, right] = [left, right].map(|value| value.as_str().map_or_else(|| value.to_string(), str::to_owned));
+    let ignores_case = !Name::has_lookalike(&left) && !Name::has_lookalike(&right);
+    left == right || (ignores_case && left.to_lowercase() == right.to_lowercase())
 }
 
 struct Term {
@@ -155,7 +156,6 @@ impl Filter {
     }
 }
 
-/// It tries every operation, and gives the first error.
 pub(super) fn patch(document: &mut Document, operations: &Value) -> Result<()> {
     let Some(operations) = operations.as_array().filter(|operations| operations.len() <= MAX_OPERATIONS) else {
         bail!(InvalidArgument, "Operations is a list of at most {MAX_OPERATIONS}.")
@@ -177,16 +177,16 @@ pub(super) fn patch(document: &mut Document, operations: &Value) -> Result<()> {
         match (name.as_str(), inner(operation, "path").as_str().filter(|path| !is_whole(path)), value) {
             ("add" | "replace" | "remove", Some(path), _) => apply(&name, path, value),
             ("add" | "replace", None, Value::Object(values)) => {
-                let values = values.iter().flat_map(|(path, value)| match value {
+                let mut values = values.iter().flat_map(|(path, value)| match value {
                     Value::Object(within) if is_whole(&path.as_str()) => within.iter().collect(),
                     _ => vec![(path, value)],
                 });
-                values.map(|(path, value)| apply(&name, path, value)).fold(Ok(()), Result::and)
+                values.try_for_each(|(path, value)| apply(&name, path, value))
             }
             _ => {
                 bail!(InvalidArgument, "An operation is add, replace or remove, with a path or an object as its value.")
             }
         }
     };
-    operations.iter().map(each).fold(Ok(()), Result::and)
+    operations.iter().try_for_each(each)
 }
