@@ -78,9 +78,10 @@ impl Oidc {
         let claims: Value = jsonwebtoken::decode(token, &key, &validation)
             .map_err(|_| refusal("its signature, issuer, audience or time is wrong"))?
             .claims;
-        let is_unverified = claims.get("email_verified").is_some_and(|flag| flag != true && flag != "true");
-        if self.claim == "email" && is_unverified {
-            return Err(refusal("its email address is not verified"));
+        // Some providers send the flag as text.
+        let is_verified = claims.get("email_verified").is_some_and(|flag| flag == true || flag == "true");
+        if self.claim == "email" && !is_verified {
+            return Err(refusal("it does not say `email_verified: true`. If the provider never does, set oidc_claim"));
         }
         let principal = claims.get(&self.claim).and_then(Value::as_str);
         let principal = principal.ok_or_else(|| refusal(format_args!("it lacks the claim {}", self.claim)))?;
