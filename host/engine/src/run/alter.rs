@@ -59,12 +59,7 @@ impl Run {
                 object = self.define_view(&target, &[], &text).await?;
             }
             Change::ViewBody(_) => bail!(InvalidArgument, "The {target} is not a view."),
-            Change::Credential(credential) => {
-                self.put_credential(&mut object, &credential)?;
-                if !self.store().users_of(&lakewarden_metastore::Target::Object(target.id))?.is_empty() {
-                    self.require_admin_to_redirect(&target, &object)?;
-                }
-            }
+            Change::Credential(credential) => self.alter_credential(&mut object, &credential)?,
             Change::UseCredential(credential) => self.use_credential(&mut object, &credential)?,
             Change::ManagedLocation(url) => {
                 object.managed_location = url.map(|url| self.new_managed_location(&url)).transpose()?

@@ -41,9 +41,21 @@ impl Run {
         )
     }
 
+    pub(super) fn alter_credential(&self, object: &mut Object, new: &Credential) -> Result<()> {
+        if !self.store().users_of(&lakewarden_metastore::Target::Object(object.id))?.is_empty() {
+            self.require_admin_to_redirect(object, new)?;
+        }
+        self.put_credential(object, new)
+    }
+
     /// With another endpoint, others' rows would be written to a store of the caller's choice.
-    pub(super) fn require_admin_to_redirect(&self, old: &Object, new: &Object) -> Result<()> {
-        if options_of(old).get("endpoint") == options_of(new).get("endpoint") { Ok(()) } else { self.require_admin() }
+    fn require_admin_to_redirect(&self, old: &Object, new: &Credential) -> Result<()> {
+        // If the key for secrets was lost, the credential must be given again. Only Google's hides its endpoint in a secret.
+        let known = match self.credential(old) {
+            Ok(old) => Some(old.options),
+            Err(_) => Some(options_of(old)).filter(|options| options.get("type").is_some_and(|cloud| cloud != "gcp")),
+        };
+        if known.is_some_and(|old| new.has_destination_of(&old)) { Ok(()) } else { self.require_admin() }
     }
 
     fn credential(&self, object: &Object) -> Result<Credential> {
@@ -65,7 +77,7 @@ impl Run {
             bail!(InvalidArgument, "A local folder takes no storage credential.");
         };
         let new = self.usable_credential(credential, &Folder::stored(url)?)?;
-        self.require_admin_to_redirect(&*self.store().object(*id)?, &new)?;
+        self.require_admin_to_redirect(&*self.store().object(*id)?, &self.credential(&new)?)?;
         *id = new.id;
         Ok(())
     }
@@ -89,7 +101,7 @@ impl Run {
         self.engine.clients.open(id, credential, folder)
     }
 
-    /// That of the location which holds this URL.
+    /// The credential of the location that holds this URL.
     pub(super) fn credential_at(&self, url: &str) -> Result<(ObjectId, Credential)> {
         match self.location_of(url)?.as_ref().map(|location| &location.details) {
             Some(Details::ExternalLocation(ExternalLocation { credential: Some(id), .. })) => {
@@ -107,7 +119,9 @@ impl Run {
         let Details::ExternalLocation(details) = &location.details else {
             bail!(InternalError, "The {location} has no URL.")
         };
-        self.report_on(self.store_at(Folder::stored(&details.url)?)?, details.read_only).await
+        let folder = Folder::stored(&details.url)?;
+        let read_only = self.require_writable(&folder).is_err();
+        self.report_on(self.store_at(folder)?, read_only).await
     }
 
     pub(super) async fn validate_credential(&self, credential: &Target, url: &str, read_only: bool) -> Result<Reply> {

@@ -10,6 +10,7 @@ use object_store::azure::MicrosoftAzureBuilder;
 use object_store::gcp::GoogleCloudStorageBuilder;
 use object_store::signer::Signer;
 use object_store::{BackoffConfig, ClientOptions, ObjectStore, RetryConfig};
+use serde_json::Value;
 use url::Url;
 
 use super::assumed_role::AssumedRole;
@@ -27,6 +28,12 @@ pub(crate) const SECRET_OPTIONS: &[&str] = &[
     "service_account_key",
 ];
 const MACHINE: &str = "use_machine_identity";
+/// The fields of Google's key file that name a server, each with the values that Google itself gives it.
+const KEY_FILE_ADDRESSES: [(&str, &[&str]); 3] = [
+    ("gcs_base_url", &["https://storage.googleapis.com"]),
+    ("token_uri", &["https://oauth2.googleapis.com/token", "https://accounts.google.com/o/oauth2/token"]),
+    ("universe_domain", &["googleapis.com"]),
+];
 
 struct Cloud {
     name: &'static str,
@@ -133,6 +140,11 @@ impl Credential {
         self.options.contains_key(MACHINE)
     }
 
+    /// Whether a credential with the `other` options talks to the same servers.
+    pub(crate) fn has_destination_of(&self, other: &BTreeMap<String, String>) -> bool {
+        destination(&self.options) == destination(other)
+    }
+
     pub(crate) fn require_reach(&self, folder: &Folder) -> Result<()> {
         if !folder.url.starts_with(self.cloud.scheme) {
             bail!(
@@ -177,6 +189,26 @@ impl Credential {
         });
         Ok(client(s3.clone(), Some(s3 as Arc<dyn Signer>)))
     }
+}
+
+/// The options that choose the servers which a credential talks to. They may be secret.
+fn destination(options: &BTreeMap<String, String>) -> BTreeMap<&'static str, String> {
+    let given = |key: &'static str| Some((key, options.get(key)?.clone()));
+    let mut chosen: BTreeMap<_, _> = ["endpoint", "sts_endpoint"].into_iter().filter_map(given).collect();
+    // GovCloud has its own buckets, under the same names.
+    if options.get("region").is_some_and(|region| region.to_lowercase().starts_with("us-gov-")) {
+        chosen.insert("partition", "us-gov".to_owned());
+    }
+    match options.get("service_account_key").map(|text| serde_json::from_str::<Value>(text)) {
+        Some(Ok(Value::Object(fields))) => chosen.extend(KEY_FILE_ADDRESSES.into_iter().filter_map(|(key, usual)| {
+            let value = fields.get(key).filter(|value| !value.as_str().is_some_and(|text| usual.contains(&text)))?;
+            Some((key, value.to_string()))
+        })),
+        // The client reads other forms too, such as a list of the fields in their order.
+        Some(_) => chosen.extend(given("service_account_key")),
+        None => {}
+    }
+    chosen
 }
 
 /// Keeps connections and assumed roles between statements.
