@@ -150,6 +150,36 @@ fn a_home_that_cannot_be_used_is_a_clear_error() {
 }
 
 #[test]
+fn a_mistyped_home_is_announced_or_refused() {
+    let lake = Lake::new();
+    for arguments in [&["backup", "copy"][..], &["audit", "head"], &["policy", "export", "files"]] {
+        let (code, _, err) = call(&lake, &[&["--home", "typo"][..], arguments].concat());
+        assert!(code == 1 && err.contains("There is no home"), "{arguments:?}: {err}");
+    }
+    assert!(!lake.path("typo").exists());
+    let notice = || call(&lake, &["--home", "typo", "sql", "SELECT 1"]).2;
+    assert_eq!([notice(), notice()], ["Created a new, empty home at typo.\n", ""]);
+}
+
+#[test]
+fn a_backup_or_a_home_without_its_metastore_does_not_become_a_new_home() {
+    let lake = Lake::new();
+    assert_eq!(call(&lake, &["--home", "old", "sql", "CREATE TABLE t AS SELECT 1 AS n"]).0, 0);
+    assert_eq!(call(&lake, &["--home", "old", "backup", "copy"]).0, 0);
+    let is_refused = |home: &str, cause: &str| {
+        let (code, _, err) = call(&lake, &["--home", home, "sql", "SHOW TABLES"]);
+        assert!(code == 1 && err.contains(cause), "{home}: {err}");
+    };
+    is_refused("copy", "is a backup");
+    std::fs::write(lake.path("old/metastore.db"), "").unwrap();
+    is_refused("old", "no metastore");
+    for lost in ["old/metastore.db", "old/audit.db"] {
+        std::fs::remove_file(lake.path(lost)).unwrap();
+        is_refused("old", "no metastore");
+    }
+}
+
+#[test]
 fn a_locked_home_can_be_read_and_refuses_a_change() {
     let lake = Lake::new();
     let mut holder = lake.engine.session("admin", "default").unwrap();

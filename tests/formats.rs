@@ -1,8 +1,12 @@
 //! Homes in each earlier format of the metastore open, whole, and gain what the later formats added.
 
+use std::path::Path;
+
 use futures::executor::block_on;
-use lakewarden_engine::Engine;
+use lakewarden_engine::audit::Origin;
+use lakewarden_engine::{Engine, Session};
 use tempfile::TempDir;
+use walkdir::WalkDir;
 
 use crate::lake::{Lake, lines, repository};
 
@@ -44,6 +48,55 @@ fn a_home_of_each_earlier_format_opens() {
             assert_eq!(lines(&block_on(session.script(script)).unwrap()[0]), [row], "format {format}: {script}");
         }
     }
+}
+
+/// The last release wrote this backup, with metastore 4 and audit 1. Its tokens were given known secrets, and nothing in it expires before 2100.
+const RELEASED_BACKUP: &str = "tests/formats/backup-1";
+
+fn assert_is_the_released_home(home: &Path) {
+    let engine = Engine::open(home).unwrap();
+    assert!(engine.audit().verify(None).unwrap().records > 20);
+    let rows = |mut session: Session, script: &str| {
+        block_on(session.script(script)).unwrap().iter().flat_map(lines).collect::<Vec<_>>().join(", ")
+    };
+    let ann = || engine.sign_in("lwt_of_ann", "default").unwrap();
+    assert_eq!(rows(ann(), "SELECT * FROM staff"), "Ida *** EU");
+    assert!(rows(ann(), "SHOW TOKENS").ends_with("laptop"));
+    assert!(block_on(engine.activate_recipient("lwt_link_of_r", Origin::new("test"))).is_ok());
+    for (who, script, expected) in [
+        ("İpek", "SELECT * FROM names ORDER BY name", "Ida, Kai"),
+        ("admin", "SELECT column_name, tag_value FROM information_schema.column_tags", "ssn ssn"),
+        ("admin", "UNDROP TABLE gone; INSERT INTO gone VALUES (6); SELECT sum(n) FROM gone", "11"),
+        // It has to open the credential's secrets.
+        ("admin", "CREATE EXTERNAL LOCATION l URL 's3://bucket/a' WITH (STORAGE CREDENTIAL key)", ""),
+    ] {
+        assert_eq!(rows(engine.session(who, "default").unwrap(), script), expected, "{script}");
+    }
+}
+
+#[test]
+fn a_home_of_the_last_release_opens_whole() {
+    let (home, backup) = (tempfile::tempdir().unwrap(), repository().join(RELEASED_BACKUP));
+    for entry in WalkDir::new(&backup).min_depth(1).into_iter().map(Result::unwrap) {
+        let copy = home.path().join(entry.path().strip_prefix(&backup).unwrap());
+        if entry.file_type().is_dir() {
+            std::fs::create_dir(copy).unwrap();
+        } else {
+            std::fs::copy(entry.path(), copy).unwrap();
+        }
+    }
+    std::fs::rename(home.path().join("metastore.copy"), home.path().join("metastore.db")).unwrap();
+    assert_is_the_released_home(home.path());
+}
+
+#[test]
+fn a_backup_of_the_last_release_is_restored_whole() {
+    let home = tempfile::tempdir().unwrap();
+    Engine::restore(&repository().join(RELEASED_BACKUP), home.path()).unwrap();
+    let engine = Engine::open(home.path()).unwrap();
+    assert!(engine.sign_in("lwt_of_ann", "default").is_err());
+    block_on(engine.session("admin", "default").unwrap().script("ALTER METASTORE TAKE OVER WITH TOKENS")).unwrap();
+    assert_is_the_released_home(home.path());
 }
 
 #[test]

@@ -24,6 +24,7 @@ mod policy_files;
 mod portable;
 mod promise;
 mod queries;
+mod restored;
 mod rule_filters;
 mod scenarios;
 mod shares;

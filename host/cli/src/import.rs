@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use indicatif::{ProgressBar, ProgressStyle};
-use lakewarden_engine::{Engine, ErrorClass, Import, ImportMode};
+use lakewarden_engine::{ErrorClass, Import, ImportMode};
 use serde_json::{Value, json};
 
 use crate::failure::{Failure, tell};
@@ -111,7 +111,8 @@ pub(crate) async fn run(home: Result<PathBuf, Failure>, options: Options) -> Res
         Some(_) if options.principal.is_some() => Err(remote::NO_IMPERSONATION),
         Some(server) => upload(&server, import, bar.clone()).await,
         None => {
-            let mut session = crate::session(&Engine::open(home?)?, options.principal.as_deref(), &options.workspace)?;
+            let engine = crate::open_or_create(&home?, tell)?;
+            let mut session = crate::session(&engine, options.principal.as_deref(), &options.workspace)?;
             session.import(import).await.map(|done| done.notice).map_err(Failure::from)
         }
     };

@@ -12,7 +12,7 @@ mod serve;
 mod shell;
 mod sql;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::parser::ValueSource;
@@ -74,6 +74,16 @@ fn existing(home: PathBuf) -> Result<Engine, Failure> {
     Ok(Engine::open(home)?)
 }
 
+/// First use creates a home. That is told, since the path may have been mistyped.
+fn open_or_create(home: &Path, announce: impl FnOnce(String)) -> Result<Engine, Failure> {
+    let is_new = !Engine::exists(home);
+    let engine = Engine::open(home)?;
+    if is_new {
+        announce(format!("Created a new, empty home at {}.", home.display()));
+    }
+    Ok(engine)
+}
+
 /// On a shared home anyone can name any principal, so the audit also gets the system's user.
 fn origin() -> Origin {
     let mut origin = Origin::new("cli");
@@ -106,7 +116,10 @@ fn run() -> Result<(), Failure> {
         Command::Policy { server, command } => {
             policy::run(home, server.connect("default")?, runtime.handle().clone(), command)
         }
-        Command::Serve(options) => serve::run(|| Ok(Engine::open(home?)?), options, &runtime, |_| Ok(())),
+        Command::Serve(options) => {
+            let log = |notice: String| tracing::warn!(target: "lakewarden_server", "{notice}");
+            serve::run(|| open_or_create(&home?, log), options, &runtime, |_| Ok(()))
+        }
         Command::Backup { folder } => {
             runtime.block_on(existing(home?)?.backup(&folder))?.iter().for_each(tell);
             tell(format_args!(
@@ -118,7 +131,11 @@ fn run() -> Result<(), Failure> {
         Command::Restore { folder } => {
             let home = home?;
             Engine::restore(&folder, &home)?;
-            tell(format_args!("Restored {}. Tokens and grants are as they were at the backup.", home.display()));
+            tell(format_args!(
+                "Restored {}, with the grants of the backup's time. It accepts none of the backup's tokens, and changes \
+                 nothing outside its own folder, until an admin runs: ALTER METASTORE TAKE OVER [WITH TOKENS]",
+                home.display()
+            ));
             Ok(())
         }
         Command::Audit(command) => audit::run(existing(home?)?.audit(), command),

@@ -4,7 +4,7 @@ use std::io::{IsTerminal, Read};
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use lakewarden_engine::{Engine, Error, ErrorClass, split_script};
+use lakewarden_engine::{Error, ErrorClass, split_script};
 
 use crate::connection::{Answer, Connection};
 use crate::failure::{Failure, tell};
@@ -68,7 +68,8 @@ pub(crate) async fn run(home: Result<PathBuf, Failure>, options: Options) -> Res
         Some(_) if options.principal.is_some() => return Err(remote::NO_IMPERSONATION),
         Some(server) => Connection::remote(server),
         None => {
-            let mut engine = Engine::open(home.as_ref().map_err(|_| Failure::Usage("Name a home with --home."))?)?;
+            let mut engine =
+                crate::open_or_create(home.as_ref().map_err(|_| Failure::Usage("Name a home with --home."))?, tell)?;
             if let Some(bytes) = options.memory_limit {
                 engine = engine.with_memory_limit(bytes)?;
             }

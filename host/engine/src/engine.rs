@@ -47,6 +47,8 @@ pub struct Engine {
 
 impl Engine {
     /// Opens a home, and creates it on first use. Several processes may have it open at once.
+    ///
+    /// A folder that holds a backup, an unfinished restore or a home that has lost its metastore is refused.
     pub fn open(home: impl AsRef<Path>) -> Result<Self> {
         let (home, metastore_file) = open_home(home.as_ref())?;
         // Most homes have never spilled, and what stays now is tried again at the next opening.
@@ -149,7 +151,7 @@ impl Engine {
 
     /// A session for a principal whom the caller has authenticated. It keeps that identity.
     pub fn session(&self, principal: &str, workspace: &str) -> Result<Session> {
-        Session::new(self.clone(), Name::new(principal)?, Name::new(workspace)?)
+        Session::new(self.clone(), Name::of_principal(principal)?, Name::new(workspace)?)
     }
 
     /// It starts at the first use of a Wasm function.

@@ -12,8 +12,9 @@ pub const TOKEN_PREFIX: &str = "lwt_";
 pub(crate) struct Proof {
     /// A principal that is dropped and created again has another.
     principal: PrincipalId,
-    token: Option<i64>,
-    expires_at: i64,
+    /// An identity provider's token has no id here.
+    pub(crate) token: Option<i64>,
+    pub(crate) expires_at: i64,
 }
 
 pub(crate) fn now() -> i64 {
@@ -29,9 +30,10 @@ fn refusal() -> Error {
 impl Proof {
     pub(crate) fn require(&self, store: &Transaction, name: &Name) -> Result<()> {
         let is_active = |principal: &Principal| principal.id == self.principal && !principal.deactivated;
+        let is_valid = |id: i64| Ok::<_, Error>(store.token(id)?.is_some() && !store.awaits_take_over(id)?);
         let is_live = now() < self.expires_at
             && store.principal_named(name)?.is_some_and(|principal| is_active(&principal) && !principal.is_group())
-            && self.token.map_or(Ok(true), |id| store.token(id).map(|token| token.is_some()))?;
+            && self.token.map_or(Ok(true), is_valid)?;
         if is_live { Ok(()) } else { Err(refusal()) }
     }
 }
@@ -46,8 +48,10 @@ impl Engine {
     }
 
     /// A session for a principal for whom an identity provider vouches until `expires_at`, in Unix seconds.
+    ///
+    /// The built-in `admin` is refused: it is no account of the provider's, whoever has that name there.
     pub fn sign_in_until(&self, principal: &str, workspace: &str, expires_at: i64) -> Result<Session> {
-        let name = Name::new(principal).map_err(|_| refusal())?;
+        let name = Name::of_principal(principal).ok().filter(|name| name.as_str() != "admin").ok_or_else(refusal)?;
         let principal = self.metastore.read()?.principal_named(&name)?.ok_or_else(refusal)?;
         self.proven(&name, workspace, Proof { principal: principal.id, token: None, expires_at })
     }

@@ -51,6 +51,13 @@ impl Transaction {
         self.dropped_where(&format!("{due} AND dropped_at <= unixepoch() - ?"), [UNDROP_SECONDS])
     }
 
+    /// Gives the dropped tables in managed locations another 7 days, and says how many there are.
+    pub fn restart_undrop_period(&self) -> Result<usize> {
+        let sql = "UPDATE dropped SET dropped_at = unixepoch(), purge_at = unixepoch() + ?
+            WHERE url IS NOT NULL AND record ->> '$.details.table.managed'";
+        self.execute(sql, [UNDROP_SECONDS])
+    }
+
     pub fn put_off_purge(&self, id: ObjectId) -> Result<()> {
         self.execute("UPDATE dropped SET purge_at = unixepoch() + ? WHERE id = ?", [PURGE_RETRY_SECONDS, id.0])
             .map(drop)

@@ -12,6 +12,7 @@ mod objects;
 mod principals;
 mod propagation;
 mod recipients;
+mod restored;
 mod search;
 mod store;
 mod system;

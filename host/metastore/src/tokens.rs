@@ -18,17 +18,20 @@ pub struct Token {
 
 impl Transaction {
     /// Gives its id. `secret` must be too random to guess, since its hash is a fast one.
+    ///
+    /// Deleting the `parent` token deletes this one too.
     pub fn add_token(
         &self,
         secret: &str,
         principal: PrincipalId,
         lifetime: std::ops::Range<i64>,
+        parent: Option<i64>,
         comment: Option<&str>,
     ) -> Result<i64> {
         self.execute("DELETE FROM tokens WHERE principal = ? AND expires_at <= ?", [principal.0, lifetime.start])?;
         let (id, hash) = (self.new_id()?, digest(secret.as_bytes()));
-        let values = params![id, hash, principal.0, lifetime.start, lifetime.end, comment];
-        self.execute("INSERT INTO tokens VALUES (?, ?, ?, ?, ?, ?)", values).map(|_| id)
+        let values = params![id, hash, principal.0, lifetime.start, lifetime.end, comment, parent];
+        self.execute("INSERT INTO tokens VALUES (?, ?, ?, ?, ?, ?, ?)", values).map(|_| id)
     }
 
     pub fn token(&self, id: i64) -> Result<Option<Token>> {
@@ -44,6 +47,7 @@ impl Transaction {
         self.tokens_where("?1 IS NULL OR principal = ?1 ORDER BY id", [of.map(|principal| principal.0)])
     }
 
+    /// The tokens that were made with it go too.
     pub fn delete_token(&self, id: i64) -> Result<()> {
         self.execute("DELETE FROM tokens WHERE id = ?", [id]).map(drop)
     }

@@ -8,7 +8,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use lakewarden_engine::policy_files::{self, Contents, Detail, Directory, Plan, SNAPSHOT_FILE};
-use lakewarden_engine::{Draft, Engine, ErrorClass};
+use lakewarden_engine::{Draft, ErrorClass};
 use tokio::runtime::Handle;
 
 use crate::failure::{Failure, tell};
@@ -85,7 +85,7 @@ fn dispatch(home: Source, command: Command) -> Result<(), Failure> {
                     }
                 }
                 Source::Home(home) => {
-                    let mut draft = Engine::open(home?)?
+                    let mut draft = crate::open_or_create(&home?, tell)?
                         .draft_to_apply_from(principal.as_deref().unwrap_or("admin"), crate::origin())?;
                     stage(&mut draft, &directory)?;
                     if !replace {

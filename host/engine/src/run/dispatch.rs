@@ -100,6 +100,10 @@ impl Run {
             // Others' tokens are for admins.
             Statement::CreateToken(token) => return self.create_token(token),
             Statement::DropToken(id) => self.drop_token(id)?,
+            Statement::TakeOver { with_tokens } => {
+                self.require_admin()?;
+                self.take_over(with_tokens)?
+            }
             Statement::Propagate { key, propagates } => {
                 self.require_admin()?;
                 self.store().set_propagating(&key, propagates).map(|()| Done::default())?

@@ -151,6 +151,6 @@ impl Run {
                 location.as_sql()
             );
         }
-        Ok(())
+        self.refusal_before_take_over(folder)?.map_or(Ok(()), Err)
     }
 }

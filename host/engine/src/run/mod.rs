@@ -38,6 +38,7 @@ mod system;
 mod table_functions;
 mod tables;
 mod tag_policies;
+mod take_over;
 mod tokens;
 mod undrop;
 mod unit;

@@ -45,11 +45,23 @@ impl Run {
         {
             bail!(LimitExceeded, "A principal may have at most {MAX_TOKENS_EACH} tokens. DROP TOKEN removes one.");
         }
-        let secret = new_secret()?;
-        let id = self.store().add_token(&secret, holder.id, now..now + seconds, comment.as_deref())?;
+        // Otherwise a stolen token could be traded for one that outlasts its expiry and its revocation.
+        let proof = if self.is_admin()? { None } else { self.settings.proof };
+        let expires_at = proof.map_or(now + seconds, |proof| proof.expires_at.min(now + seconds));
+        let (secret, parent) = (new_secret()?, proof.and_then(|proof| proof.token));
+        let id = self.store().add_token(&secret, holder.id, now..expires_at, parent, comment.as_deref())?;
         let mut listing = Listing::new(&REPORT);
-        listing.add([&secret, &id, &holder.name.as_str(), &time(now + seconds)]);
-        listing.reply()
+        listing.add([&secret, &id, &holder.name.as_str(), &time(expires_at)]);
+        let mut reply = listing.reply()?;
+        if let Reply::Rows(_, _, notice) = &mut reply
+            && expires_at < now + seconds
+        {
+            *notice = Some(format!(
+                "It ends at {}, with the token that you signed in with. An admin can make a longer one.",
+                time(expires_at)
+            ));
+        }
+        Ok(reply)
     }
 
     fn is_admin(&self) -> Result<bool> {

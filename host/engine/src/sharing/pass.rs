@@ -38,6 +38,8 @@ impl Pass {
         };
         let cause = if !is_on(store)? {
             "sharing is off"
+        } else if store.awaits_take_over(self.token.unwrap_or(self.recipient.0))? {
+            "the home was restored, and has not run ALTER METASTORE TAKE OVER"
         } else if !is_live {
             "its token has expired or was replaced"
         } else if !details.admits(origin.address.as_ref().and_then(|address| address.parse().ok())) {

@@ -81,6 +81,7 @@ impl Statement {
             Self::Sharing(statement) => statement.action(),
             Self::CreateToken(_) => "createToken",
             Self::DropToken(_) => "dropToken",
+            Self::TakeOver { .. } => "takeOver",
         };
         name.to_owned()
     }

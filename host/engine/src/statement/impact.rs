@@ -56,6 +56,7 @@ impl Statement {
             | Self::Alter { .. }
             | Self::Drop { .. }
             | Self::DropToken(_)
+            | Self::TakeOver { .. }
             | Self::Sharing(_)
             | Self::Propagate { .. }
             | Self::Grant { .. } => Impact::Writes,

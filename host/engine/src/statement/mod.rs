@@ -118,6 +118,10 @@ pub(crate) enum Statement {
     Sharing(Box<Sharing>),
     CreateToken(NewToken),
     DropToken(i64),
+    /// Makes a restored home the live one.
+    TakeOver {
+        with_tokens: bool,
+    },
     Propagate {
         key: Name,
         propagates: bool,
@@ -324,6 +328,7 @@ impl Statement {
             | Self::Grant { .. }
             | Self::Undrop(_)
             | Self::CreateToken(_)
+            | Self::TakeOver { .. }
             | Self::Propagate { .. }
             | Self::DropToken(_) => true,
             Self::Query(_)

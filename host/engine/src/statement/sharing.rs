@@ -99,6 +99,7 @@ impl Cursor<'_> {
             _ if self.eat_any(&["REFRESH CATALOG", "REFRESH FOREIGN CATALOG"]) => {
                 Sharing::RefreshCatalog(self.named(Kind::Catalog)?).into()
             }
+            _ if self.eat("ALTER METASTORE TAKE OVER") => Statement::TakeOver { with_tokens: self.eat("WITH TOKENS") },
             _ if self.eat("ALTER METASTORE SET SHARING ON") => set(SWITCH, "on".to_owned()),
             _ if self.eat("ALTER METASTORE SET SHARING OFF") => set(SWITCH, "off".to_owned()),
             _ if self.eat("ALTER METASTORE SET RECIPIENT TOKEN LIFETIME") => {

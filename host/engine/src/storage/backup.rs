@@ -1,14 +1,16 @@
 //! A copy of a live home, and a home made from one.
 
 use std::collections::{BTreeMap, HashMap};
-use std::io::ErrorKind;
+use std::fs::{File, OpenOptions};
+use std::io::{ErrorKind, Write};
 use std::path::{Component, Path, PathBuf};
 
-use lakewarden_metastore::{Transaction, digest};
+use lakewarden_metastore::{Metastore, Transaction, digest};
 use lakewarden_policies::{Result, bail};
 use serde::{Deserialize, Serialize};
 use walkdir::WalkDir;
 
+use super::home::{METASTORE_COPY, METASTORE_RESTORING};
 use super::paths::real_path;
 use super::{AUDIT_FILE, Confined, DeltaFolder, Folder, KEY_FILE, MANAGED_FOLDER, METASTORE_FILE, durable, io_error};
 use crate::Engine;
@@ -16,8 +18,6 @@ use crate::Engine;
 const MANIFEST_FILE: &str = "backup.json";
 const FORMAT: u64 = 1;
 const LOG_FOLDER: &str = "_delta_log";
-/// In a backup the metastore has another name, so that nothing opens it as a home and changes it.
-const METASTORE_COPY: &str = "metastore.copy";
 
 #[derive(Serialize, Deserialize)]
 struct Manifest {
@@ -28,6 +28,13 @@ struct Manifest {
 
 fn at(path: &Path) -> impl Fn(std::io::Error) -> crate::Error {
     move |error| io_error(path.display(), error)
+}
+
+fn create_private(path: &Path) -> std::io::Result<File> {
+    let mut options = OpenOptions::new();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options.write(true).create_new(true).open(path)
 }
 
 /// A private folder, which is emptied again unless it is finished. It may be a mount point, so it is never renamed.
@@ -55,18 +62,19 @@ impl Unfinished {
         durable::create(&path, bytes, 0o600).map_err(at(&path))
     }
 
-    /// The last file is what makes it a backup or a home, so a crash leaves neither.
-    fn finish(mut self, last: &str, bytes: &[u8]) -> Result<()> {
+    /// The `last` step is what makes it a backup or a home, so a crash leaves neither.
+    fn finish(mut self, last: impl FnOnce(&Path) -> std::io::Result<()>) -> Result<()> {
         let files: Vec<_> = self.files.keys().map(|inside| self.folder.join(inside)).collect();
-        durable::flush(&self.folder, &files).map_err(at(&self.folder))?;
-        self.add(Path::new(last), bytes).map(|()| self.is_finished = true)
+        durable::flush(&self.folder, &files).and_then(|()| last(&self.folder)).map_err(at(&self.folder))?;
+        self.is_finished = true;
+        Ok(())
     }
 }
 
 impl Drop for Unfinished {
     fn drop(&mut self) {
         if !self.is_finished {
-            // What stays is harmless without the last file.
+            // What stays is harmless without the last step.
             for entry in self.folder.read_dir().into_iter().flatten().flatten() {
                 let _ = std::fs::remove_file(entry.path()).or_else(|_| std::fs::remove_dir_all(entry.path()));
             }
@@ -174,10 +182,13 @@ impl Engine {
             notes.push(format!("The files of {outside} table(s) are outside the home, and not in the backup."));
         }
         let manifest = serde_json::json!(Manifest { format: FORMAT, files: copy.files.clone() });
-        copy.finish(MANIFEST_FILE, format!("{manifest:#}\n").as_bytes()).map(|()| notes)
+        let manifest = format!("{manifest:#}\n");
+        copy.finish(|folder| durable::create(&folder.join(MANIFEST_FILE), manifest.as_bytes(), 0o600)).map(|()| notes)
     }
 
     /// Makes a home, in a new or empty folder, from what [`Engine::backup`] wrote. It checks every file.
+    ///
+    /// The home accepts none of the backup's tokens, and changes nothing outside its folder, until `ALTER METASTORE TAKE OVER`.
     pub fn restore(backup: &Path, home: &Path) -> Result<()> {
         let path = backup.join(MANIFEST_FILE);
         let manifest: Manifest =
@@ -197,10 +208,20 @@ impl Engine {
                 _ => bail!(IoError, "{} has changed since the backup was made. Nothing was restored.", path.display()),
             }
         };
-        let (metastore, mut copy) = (read(Path::new(METASTORE_COPY))?, Unfinished::new(home)?);
+        let mut copy = Unfinished::new(home)?;
+        let metastore = copy.folder.join(METASTORE_RESTORING);
+        // It comes first, so that a restore which is killed leaves a folder that does not open.
+        let mut file = create_private(&metastore).map_err(at(&metastore))?;
+        file.write_all(&read(Path::new(METASTORE_COPY))?).map_err(at(&metastore))?;
+        drop(file);
+        Metastore::mark_restored(&metastore)?;
         for inside in manifest.files.keys().filter(|inside| *inside != Path::new(METASTORE_COPY)) {
             copy.add(inside, &read(inside)?)?;
         }
-        copy.finish(METASTORE_FILE, &metastore)
+        copy.finish(|folder| {
+            durable::flush(folder, std::slice::from_ref(&metastore))?;
+            std::fs::rename(&metastore, folder.join(METASTORE_FILE))?;
+            durable::flush(folder, &[folder.to_owned()])
+        })
     }
 }
