@@ -126,8 +126,9 @@ fn a_file_is_removed_however_its_writer_spelled_its_name() {
         std::fs::copy(lake.path("data/t").join(&file), lake.path("data/t").join(folder).join(&file)).unwrap();
         add["add"]["path"] = json!(format!("{spelled}/{file}"));
         commit(&lake, 1, &add);
-        assert_eq!(lake.run("admin", "OPTIMIZE t").unwrap_err().class, ErrorClass::DeltaError);
-        assert_eq!(lake.admin("UPDATE t SET id = id + 1; OPTIMIZE t; SELECT id FROM t"), ["2", "2"], "{spelled}");
+        let script = "OPTIMIZE t; RESTORE t TO VERSION AS OF 1; UPDATE t SET id = id + 1; SELECT id FROM t";
+        assert_eq!(lake.admin(script), ["2", "2"], "{spelled}");
+        assert_eq!(lake.admin("SELECT id FROM t VERSION AS OF 2"), ["1", "1"], "{spelled}");
     }
 }
 

@@ -99,8 +99,8 @@ fn it_purges_no_table_that_the_live_home_has_brought_back() {
         Ok(1)
     );
 
-    let report = run(&lake, &drill, "admin", "CREATE USER visitor; VACUUM DROPPED TABLES").unwrap();
-    assert!(report[0].contains("TAKE OVER"), "{report:?}");
+    let report = run(&lake, &drill, "admin", "CREATE USER visitor; VACUUM DROPPED TABLES").unwrap_err();
+    assert!(report.message.contains("TAKE OVER"), "{report:?}");
     assert_eq!(lake.admin("SELECT n FROM s.managed"), ["1"]);
     let script = "ALTER METASTORE TAKE OVER; VACUUM DROPPED TABLES; UNDROP TABLE s.managed; SELECT n FROM s.managed";
     assert_eq!(run(&lake, &drill, "admin", script).unwrap(), ["1"]);

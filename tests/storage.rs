@@ -6,11 +6,7 @@ use futures::executor::block_on;
 use lakewarden_engine::{Decided, ErrorClass, Finished, Observer, Result};
 
 use crate::lake::{Lake, lines};
-
-fn files_in(folder: &std::path::Path) -> Vec<std::path::PathBuf> {
-    let entries = folder.read_dir().into_iter().flatten().map(|entry| entry.unwrap().path());
-    entries.flat_map(|path| if path.is_dir() { files_in(&path) } else { vec![path] }).collect()
-}
+use crate::other_writer::files_in;
 
 fn let_days_pass(lake: &Lake, days: i64) {
     let metastore = rusqlite::Connection::open(lake.path("home/metastore.db")).unwrap();
@@ -36,12 +32,11 @@ fn after_seven_days_a_managed_tables_files_go_and_an_external_ones_stay() {
     lake.admin("CREATE USER b");
     assert_eq!(counts(), [0, 0, 2]);
 
-    std::fs::create_dir_all(lake.path("data/all/broken/_delta_log")).unwrap();
     let statuses =
         |sql| lake.admin(sql).iter().map(|row| row.split(' ').nth(2).unwrap().to_owned()).collect::<Vec<_>>();
-    assert_eq!(statuses("SYNC SCHEMA s FROM '$DATA/all' DRY RUN"), ["DRY_RUN_SUCCESS", "DELTA_ERROR"]);
-    assert_eq!(statuses("SYNC SCHEMA s FROM '$DATA/all'"), ["SUCCESS", "DELTA_ERROR"]);
-    assert_eq!(statuses("SYNC SCHEMA s FROM '$DATA/all'"), ["ALREADY_SYNCED", "DELTA_ERROR"]);
+    assert_eq!(statuses("SYNC SCHEMA s FROM '$DATA/all' DRY RUN"), ["DRY_RUN_SUCCESS"]);
+    assert_eq!(statuses("SYNC SCHEMA s FROM '$DATA/all'"), ["SUCCESS"]);
+    assert_eq!(statuses("SYNC SCHEMA s FROM '$DATA/all'"), ["ALREADY_SYNCED"]);
     assert_eq!(lake.admin("SELECT n FROM s.deep_e"), ["7"]);
 }
 

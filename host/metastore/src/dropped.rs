@@ -45,6 +45,13 @@ impl Transaction {
         self.overlapping_in(&format!("dropped WHERE ({is_closed})"), url)
     }
 
+    /// Whether a table, dropped or not, has exactly this [`Table::location`]. It reads every record.
+    pub fn holds_table_at(&self, location: &str) -> Result<bool> {
+        let sql = "SELECT 1 FROM (SELECT record FROM objects UNION ALL SELECT record FROM dropped)
+                   WHERE record ->> '$.details.table.location' = ? LIMIT 1";
+        Ok(!self.rows(sql, [location], |_| Ok(()))?.is_empty())
+    }
+
     /// Tables past their 7 days. With `due_only`, those that a failed purge has put off are left out.
     pub fn expired(&self, due_only: bool) -> Result<Vec<Dropped>> {
         let due = if due_only { "purge_at <= unixepoch()" } else { "true" };

@@ -1,18 +1,14 @@
 //! `COPY INTO`, `COPY … TO` and `import`.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use futures::{TryFutureExt, TryStreamExt};
+use futures::TryStreamExt;
 use lakewarden_audit::Dataset;
 use lakewarden_interceptor::{Verified, sql_type};
 use lakewarden_policies::sql::ast::Query;
 use lakewarden_policies::*;
 use object_store::buffered::BufWriter;
-use object_store::path::Path;
-use object_store::{GetResult, ObjectStoreExt};
-use serde::{Deserialize, Serialize};
 use tokio::io::AsyncWriteExt;
 
 use super::create_table::Filling;
@@ -21,41 +17,11 @@ use super::row_rules::Destination;
 use super::{Reply, Run};
 use crate::files::{FileSet, Options, Progress, ReadOptions, SourceFile};
 use crate::statement::*;
-use crate::storage::{Folder, OpenTable, Reads, Write};
+use crate::storage::{Folder, Loaded, Reads, Write};
 use crate::{Done, Encoder, FileFormat, Import, ImportMode};
 
 /// A mark in the Delta log. It names the table's list of loaded files, so that rows and list change in one commit.
 pub(super) const LOADED_FILES: &str = "lakewarden.copy-into";
-
-#[derive(Default, Serialize, Deserialize)]
-struct Loaded {
-    /// The list before this one. It stays, for statements that are still running.
-    previous: i64,
-    urls: BTreeSet<String>,
-}
-
-impl Loaded {
-    fn path(id: i64) -> Path {
-        format!("_lakewarden/loaded-{id}.v1.json").into()
-    }
-
-    /// With its id, which is 0 for a table that has loaded nothing.
-    async fn of(table: &OpenTable, may_be_lost: bool) -> Result<(i64, Self)> {
-        let (id, store) = (table.mark(LOADED_FILES).await?.unwrap_or_default(), &table.folder.store);
-        if id == 0 {
-            return Ok((id, Self::default()));
-        }
-        match store.get(&Self::path(id)).and_then(GetResult::bytes).await {
-            Ok(bytes) => Ok((id, serde_json::from_slice(&bytes).map_err(|error| store.failed(error))?)),
-            Err(object_store::Error::NotFound { .. }) if may_be_lost => Ok((id, Self::default())),
-            Err(object_store::Error::NotFound { .. }) => bail!(
-                ConcurrentWrite,
-                "The table's list of loaded files is gone. COPY_OPTIONS ('force' = 'true') loads every file and begins a new one."
-            ),
-            Err(error) => Err(store.failed(error)),
-        }
-    }
-}
 
 fn creation(table: Target, mode: ImportMode) -> Create {
     let if_exists = if mode == ImportMode::Replace { IfExists::Replace } else { IfExists::Fail };
@@ -80,8 +46,10 @@ impl Run {
             self.authorize_in_location(&self.caller, &selection.root, Privilege::ReadFiles)?.require()?;
             files.extend(self.unclaimed_files(&selection).await?);
         }
-        let ((id, mut loaded), found) = (Loaded::of(&destination.open, copy.force).await?, files.len());
-        files.retain(|file| loaded.urls.insert(file.place.url.clone()) || copy.force);
+        let newest = destination.open.mark(LOADED_FILES).await?.unwrap_or_default();
+        let (mut loaded, found) =
+            (Loaded::read(&destination.open.folder.store, newest, copy.force).await?, files.len());
+        files.retain(|file| loaded.insert(&file.place.url) || copy.force);
         let summary = format!("{} new file(s), of {found} found", files.len());
         if files.is_empty() {
             return Ok(Done { notice: Some(format!("Loaded {summary}.")), ..Done::wrote(0) });
@@ -92,13 +60,7 @@ impl Run {
             }
             None => self.file_rows(&destination, files, options, None).await?,
         };
-        let (store, outdated) = (&destination.open.folder.store, std::mem::replace(&mut loaded.previous, id));
-        let list = ((uuid::Uuid::new_v4().as_u64_pair().1 >> 1).cast_signed(), serde_json::json!(loaded).to_string());
-        let written = self.append(&destination, rows, "COPY INTO", Some(list)).await?;
-        if outdated != 0 {
-            // No commit names it any more.
-            let _ = store.delete(&Loaded::path(outdated)).await;
-        }
+        let written = self.append(&destination, rows, "COPY INTO", Some(loaded)).await?;
         Ok(Done { notice: Some(format!("Loaded {written} row(s) from {summary}.")), ..Done::wrote(written) })
     }
 
@@ -134,21 +96,19 @@ impl Run {
         self.gate().callers_own(self.provider_of(set))
     }
 
-    /// `list` is the id and text of the new list of loaded files.
     async fn append(
         &self,
         destination: &Destination,
         rows: Verified,
         name: &'static str,
-        list: Option<(i64, String)>,
+        loaded: Option<Loaded>,
     ) -> Result<u64> {
         let (mut write, store) =
             (Write::onto(&destination.open, destination.blueprint.clone())?, &destination.open.folder.store);
         self.follow_rows(destination, false, rows.plan()).await?;
         let fill = async {
-            if let Some((id, text)) = list {
-                store.put(&Loaded::path(id), text.into()).await.map_err(|error| store.failed(error))?;
-                write.mark(LOADED_FILES, id);
+            if let Some(loaded) = loaded {
+                write.mark(LOADED_FILES, loaded.write(store).await?);
             }
             write.add_all(destination.rules.admitted(rows).await?).await
         };

@@ -15,12 +15,12 @@ use super::create::{Place, require_distinct};
 use super::derivation::dataset;
 use crate::Done;
 use crate::statement::{ConstraintRule, Create, InsertColumns, TableDefinition};
-use crate::storage::{Blueprint, DeltaFolder, Folder, Layout, MANAGED_FOLDER, OpenTable, Reads, Write};
+use crate::storage::{
+    Blueprint, DeltaFolder, Folder, Journal, Layout, MANAGED_FOLDER, OpenTable, Reads, UNFINISHED, Write,
+};
 
 /// Stands for the id of a table until the write lock is taken.
 pub(super) const UNREGISTERED: ObjectId = ObjectId(0);
-/// Lies in an external table's folder until its first commit, so that what a killed statement left does not block the next.
-const UNFINISHED: &str = "_lakewarden_unfinished";
 
 /// The rows that a new table starts with.
 pub(super) struct Filling<'a> {
@@ -111,6 +111,7 @@ impl Run {
         self.trace.decided(None)?;
         if !self.atomic {
             self.unit.release();
+            writing.unit.journals().append(&mut self.unit.journals());
         }
         writing.commit().map(|()| done)
     }
@@ -167,6 +168,11 @@ impl Run {
         };
         self.trace.decided(None)?;
 
+        if replaced.is_none() {
+            let (name, location) = (place.name.to_string(), details.location.clone());
+            let journal = Journal::begin(&self.engine.home, name, location, details.managed, &store)?;
+            self.unit.journals().push(journal);
+        }
         if replaced.is_none() && (details.managed || self.atomic) {
             self.unit.claim(store.clone());
         }

@@ -90,7 +90,8 @@ impl Run {
                     );
                 }
                 self.trace.decided(None)?;
-                return self.purge(self.store().expired(false)?, dry_run).await;
+                let abandoned = crate::storage::Abandoned::find(&self.engine.home, false);
+                return self.purge(self.store().expired(false)?, abandoned, dry_run).await;
             }
             Statement::Principal { kind, name, change } => {
                 self.require_admin()?;

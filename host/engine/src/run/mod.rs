@@ -27,6 +27,7 @@ mod principals;
 mod propagation;
 mod query;
 mod read;
+mod report;
 mod reshape;
 mod resolve;
 mod row_rules;
@@ -64,7 +65,7 @@ use crate::auditing::Wording;
 use crate::events::Trace;
 use crate::session::Settings;
 use crate::statement::{Spellings, Statement, parse};
-use crate::storage::{OpenTable, Reader};
+use crate::storage::{Abandoned, OpenTable, Reader};
 use crate::yielding::Yielding;
 use crate::{Done, Engine, Import};
 pub use draft::Draft;
@@ -195,9 +196,10 @@ async fn attempt(
         lineage if run.atomic => run.unit.lineage().extend(lineage),
         lineage => run.engine.record_lineage(lineage),
     }
-    if !expired.is_empty() {
+    let abandoned = if tidies_up { Abandoned::find(&run.engine.home, true) } else { Vec::new() };
+    if !expired.is_empty() || !abandoned.is_empty() {
         // The statement stands either way. VACUUM DROPPED TABLES reports what fails.
-        let _ = async { run.on_newest_version()?.purge(expired, false).await }.await;
+        let _ = async { run.on_newest_version()?.purge(expired, abandoned, false).await }.await;
     }
     let (Reply::Rows(_, _, notice) | Reply::Done(Done { notice, .. })) = &mut reply;
     let lines: Vec<_> = run.opened().notes.iter().take(MAX_NOTES).cloned().chain(notice.take()).collect();

@@ -4,7 +4,7 @@ use lakewarden_policies::*;
 use object_store::ObjectStore;
 use object_store::path::Path;
 
-use super::show::Listing;
+use super::report::Report;
 use super::{Reply, Run};
 use crate::statement::{Create, Definition, IfExists, TableDefinition, Target};
 use crate::storage::{DeltaFolder, Folder};
@@ -13,7 +13,7 @@ pub(super) const REPORT: [&str; 4] = ["source", "target", "status_code", "descri
 const MAX_FOLDERS: usize = 100_000;
 
 impl Run {
-    /// One table that fails does not stop the others, but in an atomic script.
+    /// One table that fails fails the statement, and in an atomic script also stops the others.
     pub(super) async fn sync(&self, schema: &Securable, url: &str, dry_run: bool) -> Result<Reply> {
         let root = Folder::parse(url)?;
         self.authorize_in_location(&self.caller, &root, Privilege::CreateExternalTable)?.require()?;
@@ -24,7 +24,7 @@ impl Run {
         self.refuse_claims(&root, &around)?;
         self.trace.decided(None)?;
 
-        let (mut listing, mut names) = (Listing::new(&REPORT), Vec::new());
+        let (mut report, mut names) = (Report::new(&REPORT), Vec::new());
         for (inside, folder) in self.delta_folders(&root).await? {
             let name = if inside.is_root() { folder.name().to_owned() } else { inside.as_ref().replace('/', "_") };
             let register = async {
@@ -37,12 +37,11 @@ impl Run {
             };
             let target = format!("{}.{}", schema.full_name(), sql::quote_name(&name.to_lowercase()));
             match register.await {
-                Ok(status) => listing.add([&folder, &target, &status, &""]),
                 Err(error) if self.atomic && !dry_run => return Err(error),
-                Err(error) => listing.add([&folder, &target, &error.class, &error.message]),
+                outcome => report.add([&folder, &target], outcome),
             }
         }
-        listing.reply()
+        report.reply()
     }
 
     /// Each with the way to it from `root`. It looks into no table's folder, and into no managed storage, and leaves out hidden tables.

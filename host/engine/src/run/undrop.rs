@@ -7,12 +7,13 @@ use lakewarden_metastore::{Dropped, Transaction};
 use lakewarden_policies::*;
 use serde_json::json;
 
+use super::report::Report;
 use super::resolve::complete;
-use super::show::Listing;
 use super::upkeep::typed_reply;
 use super::{Reply, Run};
 use crate::Done;
 use crate::statement::{Target, Undrop};
+use crate::storage::{Abandoned, Plan};
 
 pub(super) const REPORT: [&str; 4] = ["table", "location", "status_code", "description"];
 
@@ -159,9 +160,28 @@ impl Run {
         Ok(stand_ins)
     }
 
-    /// Ends the records of tables whose 7 days are over, and first removes the files of managed ones.
-    pub(super) async fn purge(&self, expired: Vec<Dropped>, dry_run: bool) -> Result<Reply> {
-        let mut listing = Listing::new(&REPORT);
+    /// Removes what is left of tables whose 7 days are over, and of tables whose creation never ended.
+    pub(super) async fn purge(&self, expired: Vec<Dropped>, abandoned: Vec<Abandoned>, dry_run: bool) -> Result<Reply> {
+        let (mut report, status) = (Report::new(&REPORT), if dry_run { "DRY_RUN_SUCCESS" } else { "SUCCESS" });
+        for table in abandoned {
+            let Plan { name, location, .. } = &table.plan;
+            // Without a location, this home has no right to the folder any more.
+            let is_reached = !location.contains("://") || self.location_of(location)?.is_some();
+            let outcome = match is_reached {
+                true => self.clear_away(&table, dry_run).await,
+                false => {
+                    Err(ErrorClass::PermissionDenied.error("It is in no external location. Remove its files yourself."))
+                }
+            };
+            match outcome {
+                _ if dry_run => {}
+                Err(_) if is_reached => table.put_off(),
+                _ => table.forget(),
+            }
+            if let Some(outcome) = outcome.map(|has_files| has_files.then_some(status)).transpose() {
+                report.add([name, location], outcome);
+            }
+        }
         for Dropped { table, .. } in expired {
             let managed =
                 table.table().filter(|details| details.managed).map(|details| self.folder_of(details)).transpose()?;
@@ -180,15 +200,24 @@ impl Run {
                 }?;
                 writing.commit()?;
             }
-            match (managed, removed) {
-                (Some(folder), Ok(())) => {
-                    listing.add([&table.name, &folder, &if dry_run { "DRY_RUN_SUCCESS" } else { "SUCCESS" }, &""])
-                }
-                (Some(folder), Err(error)) => listing.add([&table.name, &folder, &error.class, &error.message]),
-                (None, _) => {}
+            if let Some(folder) = managed {
+                report.add([&table.name, &folder], removed.map(|()| status));
             }
         }
-        listing.reply()
+        report.reply()
+    }
+
+    /// Whether its statement left files that are no table's.
+    async fn clear_away(&self, table: &Abandoned, dry_run: bool) -> Result<bool> {
+        let mut details = Table::default();
+        (details.location, details.managed) = (table.plan.location.clone(), table.plan.managed);
+        // Its statement has ended, but may have registered the table since this one began.
+        if details.managed && self.on_newest_version()?.store().holds_table_at(&details.location)? {
+            return Ok(false);
+        }
+        let folder = self.folder_of(&details)?;
+        self.require_writable(&folder)?;
+        table.clear(self.store_at(folder)?, dry_run).await
     }
 }
 

@@ -4,18 +4,24 @@ use lakewarden_audit::Lineage;
 use lakewarden_metastore::Transaction;
 use lakewarden_policies::Result;
 
-use crate::storage::{Confined, Folder};
+use crate::storage::{Confined, Folder, Journal};
 
 /// What lands or is undone together: a transaction, and the folders of the tables that it creates.
 pub(crate) struct Unit {
     pub(crate) store: Arc<Transaction>,
     new_folders: Mutex<Vec<Confined>>,
+    journals: Mutex<Vec<Journal>>,
     lineage: Mutex<Vec<Lineage>>,
 }
 
 impl Unit {
     pub(crate) fn new(store: Transaction) -> Self {
-        Self { store: Arc::new(store), new_folders: Mutex::default(), lineage: Mutex::default() }
+        Self {
+            store: Arc::new(store),
+            new_folders: Mutex::default(),
+            journals: Mutex::default(),
+            lineage: Mutex::default(),
+        }
     }
 
     /// That of an atomic script, until it lands.
@@ -32,6 +38,11 @@ impl Unit {
         self.folders().push(folder);
     }
 
+    /// Those of the tables that it creates. While it holds one, that table's files are not cleared away.
+    pub(super) fn journals(&self) -> MutexGuard<'_, Vec<Journal>> {
+        self.journals.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     pub(super) fn has_claimed(&self, folder: &Folder) -> bool {
         self.folders().iter().any(|claimed| *claimed.folder == *folder)
     }
@@ -44,7 +55,7 @@ impl Unit {
     pub(crate) fn commit(&self) -> Result<()> {
         // A commit that reports a failure may still have landed.
         self.release();
-        self.store.commit()
+        self.store.commit().map(|()| self.journals().drain(..).for_each(Journal::end))
     }
 
     /// Removes the claimed folders. What cannot be removed is harmless: the metastore does not name it.

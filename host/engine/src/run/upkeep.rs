@@ -10,16 +10,17 @@ use lakewarden_interceptor::{arrow_type, explain_error};
 use lakewarden_policies::*;
 use serde_json::{Value, json};
 
+use super::copy::LOADED_FILES;
 use super::show::Listing;
 use super::tables::restricted;
 use super::{Reply, Run};
 use crate::Done;
 use crate::statement::{Moment, Upkeep};
-use crate::storage::{Blueprint, OpenTable, Reads, Retention, Write};
+use crate::storage::{Blueprint, OpenTable, Reads, Retention, VACUUM_END, VACUUM_START, Write};
 
 impl Run {
     pub(super) async fn upkeep(&self, verdict: Verdict, task: Upkeep) -> Result<Reply> {
-        let (table, user) = (verdict.object(), &self.caller.principal().name);
+        let table = verdict.object();
         let open = match task {
             Upkeep::Vacuum { dry_run: true, .. } => self.open_table(table).await?,
             _ => self.open_to_write(table).await?,
@@ -66,8 +67,9 @@ impl Run {
                     .collect::<Result<Vec<_>>>()?;
                 let zorder = zorder.iter().map(spelled).collect::<Result<_>>()?;
                 self.trace.decided(None)?;
+                let operation = self.operation("OPTIMIZE", Reads::Nothing);
                 let (removed, added) =
-                    open.optimize(&only, zorder, self.engine.runtime(), user).await.map_err(withheld)?;
+                    open.optimize(&only, zorder, self.engine.runtime(), operation).await.map_err(withheld)?;
                 Some(format!("Rewrote {removed} file(s) as {added}."))
             }
             Upkeep::Vacuum { hours, dry_run } => {
@@ -75,16 +77,16 @@ impl Run {
                 let period = period
                     .map_err(|_| ErrorClass::InvalidArgument.error("RETAIN takes a number of hours, 0 or more."))?;
                 self.trace.decided(None)?;
-                let files = open
-                    .vacuum(Retention { period, checked: self.settings.checks_retention }, dry_run, user)
-                    .await
-                    .map_err(withheld)?;
+                let retention = Retention { period, checked: self.settings.checks_retention };
+                let plan = open.plan_vacuum(retention).await.map_err(withheld)?;
                 if dry_run {
                     let mut listing = Listing::new(&["path"]);
-                    files.iter().for_each(|file| listing.add([file]));
+                    plan.files.iter().for_each(|file| listing.add([file]));
                     return listing.reply();
                 }
-                Some(format!("Removed {} file(s).", files.len()))
+                let [start, end] = [VACUUM_START, VACUUM_END].map(|name| self.operation(name, Reads::Nothing));
+                open.vacuum(&plan, start, end).await.map_err(withheld)?;
+                Some(format!("Removed {} file(s).", plan.files.len()))
             }
         };
         Ok(Reply::Done(Done { notice: notice.filter(|_| sees_all), ..Done::default() }))
@@ -103,7 +105,7 @@ impl Run {
         self.refuse_undoing_files(&table, &restored)?;
         self.check_attachments(&table.with(restored)).await?;
         self.trace.decided(None)?;
-        open.restore(&earlier, &self.caller.principal().name).await?;
+        open.restore(&earlier, &[LOADED_FILES], self.operation("RESTORE", Reads::AllRows)).await?;
 
         let (writing, table) = self.record_to_update(table.id).await?;
         let (mut record, columns) = (table.object().clone(), earlier.columns());

@@ -30,11 +30,14 @@ impl OpenTable {
         state: &SessionState,
         only: Option<&[String]>,
     ) -> Result<Arc<dyn TableProvider>> {
-        let scan = self.scan(state, Some(FILE_COLUMN))?;
-        Ok(Arc::new(ByFile(self.mended(match only {
-            Some(files) => scan.with_file_paths(files),
-            None => scan,
-        })?)))
+        let only = only.map(<[String]>::to_vec);
+        self.resolving(state, move |table, state| {
+            let scan = table.scan(state, Some(FILE_COLUMN))?;
+            Ok(Arc::new(ByFile(table.mended(match &only {
+                Some(files) => scan.with_file_paths(files),
+                None => scan,
+            })?)))
+        })
     }
 
     /// The log's own spelling of each file that `deltalake` would percent-encode in another way, by its decoded path.

@@ -67,7 +67,6 @@ impl OpenTable {
                 "The table records no changes. They are recorded after: ALTER TABLE … SET TBLPROPERTIES (delta.enableChangeDataFeed = true)"
             );
         }
-        state.runtime_env().register_object_store(&self.folder.url, Arc::new(self.folder.store.clone()));
         let first = match from {
             AsOf::Version(version) => version,
             AsOf::Time(time) => self.first_version_since(time).await?,
@@ -87,7 +86,7 @@ impl OpenTable {
             Ok(())
         };
         end.each_commit(first, true, ErrorClass::InvalidArgument, note).await?;
-        let feed = end.loaded().await?.scan_cdf().with_starting_version(first).with_ending_version(last);
+        let feed = end.loaded_for_feed(first).await?.scan_cdf().with_starting_version(first).with_ending_version(last);
         let plan = feed.build(state, None).await.map_err(|error| self.folder.failed(error))?;
         let plan = end.file_columns()?.mend(plan).map_err(explain_error)?;
         let feed = Feed { schema: plan.schema(), plan, times: Arc::new(times) };

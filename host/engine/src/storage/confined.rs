@@ -1,9 +1,10 @@
 //! An object store that holds one folder and nothing else.
 
 use std::fmt;
+use std::fs::File;
+use std::io::{ErrorKind, Write};
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -29,7 +30,8 @@ pub(crate) struct Confined {
     pub(super) signer: Option<Arc<dyn Signer>>,
     /// Data files that no commit names yet.
     uncommitted: Arc<Mutex<Vec<Path>>>,
-    keeps_log: Arc<AtomicBool>,
+    /// Gets a line for each of them, before it is written.
+    pub(super) journal: Arc<OnceLock<Weak<File>>>,
 }
 
 impl Confined {
@@ -39,7 +41,7 @@ impl Confined {
             folder: folder.into(),
             signer: None,
             uncommitted: Arc::default(),
-            keeps_log: Arc::default(),
+            journal: Arc::default(),
         }
     }
 
@@ -49,11 +51,6 @@ impl Confined {
 
     pub(crate) fn failed(&self, error: impl std::error::Error + 'static) -> lakewarden_policies::Error {
         carried(&error).unwrap_or_else(|| io_error(&self.folder, error))
-    }
-
-    /// From now on it removes no file of the log. `deltalake` cleans that up after its own commits, unasked.
-    pub(super) fn keep_log(&self) {
-        self.keeps_log.store(true, Ordering::Relaxed);
     }
 
     fn wording(&self) -> impl Fn(Error) -> Error + use<> {
@@ -77,6 +74,10 @@ impl Confined {
     fn before_write(&self, location: &Path) -> Result<()> {
         self.check(location)?;
         if !is_in_log(location) {
+            if let Some(journal) = self.journal.get().and_then(Weak::upgrade) {
+                let noted = (&*journal).write_all(format!("{location}\n").as_bytes());
+                noted.map_err(|error| carry(io_error("The home", error)))?;
+            }
             self.uncommitted().push(location.clone());
         }
         Ok(())
@@ -93,7 +94,7 @@ impl Confined {
                 let data: Vec<_> = files.iter().map(|file| root.join(file.as_ref())).collect();
                 let write = move || durable::flush(&root, &data).and_then(|()| durable::create(&path, &bytes, 0o666));
                 tokio::task::spawn_blocking(write).await?.map(|()| done.clone()).map_err(|error| match error.kind() {
-                    std::io::ErrorKind::AlreadyExists => {
+                    ErrorKind::AlreadyExists => {
                         Error::AlreadyExists { path: location.to_string(), source: error.into() }
                     }
                     _ => carry(io_error(&self.folder, error)),
@@ -146,6 +147,55 @@ impl Confined {
         }
     }
 
+    /// Every file. On a disk that takes in uploads which were cut short, and leaves out links and what is behind them.
+    pub(super) async fn inventory(&self) -> lakewarden_policies::Result<Vec<ObjectMeta>> {
+        let Some(root) = self.folder.local() else {
+            return self.list(None).try_collect().await.map_err(|error| self.failed(error));
+        };
+        if self.folder.resolved()? != *self.folder {
+            return Err(io_error(&self.folder, "a link has taken its place."));
+        }
+        let walk = move || {
+            let described = |entry: walkdir::Result<walkdir::DirEntry>| -> std::io::Result<Option<ObjectMeta>> {
+                let entry = entry?;
+                let (file, inside) = (entry.metadata()?, entry.path().strip_prefix(&root).ok());
+                let location = inside.and_then(|inside| Path::parse(inside.to_str()?).ok()).filter(|_| file.is_file());
+                let (last_modified, size) = (file.modified()?.into(), file.len());
+                Ok(location.map(|location| ObjectMeta { location, last_modified, size, e_tag: None, version: None }))
+            };
+            let files = walkdir::WalkDir::new(&root).sort_by_file_name().into_iter().map(described);
+            let files = files.filter(|file| !file.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound));
+            files.filter_map(std::io::Result::transpose).collect::<std::io::Result<Vec<_>>>()
+        };
+        let found = tokio::task::spawn_blocking(walk).await.map_err(|error| self.failed(error))?;
+        found.map_err(|error| self.failed(error))
+    }
+
+    /// Removes files of the [`Confined::inventory`]. One that is gone already is no failure.
+    pub(super) async fn remove(&self, files: Vec<Path>) -> lakewarden_policies::Result<()> {
+        let Some(root) = self.folder.local() else {
+            let mut removed = self.delete_stream(stream::iter(files).map(Ok).boxed());
+            while let Some(outcome) = removed.next().await {
+                match outcome {
+                    Ok(_) | Err(Error::NotFound { .. }) => {}
+                    Err(error) => return Err(self.failed(error)),
+                }
+            }
+            return Ok(());
+        };
+        let store = self.clone();
+        let remove = move || {
+            files.iter().try_for_each(|file| {
+                store.check(file).map_err(|error| store.failed(error))?;
+                match std::fs::remove_file(root.join(file.as_ref())) {
+                    Err(error) if error.kind() != ErrorKind::NotFound => Err(store.failed(error)),
+                    _ => Ok(()),
+                }
+            })
+        };
+        tokio::task::spawn_blocking(remove).await.map_err(|error| self.failed(error))?
+    }
+
     /// Up to `most` of the files in a folder inside.
     pub(crate) async fn some_files(&self, inside: &str, most: usize) -> lakewarden_policies::Result<Vec<ObjectMeta>> {
         let listing = self.files.list(Some(&inside.into())).map_err(self.wording());
@@ -175,7 +225,7 @@ impl Confined {
     }
 }
 
-fn is_in_log(location: &Path) -> bool {
+pub(super) fn is_in_log(location: &Path) -> bool {
     location.prefix_matches(&"_delta_log".into())
 }
 
@@ -229,12 +279,8 @@ impl ObjectStore for Confined {
     }
 
     fn delete_stream(&self, locations: BoxStream<'static, Result<Path>>) -> BoxStream<'static, Result<Path>> {
-        let (store, mut seen) = (self.clone(), std::collections::HashSet::new());
-        let keeps_log = self.keeps_log.load(Ordering::Relaxed);
-        let locations = locations.try_filter(move |path| futures::future::ready(!(keeps_log && is_in_log(path))));
-        // A restored file can be removed twice, and S3 answers a repeated key with an empty name.
-        let distinct = locations.try_filter(move |path| futures::future::ready(seen.insert(path.clone())));
-        let checked = distinct.map(move |location| location.and_then(|path| store.check(&path).map(|()| path)));
+        let store = self.clone();
+        let checked = locations.map(move |location| location.and_then(|path| store.check(&path).map(|()| path)));
         self.files.delete_stream(checked.boxed()).map_err(self.wording()).boxed()
     }
 

@@ -16,6 +16,7 @@ use deltalake::{DeltaTable, DeltaTableBuilder, DeltaTableError};
 use futures::TryStreamExt;
 use lakewarden_interceptor::sql_type;
 use lakewarden_policies::{Column, Error, ErrorClass, Result, bail};
+use tokio::sync::OnceCell;
 use url::Url;
 
 use super::failures::carried;
@@ -38,6 +39,8 @@ pub(crate) struct OpenTable {
     pub(crate) folder: DeltaFolder,
     pub(super) snapshot: Arc<Snapshot>,
     pub(super) listed: Option<Listed>,
+    /// Its stand-in, if the first scan finds that it needs one.
+    pub(super) scanned_as: Arc<OnceCell<Option<OpenTable>>>,
 }
 
 /// A version's files, in memory.
@@ -83,20 +86,13 @@ impl DeltaFolder {
 
     fn opened(self, snapshot: Arc<Snapshot>) -> Result<OpenTable> {
         self.require_readable(snapshot.protocol())?;
-        let open = OpenTable { folder: self, snapshot, listed: None };
-        if open.keeps_whole_log() {
-            open.folder.store.keep_log();
-        }
-        Ok(open)
+        Ok(OpenTable { folder: self, snapshot, listed: None, scanned_as: Arc::default() })
     }
 
     pub(super) fn failed(&self, error: impl Into<DeltaTableError>) -> Error {
-        use TransactionError::{CommitConflict, DeltaTableAppendOnly, MaxCommitAttempts};
+        use TransactionError::DeltaTableAppendOnly;
         match error.into() {
             error if let Some(ours) = carried(&error) => ours,
-            DeltaTableError::Transaction { source: CommitConflict(_) | MaxCommitAttempts(_) } => {
-                super::commit::conflict()
-            }
             DeltaTableError::Transaction { source: DeltaTableAppendOnly } => ErrorClass::ConstraintViolation
                 .error("The table has delta.appendOnly set, so its rows cannot be changed or removed."),
             error => {
@@ -191,6 +187,6 @@ impl OpenTable {
     }
 
     pub(crate) fn provider(&self, state: &SessionState) -> Result<Arc<dyn TableProvider>> {
-        self.mended(self.scan(state, None)?)
+        self.resolving(state, |table, state| table.mended(table.scan(state, None)?))
     }
 }

@@ -1,8 +1,9 @@
 //! A table's definition and files as its log has them, for those whom it is shared with.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
-use deltalake::kernel::{Action, DeletionVectorDescriptor, Metadata, Protocol, StorageType};
+use deltalake::kernel::{Action, DeletionVectorDescriptor, Metadata, Protocol};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use lakewarden_policies::{ErrorClass, Result, bail};
@@ -10,14 +11,14 @@ use object_store::path::Path;
 use serde_json::{Value, json};
 
 use super::changes::Commit;
+use super::paths::vector_path;
 use super::properties::{CHANGE_FEED, MAPPING_MODE};
 use super::protocol::is_on;
-use super::{Blueprint, OpenTable};
+use super::{Blueprint, Folder, OpenTable};
 
 const MAX_CHANGED_FILES: usize = 1_000_000;
 /// With these alone, a Parquet file holds just its rows, under the columns' names.
 const HARMLESS_FEATURES: [&str; 4] = ["timestampntz", "v2checkpoint", "vacuumprotocolcheck", "columnmapping"];
-const ENCODED_UUID_BYTES: usize = 20;
 
 /// Its protocol and metadata actions, with only what a reader needs.
 pub(crate) struct Definition {
@@ -73,6 +74,7 @@ pub(crate) enum Role {
 
 pub(crate) struct LoggedFile {
     pub(crate) role: Role,
+    folder: Arc<Folder>,
     path: String,
     pub(crate) size: i64,
     pub(crate) partition_values: HashMap<String, Option<String>>,
@@ -82,31 +84,19 @@ pub(crate) struct LoggedFile {
     pub(crate) commit: Option<(u64, i64)>,
 }
 
-fn inside(path: &str) -> Result<Path> {
-    match Path::parse(path) {
-        Ok(parsed) if !path.starts_with('/') && !path.contains(":/") => Ok(parsed),
-        _ => bail!(DeltaError, "The log names a file that may be outside the table's folder."),
-    }
-}
-
 impl LoggedFile {
+    fn inside(&self, path: &str) -> Result<Path> {
+        let outside = || ErrorClass::DeltaError.error("The log names a file outside the table's folder.");
+        self.folder.file_named(path).ok_or_else(outside)
+    }
+
     pub(crate) fn path(&self) -> Result<Path> {
-        inside(&self.path)
+        self.inside(&self.path)
     }
 
     /// `None` unless its deletion vector is in a file.
     pub(crate) fn vector_path(&self) -> Result<Option<Path>> {
-        let Some(vector) = self.vector.as_ref().filter(|vector| vector.storage_type != StorageType::Inline) else {
-            return Ok(None);
-        };
-        let name = || {
-            let text =
-                Some(&vector.path_or_inline_dv).filter(|_| vector.storage_type == StorageType::UuidRelativePath)?;
-            let (prefix, id) = text.split_at_checked(text.len().checked_sub(ENCODED_UUID_BYTES)?)?;
-            let id = uuid::Uuid::from_slice(&z85::decode(id).ok()?).ok()?;
-            Some(format!("{prefix}{}deletion_vector_{id}.bin", if prefix.is_empty() { "" } else { "/" }))
-        };
-        inside(&name().unwrap_or_else(|| "/".to_owned())).map(Some)
+        self.vector.as_ref().and_then(vector_path).map(|path| self.inside(&path)).transpose()
     }
 
     pub(crate) fn rows(&self) -> Option<u64> {
@@ -114,7 +104,7 @@ impl LoggedFile {
         written.checked_sub(self.vector.as_ref().map_or(0, |vector| vector.cardinality.unsigned_abs()))
     }
 
-    fn of_change(action: Action, commit: (u64, i64)) -> Result<Option<Self>> {
+    fn of_change(folder: Arc<Folder>, action: Action, commit: (u64, i64)) -> Result<Option<Self>> {
         let (role, path, size, values, stats, vector) = match action {
             Action::Add(add) if add.data_change => {
                 (Role::Added, add.path, Some(add.size), Some(add.partition_values), add.stats, add.deletion_vector)
@@ -128,7 +118,7 @@ impl LoggedFile {
         let Some((size, partition_values)) = size.zip(values) else {
             bail!(SharingError, "Version {} removes a file without saying what it held. Start after it.", commit.0)
         };
-        Ok(Some(Self { role, path, size, partition_values, stats, vector, commit: Some(commit) }))
+        Ok(Some(Self { role, folder, path, size, partition_values, stats, vector, commit: Some(commit) }))
     }
 }
 
@@ -147,6 +137,7 @@ impl OpenTable {
         let files = self.snapshot.file_views(&self.folder.log, None).map_err(|error| self.folder.failed(error));
         let files = files.map_ok(|file| LoggedFile {
             role: Role::Held,
+            folder: self.folder.store.folder.clone(),
             path: file.path().into_owned(),
             size: file.size(),
             partition_values: file.partition_values_map(),
@@ -175,7 +166,7 @@ impl OpenTable {
             }
             let only_feed = as_feed && actions.iter().any(|action| matches!(action, Action::Cdc(_)));
             for action in actions.into_iter().filter(|action| matches!(action, Action::Cdc(_)) == only_feed) {
-                files.extend(LoggedFile::of_change(action, (version, time))?);
+                files.extend(LoggedFile::of_change(self.folder.store.folder.clone(), action, (version, time))?);
             }
             if files.len() > MAX_CHANGED_FILES {
                 bail!(SharingError, "Those versions change more than {MAX_CHANGED_FILES} files. Ask for fewer.");

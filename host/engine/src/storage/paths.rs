@@ -3,6 +3,7 @@
 use std::fmt;
 use std::path::{Component, Path, PathBuf};
 
+use deltalake::kernel::{DeletionVectorDescriptor, StorageType};
 use lakewarden_policies::{ErrorClass, Result, bail};
 use object_store::path::Path as Key;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
@@ -11,6 +12,7 @@ use url::Url;
 use super::io_error;
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'=').remove(b'~');
+const ENCODED_UUID_BYTES: usize = 20;
 
 /// A folder or a file, absolute, with `..`, percent-encoding and links resolved.
 #[derive(Clone, Debug, PartialEq)]
@@ -85,16 +87,7 @@ impl Folder {
             }
             _ => bail!(UnsupportedStatement, "{scheme}: is not supported. Use a local path, s3://, gs:// or abfss://."),
         };
-        let (path, mut segments) = (percent_decode_str(path).decode_utf8_lossy(), Vec::new());
-        for segment in path.split('/') {
-            match segment {
-                ".." => drop(segments.pop()),
-                "." | "" => {}
-                _ => segments.push(segment),
-            }
-        }
-        let key = Key::parse(segments.join("/")).map_err(|error| ErrorClass::InvalidArgument.error(error))?;
-        Ok(Self::in_bucket(root, key))
+        Ok(Self::in_bucket(root, key_of(&percent_decode_str(path).decode_utf8_lossy())?))
     }
 
     pub(super) fn in_bucket(root: String, key: Key) -> Self {
@@ -111,6 +104,29 @@ impl Folder {
 
     pub(crate) fn join(&self, inside: &Key) -> Result<Self> {
         self.at(self.key.parts().chain(inside.parts()).collect())
+    }
+
+    /// The way to the file that a path in this folder's Delta log means, once it is percent-decoded. `None` if it is outside.
+    pub(super) fn file_named(&self, path: &str) -> Option<Key> {
+        let is_scheme = |text: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || "+-.".contains(c));
+        let absolute = match path.split_once(":/").filter(|(scheme, _)| is_scheme(scheme)) {
+            Some((scheme, rest)) => {
+                let (host, path) = rest.strip_prefix('/').map_or(Some(("", rest)), |rest| rest.split_once('/'))?;
+                let is_here = match self.root {
+                    Root::Disk => scheme.eq_ignore_ascii_case("file") && matches!(host, "" | "localhost"),
+                    Root::Bucket(_) => Self::in_cloud(scheme, host).is_ok_and(|bucket| bucket.root == self.root),
+                };
+                Some(is_here.then_some(path)?)
+            }
+            None => path.strip_prefix('/'),
+        };
+        let whole = match (absolute, &self.root) {
+            (Some(path), Root::Disk) => Key::from_absolute_path(real_path(&Path::new("/").join(path)).ok()?).ok()?,
+            (Some(path), Root::Bucket(_)) => key_of(path).ok()?,
+            (None, _) => key_of(&format!("{}/{path}", self.key)).ok()?,
+        };
+        let inside: Key = whole.prefix_match(&self.key)?.collect();
+        (!inside.is_root()).then_some(inside)
     }
 
     /// The folder that holds it, and its name there.
@@ -158,6 +174,33 @@ impl fmt::Display for Folder {
     }
 }
 
+fn key_of(path: &str) -> Result<Key> {
+    let mut segments = Vec::new();
+    for segment in path.split('/') {
+        match segment {
+            ".." => drop(segments.pop()),
+            "." | "" => {}
+            _ => segments.push(segment),
+        }
+    }
+    Key::parse(segments.join("/")).map_err(|error| ErrorClass::InvalidArgument.error(error))
+}
+
+/// The file of a deletion vector, as [`Folder::file_named`] takes it. An inline vector has none, and a broken one is in no folder.
+pub(super) fn vector_path(vector: &DeletionVectorDescriptor) -> Option<String> {
+    let text = &vector.path_or_inline_dv;
+    let by_id = || {
+        let (prefix, id) = text.split_at_checked(text.len().checked_sub(ENCODED_UUID_BYTES)?)?;
+        let id = uuid::Uuid::from_slice(&z85::decode(id).ok()?).ok()?;
+        Some(format!("{prefix}{}deletion_vector_{id}.bin", if prefix.is_empty() { "" } else { "/" }))
+    };
+    match vector.storage_type {
+        StorageType::Inline => None,
+        StorageType::AbsolutePath => Some(percent_decode_str(text).decode_utf8_lossy().into_owned()),
+        StorageType::UuidRelativePath => Some(by_id().unwrap_or_else(|| "/".to_owned())),
+    }
+}
+
 fn path_of(url: &Url) -> Result<PathBuf> {
     match url.to_file_path() {
         Ok(path) if url.query().is_none() && url.fragment().is_none() => Ok(path),
@@ -191,6 +234,17 @@ mod tests {
             let folder = Folder::parse(text).unwrap();
             assert_eq!(folder.url, "s3://b/a%20x/%C3%BC/", "{text}");
             assert_eq!(Folder::stored(&folder.url).unwrap(), folder);
+        }
+    }
+
+    #[test]
+    fn a_log_names_a_file_in_its_own_bucket_and_folder_only() {
+        let folder = Folder::parse("s3://b/a/t").unwrap();
+        for path in ["p=1/x", "./p=1//x", "../t/p=1/x", "/a/t/p=1/x", "s3://b/a/t/p=1/x", "s3a://B/a/t/./p=1/x"] {
+            assert_eq!(folder.file_named(path), Some("p=1/x".into()), "{path}");
+        }
+        for path in ["", "../x", "/x", "s3://c/a/t/x", "s3://b/a/t2/x", "gs://b/a/t/x", "file:///a/t/x", "s3:/a/t/x"] {
+            assert_eq!(folder.file_named(path), None, "{path}");
         }
     }
 

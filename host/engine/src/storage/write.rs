@@ -8,7 +8,7 @@ use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::parquet::basic::Compression;
 use deltalake::datafile::writer::{DeltaWriter, WriterConfig};
 use deltalake::kernel::engine::arrow_conversion::TryIntoArrow;
-use deltalake::kernel::{Action, Add, AddCDCFile, Transaction};
+use deltalake::kernel::{Action, Add, AddCDCFile, LogicalFileView, Transaction};
 use deltalake::operations::write::WriterStatsConfig;
 use deltalake::table::config::TablePropertiesExt;
 use futures::TryStreamExt;
@@ -130,7 +130,8 @@ impl Write {
         if let Some(only) = only {
             let path_of = |url: &String| Path::from_url_path(Url::parse(url).ok()?.path()).ok();
             let paths: HashSet<_> = only.iter().filter_map(path_of).collect();
-            files.retain(|file| paths.contains(&file.object_store_path()));
+            let named = |file: &LogicalFileView| base.folder.place().file_named(&file.path());
+            files.retain(|file| named(file).is_some_and(|path| paths.contains(&path)));
             // A file that is rewritten and stays would double its rows.
             if files.len() != only.len() {
                 bail!(

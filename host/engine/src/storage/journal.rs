@@ -1,0 +1,143 @@
+//! Notes in the home of the tables that are being created, by which the files of a killed statement are found.
+//!
+//! A journal holds its [`Plan`], and then the name of each file that its statement writes. That statement keeps it locked,
+//! and the system lets go however the process ends. So no clock decides whether a statement is still running.
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::io::{Read, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use deltalake::kernel::Action;
+use lakewarden_policies::Result;
+use serde::{Deserialize, Serialize};
+
+use super::{Confined, DeltaFolder, io_error};
+
+const FOLDER: &str = "creating";
+/// Lies in an external table's folder until its first commit, so that what a killed statement left does not block the next.
+pub(crate) const UNFINISHED: &str = "_lakewarden_unfinished";
+/// So that a store which is down does not slow every statement.
+const RETRY_AFTER: Duration = Duration::from_secs(3_600);
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Plan {
+    pub(crate) name: String,
+    /// As the table's record will have it.
+    pub(crate) location: String,
+    pub(crate) managed: bool,
+    /// A copy of the home has this journal too, without its lock.
+    home: String,
+}
+
+/// That of a running statement. Once it is dropped, it counts as [`Abandoned`].
+pub(crate) struct Journal {
+    path: PathBuf,
+    _locked: Arc<File>,
+}
+
+impl Journal {
+    /// `store` is the new table's, and nothing has been written to it.
+    pub(crate) fn begin(home: &Path, name: String, location: String, managed: bool, store: &Confined) -> Result<Self> {
+        let (folder, plan) = (home.join(FOLDER), Plan { name, location, managed, home: home.display().to_string() });
+        let path = folder.join(uuid::Uuid::new_v4().to_string());
+        let create = || -> std::io::Result<File> {
+            std::fs::create_dir_all(&folder)?;
+            // It gets its name only once it is locked.
+            let mut draft = tempfile::Builder::new().prefix(".").append(true).tempfile_in(&folder)?;
+            draft.as_file().lock()?;
+            draft.write_all(format!("{}\n", serde_json::json!(plan)).as_bytes())?;
+            Ok(draft.persist(&path)?)
+        };
+        let file = Arc::new(create().map_err(|error| io_error(folder.display(), error))?);
+        store.journal.get_or_init(|| Arc::downgrade(&file));
+        Ok(Self { path, _locked: file })
+    }
+
+    /// The table is registered. A journal that stays is harmless, since a registered table's files are never cleared away.
+    pub(crate) fn end(self) {
+        let _ = std::fs::remove_file(&self.path);
+    }
+}
+
+/// The journal of a statement that has ended, and may have left files. No other process clears it meanwhile.
+pub(crate) struct Abandoned {
+    pub(crate) plan: Plan,
+    written: HashSet<String>,
+    path: PathBuf,
+    locked: File,
+}
+
+impl Abandoned {
+    /// With `due_only`, those that a failure has put off are left out.
+    pub(crate) fn find(home: &Path, due_only: bool) -> Vec<Self> {
+        let open = |path: PathBuf| {
+            path.file_name()?.to_str().filter(|name| !name.starts_with('.'))?;
+            let (mut locked, mut text) = (File::options().read(true).write(true).open(&path).ok()?, String::new());
+            locked.try_lock().ok()?;
+            if due_only && locked.metadata().ok()?.modified().ok()? > SystemTime::now() + RETRY_AFTER {
+                return None;
+            }
+            locked.read_to_string(&mut text).ok()?;
+            let mut lines = text.lines();
+            let plan: Plan = serde_json::from_str(lines.next()?).ok()?;
+            let is_ours = plan.home == home.display().to_string() || !plan.location.contains("://");
+            is_ours.then(|| Self { plan, written: lines.map(str::to_owned).collect(), path, locked })
+        };
+        home.join(FOLDER).read_dir().into_iter().flatten().flatten().filter_map(|entry| open(entry.path())).collect()
+    }
+
+    pub(crate) fn forget(&self) {
+        let _ = std::fs::remove_file(&self.path);
+    }
+
+    /// Its time then lies so far ahead that no journal which was merely written can be taken for it.
+    pub(crate) fn put_off(&self) {
+        let _ = self.locked.set_modified(SystemTime::now() + 2 * RETRY_AFTER);
+    }
+
+    /// Removes its files, and says whether there were any. A managed table must be known not to be registered.
+    pub(crate) async fn clear(&self, store: Confined, dry_run: bool) -> Result<bool> {
+        if !self.plan.managed && self.written.is_empty() {
+            return Ok(false);
+        }
+        let found = store.inventory().await?;
+        if self.plan.managed {
+            // Its folder has a random name, which no other statement or home has.
+            if !dry_run {
+                store.remove_all().await?;
+            }
+            return Ok(!found.is_empty());
+        }
+        // An upload to a disk has `#` and a number after its name until it is whole.
+        let is_ours = |path: &str| {
+            self.written.contains(path) || path.rsplit_once('#').is_some_and(|(whole, _)| self.written.contains(whole))
+        };
+        let (mut ours, others): (Vec<_>, Vec<_>) =
+            found.into_iter().map(|file| file.location).partition(|file| is_ours(file.as_ref()));
+        let folder = DeltaFolder::new(store.clone())?;
+        if folder.has_log().await? {
+            // Once its commit has landed it is an external table, which anyone may have adopted.
+            let has_landed = folder.commit_at(0).await?.is_none_or(|actions| {
+                actions.iter().any(|action| matches!(action, Action::Add(file) if is_ours(&file.path)))
+            });
+            ours.retain(|file| !has_landed || file.as_ref() == UNFINISHED);
+        } else if !others.is_empty() {
+            // They may be those of another try, which needs it too.
+            ours.retain(|file| file.as_ref() != UNFINISHED);
+        }
+        if !dry_run {
+            store.remove(ours.clone()).await?;
+            if let Some(root) = store.folder.local() {
+                // The names of partitions are values too. Only an empty folder can be removed in this way.
+                let above = self.written.iter().flat_map(|file| Path::new(file).ancestors().skip(1));
+                for inside in above.filter(|inside| !inside.as_os_str().is_empty()) {
+                    let _ = std::fs::remove_dir(root.join(inside));
+                }
+            }
+        }
+        Ok(!ours.is_empty())
+    }
+}
