@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 from unitycatalog import client as uc
 
-from http_sql import sql
+from http_sql import Refused, sql
 from served import Served
 from unity_clients import ROOT, Official, polars_catalog, status_of
 
@@ -149,6 +149,53 @@ def test_a_table_that_cannot_be_made_is_refused(server, admin, scratch):
     assert status_of(admin.create_table, new_table("t", data_source_format="CSV")) == 400
     assert status_of(admin.create_table, new_table("t", [("id", "int, other int")])) == 400
     assert admin.list_tables("scratch", "s").tables == []
+
+
+COLUMN = {"name": "id", "type_text": "int"}
+SCHEMA = {"name": "t", "catalog_name": "scratch"}
+TABLE = SCHEMA | {"schema_name": "s", "table_type": "MANAGED", "columns": [COLUMN]}
+VIEW = TABLE | {"table_type": "VIEW", "view_definition": "SELECT 1 AS one"}
+FUNCTION = SCHEMA | {"schema_name": "s", "routine_body": "SQL", "routine_definition": "1", "full_data_type": "int"}
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "good", "unsupported"),
+    [
+        ("PATCH", "/catalogs/scratch", {"comment": "New"}, {"isolation_mode": "ISOLATED"}),
+        ("PATCH", "/schemas/scratch.s", {"comment": "New"}, {"storage_root": "/elsewhere"}),
+        ("PATCH", "/permissions/schema/scratch.s", {"changes": []}, {"dry_run": True}),
+        ("POST", "/catalogs", {"name": "plain"}, {"isolation_mode": "ISOLATED"}),
+        ("POST", "/schemas", SCHEMA, {"owner": "ann"}),
+        ("POST", "/tables", TABLE, {"row_filter": {"function_name": "shop.sales.eu_only"}}),
+        ("POST", "/tables", TABLE, {"view_definition": "SELECT 1"}),
+        ("POST", "/tables", TABLE, {"columns": [COLUMN | {"mask": {"function_name": "shop.sales.hide"}}]}),
+        ("POST", "/tables", TABLE, {"columns": [COLUMN | {"type_name": "STRING"}]}),
+        ("POST", "/tables", TABLE, {"columns": [COLUMN | {"type_text": "decimal", "type_scale": 2}]}),
+        ("POST", "/tables", TABLE, {"columns": [COLUMN | {"type_json": '{"metadata": {"CURRENT_DEFAULT": "1"}}'}]}),
+        ("POST", "/tables", VIEW, {"storage_location": "/elsewhere"}),
+        ("POST", "/tables", VIEW, {"columns": [COLUMN | {"type_text": "string"}]}),
+        ("POST", "/functions", FUNCTION, {"security_type": "INVOKER"}),
+        ("POST", "/functions", FUNCTION, {"input_params": {"parameters": [COLUMN | {"parameter_default": "1"}]}}),
+    ],
+    ids=str,
+)
+def test_a_field_that_would_be_ignored_is_refused(server, scratch, method, path, good, unsupported):
+    assert server.http("admin", method, ROOT + path, json=good | unsupported).status_code == 400
+    assert server.http("admin", "GET", f"{ROOT}/catalogs/scratch").json()["comment"] is None
+    assert server.http("admin", method, ROOT + path, json=good).status_code == 200
+    sql(server, "admin", "DROP CATALOG IF EXISTS plain CASCADE")
+
+
+def test_the_columns_of_a_request_are_honoured(server, admin, scratch):
+    code = {"name": "code", "type_text": "varchar(2)", "type_json": '{"nullable": false}'}
+    server.http("admin", "POST", f"{ROOT}/tables", json=TABLE | {"columns": [code]}).raise_for_status()
+    sql(server, "admin", "INSERT INTO scratch.s.t VALUES ('ab')")
+    for value in ["'abc'", "NULL"]:
+        with pytest.raises(Refused):
+            sql(server, "admin", f"INSERT INTO scratch.s.t VALUES ({value})")
+    view = VIEW | {"name": "v", "columns": [COLUMN | {"comment": "The key"}]}
+    server.http("admin", "POST", f"{ROOT}/tables", json=view).raise_for_status()
+    assert [(each.name, each.comment) for each in admin.get_table("scratch.s.v").columns] == [("id", "The key")]
 
 
 def test_a_function_is_created_called_and_deleted(server, admin, scratch):

@@ -38,7 +38,7 @@ fn spark_type(data_type: &DataType) -> Value {
     }
 }
 
-fn type_name(sql: &str) -> String {
+pub(super) fn type_name(sql: &str) -> String {
     let name = arrow_type(sql).map_or(String::new(), |data_type| spark_name(&data_type));
     match name.split(['(', '<']).next().unwrap_or_default() {
         "integer" => "int",

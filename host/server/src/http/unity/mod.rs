@@ -1,8 +1,12 @@
 //! The REST API of the open-source Unity Catalog. What changes something is turned into SQL.
 
 mod changes;
+mod columns;
+mod create;
 mod describe;
+mod fields;
 mod permissions;
+mod sql;
 
 use axum::extract::{Path, Query};
 use axum::routing::{get, post};
@@ -42,7 +46,7 @@ pub(super) fn routes() -> Routes {
             item = item.patch(changes::update);
         }
         routes
-            .route(&format!("/{plural}"), get(list).post(changes::create).layer(about))
+            .route(&format!("/{plural}"), get(list).post(create::create).layer(about))
             .route(&format!("/{plural}/{{name}}"), item.layer(about))
     })
 }
@@ -68,6 +72,7 @@ async fn one(
 }
 
 #[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 struct Page {
     catalog_name: Option<String>,
     schema_name: Option<String>,
@@ -105,6 +110,7 @@ async fn list(
 }
 
 #[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 struct Wanted {
     table_id: String,
     operation: Operation,

@@ -10,8 +10,9 @@ use lakewarden_policies::{ErrorClass, FullName, Name, Result, bail};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::changes::{as_sql, run_together};
+use super::changes::run_together;
 use super::full_name;
+use super::sql::as_sql;
 use crate::http::gate::Input;
 use crate::http::{Caller, Reply};
 use crate::server::Shared;
@@ -137,6 +138,7 @@ fn principal(name: &str) -> Result<String> {
 }
 
 #[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 pub(super) struct Only {
     principal: Option<String>,
 }
@@ -150,11 +152,13 @@ pub(super) async fn get(
 }
 
 #[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 pub(super) struct Changes {
     changes: Vec<Change>,
 }
 
 #[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 struct Change {
     principal: String,
     add: Option<Vec<String>>,
