@@ -55,6 +55,7 @@ class Issuer:
     def token(self, key_id="first", algorithm="RS256", key=None, **claims):
         """A good one for ann, but for what is given. A claim that is None is left out."""
         good = {"iss": self.url, "aud": AUDIENCE, "exp": int(time.time()) + 600, "email": "ann@example.org"}
+        good["email_verified"] = True
         claims = {name: value for name, value in (good | claims).items() if value is not None}
         key = None if algorithm == "none" else key or self.keys[key_id]
         return jwt.encode(claims, key, algorithm, headers={"kid": key_id})

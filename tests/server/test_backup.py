@@ -83,6 +83,8 @@ def test_a_restored_home_serves_as_the_old_one_did(live, backup, tmp_path):
     assert (tmp_path / "home" / "secrets.key").read_bytes() == (live.home / "secrets.key").read_bytes()
     assert [folder.stat().st_mode & 0o077 for folder in (backup, tmp_path / "home")] == [0, 0]
     with Served(tmp_path) as restored:
+        assert holder_of(restored, live.token("ann")) is None
+        sql(restored, "admin", "ALTER METASTORE TAKE OVER WITH TOKENS")
         assert holder_of(restored, live.token("ann")) == "ann"
         assert sql(restored, "ann", "SELECT * FROM staff") == [("Ida", "***", "a b/ü%41")]
         with pytest.raises(Refused, match="PERMISSION_DENIED"):

@@ -51,7 +51,8 @@ def server(issuer, tmp_path_factory):
         {},
         {"key_id": "curve", "algorithm": "ES256"},
         {"aud": ["another", AUDIENCE]},
-        {"email": "Ann@Example.org", "email_verified": True},
+        {"email": "Ann@Example.org"},
+        {"email_verified": "true"},
     ],
     ids=str,
 )
@@ -83,6 +84,8 @@ def test_it_serves_on_the_other_ports_and_beside_tokens_of_the_home(server, issu
         {"email": [ANN]},
         {"email": "stranger@example.org"},
         {"email": "staff@example.org"},
+        {"email": "admin"},
+        {"email_verified": None},
         {"email_verified": False},
         {"email_verified": "false"},
         {"algorithm": "none"},
@@ -93,6 +96,15 @@ def test_it_serves_on_the_other_ports_and_beside_tokens_of_the_home(server, issu
 )
 def test_a_wrong_token_is_refused(server, issuer, given):
     assert holder_of(server, issuer.token(**given)) is None
+
+
+def test_a_kelvin_sign_is_no_k_in_a_claim_or_a_postgres_user(server, issuer):
+    kim, kelvin = "kim@example.org", "\N{KELVIN SIGN}im@example.org"
+    server.admin(f"CREATE USER `{kim}`")
+    assert [holder_of(server, issuer.token(email=name)) for name in [kim.upper(), kelvin]] == [kim, None]
+    server.postgres(kim, user=kim.upper()).close()
+    with pytest.raises(psycopg.OperationalError, match="not one of"):
+        server.postgres(kim, user=kelvin)
 
 
 def test_a_token_that_has_only_just_expired_is_refused(server, issuer):
@@ -156,9 +168,10 @@ def test_keys_rotate_and_outlast_an_outage(tmp_path):
 
 def test_the_claim_can_be_chosen_and_the_issuer_must_know_its_name(tmp_path):
     with Issuer() as issuer, trusting(issuer, tmp_path, oidc_claim="upn") as server:
-        token = issuer.token(upn="bob@example.org")
+        token = issuer.token(upn="bob@example.org", email_verified=None)
         issuer.configuration["issuer"] += "/other"
         assert holder_of(server, token) is None
         issuer.configuration["issuer"] = issuer.url
         wait_until(lambda: holder_of(server, token) == "bob@example.org")
         assert holder_of(server, issuer.token()) is None
+        assert holder_of(server, issuer.token(upn="admin")) is None

@@ -207,43 +207,41 @@ def test_an_update_that_is_silent_on_active_reactivates_nobody(provider):
     assert provider.send("PUT", path_of(user), {"userName": user["userName"]})["active"] is False
 
 
-def test_a_deactivation_lands_even_if_the_user_was_renamed(provider):
+def test_a_refused_edit_of_a_user_changes_nothing(provider):
     user = provider.new_user()
     refusal = provider.send("PUT", path_of(user), user | {"userName": "left@example.org", "active": False}, 400)
     assert refusal["scimType"] == "mutability"
-    assert provider.send("GET", path_of(user)) == user | {"active": False}
+    assert provider.send("GET", path_of(user)) == user
 
 
-def test_a_removal_lands_even_if_the_group_was_renamed(server, provider):
-    ann, bob = provider.new_user(), provider.new_user()
-    group = provider.new_group(ann, bob)
-    renamed = group | {"displayName": "Another name", "members": references(bob)}
-    server.http("provider", "PUT", f"/scim/v2{path_of(group)}", json=renamed)
-    assert provider.members_among(group, ann, bob) == [bob]
-
-
-def test_a_deleted_user_who_owns_objects_loses_access(server, provider):
-    user = provider.new_user()
-    sql(server, "admin", "CREATE CATALOG owned", f"ALTER CATALOG owned OWNER TO `{user['userName']}`")
-    token = server.token(user["userName"])
-    assert "owned" in provider.send("DELETE", path_of(user), status=409)["detail"]
-    assert holder_of(server, token) is None
-
-
-def test_a_deleted_group_that_owns_objects_loses_its_members(server, provider):
-    user = provider.new_user()
-    group = provider.new_group(user)
-    sql(server, "admin", "CREATE SCHEMA owned", f"ALTER SCHEMA owned OWNER TO `{group['displayName']}`")
-    provider.send("DELETE", path_of(group), status=409)
-    assert provider.members_among(group, user) == []
-
-
-def test_a_stale_member_holds_up_no_removal(provider):
-    user = provider.new_user()
-    group = provider.new_group(user)
-    provider.patch(group, {"op": "remove", "path": "members", "value": [user["id"]]}, status=400)
+def test_a_refused_edit_of_a_group_changes_nothing(provider):
+    group = provider.new_group(provider.new_user())
+    removal = {"op": "remove", "path": "members"}
+    provider.send("PUT", path_of(group), {"displayName": "Another name"}, 400)
+    provider.patch(group, removal, {"op": "replace", "path": "displayName", "value": "Another name"}, status=400)
+    provider.patch(group, removal, {"op": "replace", "path": "active", "value": False}, status=400)
     provider.patch(group, {"op": "replace", "path": "members", "value": [{"value": "999999"}]}, status=400)
-    assert provider.members_among(group, user) == []
+    assert provider.send("GET", path_of(group)) == group
+
+
+def test_a_refused_deletion_changes_nothing(server, provider):
+    user = provider.new_user()
+    group = provider.new_group(user)
+    for owner, name in [(user, user["userName"]), (group, group["displayName"])]:
+        schema = f"owned_{owner['id']}"
+        sql(server, "admin", f"CREATE SCHEMA {schema}", f"ALTER SCHEMA {schema} OWNER TO `{name}`")
+        assert schema in provider.send("DELETE", path_of(owner), status=409)["detail"]
+        assert provider.send("GET", path_of(owner)) == owner
+
+
+def test_a_kelvin_sign_is_no_k(provider):
+    kelvin = "\N{KELVIN SIGN}im@example.org"
+    provider.send("POST", "/Users", {"userName": kelvin}, 400)
+    user = provider.new_user(userName="kim@example.org", emails=[{"value": "kim@example.org"}])
+    for path in ["userName", "emails"]:
+        found = [provider.found("/Users", f'{path} eq "{name}"') for name in ["KIM@example.org", kelvin]]
+        assert found == [[user["id"]], []]
+    provider.send("PUT", path_of(user), user | {"userName": kelvin}, 400)
 
 
 def test_groups_nest_without_cycles(provider):

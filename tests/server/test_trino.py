@@ -192,3 +192,8 @@ def test_only_those_named_may_ask(server):
 def test_a_mistyped_rule_or_request_is_an_error_and_not_an_empty_answer(server):
     assert post(server, "rowFilter", "ann", {"operation": "GetRowFilters"}).status_code == 404
     assert post(server, "rowFilters", "ann", {"resource": table("staff")}).status_code == 400
+
+
+def test_a_kelvin_sign_is_no_k_in_a_users_name(server):
+    sql(server, "admin", "CREATE USER kim")
+    assert [ask(server, "allow", user, "ExecuteQuery") for user in ["KIM", "\N{KELVIN SIGN}im"]] == [True, False]

@@ -16,7 +16,6 @@ use serde_json::{Map, Value, json};
 
 use super::gate::Input;
 use super::{Caller, Reply, Routes};
-use crate::errors::invalid;
 use document::Collection;
 use path::{Filter, field};
 
