@@ -48,7 +48,7 @@ fn formats_keep_order_case_nulls_and_text() {
     let sql = "SELECT '=1+1' AS Z, NULL AS a, -2 AS n, map(1, 'x') AS m, double('NaN') AS f; SELECT 1 AS e WHERE false";
     let print = |format| call(&lake, &["sql", "--format", format, sql]).1;
     assert_eq!(print("json"), "[{\"Z\":\"=1+1\",\"a\":null,\"n\":-2,\"m\":{\"1\":\"x\"},\"f\":\"NaN\"}]\n[]\n");
-    assert_eq!(print("csv"), "Z,a,n,m,f\n'=1+1,,-2,{1: x},NaN\ne\n");
+    assert_eq!(print("csv"), "Z,a,n,m,f\n'\\=1+1,,-2,{1: x},NaN\ne\n");
     assert!(call(&lake, &["sql", "SELECT '\\u001b[2J' AS t"]).1.contains("| \\u{1b}[2J |"));
 }
 

@@ -208,13 +208,33 @@ fn a_query_tells_of_a_title_that_it_skips() {
     assert!(
         matches!(outcome, Outcome::Rows(rows) if rows.notice().unwrap().contains("skipped the title 'Staff list'"))
     );
+}
 
-    // Someone who may only read a view of the file learns nothing of its other lines.
-    folder.lake.admin(&format!(
-        "CREATE USER ann; CREATE VIEW v AS {query}; GRANT USE CATALOG, USE SCHEMA, SELECT ON CATALOG main TO ann"
-    ));
-    let outcome = block_on(folder.lake.engine.session("ann", "default").unwrap().sql("SELECT * FROM v")).unwrap();
-    assert!(matches!(outcome, Outcome::Rows(rows) if rows.notice().is_none()));
+#[test]
+fn one_who_cannot_read_a_views_files_is_told_nothing_of_them() {
+    let folder = Folder::new();
+    folder.holds(&[("a.csv", format!("Secret list\n{CLEAN}"))]);
+    folder.lake.admin(
+        "CREATE USER ann; CREATE VIEW v AS SELECT id FROM read_files('$DATA/in'); CREATE VIEW outer_v AS SELECT * FROM v;
+         CREATE FUNCTION staff() RETURN (SELECT count(*) FROM read_files('$DATA/in')); CREATE TABLE t (id BIGINT);
+         GRANT USE CATALOG, USE SCHEMA, SELECT, MODIFY, EXECUTE, CREATE TABLE ON CATALOG main TO ann",
+    );
+    let is_told = |who: &str, sql: &str| {
+        let notice = match block_on(folder.lake.engine.session(who, "default").unwrap().sql(sql)).unwrap() {
+            Outcome::Rows(rows) => rows.notice().map(str::to_owned),
+            Outcome::Done(done) => done.notice,
+        };
+        notice.is_some_and(|notice| notice.contains("Secret") || notice.contains("a.csv"))
+    };
+    let queries = ["SELECT * FROM v", "SELECT * FROM outer_v", "SELECT staff()"];
+    for sql in queries {
+        assert!(is_told("admin", sql) && !is_told("ann", sql), "{sql}");
+    }
+    for sql in ["INSERT INTO t SELECT * FROM v", "CREATE TABLE own AS SELECT * FROM v", "EXPLAIN SELECT * FROM v"] {
+        assert!(!is_told("ann", sql), "{sql}");
+    }
+    folder.lake.admin("GRANT READ FILES ON EXTERNAL LOCATION l TO ann");
+    assert!(queries.into_iter().all(|sql| is_told("ann", sql)));
 }
 
 #[test]
@@ -303,6 +323,20 @@ fn an_apostrophe_stays_unless_the_option_takes_it_off() {
     folder.holds(&[("a.csv", "i,s\n1,'@home' he said\n2,\"'=1,2\"\n3,'tis\n")]);
     assert_eq!(folder.select("s", ""), ["'=1,2", "'@home' he said", "'tis"]);
     assert_eq!(folder.select("s", "escapeFormulas => true"), ["'tis", "=1,2", "@home' he said"]);
+    folder.holds(&[("a.csv", "i,s\n1,'\\=1\n2,'\\d'\n")]);
+    assert_eq!(folder.select("s", ""), [r"'\d'", "=1"]);
+    assert_eq!(folder.select("s", "escapeFormulas => true"), [r"'\d'", "=1"]);
+    assert_eq!(folder.select("s", "escapeFormulas => false"), [r"'\=1", r"'\d'"]);
+}
+
+#[test]
+fn a_formula_is_written_as_text_and_read_as_it_was() {
+    let Folder { lake } = Folder::new();
+    lake.admin(r#"COPY (SELECT * FROM VALUES ('=1+1'), ('@f("a",1)'), ('\'\\+x') v(`-s`)) TO '$DATA/a.csv'"#);
+    let written = std::fs::read_to_string(lake.path("data/a.csv")).unwrap();
+    assert_eq!(written.lines().collect::<Vec<_>>(), [r"'\-s", r"'\=1+1", r#""'\@f(""a"",1)""#, r"'\'\+x"]);
+    let read = lake.admin("SELECT `-s` FROM read_files('$DATA/a.csv') ORDER BY 1");
+    assert_eq!(read, [r"'\+x", "=1+1", r#"@f("a",1)"#]);
 }
 
 #[test]
@@ -313,16 +347,12 @@ fn what_is_written_comes_back() {
            (7, 'C:\\a,\\'), (8, '=1+1'), (9, '\'=1'), (10, 'NULL'), (11, '\n'), (NULL, ''), (12, '\t\t'), (NULL, NULL) v(i, s)"#,
     );
     for columns in ["i, s", "s, i", "s", "i"] {
-        for (name, written, read) in [
-            ("a.csv", "", ", escapeFormulas => true"),
-            ("a.tsv", "", ", escapeFormulas => true"),
-            ("a.csv", "OPTIONS (escapeFormulas false)", ""),
-        ] {
+        for (name, written) in [("a.csv", ""), ("a.tsv", ""), ("a.csv", "OPTIONS (escapeFormulas false)")] {
             lake.admin(&format!("COPY (SELECT {columns} FROM t) TO '$DATA/{name}' {written}"));
             let rows_of = |source: &str| {
                 lake.admin(&format!("SELECT {columns}, isnull({}) FROM {source} ORDER BY 1, 2", &columns[..1]))
             };
-            assert_eq!(rows_of(&format!("read_files('$DATA/{name}'{read})")), rows_of("t"), "{columns} in {name}");
+            assert_eq!(rows_of(&format!("read_files('$DATA/{name}')")), rows_of("t"), "{columns} in {name}");
         }
     }
     for source in ["VALUES (NULL), (1), (NULL)", "VALUES (NULL), (NULL), (NULL)"] {

@@ -15,18 +15,22 @@ pub(crate) struct Csv {
     pub(crate) guards_formulas: bool,
     /// Whether a row of NULLs ends in CRLF, by which our reader tells it from a spreadsheet's empty row.
     pub(crate) marks_null_rows: bool,
-    /// How many cells have got an apostrophe.
+    /// How many cells have got the guard.
     pub(super) guarded: u64,
 }
 
-/// Apostrophes before it count too, so that [`unguarded`] can take exactly one off.
-fn is_formula(text: &str) -> bool {
-    let text = text.trim_start_matches('\'');
+/// The apostrophe keeps a spreadsheet from running the cell. The backslash tells it from one that belongs to the text.
+pub(super) const GUARD: &str = r"'\";
+
+/// Guards before it count too, so that [`unguarded`] can take exactly one off.
+pub(crate) fn is_formula(text: &str) -> bool {
+    let text = text.trim_start_matches(GUARD);
     text.starts_with(['=', '+', '-', '@', '\t', '\r']) && text.len() > 1 && text.parse::<f64>().is_err()
 }
 
-pub(crate) fn unguarded(cell: &str) -> &str {
-    cell.strip_prefix('\'').filter(|text| is_formula(text)).unwrap_or(cell)
+/// `None` unless our writer has guarded the cell.
+pub(crate) fn unguarded(cell: &str) -> Option<&str> {
+    cell.strip_prefix(GUARD).filter(|text| is_formula(text))
 }
 
 /// The sign of a number, a year or an interval is no formula.
@@ -59,7 +63,6 @@ impl Csv {
         for (position, (cell, is_text)) in cells.enumerate() {
             out.extend((position > 0).then_some(self.separator));
             let Some(text) = cell else { continue };
-            // A spreadsheet would run text that starts like a formula. A leading apostrophe keeps it text.
             let is_guarded = is_text && self.guards_formulas && is_formula(text);
             self.guarded += u64::from(is_guarded);
             is_blank &= !is_guarded && text.trim_start().is_empty();
@@ -68,7 +71,7 @@ impl Csv {
                 |byte: u8| byte == self.separator || b"\"\r\n".contains(&byte) || SEPARATORS.contains(&byte);
             let is_quoted = text.is_empty() || text.starts_with([' ', '\u{feff}']) || text.bytes().any(is_special);
             out.extend(is_quoted.then_some(b'"'));
-            out.extend(is_guarded.then_some(b'\''));
+            out.extend(GUARD.bytes().filter(|_| is_guarded));
             match is_quoted {
                 true => out.extend(text.replace('"', "\"\"").bytes().chain(*b"\"")),
                 false => out.extend_from_slice(text.as_bytes()),

@@ -13,7 +13,8 @@ use datafusion::parquet::basic::Compression;
 use datafusion::parquet::file::properties::WriterProperties;
 
 use crate::{Error, ErrorClass, FileFormat, Result};
-pub(crate) use csv::{Csv, unguarded};
+use csv::GUARD;
+pub(crate) use csv::{Csv, is_formula, unguarded};
 
 /// Takes batches one at a time, and gives the bytes that are ready.
 ///
@@ -54,12 +55,13 @@ impl Encoder {
         }
     }
 
-    /// Says so if values have been written with a change, and how to read them back.
+    /// Says so if values have been written with a change.
     pub fn notice(&self) -> Option<String> {
         let Kind::Csv(csv) = &self.0 else { return None };
-        let advice = "Read the file with the option escapeFormulas = true to take it off.";
-        (csv.guarded > 0)
-            .then(|| format!("{} value(s) got a leading ', so that no spreadsheet runs them. {advice}", csv.guarded))
+        let advice = "Lakewarden takes it off when it reads the file.";
+        (csv.guarded > 0).then(|| {
+            format!("{} value(s) got a leading {GUARD}, so that no spreadsheet runs them. {advice}", csv.guarded)
+        })
     }
 
     /// The bytes that end the file.

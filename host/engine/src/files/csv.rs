@@ -14,7 +14,7 @@ use super::sniff::{Shape, shape_of};
 use super::source::{BATCH_ROWS, Chunk, MAX_CHUNK_BYTES, Sink, shown};
 use super::spelling::{ISO_DATE, Spelling, Value, is_grouped, is_missing, plain_number, usual};
 use super::{Progress, ReadOptions, SourceFile};
-use crate::encode::unguarded;
+use crate::encode::{is_formula, unguarded};
 
 const MICROSECONDS_A_DAY: i64 = 86_400_000_000;
 
@@ -105,7 +105,7 @@ fn sample(
     for _ in 0..options.sample_rows {
         let Some(line) = csv.next_row(file, &mut records, &mut record, &mut skipped)? else { break };
         for (guess, cell) in guesses.iter_mut().zip(record.iter()) {
-            guarded = guarded.or((unguarded(cell).len() < cell.len()).then_some(line));
+            guarded = guarded.or(without_apostrophe(cell).map(|_| line));
             guess.see(if options.null.as_deref() == Some(cell) { "" } else { cell.trim() }, line);
         }
     }
@@ -113,8 +113,8 @@ fn sample(
         let advice = "If they are rows of NULLs, set the option skipEmptyRows = false.";
         notes.push(format!("{}: skipped {skipped} empty row(s) up to line {}. {advice}", file.place, records.line));
     }
-    notes.extend(guarded.filter(|_| !options.has_guarded_formulas).map(|line| {
-        let advice = "If they were added for spreadsheets, as Lakewarden does, set the option escapeFormulas = true.";
+    notes.extend(guarded.filter(|_| options.has_guarded_formulas.is_none()).map(|line| {
+        let advice = "If they were added for spreadsheets, set the option escapeFormulas = true.";
         format!("{}: apostrophes before formulas, as in line {line}, are kept. {advice}", file.place)
     }));
 
@@ -149,7 +149,16 @@ fn sample(
 }
 
 fn text_of<'a>(cell: &'a str, options: &ReadOptions) -> &'a str {
-    if options.has_guarded_formulas { unguarded(cell) } else { cell }
+    match options.has_guarded_formulas {
+        Some(true) => unguarded(cell).or_else(|| without_apostrophe(cell)).unwrap_or(cell),
+        Some(false) => cell,
+        None => unguarded(cell).unwrap_or(cell),
+    }
+}
+
+/// As other programs guard a formula. Some give one more to a formula that has apostrophes of its own.
+fn without_apostrophe(cell: &str) -> Option<&str> {
+    cell.strip_prefix('\'').filter(|text| is_formula(text.trim_start_matches('\'')))
 }
 
 impl CsvFile {

@@ -145,8 +145,8 @@ pub(crate) struct ReadOptions {
     pub(crate) sample_rows: u64,
     pub(super) multi_line: bool,
     pub(super) merges_schemas: bool,
-    /// Whether the file was written with an apostrophe before each formula.
-    pub(super) has_guarded_formulas: bool,
+    /// Whether an apostrophe before a formula is taken off. With `None`, only our writer's guard is.
+    pub(super) has_guarded_formulas: Option<bool>,
     given: Options,
 }
 
@@ -199,7 +199,7 @@ impl TryFrom<Options> for ReadOptions {
             sample_rows: rows.map_or(SAMPLE_ROWS, |rows| if rows == 0 { u64::MAX } else { rows }),
             multi_line: options.flag("multiLine")?.unwrap_or(true),
             merges_schemas: options.flag("mergeSchema")?.unwrap_or(true),
-            has_guarded_formulas: options.flag("escapeFormulas")?.unwrap_or(false),
+            has_guarded_formulas: options.flag("escapeFormulas")?,
             given: options,
         };
         read.given.finish().map(|()| read)
