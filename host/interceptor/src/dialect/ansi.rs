@@ -14,6 +14,7 @@ use super::aggregates::{for_arguments, for_frame};
 use super::casts::spark_cast;
 use super::coercion::is_comparison;
 use super::ordering::{flatten_sort_key, normalize};
+use super::short_circuit::protect;
 
 #[derive(Debug)]
 pub(crate) struct Ansi;
@@ -60,6 +61,10 @@ fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
             return Ok(spark_cast(value, &value.get_type(schema)?, field.data_type(), is_try)?.unwrap_or(expr));
         }
         Expr::BinaryExpr(BinaryExpr { left, op, right }) if is_comparison(*op) => vec![left, right],
+        Expr::BinaryExpr(BinaryExpr { left, op: op @ (Operator::And | Operator::Or), right }) => {
+            protect(left, *op, right, schema)?;
+            Vec::new()
+        }
         Expr::Between(test) => vec![&mut test.expr, &mut test.low, &mut test.high],
         Expr::InList(test) => [&mut *test.expr].into_iter().chain(&mut test.list).collect(),
         Expr::Case(Case { expr: Some(operand), when_then_expr: branches, .. }) => {

@@ -14,7 +14,7 @@ use datafusion::physical_expr::PhysicalExpr;
 
 use super::as_written;
 use super::leaf_exec::{failure, redact};
-use crate::dialect::is_subquery;
+use crate::dialect::has_subquery;
 use crate::{Planner, carry, sql_type};
 
 /// Keeps a row's answer beside it through the joins of a subquery.
@@ -29,7 +29,7 @@ pub(super) struct Body {
 
 impl Body {
     pub(super) fn reads_tables(&self) -> bool {
-        self.expr.exists(|expr| Ok(is_subquery(expr))).unwrap_or(true)
+        has_subquery(&self.expr)
     }
 
     /// The body over a row that stands for its arguments, to be checked and not run.

@@ -17,7 +17,7 @@ use datafusion::common::{Result, ScalarValue, exec_err, not_impl_err, plan_err};
 use datafusion::logical_expr::*;
 
 pub(super) use self::numbers::round_double;
-pub(super) use self::show::java_float;
+pub(super) use self::show::{java_float, shortest};
 use super::functions::native::{argument, convert};
 use super::types::{digits, same_sql_type, sql_type, timestamp};
 

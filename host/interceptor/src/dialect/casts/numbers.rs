@@ -9,7 +9,7 @@ use datafusion::arrow::datatypes::DataType::{self, *};
 use datafusion::arrow::datatypes::{Decimal128Type, Float32Type, Float64Type, Int64Type, i256};
 use datafusion::common::{Result, exec_err};
 
-use super::collect;
+use super::{collect, shortest};
 use crate::dialect::decimal::{fitted, power_of_ten, rescale};
 use crate::dialect::functions::native::convert;
 
@@ -80,13 +80,13 @@ fn decimal_as_double(unscaled: i128, scale: i8) -> Option<f64> {
 
 /// Spark rounds the digits that a double prints with, so 1.005 becomes 1.01, although it is stored as a little less.
 fn double_as_decimal(value: f64, scale: i8) -> Option<i128> {
-    parse_decimal(&format!("{value:e}"), scale)
+    parse_decimal(&shortest(value, true), scale)
 }
 
 /// Rounds half up, by the digits that the double prints with.
 pub(in crate::dialect) fn round_double(value: f64, places: i32) -> f64 {
     let rounded = || {
-        let (digits, exponent) = split(&format!("{value:e}"))?;
+        let (digits, exponent) = split(&shortest(value, true))?;
         let dropped = (-i64::from(places)).checked_sub(exponent).filter(|dropped| *dropped > 0)?;
         let kept = shift(&digits, -dropped)?;
         format!("{}e{}", if value < 0.0 { -kept } else { kept }, -i64::from(places)).parse().ok()

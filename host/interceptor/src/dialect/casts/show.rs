@@ -1,5 +1,8 @@
 //! Prints values as Spark's cast to a string does.
 
+use std::fmt::{Display, LowerExp};
+use std::str::FromStr;
+
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, StringArray};
 use datafusion::arrow::datatypes::{DataType, Float32Type, Float64Type};
 use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
@@ -51,15 +54,31 @@ pub(super) fn one(values: &dyn Array, row: usize) -> Result<String> {
     })
 }
 
-pub(in crate::dialect) fn java_float<T: Into<f64> + Copy + std::fmt::Display + std::fmt::UpperExp>(value: T) -> String {
+/// The fewest digits that read back, with an exponent or without.
+pub(in crate::dialect) fn shortest<T>(value: T, has_exponent: bool) -> String
+where
+    T: Display + LowerExp + FromStr + PartialEq,
+{
+    let digits = if has_exponent { format!("{value:e}") } else { value.to_string() };
+    // Of two that are equally near, Rust takes the greater. With a number of places it takes the even one, as others do.
+    let places = digits.split_once('.').map(|(_, rest)| rest.bytes().take_while(u8::is_ascii_digit).count());
+    let even =
+        places.map(|places| if has_exponent { format!("{value:.places$e}") } else { format!("{value:.places$}") });
+    even.filter(|even| even.parse::<T>().is_ok_and(|read| read == value)).unwrap_or(digits)
+}
+
+pub(in crate::dialect) fn java_float<T>(value: T) -> String
+where
+    T: Into<f64> + Copy + Display + LowerExp + FromStr + PartialEq,
+{
     let with_point = |digits: &str| if digits.contains('.') { digits.to_owned() } else { format!("{digits}.0") };
     match value.into().abs() {
         size if !size.is_finite() => value.to_string().replace("inf", "Infinity"),
-        size if size == 0.0 || (1e-3..1e7).contains(&size) => with_point(&value.to_string()),
+        size if size == 0.0 || (1e-3..1e7).contains(&size) => with_point(&shortest(value, false)),
         _ => {
             // Java prints at least two digits, the nearest ones: 4.9E-324, where 5E-324 would do.
-            let shortest = format!("{value:E}");
-            if shortest.contains('.') { shortest } else { format!("{value:.1E}") }
+            let digits = shortest(value, true);
+            (if digits.contains('.') { digits } else { format!("{value:.1e}") }).to_uppercase()
         }
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! `libm` descends from fdlibm, as Java's `StrictMath` does, and so nearly always agrees with it in the last digit.
 
-use std::f64::consts::{LN_2, LOG10_E};
+use std::f64::consts::LN_2;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, Int64Array};
@@ -12,6 +12,7 @@ use datafusion::common::{Result, exec_err};
 
 use super::cells::{column, value_at};
 use super::intervals::Span;
+use super::logarithms::{acosh, asinh, atanh, ln, log10};
 use super::native::{Native, argument, each_row};
 use super::parameters::Parameter::{BigInt, Double, Interval};
 use super::parameters::{expect, takes};
@@ -36,11 +37,11 @@ macro_rules! logarithm {
 
 pub(super) const ALL: &[&Native] = &[
     unary!("acos", libm::acos),
-    unary!("acosh", |x| if x < 1.0 { f64::NAN } else { libm::acosh(x) }),
+    unary!("acosh", acosh),
     unary!("asin", libm::asin),
-    unary!("asinh", libm::asinh),
+    unary!("asinh", asinh),
     unary!("atan", libm::atan),
-    unary!("atanh", |x| 0.5 * (libm::log1p(x) - libm::log1p(-x))),
+    unary!("atanh", atanh),
     unary!("cbrt", libm::cbrt),
     unary!("cos", f64::cos),
     unary!("cosh", cosh),
@@ -58,9 +59,9 @@ pub(super) const ALL: &[&Native] = &[
     unary!("sqrt", f64::sqrt),
     unary!("tan", f64::tan),
     unary!("tanh", tanh),
-    logarithm!("ln", libm::log),
+    logarithm!("ln", ln),
     logarithm!("log10", log10),
-    logarithm!("log2", |x| libm::log(x) / LN_2),
+    logarithm!("log2", |x| ln(x) / LN_2),
     // Adding zero turns -0.0 into 0.0.
     binary!("atan2", |y, x| libm::atan2(y + 0.0, x + 0.0)),
     binary!("hypot", libm::hypot),
@@ -70,15 +71,7 @@ pub(super) const ALL: &[&Native] = &[
     &Native::nullable("width_bucket", bounds, |_| Ok(DataType::Int64), width_bucket),
 ];
 
-// `libm` has changed the formulas of the next three.
-
-fn log10(x: f64) -> f64 {
-    let (fraction, power) = libm::frexp(x);
-    let (fraction, power) =
-        if power > 0 { (2.0 * fraction, f64::from(power - 1)) } else { (fraction, f64::from(power)) };
-    // The logarithm of 2 in two parts, of which the larger gives an exact product.
-    (power * 3.694_239_077_158_931e-13 + LOG10_E * libm::log(fraction)) + power * 0.301_029_995_663_611_77
-}
+// `libm` has changed the formulas of the next two.
 
 fn cosh(x: f64) -> f64 {
     let grown = libm::exp(x.abs());
@@ -117,7 +110,7 @@ fn logarithm(arguments: &[ArrayRef], function: fn(f64) -> f64) -> Result<ArrayRe
     Ok(Arc::new(column::<Float64Type>(arguments, 0)?.unary_opt::<_, Float64Type>(defined)))
 }
 
-fn bounds(types: &[DataType]) -> Result<Vec<DataType>> {
+pub(super) fn bounds(types: &[DataType]) -> Result<Vec<DataType>> {
     let is_interval = |given: &DataType| matches!(given, DataType::Interval(_) | DataType::Duration(_));
     let kind = if types.iter().any(is_interval) { Interval } else { Double };
     expect(types, &[kind, kind, kind, BigInt])
@@ -136,7 +129,7 @@ fn measures(arguments: &[ArrayRef], row: usize) -> Result<[f64; 3]> {
     Ok(spans.map(|span| f64::from(span.months) + span.micros as f64))
 }
 
-fn width_bucket(arguments: &[ArrayRef]) -> Result<ArrayRef> {
+pub(super) fn width_bucket(arguments: &[ArrayRef]) -> Result<ArrayRef> {
     each_row::<Int64Array, _>(arguments, |row| {
         let ([value, first, last], buckets) = (measures(arguments, row)?, value_at::<Int64Type>(arguments, 3, row)?);
         if !(1..i64::MAX).contains(&buckets) || value.is_nan() || !first.is_finite() || !last.is_finite() {

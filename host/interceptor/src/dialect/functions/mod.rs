@@ -18,6 +18,7 @@ mod intervals;
 mod java_regex;
 mod java_syntax;
 mod json;
+mod logarithms;
 mod maps;
 mod math;
 pub(crate) mod native;
