@@ -112,6 +112,11 @@ def test_a_rare_spelling_has_postgresqls_value_or_is_refused(ours, theirs, sql):
         ("date_trunc(%s, ts), date_part(%s, d), to_char(d, %s), tz AT TIME ZONE %s", ["week", "dow", "Dy", "UTC"]),
         ("d::date - %s, d::date - %s, d::date - %s", [1, date(2024, 1, 1), timedelta(hours=1)]),
         ("ts + %s::interval, %s::TIMESTAMP WITHOUT TIME ZONE", ["5m", datetime(2024, 1, 2, 3)]),
+        (
+            "%s::timestamptz, tz = %s, tz > %s",
+            ["2024-07-02 03:04 CET", "2024-01-08 01:29:59.9999999Z", "2024-01-08 +02"],
+        ),
+        ("n * %s, n / %s, i * %s, sqrt(%s)", ["1.1", Decimal(3), 2, Decimal("6.25")]),
         ("i = ANY (%s::INTEGER[]), NOT i = ANY (%s), s = ANY (%s)", [[7, 0], [7, None], ["", "x"]]),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -168,6 +173,81 @@ def test_a_write_takes_the_rows_that_postgresql_takes(ours, theirs):
     assert len(rows(ours, "SELECT * FROM written")) == 4
 
 
+ASSIGNED = {
+    "int": ["2.5", "-2.5", "2.5::float", "3.5::real", "2.5e0", "sqrt(6.25)", "'7'"],
+    "numeric(30, 17)": ["0.1::float + 0.2::float", "1234.567::real", "1.0 / 3"],
+    "text": ["1e15::float", "1::float", "true", "timestamptz '2024-01-02 03:04:05'", "ARRAY[1, 2]", "interval '1 day'"],
+    "bytea": [r"'\x00ff'", "'ab'"],
+    "timestamptz": [
+        "'2024-07-02 03:04:05 CET'",
+        "'2024-11-03 01:30 America/New_York'",
+        "'2024-01-02 03:04:05.9999999'",
+    ],
+    "int[]": ["ARRAY[2.5, NULL]", "ARRAY[-0.5]"],
+}
+
+
+@pytest.mark.parametrize(("column", "values"), ASSIGNED.items())
+def test_a_write_converts_as_postgresql_does(ours, theirs, column, values):
+    script = [f"DROP TABLE IF EXISTS assigned; CREATE TABLE assigned (id int, v {column})"]
+    script.append("INSERT INTO assigned VALUES " + ", ".join(f"({n}, {value})" for n, value in enumerate(values)))
+    for n, value in enumerate(values, start=1):
+        script += [
+            f"INSERT INTO assigned VALUES ({n}1, {value}); INSERT INTO assigned (v, id) SELECT {value}, {n}2",
+            f"INSERT INTO assigned (id) VALUES ({n}3), ({n}4); UPDATE assigned SET v = {value} WHERE id = {n}3",
+            f"""MERGE INTO assigned a USING (VALUES ({n}4), ({n}5)) s(id) ON a.id = s.id
+                WHEN MATCHED THEN UPDATE SET v = {value} WHEN NOT MATCHED THEN INSERT VALUES (s.id, {value})""",
+        ]
+    for connection in [ours, theirs]:
+        connection.execute("; ".join(script))
+    assert_same(ours, theirs, "SELECT id, v::text FROM assigned ORDER BY id")
+
+
+def test_a_parameter_is_written_as_postgresql_writes_it_and_other_ports_still_cut(server, ours, theirs):
+    for connection in [ours, theirs]:
+        connection.execute("CREATE TABLE bound (n int, ts timestamp)")
+        connection.execute("INSERT INTO bound VALUES (%s, %s)", [Decimal("2.5"), "2024-01-02 03:04:05.9999999+02"])
+        # 1114 is timestamp, which ignores an offset.
+        connection.pgconn.exec_params(b"INSERT INTO bound VALUES (1, $1)", [b"2024-01-02 03:04:05+02"], [1114])
+    assert_same(ours, theirs, "SELECT * FROM bound ORDER BY n")
+    assert server.admin("UPDATE bound SET n = 2.5; SELECT max(n) AS n FROM bound") == [{"n": 2}]
+
+
+@pytest.mark.parametrize(
+    "sql",
+    cases("«ln¦log10»(«0¦-1»)")
+    + cases("«sqrt(-1)¦sqrt(-1.0)¦log(1, 2)¦log(2, 0)¦power(0, -1)¦power(-8, 0.5)¦power(10, 400)¦exp(1000)¦exp(-1000)»")
+    + cases("«acos(2)¦asin(2)¦acosh(0)¦atanh(2)¦sin('Infinity'::float)¦factorial(-1)¦width_bucket(1, 0, 0, 3)»")
+    + cases("«1e300::float * 1e300::float¦1e-300::float / 1e300::float¦n / 0¦f / 0¦('12:00' || '')::timestamptz»"),
+)
+def test_what_fails_in_postgresql_fails(ours, theirs, sql):
+    for connection in [ours, theirs]:
+        with pytest.raises(psycopg.Error) as failure:
+            rows(connection, sql)
+        assert "INTERNAL" not in str(failure.value) and "NOT_FOUND" not in str(failure.value)
+
+
+def test_a_quotient_has_postgresqls_digits(ours, theirs):
+    sql = "1.0 / 3, 2 / 3.0, 10.0 / 3, 100000.0 / 7, 1.0 / 3 * 3, n / 7, 1.00000000000000000000001 / 3, -1::numeric / 7"
+    assert rows(ours, sql) == rows(theirs, sql)
+
+
+def test_a_check_stays_one_that_other_engines_can_run(ours):
+    ours.execute("CREATE TABLE checked (a numeric(5, 2), d text)")
+    ours.execute("ALTER TABLE checked ADD CONSTRAINT c CHECK (a * a < sqrt(1e2) AND d::date > '2024-01-01')")
+    shown = str(ours.execute("SHOW TBLPROPERTIES checked").fetchall())
+    assert "a * a" in shown and "pg_" not in shown
+
+
+def test_arrays_are_ordered_as_the_port_of_their_view_does_or_refused(server, ours):
+    body = "SELECT array(1, NULL) < array(1, 2) AS is_less"
+    server.admin(f"CREATE VIEW ordered AS {body}")
+    assert rows(ours, "SELECT * FROM ordered") == [(True,)]
+    for sql in [body, f"CREATE VIEW never AS {body}"]:
+        with pytest.raises(psycopg.NotSupportedError, match="try_element_at"):
+            ours.execute(sql)
+
+
 def test_a_numeric_column_from_a_query_holds_later_fractions(ours, theirs):
     for connection in [ours, theirs]:
         connection.execute("CREATE TABLE amounts AS SELECT 0::numeric AS n; INSERT INTO amounts VALUES (100.25)")
@@ -195,6 +275,12 @@ def test_a_cast_that_changes_nothing_leaves_a_plain_comparison(ours):
 
 def test_a_long_concatenation_does_not_nest(ours, theirs):
     assert_same(ours, theirs, " || ".join(["s"] * 150) + " AS joined")
+
+
+def test_a_view_keeps_postgresqls_arithmetic_and_times_on_every_port(server, ours):
+    body = "SELECT (1.0 / 3)::text AS a, ('2024-07-01 12:00 CET' = timestamptz '2024-07-01 11:00')::text AS b"
+    ours.execute(f"CREATE VIEW computed AS {body}")
+    assert server.admin("SELECT * FROM computed") == [{"a": "0." + "3" * 20, "b": "true"}]
 
 
 def test_a_stored_body_keeps_its_meaning_on_every_port(server, ours):

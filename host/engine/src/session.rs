@@ -36,6 +36,7 @@ pub(crate) struct Settings {
     pub(crate) prepared: HashMap<Name, Arc<Prepared>>,
     pub(crate) may_switch_identity: bool,
     pub(crate) checks_retention: bool,
+    pub(crate) is_postgres: bool,
     pub(crate) proof: Option<Proof>,
     /// Set for the recipient of shares, who is no principal of the metastore.
     pub(crate) pass: Option<Pass>,
@@ -52,6 +53,7 @@ impl Settings {
             prepared: HashMap::new(),
             may_switch_identity: false,
             checks_retention: true,
+            is_postgres: false,
             proof: None,
             pass: None,
             origin: Origin::new("library"),
@@ -68,6 +70,14 @@ impl Session {
     #[must_use]
     pub fn with_identity_switching(mut self) -> Self {
         self.settings.may_switch_identity = true;
+        self
+    }
+
+    /// For statements that were written for PostgreSQL, and are respelled. It adds what only types can tell: a write
+    /// converts values as PostgreSQL does, and arrays that PostgreSQL would order differently are refused.
+    #[must_use]
+    pub fn for_postgres(mut self) -> Self {
+        self.settings.is_postgres = true;
         self
     }
 

@@ -21,7 +21,7 @@ impl Run {
         let mut destination = self.destination(verdict).await?;
         let columns = destination.open.columns();
         let constants = partition_values(&mut insert, &destination, &columns)?;
-        type_values(&mut insert, &columns)?;
+        type_values(&mut insert, &columns, self.settings.is_postgres)?;
         add_constants(&mut insert, constants)?;
         let (source, sources) = self.plan(insert.source, &self.own_rights()).await?;
         let rows = self.fitted(source, &insert.columns, &destination.blueprint)?;
@@ -136,7 +136,7 @@ fn add_constants(insert: &mut Insert, constants: Vec<(Name, ast::Expr)>) -> Resu
 }
 
 /// Casts each value of `VALUES` to its column's type. A type common to the rows could lose a part of one.
-fn type_values(insert: &mut Insert, columns: &[Column]) -> Result<()> {
+fn type_values(insert: &mut Insert, columns: &[Column], is_postgres: bool) -> Result<()> {
     let ast::SetExpr::Values(values) = &mut *insert.source.body else { return Ok(()) };
     let targets: Vec<_> = match &insert.columns {
         InsertColumns::InOrder => columns.iter().collect(),
@@ -149,8 +149,19 @@ fn type_values(insert: &mut Insert, columns: &[Column]) -> Result<()> {
     for (position, column) in targets.into_iter().enumerate().filter(|_| !has_one_row) {
         let cells = values.rows.iter_mut().filter_map(|row| row.content.get_mut(position));
         for cell in cells.filter(|cell| column.data_type != "string" || sql::as_string(cell).is_none()) {
-            *cell = cast_to(std::mem::replace(cell, sql::boolean(false)), column)?;
+            let value = std::mem::replace(cell, sql::boolean(false));
+            let is_marked = is_postgres && !is_cast_alike(&value, column);
+            *cell = cast_to(if is_marked { sql::call("pg_value", [value]) } else { value }, column)?;
         }
     }
     Ok(())
+}
+
+/// Whether PostgreSQL's cast is plainly Spark's. A long `VALUES` is planned much faster without calls.
+fn is_cast_alike(value: &ast::Expr, column: &Column) -> bool {
+    let ast::Expr::Value(constant) = value else { return false };
+    match &constant.value {
+        ast::Value::Number(digits, _) => digits.parse::<i64>().is_ok() || !column.data_type.ends_with("int"),
+        other => matches!(other, ast::Value::Null | ast::Value::Boolean(_)),
+    }
 }

@@ -88,6 +88,7 @@ impl Run {
         let settings = Settings {
             principal: owner.principal().name.clone(),
             schema: query.body.schema.clone(),
+            is_postgres: false,
             ..self.settings.clone()
         };
         Ok(Self::of(self.engine.clone(), &settings, self.unit.clone(), self.trace.clone(), owner))

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, ScalarUDF};
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use lakewarden_interceptor::{Access, Names, References, explain_error, output_name, references};
+use lakewarden_interceptor::{Access, ArrayOrder, Names, References, explain_error, output_name, references};
 use lakewarden_metastore::is_system;
 use lakewarden_policies::sql::{Identity, Lexed, ast};
 use lakewarden_policies::*;
@@ -36,6 +36,7 @@ pub(super) struct Rights {
     within: Vec<Securable>,
     /// Set inside a filter or mask, to the table that it protects.
     protecting: Option<ObjectId>,
+    array_order: ArrayOrder,
 }
 
 impl Rights {
@@ -68,12 +69,15 @@ impl Run {
     pub(super) fn own_rights(&self) -> Rights {
         let (authority, schema) = (self.caller.clone(), self.settings.schema.clone());
         let (bound, viewer) = (vec![authority.clone()], authority.clone());
-        Rights { authority, bound, keeper: None, viewer, schema, within: Vec::new(), protecting: None }
+        let array_order = if self.settings.is_postgres { ArrayOrder::WithoutNulls } else { ArrayOrder::Sparks };
+        Rights { authority, bound, keeper: None, viewer, schema, within: Vec::new(), protecting: None, array_order }
     }
 
     /// For checking a new body: whoever writes it must be able to read its sources.
     pub(super) fn author_rights(&self, object: &Securable) -> Rights {
-        Rights { within: vec![object.clone()], ..self.own_rights() }
+        let is_respelled = self.settings.is_postgres && object.kind() != Kind::Function;
+        let array_order = if is_respelled { ArrayOrder::Refused } else { ArrayOrder::Sparks };
+        Rights { within: vec![object.clone()], array_order, ..self.own_rights() }
     }
 
     /// A share reads as its owner.
@@ -108,6 +112,7 @@ impl Run {
             authority: Arc::new(self.caller.as_principal(object.owner)?),
             schema: object.body().map(|body| body.schema.clone()).unwrap_or_default(),
             within: [outer.within.as_slice(), std::slice::from_ref(object)].concat(),
+            array_order: ArrayOrder::Sparks,
             ..outer.clone()
         })
     }
@@ -142,6 +147,7 @@ impl Run {
         named.relations.retain(|name| !given.contains_key(name) && readings.iter().all(|(private, _)| private != name));
         let mut sources = self.sources(named, rights).await?;
         sources.names.relations.extend(given);
+        sources.names.array_order = rights.array_order;
         for (name, reading) in readings {
             let plan = self.reading(reading, rights, &mut sources).await?;
             sources.names.relations.insert(name, plan);

@@ -9,7 +9,9 @@ use datafusion::common::ScalarValue;
 use datafusion::functions::core::expr_fn::nullif;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast, lit};
 use futures::StreamExt;
-use lakewarden_interceptor::{Access, RowCheck, Verified, explain_error, fit_length, output_name, sql_type};
+use lakewarden_interceptor::{
+    Access, RowCheck, Verified, explain_error, fit_length, output_name, postgres_value, sql_type,
+};
 use lakewarden_policies::sql::Lexed;
 use lakewarden_policies::*;
 
@@ -166,7 +168,9 @@ impl Run {
         let mut outputs = Vec::new();
         for field in table.fields() {
             let value = match given.iter().zip(&targets).find(|(_, name)| **name == field.name().to_lowercase()) {
-                Some((column, _)) => stored(Expr::from(column), column.1.data_type(), field, blueprint)?,
+                Some((column, _)) => {
+                    stored(Expr::from(column), column.1.data_type(), field, blueprint, self.settings.is_postgres)?
+                }
                 None => lit(ScalarValue::try_new_null(field.data_type()).map_err(explain_error)?),
             };
             outputs.push(value.alias(format!("__new_{}", outputs.len())));
@@ -178,11 +182,18 @@ impl Run {
 }
 
 /// A value as a column of the table will hold it.
-pub(super) fn stored(value: Expr, from: &DataType, column: &Field, table: &Blueprint) -> Result<Expr> {
+pub(super) fn stored(
+    value: Expr,
+    from: &DataType,
+    column: &Field,
+    table: &Blueprint,
+    is_postgres: bool,
+) -> Result<Expr> {
     if !can_cast_types(from, column.data_type()) {
         let (from, to) = (sql_type(from), sql_type(column.data_type()));
         bail!(InvalidQuery, "The column {} is {to}, and cannot take a value of type {from}.", column.name());
     }
+    let value = if is_postgres { postgres_value(value, from, column.data_type()) } else { value };
     let value = fit_length(cast(value, column.data_type().clone()), column);
     Ok(match column.data_type() {
         _ if !table.partition_columns().contains(column.name()) => value,

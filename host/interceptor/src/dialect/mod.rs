@@ -5,6 +5,7 @@
 
 mod aggregates;
 mod ansi;
+mod array_order;
 pub(crate) mod casts;
 mod coercion;
 mod common_type;
@@ -27,9 +28,11 @@ pub(crate) mod types;
 mod using;
 
 pub(crate) use ansi::{Ansi, map_expressions};
+pub use array_order::ArrayOrder;
 pub(crate) use coercion::is_comparison;
 pub(crate) use functions::native::{Native, OPAQUE, argument, as_is, first_type};
 pub(crate) use functions::postgres::Conversion;
+pub use functions::postgres::casts::{postgres_cast, postgres_value};
 pub use functions::postgres::print::postgres_text;
 pub use naming::{name_columns, output_name};
 pub use planner::{Names, Planner};

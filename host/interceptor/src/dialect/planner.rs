@@ -21,6 +21,7 @@ use lakewarden_policies::sql::ast;
 use lakewarden_policies::{FullName, Name, Result};
 
 use super::ansi::rewrite_all;
+use super::array_order::{self, ArrayOrder};
 use super::coercion::{coerce_expression, coerce_plan};
 use super::functions::REGISTRY;
 use super::hooks::Hooks;
@@ -36,6 +37,7 @@ use crate::optimizer::{Optimization, Simplifier, analyzer_rules};
 pub struct Names {
     pub relations: HashMap<FullName, LogicalPlan>,
     pub functions: HashMap<FullName, Arc<ScalarUDF>>,
+    pub array_order: ArrayOrder,
 }
 
 /// Plans one statement. It has no catalog: relations come only from [`Names`].
@@ -88,7 +90,8 @@ impl Planner {
     pub fn query(&self, mut query: Box<ast::Query>, names: &Names) -> Result<LogicalPlan> {
         let context = Context::new(self, names, lower(&mut query)?);
         let plan = context.sql_to_rel().sql_statement_to_plan(ast::Statement::Query(query));
-        let plan = plan.and_then(coerce_plan).map_err(explain_error)?;
+        let plan =
+            plan.and_then(|plan| array_order::check(plan, names)).and_then(coerce_plan).map_err(explain_error)?;
         self.check_subqueries(&plan).map(|()| plan)
     }
 

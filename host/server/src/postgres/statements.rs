@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use datafusion::arrow::array::{ArrayRef, NullArray, RecordBatch, StringArray};
+use datafusion::arrow::array::{ArrayRef, AsArray, NullArray, RecordBatch, StringArray};
 use datafusion::arrow::datatypes::SchemaRef;
 use futures::StreamExt;
 use futures::stream::BoxStream;
@@ -15,6 +15,7 @@ use pgwire::api::Type;
 use super::catalog::Catalog;
 use super::dialect::Sql;
 use super::settings::{READ_ONLY, Saved};
+use super::spelling::starts_with_date;
 use super::values;
 use super::wire::{Fault, Outcome};
 use crate::errors::internal;
@@ -104,7 +105,14 @@ fn route<'a>(sql: &Sql, words: &[&'a str]) -> Route<'a> {
 
 fn bound(sql: &Sql, parameters: &[ArrayRef]) -> Result<String> {
     let used = parameters.iter().take(sql.template.parameter_count());
-    sql.template.bind(&used.map(|value| literal(value, 0)).collect::<Result<Vec<_>>>()?)
+    let is_query = ["select", "with", "values", "(", "insert", "update", "delete", "merge", "explain"];
+    let is_query = sql.words().first().is_some_and(|word| is_query.contains(word));
+    // Drivers send dates and timestamps as text without a type.
+    let spelled = |value: &ArrayRef| match value.as_string_opt::<i32>().and_then(|texts| texts.iter().next()?) {
+        Some(text) if is_query && starts_with_date(text) => literal(value, 0).map(|text| format!("pg_value({text})")),
+        _ => literal(value, 0),
+    };
+    sql.template.bind(&used.map(spelled).collect::<Result<Vec<_>>>()?)
 }
 
 fn tag(words: &[&str], rows: u64) -> String {
@@ -123,7 +131,7 @@ fn tag(words: &[&str], rows: u64) -> String {
 impl Client {
     pub(super) fn new(session: Session, time_limit: Duration) -> Self {
         Self {
-            session,
+            session: session.for_postgres(),
             settings: HashMap::new(),
             at_start: Saved::default(),
             time_limit,

@@ -8,7 +8,7 @@ use datafusion::arrow::array::{ArrayRef, BinaryArray, ListArray, NullArray, Stri
 use datafusion::arrow::buffer::OffsetBuffer;
 use datafusion::arrow::compute::{CastOptions, cast_with_options};
 use datafusion::arrow::datatypes::{DataType, Field};
-use lakewarden_interceptor::sql_type;
+use lakewarden_interceptor::{explain_error, postgres_cast, sql_type};
 use lakewarden_policies::ErrorClass;
 use pgwire::api::Type;
 use pgwire::messages::extendedquery::Bind;
@@ -162,6 +162,10 @@ fn typed(texts: Vec<Option<String>>, of: &Type) -> Result<ArrayRef, Failure> {
             })?;
             wanted = DataType::Decimal128((most.0 + most.1).clamp(1, 39) as u8, most.1.min(39) as i8);
             texts
+        }
+        Type::DATE | Type::TIMESTAMP | Type::TIMESTAMPTZ => {
+            let texts: ArrayRef = Arc::new(StringArray::from(texts));
+            return postgres_cast(&texts, &wanted).map_err(|error| explain_error(error).message.into());
         }
         Type::INTERVAL => each(&mut |text| Ok(interval_text(text)))?,
         Type::UUID => each(&mut |text| Ok(uuid::Uuid::try_parse(text)?.to_string()))?,

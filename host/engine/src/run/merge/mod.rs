@@ -275,7 +275,7 @@ impl Run {
         let items: Vec<_> =
             items.iter().enumerate().map(|(position, item)| format!("{item} AS __item_{position}")).collect();
         let plan = self.merge_query(&format!("SELECT {} {}", items.join(", "), from(kind)), &merge, rows)?;
-        let plan = outcomes(plan, &merge.steps, destination, write.records_changes())?;
+        let plan = outcomes(plan, &merge.steps, destination, write.records_changes(), self.settings.is_postgres)?;
         write_outcomes(self.gate().verify(plan)?.as_written(), &merge.steps, destination, write).await
     }
 

@@ -24,6 +24,7 @@ pub(super) fn outcomes(
     steps: &[Step],
     destination: &Destination,
     with_old: bool,
+    is_postgres: bool,
 ) -> Result<LogicalPlan> {
     let LogicalPlan::Projection(projection) = plan else {
         bail!(InvalidQuery, "A value must come from one row, with no aggregate.")
@@ -37,6 +38,7 @@ pub(super) fn outcomes(
             &value.get_type(input.schema()).map_err(explain_error)?,
             field,
             &destination.blueprint,
+            is_postgres,
         ),
         None => bail!(InternalError, "A column of the merge is missing."),
     };

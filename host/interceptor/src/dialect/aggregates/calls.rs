@@ -1,7 +1,7 @@
 //! The clauses and arguments of a call. One that DataFusion would ignore is given its meaning here, or refused.
 
 use lakewarden_policies::sql::ast::*;
-use lakewarden_policies::sql::{boolean, call};
+use lakewarden_policies::sql::{boolean, call, string};
 use lakewarden_policies::{Result, bail};
 
 use crate::dialect::functions::REGISTRY;
@@ -9,9 +9,10 @@ use crate::dialect::functions::REGISTRY;
 const RANKS: [&str; 6] = ["row_number", "rank", "dense_rank", "percent_rank", "cume_dist", "ntile"];
 const PICKS: [&str; 3] = ["first_value", "last_value", "nth_value"];
 /// The functions that heed `DISTINCT`, or to which it makes no difference.
-const TAKE_DISTINCT: [&str; 18] = [
+const TAKE_DISTINCT: [&str; 20] = [
     "count",
     "sum",
+    "pg_sum",
     "avg",
     "mean",
     "min",
@@ -21,6 +22,7 @@ const TAKE_DISTINCT: [&str; 18] = [
     "pg_array_agg",
     "collect_set",
     "string_agg",
+    "pg_string_agg",
     "bit_and",
     "bit_or",
     "bit_xor",
@@ -130,6 +132,7 @@ pub(in crate::dialect) fn with_spark_result(mut expr: Expr) -> Expr {
     let Expr::Function(function) = &mut expr else { return expr };
     let name = name_of(function).to_owned();
     let FunctionArguments::List(list) = &mut function.args else { return expr };
+    let is_unordered_set = list.duplicate_treatment == Some(DuplicateTreatment::Distinct) && list.clauses.is_empty();
     let data_type = match (name.as_str(), list.args.as_mut_slice()) {
         ("row_number" | "rank" | "dense_rank" | "ntile", _) => DataType::Int(None),
         // The default can be longer than the column's declared length.
@@ -161,6 +164,16 @@ pub(in crate::dialect) fn with_spark_result(mut expr: Expr) -> Expr {
             rename(function, "collect_list");
             return call("_percentile", [expr, fraction, is_descending]);
         }
+        // PostgreSQL finds the distinct values by sorting them.
+        ("pg_array_agg", _) if is_unordered_set => return call("array_sort", [expr]),
+        ("pg_string_agg", [FunctionArg::Unnamed(FunctionArgExpr::Expr(value)), separator]) if is_unordered_set => {
+            let (value, separator) = (value.clone(), operand(separator).cloned());
+            list.args.pop();
+            skip_nulls(function, value);
+            rename(function, "pg_array_agg");
+            let separator = call("coalesce", separator.into_iter().chain([string("")]));
+            return call("pg_array_to_string", [call("array_sort", [expr]), separator, Expr::value(Value::Null)]);
+        }
         ("median", [FunctionArg::Unnamed(FunctionArgExpr::Expr(value))]) => {
             *value = call("_double", [value.clone()]);
             return expr;
@@ -171,17 +184,22 @@ pub(in crate::dialect) fn with_spark_result(mut expr: Expr) -> Expr {
                 return expr;
             }
             // Only DataFusion's `array_agg` heeds those clauses. It keeps NULLs, and gives NULL for no rows.
-            let not_null = Box::new(Expr::IsNotNull(Box::new(value.clone())));
-            function.filter = Some(match function.filter.take() {
-                Some(left) => Box::new(Expr::BinaryOp { left, op: BinaryOperator::And, right: not_null }),
-                None => not_null,
-            });
+            let value = value.clone();
+            skip_nulls(function, value);
             rename(function, "array_agg");
             return call("coalesce", [expr, call("make_array", [])]);
         }
         _ => return expr,
     };
     Expr::Cast { kind: CastKind::Cast, expr: Box::new(expr), data_type, array: false, format: None }
+}
+
+fn skip_nulls(function: &mut Function, value: Expr) {
+    let not_null = Box::new(Expr::IsNotNull(Box::new(value)));
+    function.filter = Some(match function.filter.take() {
+        Some(left) => Box::new(Expr::BinaryOp { left, op: BinaryOperator::And, right: not_null }),
+        None => not_null,
+    });
 }
 
 /// The same call of another function.

@@ -23,8 +23,8 @@ pub(super) use self::percentile::PERCENTILE;
 use self::totals::Total;
 use super::ordering::normalize;
 
-pub(super) fn all() -> [Arc<AggregateUDF>; 2] {
-    [Total::Sum.udf(), Total::Avg.udf()]
+pub(super) fn all() -> [Arc<AggregateUDF>; 3] {
+    [Total::Sum.udf(), Total::PostgresSum.udf(), Total::Avg.udf()]
 }
 
 fn first_type(arguments: &[Expr], schema: &DFSchema) -> Result<DataType> {
@@ -59,7 +59,7 @@ pub(super) fn for_arguments(
 /// DataFusion takes a row that leaves the frame out of the result again. That is exact only for its `count`, `min` and
 /// `max`, and for ours.
 pub(super) fn for_frame(function: &mut Arc<AggregateUDF>, call: &WindowFunctionParams) {
-    let can_retract = !call.distinct && matches!(function.name(), "count" | "sum" | "avg" | "min" | "max");
+    let can_retract = !call.distinct && matches!(function.name(), "count" | "sum" | "pg_sum" | "avg" | "min" | "max");
     if !can_retract && !call.window_frame.is_ever_expanding() && !function.inner().is::<Recomputed>() {
         *function = Arc::new(AggregateUDF::new_from_impl(Recomputed(function.clone())));
     }

@@ -19,6 +19,8 @@ use crate::dialect::functions::native::{argument, convert};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Total {
     Sum,
+    /// A sum of `FLOAT` stays one at each step.
+    PostgresSum,
     Avg,
     Min,
     Max,
@@ -42,7 +44,11 @@ impl Total {
 
     fn of_floats(self, result: DataType) -> Fold<Float64Type> {
         let step: Step<f64> = match self {
-            Self::Sum | Self::Avg => |total, next| Some(total + next),
+            Self::PostgresSum if result == Float32 => |total, next| {
+                let sum = f64::from((total + next) as f32);
+                (sum.is_finite() || !(total + next).is_finite()).then_some(sum)
+            },
+            Self::Sum | Self::PostgresSum | Self::Avg => |total, next| Some(total + next),
             Self::Min => |least, next| Some(if is_less(next, least) { next } else { least }),
             Self::Max => |greatest, next| Some(if is_less(greatest, next) { next } else { greatest }),
         };
@@ -52,7 +58,7 @@ impl Total {
             let results = pairs.map(|(total, count)| match self {
                 Self::Sum => Some(0.0 + total?),
                 Self::Avg => Some((0.0 + total?) / *count as f64),
-                Self::Min | Self::Max => total,
+                Self::PostgresSum | Self::Min | Self::Max => total,
             });
             convert(&(Arc::new(results.collect::<Float64Array>()) as ArrayRef), &result)
         };
@@ -89,6 +95,7 @@ impl AggregateUDFImpl for Total {
     fn name(&self) -> &str {
         match self {
             Self::Sum => "sum",
+            Self::PostgresSum => "pg_sum",
             Self::Avg => "avg",
             Self::Min => "min",
             Self::Max => "max",
@@ -112,14 +119,15 @@ impl AggregateUDFImpl for Total {
         }
         Ok(vec![match number(given)? {
             exact @ Decimal128(..) => exact,
-            whole if whole.is_integer() && *self == Self::Sum => Int64,
+            whole if whole.is_integer() && *self != Self::Avg => Int64,
+            Float32 if *self == Self::PostgresSum => Float32,
             _ => Float64,
         }])
     }
 
     fn return_type(&self, types: &[DataType]) -> Result<DataType> {
         Ok(match (self, argument(types, 0)?) {
-            (Self::Sum, Decimal128(precision, scale)) => widened(*precision, *scale, 10, 0),
+            (Self::Sum | Self::PostgresSum, Decimal128(precision, scale)) => widened(*precision, *scale, 10, 0),
             (Self::Avg, Decimal128(precision, scale)) => widened(*precision, *scale, 4, 4),
             (_, same) => same.clone(),
         })

@@ -19,6 +19,7 @@ use datafusion::logical_expr::*;
 pub(super) use self::numbers::round_double;
 pub(super) use self::show::{java_float, shortest};
 use super::functions::native::{argument, convert};
+use super::functions::postgres::casts::cast_of_marked;
 use super::types::{digits, same_sql_type, sql_type, timestamp};
 
 const MICROS_A_SECOND: i64 = 1_000_000;
@@ -41,6 +42,8 @@ pub(crate) fn is_exact(from: &DataType, to: &DataType) -> bool {
 pub(super) fn spark_cast(expr: &Expr, from: &DataType, to: &DataType, is_try: bool) -> Result<Option<Expr>> {
     if is_exact(from, to) {
         return Ok(None);
+    } else if !is_try && let Some(cast) = cast_of_marked(expr, from, to)? {
+        return Ok(Some(cast));
     }
     check(from, to)?;
     Ok(Some(ScalarUDF::new_from_impl(SparkCast { to: to.clone(), is_try }).call(vec![expr.clone()])))

@@ -62,6 +62,11 @@ pub(super) fn read(draft: &mut Draft, at: usize, inside: Range<usize>, scope: Sc
     let kind = match everywhere(draft, &call, scope) {
         Some(kind) => kind,
         None if scope.is_function() => Kind::Unknown,
+        None if scope.is_in_query
+            && let Some(kind) = in_queries(draft, &call) =>
+        {
+            kind
+        }
         None => outside_functions(draft, &call),
     };
     Ok(Piece::new(call.tokens(), kind))
@@ -207,6 +212,29 @@ fn extract(draft: &mut Draft, call: &Call, field: Piece, scope: Scope) -> Kind {
     kind
 }
 
+/// What a `CHECK` leaves to the engine, so that other engines can still write to its table.
+fn in_queries(draft: &mut Draft, call: &Call) -> Option<Kind> {
+    let kind = match (call.name.as_str(), call.arguments.as_slice()) {
+        ("acos" | "acosh" | "asin" | "atanh" | "cos" | "cot" | "sin" | "tan" | "cardinality", [_])
+        | ("exp" | "ln" | "log10" | "sqrt" | "factorial", [_])
+        | ("log" | "power", [_, _])
+        | ("width_bucket", [_, _, _, _]) => Kind::Unknown,
+        ("pow", [_, _]) => {
+            call.rename(draft, "pg_power");
+            return Some(Kind::Unknown);
+        }
+        ("sum", [value]) if matches!(value.kind, Kind::Numeric | Kind::Interval) => value.kind,
+        ("sum", [_]) => Kind::Unknown,
+        ("string_agg", _) if draft.has(call.at + 2, "distinct") => Kind::Text,
+        ("stddev" | "stddev_samp" | "stddev_pop" | "variance" | "var_samp" | "var_pop", _) => {
+            return Some(Kind::Spread);
+        }
+        _ => return None,
+    };
+    call.prefix(draft);
+    Some(kind)
+}
+
 fn outside_functions(draft: &mut Draft, call: &Call) -> Kind {
     let count = |draft: &Draft, piece: &Piece| draft.count(piece.tokens());
     let kind = match (call.name.as_str(), call.arguments.as_slice()) {
@@ -236,6 +264,9 @@ fn outside_functions(draft: &mut Draft, call: &Call) -> Kind {
             Kind::Unknown
         }
         ("round" | "floor" | "ceil" | "ceiling", [number]) => {
+            if call.name == "round" && number.kind == Kind::Spread {
+                draft.pass_to("pg_no_tie", number.tokens());
+            }
             call.rename(draft, &format!("pg_{}", call.name.trim_end_matches("ing")));
             return if number.kind == Kind::Numeric { Kind::Numeric } else { Kind::Unknown };
         }
@@ -262,18 +293,12 @@ fn adjust(draft: &mut Draft, call: &Call) -> Kind {
             show_places(draft, call, *places);
             return if number.kind == Kind::Numeric { Kind::Numeric } else { Kind::Unknown };
         }
-        ("sum" | "min" | "max" | "abs" | "nullif" | "coalesce", [first, ..])
+        ("min" | "max" | "abs" | "nullif" | "coalesce", [first, ..])
             if matches!(first.kind, Kind::Numeric | Kind::Interval) =>
         {
             return first.kind;
         }
         ("make_interval", _) => return Kind::Interval,
-        // A quotient of logarithms misses the whole numbers.
-        ("log", [base, number]) if matches!(draft.count(base.tokens()), Some(2 | 10)) => {
-            let name = format!("log{}", draft.count(base.tokens()).unwrap_or_default());
-            call.rename(draft, &name);
-            draft.replace(base.start..number.start, "");
-        }
         ("to_timestamp", [_]) => call.rename(draft, "pg_from_epoch"),
         ("generate_series", [first, last, _]) if first.kind == Kind::Date && last.kind == Kind::Date => {
             draft.wrap(first.tokens(), "CAST(", " AS TIMESTAMP)");

@@ -77,10 +77,9 @@ pub(super) fn literal(draft: &mut Draft, at: usize, scope: Scope) -> Result<Opti
     let text = Piece::new(name.end..name.end + 1, Kind::Text);
     Ok(Some(match name.supported()? {
         // Some clauses take a constant and no cast.
-        Type::Date => time_text(draft, text).map(|()| Piece::new(at..text.end, Kind::Date))?,
-        Type::Plain(ours) if ours.starts_with("TIME") => {
-            time_text(draft, text)?;
-            draft.replace(at..text.start, &ours);
+        Type::Date if is_plain_time(draft, text, &Type::Date, scope)? => Piece::new(at..text.end, Kind::Date),
+        time @ Type::Plain(_) if time.is_time() && is_plain_time(draft, text, &time, scope)? => {
+            draft.replace(at..text.start, &time.in_engine());
             Piece::new(at..text.end, Kind::Unknown)
         }
         // Without a length, this one is not cut.
@@ -114,26 +113,47 @@ fn interval(draft: &mut Draft, at: usize) -> Result<Option<Piece>> {
     Ok(Some(Piece::new(at..if is_range { end + 2 } else { end }, kind)))
 }
 
-/// The engine would ignore `BC`, give `CET` a summer time, turn `UTC+2` around, and cut what PostgreSQL rounds.
-fn time_text(draft: &mut Draft, operand: Piece) -> Result<()> {
-    let Some(text) = draft.string(operand.tokens()).map(|text| text.trim().to_lowercase()) else { return Ok(()) };
-    if text == "epoch" {
-        draft.replace(operand.tokens(), "'1970-01-01'");
-        return Ok(());
-    }
-    let is_place = |word: &str| word.contains('/') && word.starts_with(char::is_alphabetic);
+/// As in `2024-1-2`.
+pub(in crate::postgres) fn starts_with_date(text: &str) -> bool {
+    let parts: Vec<_> = text.trim_start().splitn(3, '-').collect();
+    let is_number = |part: &str| !part.is_empty() && part.bytes().all(|digit| digit.is_ascii_digit());
+    matches!(parts.as_slice(), [year, month, rest]
+        if year.len() == 4 && is_number(year) && is_number(month) && rest.starts_with(|c: char| c.is_ascii_digit()))
+}
+
+/// The engine would ignore `BC`, give `CET` a summer time, turn `UTC+2` around, cut what PostgreSQL rounds, and take the
+/// earlier of two times that a place's clocks show alike.
+fn is_read_alike(text: &str, scope: Scope) -> bool {
+    let text = text.trim().to_lowercase();
+    let is_place = |word: &str| scope.is_function() && word.contains('/') && word.starts_with(char::is_alphabetic);
     let zone = text.rsplit(' ').next().filter(|word| ["utc", "gmt"].contains(word) || is_place(word));
     let rest = text.strip_suffix(zone.unwrap_or("z")).unwrap_or(&text);
     let fraction = rest.split_once('.').map_or("", |(_, fraction)| fraction);
-    if rest.contains(|c: char| c.is_alphabetic() && c != 't')
-        || fraction.chars().take_while(char::is_ascii_digit).nth(6) >= Some('5')
-    {
-        bail!(
-            UnsupportedStatement,
-            "This form of a date or time is not supported. Write it as '2024-01-02 03:04:05.678901+02'."
-        );
+    !rest.contains(|c: char| c.is_alphabetic() && c != 't')
+        && fraction.chars().take_while(char::is_ascii_digit).nth(6) < Some('5')
+}
+
+/// Only what stands beside a string tells whether it is a time.
+pub(super) fn mark_time_text(draft: &mut Draft, text: Piece, scope: Scope) {
+    let is_doubtful = |text: &str| starts_with_date(text) && !is_read_alike(text, scope);
+    if scope.is_in_query && draft.string(text.tokens()).is_some_and(is_doubtful) {
+        draft.pass_to("pg_value", text.tokens());
     }
-    Ok(())
+}
+
+/// Whether the engine's own cast would do, to a date or time.
+fn is_plain_time(draft: &Draft, operand: Piece, to: &Type, scope: Scope) -> Result<bool> {
+    let text = draft.string(operand.tokens());
+    if matches!(to, Type::Plain(name) if name == "TIME") {
+        if text.is_some_and(|text| !is_read_alike(text, scope)) {
+            bail!(UnsupportedStatement, "This form of a time is not supported. Write it as '03:04:05.678901'.");
+        }
+        return Ok(true);
+    }
+    Ok(match text {
+        Some(text) => is_read_alike(text, scope) && (starts_with_date(text) || scope.is_function()),
+        None => !scope.is_in_query || operand.kind == Kind::Date,
+    })
 }
 
 /// A constant as a decimal with its own digits.
@@ -155,6 +175,9 @@ fn convert(draft: &mut Draft, whole: Range<usize>, operand: Piece, to: &Type, sc
     let cast = |draft: &mut Draft| draft.wrap(operand.tokens(), "CAST(", &format!(" AS {})", to.in_engine()));
     let kind = match to {
         Type::Whole(_) => {
+            if operand.kind == Kind::Spread {
+                draft.pass_to("pg_no_tie", tokens.clone());
+            }
             if !is_text && operand.kind != Kind::Whole {
                 draft.pass_to("pg_whole", tokens);
             }
@@ -199,20 +222,18 @@ fn convert(draft: &mut Draft, whole: Range<usize>, operand: Piece, to: &Type, sc
             draft.pass_to("pg_interval", tokens);
             Kind::Interval
         }
-        Type::Date => {
-            time_text(draft, operand)?;
-            cast(draft);
-            Kind::Date
-        }
-        Type::Plain(name) => {
-            if name.starts_with("TIME") {
-                time_text(draft, operand)?;
+        Type::Date | Type::Plain(_) => {
+            if to.is_time() && !is_plain_time(draft, operand, to, scope)? {
+                draft.pass_to("pg_value", tokens);
             }
             cast(draft);
-            Kind::Unknown
+            if *to == Type::Date { Kind::Date } else { Kind::Unknown }
         }
         Type::Array(item) => {
             array(draft, operand, item)?;
+            if scope.is_in_query {
+                draft.pass_to("pg_value", tokens);
+            }
             cast(draft);
             Kind::Unknown
         }

@@ -9,6 +9,7 @@ use super::draft::{Draft, backticked, text_of};
 use super::{Kind, Piece, Scope, operators};
 
 const MAX_NAME_CHARS: usize = 255;
+const QUERY_STARTS: [&str; 7] = ["select", "values", "insert", "update", "delete", "merge", "execute"];
 const NEXT_CLAUSES: &str = "from where group having order limit offset fetch for into union except intersect select";
 /// These end a list too, but can also be the names of columns.
 const AFTER_SELECT_LIST: [&str; 3] = ["window", "qualify", "minus"];
@@ -17,6 +18,7 @@ const AFTER_ORDER: [&str; 5] = ["rows", "range", "groups", "ignore", "respect"];
 /// Respells the tokens of a statement, or those between a pair of parentheses.
 pub(super) fn sequence(draft: &mut Draft, tokens: Range<usize>, mut scope: Scope) -> Result<Vec<Piece>> {
     let (mut pieces, mut at) = (Vec::new(), tokens.start);
+    scope.is_in_query &= !draft.has(at.wrapping_sub(2), "check");
     while at < tokens.end {
         if *draft.token(at) == Token::Caret {
             bail!(
@@ -24,6 +26,7 @@ pub(super) fn sequence(draft: &mut Draft, tokens: Range<usize>, mut scope: Scope
                 "a ^ b is a power in PostgreSQL, and an exclusive or in Databricks. Write power(a, b) or a # b."
             );
         }
+        scope.is_in_query |= draft.is(at, &QUERY_STARTS) && !scope.is_function();
         if draft.is(at, &["select", "from"]) {
             scope.is_in_select_list = draft.has(at, "select");
         }

@@ -19,6 +19,7 @@ use std::ops::Range;
 use datafusion::sql::sqlparser::tokenizer::Token;
 use lakewarden_policies::{Result, bail};
 
+pub(super) use casts::starts_with_date;
 use draft::Draft;
 pub(super) use draft::text_of;
 
@@ -34,6 +35,8 @@ enum Kind {
     Whole,
     /// PostgreSQL would keep more digits of its products and quotients than the engine.
     Numeric,
+    /// A variance or deviation. The engine's is a double, where PostgreSQL's may be a `numeric`.
+    Spread,
     Text,
     Date,
     Interval,
@@ -84,6 +87,8 @@ struct Scope {
     timestamp_has_zone: bool,
     /// Whether later values must fit the type of an expression, as in a new table or a recursive query.
     types_are_kept: bool,
+    /// Outside of it, as in a function or `CHECK`, plain arithmetic stays the engine's, which other engines can run too.
+    is_in_query: bool,
     is_in_select_list: bool,
     depth: usize,
 }
@@ -119,7 +124,8 @@ pub(super) fn respell(tokens: &[Token]) -> Result<String> {
         statement == Statement::CreateFunction || whole.clone().any(|at| draft.has(at, "timestamp_ntz"));
     let types_are_kept = (statement == Statement::OtherDefinition && draft.has(object, "table"))
         || whole.clone().any(|at| draft.has(at, "with recursive"));
-    let scope = Scope { statement, timestamp_has_zone, types_are_kept, is_in_select_list: false, depth: 0 };
+    let scope =
+        Scope { statement, timestamp_has_zone, types_are_kept, is_in_query: false, is_in_select_list: false, depth: 0 };
     if draft.has(0, "prepare") || (statement != Statement::Other && draft.is(object, &["table", "function"])) {
         definitions::respell(&mut draft, scope)?;
     }

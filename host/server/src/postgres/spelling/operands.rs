@@ -5,6 +5,7 @@ use lakewarden_policies::{Result, bail};
 
 use super::draft::{Draft, text_of};
 use super::{Kind, Piece, Scope, Statement, calls, casts, clauses};
+use crate::postgres::values::decimal_parts;
 
 /// The words that an expression can follow, or that end one.
 const KEYWORDS: &str = "all and any as between both by case check distinct div else end escape except fetch for from \
@@ -30,7 +31,9 @@ const BEFORE_NAMES: [&str; 13] = [
 
 fn is_keyword(draft: &Draft, at: usize) -> bool {
     // Not all of them are reserved.
-    let is_name = matches!(draft.token(at + 1), Token::DoubleColon | Token::Period | Token::LBracket);
+    let is_name = matches!(draft.token(at + 1), Token::DoubleColon | Token::Period | Token::LBracket)
+        || matches!(draft.token(at + 1), Token::Div | Token::Mod)
+        || (*draft.token(at + 1) == Token::Mul && !draft.is(at, &["select", "distinct", "all", "set", "on"]));
     !is_name && KEYWORDS.split(' ').any(|keyword| draft.is(at, &[keyword]))
 }
 
@@ -71,10 +74,17 @@ fn primary(draft: &mut Draft, at: usize, scope: Scope) -> Result<Option<Piece>> 
             until(at + 2, Kind::Unknown)
         }
         (Token::Number(digits, _), _) if digits.parse::<i64>().is_ok() => until(at + 1, Kind::Whole),
+        // To the engine, an exponent makes a double.
+        (Token::Number(digits, false), _) if scope.is_in_query && is_short_with_exponent(digits) => {
+            draft.replace(at..at + 1, &format!("{digits}BD"));
+            until(at + 1, Kind::Unknown)
+        }
         (Token::Number(..) | Token::Placeholder(_) | Token::HexStringLiteral(_), _) => until(at + 1, Kind::Unknown),
         (token, _) if text_of(token).is_some() => {
             let end = (at..draft.len()).find(|at| text_of(draft.token(*at)).is_none());
-            until(end.unwrap_or(draft.len()), Kind::Text)
+            let text = until(end.unwrap_or(draft.len()), Kind::Text);
+            casts::mark_time_text(draft, text, scope);
+            text
         }
         (Token::LParen, Some(close)) => match clauses::sequence(draft, at + 1..close, scope)?.as_slice() {
             [only] if only.kind != Kind::Mark => Piece { start: at, end: close + 1, ..*only },
@@ -98,6 +108,11 @@ fn primary(draft: &mut Draft, at: usize, scope: Scope) -> Result<Option<Piece>> 
         (Token::Word(_), None) if !is_keyword(draft, at) => word(draft, at, scope)?,
         _ => return Ok(None),
     }))
+}
+
+fn is_short_with_exponent(digits: &str) -> bool {
+    digits.contains(['e', 'E'])
+        && decimal_parts(digits).is_ok_and(|(_, whole, fraction)| whole.len() <= 20 && fraction.len() <= 9)
 }
 
 fn word(draft: &mut Draft, at: usize, scope: Scope) -> Result<Piece> {

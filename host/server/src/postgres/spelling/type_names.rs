@@ -48,6 +48,10 @@ pub(super) enum Type {
 }
 
 impl Type {
+    pub(super) fn is_time(&self) -> bool {
+        *self == Self::Date || matches!(self, Self::Plain(name) if name.starts_with("TIME"))
+    }
+
     pub(super) fn in_engine(&self) -> String {
         match self {
             Self::Whole(name) => (*name).to_owned(),

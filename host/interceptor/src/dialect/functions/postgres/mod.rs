@@ -3,13 +3,19 @@
 //! They mean the same on every port. Stored bodies hold their names, so a name stays.
 
 mod calendar;
+pub(crate) mod casts;
 mod date_patterns;
 mod intervals;
+mod math;
 mod number_patterns;
 mod numbers;
 pub(crate) mod print;
+mod products;
 mod regexp;
+mod regexp_search;
+mod regexp_syntax;
 mod text;
+mod time_text;
 mod times;
 
 use std::sync::Arc;
@@ -18,27 +24,40 @@ use datafusion::arrow::array::{Array, ArrayRef, AsArray};
 use datafusion::arrow::datatypes::{ArrowPrimitiveType, DataType, FieldRef, IntervalUnit, TimeUnit};
 use datafusion::common::Result;
 use datafusion::functions_aggregate::array_agg::array_agg_udaf;
+use datafusion::functions_aggregate::string_agg::string_agg_udaf;
 use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
 use datafusion::logical_expr::{
     AggregateUDF, ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
 };
 
 use super::native::Native;
+use super::parameters;
 use crate::dialect::types::timestamp;
 
 const LOCAL_TIMESTAMP: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);
 const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
 
 pub(super) fn scalar() -> impl Iterator<Item = Arc<ScalarUDF>> {
-    let plain = [date_patterns::ALL, intervals::ALL, numbers::ALL, regexp::ALL, text::ALL, times::ALL];
+    let plain = [
+        casts::ALL,
+        date_patterns::ALL,
+        intervals::ALL,
+        math::ALL,
+        numbers::ALL,
+        products::ALL,
+        regexp::ALL,
+        text::ALL,
+        times::ALL,
+    ];
     let conversions = [numbers::CONVERSIONS, text::CONVERSIONS].into_iter().flatten();
     (plain.into_iter().flatten().map(|function| function.udf()))
         .chain(conversions.map(|function| Arc::new(ScalarUDF::new_from_impl(Conversion(**function)))))
 }
 
 /// DataFusion's `array_agg` keeps NULLs, as PostgreSQL's does.
-pub(super) fn aggregate() -> [Arc<AggregateUDF>; 1] {
-    [Arc::new(AggregateUDF::clone(&array_agg_udaf()).with_aliases(["pg_array_agg"]))]
+pub(super) fn aggregate() -> [Arc<AggregateUDF>; 2] {
+    [(array_agg_udaf(), "pg_array_agg"), (string_agg_udaf(), "pg_string_agg")]
+        .map(|(function, name)| Arc::new(AggregateUDF::clone(&function).with_aliases([name])))
 }
 
 /// One of Arrow's layouts for each SQL type.

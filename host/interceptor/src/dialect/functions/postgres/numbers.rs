@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, AsArray, Decimal128Array, Float64Array};
+use datafusion::arrow::array::{ArrayRef, AsArray, Decimal128Array};
 use datafusion::arrow::datatypes::{DataType, Decimal128Type, Float32Type, Float64Type, Int32Type, i256};
 use datafusion::common::{Result, exec_datafusion_err, exec_err, plan_err};
 
-use super::intervals::{Span, each_span, is_interval};
-use super::{INTERVAL, at, labelled, plain};
+use super::{at, labelled, plain};
 use crate::dialect::functions::native::{Native, argument, each_row, first_type, number_at, text_at};
 use crate::dialect::types::{digits, sql_type};
 
@@ -81,8 +80,6 @@ pub(super) const ALL: &[&Native] = &[
             Ok(Arc::new(counts.unary_opt::<_, Int32Type>(|count| (count != 0).then_some(count))))
         },
     ),
-    &Native::strict("pg_multiply", operands, product_type, multiply),
-    &Native::strict("pg_divide", operands, quotient_type, divide),
 ];
 
 pub(super) fn decimal_or_double(given: &DataType) -> Result<DataType> {
@@ -100,7 +97,7 @@ fn number(types: &[DataType]) -> Result<Vec<DataType>> {
     Ok(vec![if given.is_integer() { given } else { decimal_or_double(&given)? }])
 }
 
-fn scale(data_type: &DataType) -> i32 {
+pub(super) fn scale(data_type: &DataType) -> i32 {
     digits(data_type).map_or(0, |(_, places)| places.into())
 }
 
@@ -127,12 +124,12 @@ fn to_whole(arguments: &[ArrayRef], float: fn(f64) -> f64, decimal: fn(i128, i12
 }
 
 /// A float's half goes to the even neighbour, and a decimal's away from zero.
-fn round(arguments: &[ArrayRef]) -> Result<ArrayRef> {
+pub(super) fn round(arguments: &[ArrayRef]) -> Result<ArrayRef> {
     to_whole(arguments, f64::round_ties_even, |value, one| value / one + value % one / (one / 2))
 }
 
 /// `None` stands for a value that is too large.
-fn each_decimal(
+pub(super) fn each_decimal(
     arguments: &[ArrayRef],
     data_type: DataType,
     value: impl Fn(usize) -> Result<Option<i256>>,
@@ -146,7 +143,7 @@ fn each_decimal(
 }
 
 /// Halves go away from zero.
-fn quotient(dividend: i256, divisor: i256) -> Option<i256> {
+pub(super) fn quotient(dividend: i256, divisor: i256) -> Option<i256> {
     let (whole, rest) = (dividend.checked_div(divisor)?, dividend.checked_rem(divisor)?);
     whole.checked_add(rest.checked_add(rest)?.checked_div(divisor)?)
 }
@@ -171,17 +168,23 @@ fn read(text: &str) -> Option<(i256, i32)> {
     Some((if whole.starts_with('-') { value.checked_neg()? } else { value }, power))
 }
 
+/// As a decimal, a float keeps only the digits that every float has right.
+pub(super) fn sure_digits(floats: &ArrayRef, row: usize) -> String {
+    match floats.data_type() {
+        DataType::Float32 => format!("{:.5e}", at::<Float32Type>(floats, row)),
+        _ => format!("{:.14e}", at::<Float64Type>(floats, row)),
+    }
+}
+
 fn numeric(arguments: &[ArrayRef]) -> Result<ArrayRef> {
     let values = argument(arguments, 0)?;
     if values.data_type().is_decimal() {
         return Ok(values.clone());
     }
     each_decimal(arguments, NUMERIC, |row| {
-        // PostgreSQL keeps only the digits that every float has right.
-        let text = match values.data_type() {
-            DataType::Float32 => format!("{:.5e}", at::<Float32Type>(values, row)),
-            DataType::Float64 => format!("{:.14e}", at::<Float64Type>(values, row)),
-            _ => text_at(arguments, 0, row)?.trim().to_owned(),
+        let text = match values.data_type().is_floating() {
+            true => sure_digits(values, row),
+            false => text_at(arguments, 0, row)?.trim().to_owned(),
         };
         let Some((digits, power)) = read(&text) else { return exec_err!("'{text}' cannot be a decimal.") };
         let power = power.saturating_add(PLACES.into());
@@ -189,82 +192,4 @@ fn numeric(arguments: &[ArrayRef]) -> Result<ArrayRef> {
         let is_exact = value.and_then(|value| rescale(value, power.saturating_neg())) == Some(digits);
         Ok(value.filter(|_| is_exact || values.data_type().is_floating()))
     })
-}
-
-fn operands(types: &[DataType]) -> Result<Vec<DataType>> {
-    let operand = |position| match plain(argument(types, position)?) {
-        span if is_interval(&span) => Ok(span),
-        other => decimal_or_double(&other),
-    };
-    Ok(match (operand(0)?, operand(1)?) {
-        (left, right) if left.is_decimal() && right.is_decimal() => vec![left, right],
-        (left, right) if is_interval(&left) && is_interval(&right) => return plan_err!("Expected a number."),
-        (left, right) => [left, right].map(|kept| if is_interval(&kept) { kept } else { DataType::Float64 }).into(),
-    })
-}
-
-fn product_type(types: &[DataType]) -> Result<DataType> {
-    Ok(match (digits(argument(types, 0)?), digits(argument(types, 1)?)) {
-        (Some(left), Some(right)) => match (left.0 + right.0, left.1 + right.1) {
-            (whole, places) if whole + places <= 38 => DataType::Decimal128((whole + places) as u8, places as i8),
-            (whole, places) => DataType::Decimal128(38, places.min((38 - whole).max(PLACES.into())) as i8),
-        },
-        _ if types.iter().any(is_interval) => INTERVAL,
-        _ => DataType::Float64,
-    })
-}
-
-fn quotient_type(types: &[DataType]) -> Result<DataType> {
-    match product_type(types)? {
-        _ if is_interval(argument(types, 1)?) => plan_err!("Nothing can be divided by an interval."),
-        DataType::Decimal128(..) => Ok(NUMERIC),
-        other => Ok(other),
-    }
-}
-
-fn multiply(arguments: &[ArrayRef]) -> Result<ArrayRef> {
-    let (left, right) = (argument(arguments, 0)?, argument(arguments, 1)?);
-    let result = product_type(&[left.data_type().clone(), right.data_type().clone()])?;
-    let (left, right) = if is_interval(right.data_type()) { (right, left) } else { (left, right) };
-    let factor = |row| at::<Float64Type>(right, row);
-    match result {
-        DataType::Float64 => {
-            each_row::<Float64Array, _>(arguments, |row| Ok(Some(at::<Float64Type>(left, row) * factor(row))))
-        }
-        DataType::Decimal128(..) => {
-            let power = scale(&result) - scale(left.data_type()) - scale(right.data_type());
-            each_decimal(arguments, result, |row| {
-                let [left, right] = [left, right].map(|values| i256::from_i128(at::<Decimal128Type>(values, row)));
-                Ok(left.checked_mul(right).and_then(|product| rescale(product, power)))
-            })
-        }
-        _ => each_span(arguments, |row| Span::at(left, row)?.scaled(|part| part * factor(row))),
-    }
-}
-
-fn divide(arguments: &[ArrayRef]) -> Result<ArrayRef> {
-    const BY_ZERO: &str = "Division by zero. try_divide gives NULL instead.";
-    let (left, right) = (argument(arguments, 0)?, argument(arguments, 1)?);
-    let divisor = |row| {
-        let divisor = at::<Float64Type>(right, row);
-        if divisor == 0.0 { exec_err!("{BY_ZERO}") } else { Ok(divisor) }
-    };
-    match left.data_type() {
-        DataType::Float64 => {
-            each_row::<Float64Array, _>(arguments, |row| Ok(Some(at::<Float64Type>(left, row) / divisor(row)?)))
-        }
-        DataType::Decimal128(..) => each_decimal(arguments, NUMERIC, |row| {
-            let power = scale(&NUMERIC) - scale(left.data_type()) + scale(right.data_type());
-            let [left, right] = [left, right].map(|values| i256::from_i128(at::<Decimal128Type>(values, row)));
-            if right == i256::ZERO {
-                return exec_err!("{BY_ZERO}");
-            }
-            let scaled = rescale(left, power.max(0)).zip(rescale(right, (-power).max(0)));
-            Ok(scaled.and_then(|(left, right)| quotient(left, right)))
-        }),
-        _ => each_span(arguments, |row| {
-            let divisor = divisor(row)?;
-            Span::at(left, row)?.scaled(|part| part / divisor)
-        }),
-    }
 }

@@ -1,6 +1,7 @@
 //! A value as PostgreSQL prints it.
 
 use std::fmt::{Display, LowerExp, Write};
+use std::str::FromStr;
 
 use datafusion::arrow::array::{Array, AsArray};
 use datafusion::arrow::datatypes::*;
@@ -8,6 +9,7 @@ use datafusion::arrow::datatypes::*;
 use super::at;
 use super::calendar::Moment;
 use super::intervals::Span;
+use crate::dialect::casts::shortest;
 use crate::dialect::functions::instants::{DAY, HOUR, MINUTE, SECOND};
 
 /// Appends a value that is not NULL. It gives `None` for a date past the calendar, a type that PostgreSQL lacks, and
@@ -43,11 +45,11 @@ pub fn postgres_text(out: &mut String, values: &dyn Array, row: usize) -> Option
 }
 
 /// The shortest digits that read back, with an exponent from `10 ^ limit` on.
-fn float(number: impl Display + LowerExp, limit: i32) -> String {
-    let scientific = format!("{number:e}");
+fn float(number: impl Copy + Display + LowerExp + FromStr + PartialEq, limit: i32) -> String {
+    let scientific = shortest(number, true);
     match scientific.split_once('e').map(|(digits, power)| (digits, power.parse::<i32>().unwrap_or_default())) {
         Some((digits, power)) if !(-4..limit).contains(&power) => format!("{digits}e{power:+03}"),
-        _ => number.to_string().replace("inf", "Infinity"),
+        _ => shortest(number, false).replace("inf", "Infinity"),
     }
 }
 

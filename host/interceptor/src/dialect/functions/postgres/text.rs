@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, BinaryArray, StringArray, UInt32Array, new_null_array};
+use datafusion::arrow::array::{
+    Array, ArrayRef, AsArray, BinaryArray, Int32Array, StringArray, UInt32Array, new_null_array,
+};
 use datafusion::arrow::compute::take;
 use datafusion::arrow::datatypes::DataType::{self, Binary, Boolean, Int64, List, Null, Utf8};
 use datafusion::common::{Result, exec_datafusion_err, exec_err, plan_err};
@@ -11,6 +13,7 @@ use super::numbers::NUMERIC;
 use super::print::postgres_text;
 use super::{plain, regexp};
 use crate::dialect::functions::native::{Native, argument, each_row, number_at, text_at};
+use crate::dialect::functions::parameters::Parameter;
 use crate::dialect::types::sql_type;
 
 pub(super) const CONVERSIONS: &[&Native] = &[
@@ -45,7 +48,7 @@ pub(super) const CONVERSIONS: &[&Native] = &[
         |_| Ok(Binary),
         |arguments| match argument(arguments, 0)? {
             kept if *kept.data_type() == Binary => Ok(kept.clone()),
-            _ => each_row::<BinaryArray, _>(arguments, |row| bytes(text_at(arguments, 0, row)?).map(Some)),
+            _ => cast_to_bytes(arguments),
         },
     ),
 ];
@@ -124,7 +127,29 @@ pub(super) const ALL: &[&Native] = &[
         item_type,
         element,
     ),
+    &Native::strict(
+        "pg_cardinality",
+        |types| match argument(types, 0)? {
+            map @ DataType::Map(..) => Ok(vec![map.clone()]),
+            other => Ok(vec![Parameter::Array.accept(other)?]),
+        },
+        |_| Ok(DataType::Int32),
+        |arguments| each_row::<Int32Array, _>(arguments, |row| Ok(Some(cardinality(argument(arguments, 0)?, row)))),
+    ),
 ];
+
+/// Of an array of arrays, it counts the innermost items.
+fn cardinality(collections: &dyn Array, row: usize) -> i32 {
+    let Some(lists) = collections.as_list_opt::<i32>() else {
+        return collections.as_map_opt().map_or(0, |maps| maps.value_length(row));
+    };
+    match lists.value(row) {
+        items if matches!(items.data_type(), List(_)) => {
+            (0..items.len()).filter(|item| items.is_valid(*item)).map(|item| cardinality(&items, item)).sum()
+        }
+        _ => lists.value_length(row),
+    }
+}
 
 fn text(_: &[DataType]) -> Result<DataType> {
     Ok(Utf8)
@@ -159,7 +184,7 @@ fn print(values: &dyn Array, row: usize) -> Result<String> {
     Ok(if *values.data_type() == NUMERIC { out.trim_end_matches('0').trim_end_matches('.').to_owned() } else { out })
 }
 
-fn cast_to_text(arguments: &[ArrayRef]) -> Result<ArrayRef> {
+pub(super) fn cast_to_text(arguments: &[ArrayRef]) -> Result<ArrayRef> {
     let values = argument(arguments, 0)?;
     if values.data_type().is_string() {
         return Ok(values.clone());
@@ -168,6 +193,10 @@ fn cast_to_text(arguments: &[ArrayRef]) -> Result<ArrayRef> {
         Boolean => Ok(Some(values.as_boolean().value(row).to_string())),
         _ => print(values, row).map(Some),
     })
+}
+
+pub(super) fn cast_to_bytes(arguments: &[ArrayRef]) -> Result<ArrayRef> {
+    each_row::<BinaryArray, _>(arguments, |row| bytes(text_at(arguments, 0, row)?).map(Some))
 }
 
 fn bytes(text: &str) -> Result<Vec<u8>> {

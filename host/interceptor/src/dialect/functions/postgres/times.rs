@@ -246,7 +246,7 @@ fn offset(zone: Tz, instant: i64) -> Result<i64> {
     let time = datetime(instant)?;
     // The tables of `chrono-tz` end then, and after it have no summer time.
     if time.year() > 2099 && zone.to_string() != "UTC" {
-        return exec_err!("AT TIME ZONE is not supported after 2099. Use from_utc_timestamp or to_utc_timestamp.");
+        return exec_err!("A zone's name is not supported after 2099. Use from_utc_timestamp or to_utc_timestamp.");
     }
     Ok(i64::from(zone.offset_from_utc_datetime(&time).fix().local_minus_utc()) * SECOND)
 }
@@ -258,10 +258,14 @@ fn at_time_zone(arguments: &[ArrayRef], time: usize, zone: usize) -> Result<Arra
         if *given != LOCAL_TIMESTAMP {
             return Ok(micros + offset(zone, micros)?);
         }
-        // A time that the clocks show twice is the later one. One that they skip has the offset from before.
-        let after = offset(zone, micros.saturating_add(DAY))?;
-        Ok(micros - if offset(zone, micros - after)? == after { after } else { offset(zone, micros - DAY)? })
+        instant_in(zone, micros)
     })
+}
+
+/// A time that the clocks show twice is the later one. One that they skip has the offset from before.
+pub(super) fn instant_in(zone: Tz, local: i64) -> Result<i64> {
+    let after = offset(zone, local.saturating_add(DAY))?;
+    Ok(local - if offset(zone, local - after)? == after { after } else { offset(zone, local - DAY)? })
 }
 
 fn from_epoch(arguments: &[ArrayRef]) -> Result<ArrayRef> {

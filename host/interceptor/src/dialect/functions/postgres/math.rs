@@ -1,0 +1,121 @@
+//! PostgreSQL's mathematical functions. They fail where Spark's give NULL, NaN or an infinity.
+
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, Float64Array, Int64Array, StringArray};
+use datafusion::arrow::datatypes::{DataType, Float64Type};
+use datafusion::common::{Result, exec_datafusion_err, exec_err};
+
+use super::at;
+use super::numbers::{NUMERIC, decimal_or_double, sure_digits};
+use crate::dialect::casts::cast_array;
+use crate::dialect::functions::math::{bounds, width_bucket};
+use crate::dialect::functions::native::{Native, argument, each_row, first_type, number_at};
+use crate::dialect::functions::parameters::takes;
+
+/// `$function` gives NaN where it is not defined.
+macro_rules! unary {
+    ($name:literal, $function:expr) => {
+        &Native::strict(concat!("pg_", $name), takes![Double], first_type, |arguments| {
+            let function: fn(f64) -> f64 = $function;
+            defined($name, arguments, |x, _| function(x))
+        })
+    };
+}
+
+pub(super) const ALL: &[&Native] = &[
+    unary!("acos", f64::acos),
+    unary!("acosh", |x| if x < 1.0 { f64::NAN } else { libm::acosh(x) }),
+    unary!("asin", f64::asin),
+    unary!("atanh", libm::atanh),
+    unary!("cos", f64::cos),
+    unary!("cot", |x| 1.0 / x.tan()),
+    unary!("exp", |x| in_range(x.exp(), x.is_finite())),
+    unary!("ln", |x| positive(x).ln()),
+    unary!("log10", |x| positive(x).log10()),
+    unary!("sin", f64::sin),
+    unary!("tan", f64::tan),
+    &Native::strict("pg_sqrt", numbers::<1>, result_type, |arguments| defined("sqrt", arguments, |x, _| x.sqrt())),
+    &Native::strict("pg_power", numbers::<2>, result_type, |arguments| {
+        defined("power", arguments, |x, y| match x == 0.0 {
+            true if y < 0.0 => f64::NAN,
+            is_zero => in_range(x.powf(y), !is_zero && x.is_finite() && y.is_finite()),
+        })
+    }),
+    // PostgreSQL has it only for `numeric`, so integers give one too.
+    &Native::strict("pg_log", exact_unless_float::<2>, result_type, |arguments| {
+        defined("log", arguments, |base, x| if base == 1.0 { f64::NAN } else { positive(x).ln() / positive(base).ln() })
+    }),
+    &Native::strict("pg_factorial", takes![BigInt], first_type, |arguments| {
+        each_row::<Int64Array, _>(arguments, |row| match number_at(arguments, 0, row)? {
+            count @ 0..=20 => Ok(Some((1..=count).product::<i64>())),
+            count => exec_err!("factorial takes a number from 0 to 20, not {count}."),
+        })
+    }),
+    &Native::strict(
+        "pg_width_bucket",
+        bounds,
+        |_| Ok(DataType::Int64),
+        |arguments| {
+            let buckets = width_bucket(arguments)?;
+            each_row::<Int64Array, _>(arguments, |row| match buckets.is_valid(row) {
+                true => number_at(std::slice::from_ref(&buckets), 0, row).map(Some),
+                false => exec_err!("width_bucket needs a number, two finite bounds that differ, and a count above 0."),
+            })
+        },
+    ),
+    // Before a variance is rounded. PostgreSQL's is a `numeric` or a float, as its argument is, and ours never tells.
+    &Native::strict("pg_no_tie", takes![Double], first_type, |arguments| {
+        let values = argument(arguments, 0)?;
+        let mut numbers = values.as_primitive::<Float64Type>().iter().flatten();
+        match numbers.find(|x| x.is_finite() && x.round() != x.round_ties_even()) {
+            Some(x) => exec_err!("How {x} is rounded depends on its type. Cast it to numeric or float8 first."),
+            None => Ok(values.clone()),
+        }
+    }),
+];
+
+fn positive(x: f64) -> f64 {
+    if x > 0.0 { x } else { f64::NAN }
+}
+
+/// A result that should be neither, and is infinite or zero, has overflowed or underflowed.
+fn in_range(result: f64, should_be_ordinary: bool) -> f64 {
+    if should_be_ordinary && (result.is_infinite() || result == 0.0) { f64::NAN } else { result }
+}
+
+fn exact_unless_float<const COUNT: usize>(types: &[DataType]) -> Result<Vec<DataType>> {
+    let exact = (0..COUNT).map(|position| decimal_or_double(argument(types, position)?)).collect::<Result<Vec<_>>>()?;
+    Ok(if exact.iter().all(DataType::is_decimal) { exact } else { vec![DataType::Float64; COUNT] })
+}
+
+/// Integers alone are taken as floats.
+fn numbers<const COUNT: usize>(types: &[DataType]) -> Result<Vec<DataType>> {
+    let exact = exact_unless_float::<COUNT>(types)?;
+    Ok(if types.iter().any(DataType::is_decimal) { exact } else { vec![DataType::Float64; COUNT] })
+}
+
+fn result_type(types: &[DataType]) -> Result<DataType> {
+    Ok(if argument(types, 0)?.is_decimal() { NUMERIC } else { DataType::Float64 })
+}
+
+/// `function` gets the first and the last argument. The result of decimals has the digits that a float has right.
+fn defined(name: &str, arguments: &[ArrayRef], function: impl Fn(f64, f64) -> f64) -> Result<ArrayRef> {
+    let double = |position| cast_array(argument(arguments, position)?, &DataType::Float64, false);
+    let (first, last) = (double(0)?, double(arguments.len().saturating_sub(1))?);
+    let results = each_row::<Float64Array, _>(arguments, |row| {
+        let (x, y) = (at::<Float64Type>(&first, row), at::<Float64Type>(&last, row));
+        match function(x, y) {
+            result if !result.is_nan() => Ok(Some(result)),
+            _ if x.is_nan() || y.is_nan() => Ok(Some(f64::NAN)),
+            _ => exec_err!("An argument of {name} is out of its range."),
+        }
+    })?;
+    if !argument(arguments, 0)?.data_type().is_decimal() {
+        return Ok(results);
+    }
+    let digits = each_row::<StringArray, _>(arguments, |row| {
+        let result = at::<Float64Type>(&results, row);
+        Ok(Some(if result.abs() < 1e15 { sure_digits(&results, row) } else { format!("{result:.0}") }))
+    })?;
+    cast_array(&digits, &NUMERIC, false)
+        .map_err(|_| exec_datafusion_err!("The result of {name} is too large. Cast its argument to float8."))
+}
