@@ -12,6 +12,7 @@ use datafusion::parquet::arrow::ArrowWriter;
 use datafusion::parquet::basic::Compression;
 use datafusion::parquet::file::properties::WriterProperties;
 
+use crate::storage::fit_for_nan;
 use crate::{Error, ErrorClass, FileFormat, Result};
 use csv::GUARD;
 pub(crate) use csv::{Csv, is_formula, unguarded};
@@ -38,6 +39,7 @@ impl Encoder {
             FileFormat::Json => Kind::Json(json::Json::default()),
             FileFormat::Parquet => {
                 let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
+                let properties = fit_for_nan(properties, &schema).map_err(failed)?;
                 Kind::Parquet(Box::new(ArrowWriter::try_new(Vec::new(), schema, Some(properties)).map_err(failed)?))
             }
         }))

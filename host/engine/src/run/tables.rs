@@ -62,7 +62,7 @@ impl Run {
     pub(super) fn as_found(&self, table: &Securable, open: &OpenTable) -> Result<Securable> {
         let mut current = table.object().clone();
         current.columns = merged_columns(table, open.columns(), &self.store().rules_above(table)?)?;
-        current.properties.retain(|key, _| !key.starts_with("delta."));
+        current.properties.retain(|key, _| !key.to_ascii_lowercase().starts_with("delta."));
         current.properties.extend(open.properties());
         if let Details::Table(details) = &mut current.details {
             details.partition_columns = open.partition_columns();

@@ -35,7 +35,8 @@ pub(super) fn encoding(metadata: &Metadata, usual: Compression) -> WriterPropert
     WriterProperties::builder().set_compression(codec).build()
 }
 
-pub(super) fn fit_for_nan(encoding: WriterProperties, schema: &Schema) -> DeltaResult<WriterProperties> {
+/// For a file that may hold one.
+pub(crate) fn fit_for_nan(encoding: WriterProperties, schema: &Schema) -> DeltaResult<WriterProperties> {
     let (leaves, mut builder) = (ArrowSchemaConverter::new().convert(schema)?, encoding.into_builder());
     for leaf in leaves.columns().iter().filter(|leaf| matches!(leaf.physical_type(), Type::FLOAT | Type::DOUBLE)) {
         builder = builder.set_column_statistics_enabled(leaf.path().clone(), EnabledStatistics::None);

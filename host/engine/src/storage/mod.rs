@@ -43,6 +43,7 @@ pub(crate) use cloud::{Clients, Credential, SECRET_OPTIONS};
 pub(crate) use commit::{Operation, Reads};
 pub(crate) use confined::Confined;
 pub(crate) use delta::{AsOf, DeltaFolder, OpenTable};
+pub(crate) use encoding::fit_for_nan;
 pub(crate) use failures::io_error;
 pub(crate) use footers::no_caches;
 pub(crate) use home::{AUDIT_FILE, KEY_FILE, MANAGED_FOLDER, METASTORE_FILE, open_home};

@@ -153,10 +153,15 @@ impl OpenTable {
     /// A restore keeps this version's protocol, from which another writer may have dropped a feature.
     pub(crate) async fn require_restorable(&self, earlier: &Self) -> Result<()> {
         earlier.require_writable().await?;
-        let (now, then) = (features(self.snapshot.protocol()), listed(earlier.snapshot.protocol(), "readerFeatures"));
-        let mapping = (earlier.mapping_mode() != "none").then(|| COLUMN_MAPPING.to_owned());
+        let (now, then) = (features(self.snapshot.protocol()), earlier.snapshot.protocol());
+        let used =
+            Needs::default().and_those_of(earlier.snapshot.metadata()).map_err(|error| self.folder.failed(error))?;
+        // Earlier releases left these two out when they raised a protocol.
+        let used = used.features.into_iter().filter(|name| !["appendOnly", "invariants"].contains(name));
+        let mapping = (earlier.mapping_mode() != "none").then_some(COLUMN_MAPPING);
+        let mut needed = used.chain(mapping).map(str::to_owned).chain(listed(then, "readerFeatures"));
         let protection = |table: &Self| table.snapshot.metadata().configuration().get(CHECKPOINT_PROTECTION).cloned();
-        if let Some(dropped) = then.into_iter().chain(mapping).find(|feature| !now.contains(feature)) {
+        if let Some(dropped) = needed.find(|name| features(then).contains(name) && !now.contains(name)) {
             bail!(DeltaError, "Version {} needs the feature {dropped}, which was dropped since.", earlier.version());
         } else if protection(self) != protection(earlier) {
             bail!(DeltaError, "Version {} is from before a feature was dropped from the table.", earlier.version());
