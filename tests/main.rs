@@ -3,15 +3,18 @@
 
 mod as_written;
 mod audit;
+mod column_ids;
 mod command_line;
 mod csv_files;
 mod datafusion_adapter;
+mod decision_time;
 mod delta_files;
 mod delta_logs;
 mod delta_protocol;
 mod differential_run;
 mod files;
 mod formats;
+mod inheritance;
 mod json_files;
 mod kept;
 mod lake;

@@ -22,7 +22,7 @@ fn bundle(lake: &Lake) -> Bundle {
     Bundle::new(&all.principals, &all.members, &all.objects, &all.grants, &all.rules).unwrap()
 }
 
-fn ask(lake: &Lake, principal: &str, table: &str, dialect: Option<&str>) -> Value {
+pub(crate) fn ask(lake: &Lake, principal: &str, table: &str, dialect: Option<&str>) -> Value {
     let request = json!({"principal": principal, "action": "select", "resource": format!("main.default.{table}"), "dialect": dialect});
     serde_json::from_slice(&bundle(lake).load().decide(request.to_string().as_bytes())).unwrap()
 }

@@ -112,7 +112,7 @@ impl Host for WithoutSql {
         &self.0
     }
 
-    fn current_columns(&self, _: &Securable) -> Option<Vec<Column>> {
+    fn current_record(&self, _: &Securable) -> Option<Object> {
         None
     }
 

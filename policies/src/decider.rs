@@ -155,7 +155,7 @@ impl Decider {
         let verdict = self.judge(Bindings::All, privilege, on, &found)?;
         let touches_rows = matches!(privilege, Privilege::Select | Privilege::Modify) && on.kind().is_relation();
         let restrictions = if verdict.is_allowed() && touches_rows {
-            self.restrictions_among(on, &found.rules)?
+            self.restrictions_among(on, &found.rules, &|_, _| false)?
         } else {
             Restrictions::default()
         };

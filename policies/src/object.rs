@@ -46,6 +46,9 @@ pub struct Object {
     pub row_filter: Option<Call>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub policies: Vec<TagPolicy>,
+    /// The filters and masks that came with a table's rows or its name, the oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub inherited: Vec<TablePolicy>,
     /// For the metastore, a catalog or a schema: the URL under which its new managed tables go.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub managed_location: Option<String>,
@@ -65,6 +68,7 @@ impl Object {
             columns: Vec::new(),
             row_filter: None,
             policies: Vec::new(),
+            inherited: Vec::new(),
             managed_location: None,
         }
     }
@@ -110,10 +114,17 @@ impl Object {
         })
     }
 
-    /// The row filter and masks attached to this object itself, and the calls of its tag policies.
+    /// The row filter and masks attached to this object itself, and the calls of its tag policies and inherited ones.
     pub fn calls(&self) -> impl Iterator<Item = &Call> {
         let masks = self.columns.iter().filter_map(|column| column.mask.as_ref());
-        self.row_filter.iter().chain(masks).chain(self.policies.iter().map(|policy| &policy.call))
+        let inherited = self.inherited.iter().filter_map(|policy| policy.call.as_ref());
+        self.row_filter.iter().chain(masks).chain(self.policies.iter().map(|policy| &policy.call)).chain(inherited)
+    }
+
+    /// The columns that its attached and inherited filters and masks take as arguments, or that the inherited ones mask.
+    pub fn policy_columns(&self) -> impl Iterator<Item = &Name> {
+        let attached = self.row_filter.iter().chain(self.columns.iter().filter_map(|column| column.mask.as_ref()));
+        attached.flat_map(Call::columns).chain(self.inherited.iter().flat_map(TablePolicy::columns))
     }
 
     /// The SQL that a view or function runs with its owner's rights.
@@ -295,12 +306,19 @@ pub struct Column {
     pub followed: Tags,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mask: Option<Call>,
+    /// Under Delta's column mapping, its id and physical name, which a rename leaves as they are.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<(i64, String)>,
+    /// Whether it was declared `CHAR(n)`. Filters and masks get its values without the spaces at their end.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub padded: bool,
 }
 
 impl Column {
     pub fn new(name: impl Into<String>, data_type: impl Into<String>) -> Self {
         let (name, data_type) = (name.into(), data_type.into());
-        Self { name, data_type, nullable: true, comment: None, tags: Tags::new(), followed: Tags::new(), mask: None }
+        let (tags, followed) = (Tags::new(), Tags::new());
+        Self { name, data_type, nullable: true, comment: None, tags, followed, mask: None, id: None, padded: false }
     }
 }
 

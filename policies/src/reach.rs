@@ -30,19 +30,32 @@ impl fmt::Display for Source<'_> {
 impl Decider {
     /// The filters and masks that bind the principal on a table or view, whatever its privileges.
     pub fn restrictions(&self, table: &Securable) -> Result<Restrictions> {
-        self.restrictions_among(table, &self.rules(table)?)
+        self.restrictions_with(table, &|_, _| false)
     }
 
-    pub(crate) fn restrictions_among(&self, table: &Securable, rules: &[Arc<Rule>]) -> Result<Restrictions> {
+    /// As [`Decider::restrictions`], with an engine's help in telling whom an inherited policy spares.
+    pub fn restrictions_with(&self, table: &Securable, hides_nothing: HidesNothing) -> Result<Restrictions> {
+        self.restrictions_among(table, &self.rules(table)?, hides_nothing)
+    }
+
+    pub(crate) fn restrictions_among(
+        &self,
+        table: &Securable,
+        rules: &[Arc<Rule>],
+        hides_nothing: HidesNothing,
+    ) -> Result<Restrictions> {
         let mut found = Restrictions::default();
         self.find_filters(table, rules, &mut found)?;
         self.find_masks(table, rules, &mut found)?;
+        if !table.inherited.is_empty() {
+            self.inherit(table, &mut found, hides_nothing)?;
+        }
         found.filters.sort_by_key(|filter| filter.scope);
         found.refuse_reads_of_masked_columns(table)?;
         Ok(found)
     }
 
-    fn find_filters(&self, table: &Securable, rules: &[Arc<Rule>], found: &mut Restrictions) -> Result<()> {
+    pub(crate) fn find_filters(&self, table: &Securable, rules: &[Arc<Rule>], found: &mut Restrictions) -> Result<()> {
         for rule in rules.iter().filter(|rule| rule.filters_rows()) {
             let filter = rule.row_filter(&*self.facts, &self.subject, table).map_err(|cause| {
                 ErrorClass::InvalidPolicy
@@ -64,7 +77,7 @@ impl Decider {
         Ok(())
     }
 
-    fn find_masks(&self, table: &Securable, rules: &[Arc<Rule>], found: &mut Restrictions) -> Result<()> {
+    pub(crate) fn find_masks(&self, table: &Securable, rules: &[Arc<Rule>], found: &mut Restrictions) -> Result<()> {
         let mut slice = self.tag_policies(table, true);
         slice.extend(rules.iter().filter(|rule| rule.masks_columns()).map(|rule| Source::Rule(rule)));
         let (shared, of_table) = (slice.len(), self.shape(cedar::UNMASK, &slice, table)?);

@@ -14,6 +14,7 @@ use crate::*;
 #[non_exhaustive]
 pub enum Scope {
     Files,
+    Inherited,
     Catalog,
     Schema,
     Table,
@@ -124,6 +125,12 @@ impl Restriction {
         self.bindings.iter().filter_map(|binding| binding.argument.column())
     }
 
+    /// Fails if the types' names show that it cannot run on this table, as a filter or as the mask of a column.
+    pub fn require_fit(&self, table: &Object, masked: Option<&Name>) -> Result<()> {
+        let arguments = self.bindings.iter().map(|binding| binding.argument.clone());
+        self.function.as_ref().map_or(Ok(()), |function| portable::require_fit(function, arguments, table, masked))
+    }
+
     /// Whether both compute the same thing from the same columns.
     pub fn same_as(&self, other: &Self) -> bool {
         let function = |restriction: &Self| restriction.function.as_ref().map(|function| function.id);
@@ -161,6 +168,22 @@ pub struct Restrictions {
 }
 
 impl Restrictions {
+    /// A lone row filter, or a lone mask of a column.
+    pub fn of_one(restriction: Restriction, masked: Option<&Name>) -> Self {
+        match masked {
+            Some(column) => {
+                Self { filters: Vec::new(), masks: vec![Mask { column: column.clone(), with: restriction }] }
+            }
+            None => Self { filters: vec![restriction], masks: Vec::new() },
+        }
+    }
+
+    /// As [`Restriction::require_fit`], for each.
+    pub fn require_fit(&self, table: &Object) -> Result<()> {
+        self.filters.iter().try_for_each(|filter| filter.require_fit(table, None))?;
+        self.masks.iter().try_for_each(|mask| mask.with.require_fit(table, Some(&mask.column)))
+    }
+
     pub fn is_empty(&self) -> bool {
         self.filters.is_empty() && self.masks.is_empty()
     }

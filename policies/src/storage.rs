@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Name, ObjectId, View};
+use crate::{Name, ObjectId, PrincipalId, View};
 
 /// How to reach a cloud's storage. Its secrets are kept apart, so that no copy of an object holds one.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -38,6 +38,9 @@ pub struct Table {
     /// Set for a table that a provider shares, to its schema and name there. Its location then opens nothing.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shared_as: Option<[String; 2]>,
+    /// Who set `lakewarden.inheritPolicies` to false. The table still inherits what they may not lift.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lifted_by: Option<PrincipalId>,
 }
 
 impl Table {

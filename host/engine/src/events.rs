@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
-use lakewarden_audit::{Action, Audit, Dataset, Flow, Lineage};
+use lakewarden_audit::{Action, Audit, Dataset, Flow, Lineage, Origin};
 use lakewarden_policies::{Error, ErrorClass, Name, Restrictions, Result, Verdict};
 
 use crate::Engine;
@@ -11,6 +11,8 @@ use crate::auditing::{Wording, record_action, record_outcome};
 use crate::session::Settings;
 
 /// Gets one `decided` and then one `finished` for every statement, even one that does not parse.
+///
+/// A statement that runs again after a conflict has a pair for each attempt, each under an id of its own.
 pub trait Observer: Send + Sync {
     /// Called before any row is read or any change is kept. An error stops the statement.
     fn decided(&self, event: &Decided) -> Result<()>;
@@ -58,7 +60,6 @@ pub(crate) struct Trace {
     observers: Vec<Arc<dyn Observer>>,
     audit: Option<Arc<Audit>>,
     started: Instant,
-    statement_id: String,
     principal: Name,
     workspace: Name,
     state: Mutex<State>,
@@ -66,6 +67,9 @@ pub(crate) struct Trace {
 
 #[derive(Default)]
 struct State {
+    statement_id: String,
+    /// The event and the origin as they were before anything was checked.
+    blank: Option<(Decided, Origin)>,
     name: String,
     wording: Wording,
     undecided: Option<(Decided, Action)>,
@@ -75,14 +79,22 @@ struct State {
     lineage: Vec<Lineage>,
 }
 
+impl State {
+    fn attempt(name: String, blank: Decided, origin: Origin) -> Self {
+        let (statement_id, mut action) = (uuid::Uuid::new_v4().to_string(), Action::default());
+        action.origin = origin.clone();
+        let undecided = Some((Decided { statement_id: statement_id.clone(), ..blank.clone() }, action));
+        Self { statement_id, blank: Some((blank, origin)), name, undecided, ..Self::default() }
+    }
+}
+
 impl Trace {
     /// `name` is the audit's `action_name`.
     pub(crate) fn new(engine: &Engine, settings: &Settings, name: &str, sql: String) -> Arc<Self> {
         let mut trace = Self::unobserved(settings);
         (trace.observers, trace.audit) = (engine.observers.clone(), engine.is_audited.then(|| engine.audit.clone()));
-        trace.statement_id = uuid::Uuid::new_v4().to_string();
         let event = Decided {
-            statement_id: trace.statement_id.clone(),
+            statement_id: String::new(),
             started: SystemTime::now(),
             principal: settings.principal.clone(),
             workspace: settings.workspace.clone(),
@@ -90,9 +102,7 @@ impl Trace {
             checks: vec![],
             refusal: None,
         };
-        let mut action = Action::default();
-        action.origin = settings.origin.clone();
-        *trace.state() = State { name: name.to_owned(), undecided: Some((event, action)), ..State::default() };
+        *trace.state() = State::attempt(name.to_owned(), event, settings.origin.clone());
         Arc::new(trace)
     }
 
@@ -102,7 +112,6 @@ impl Trace {
             observers: Vec::new(),
             audit: None,
             started: Instant::now(),
-            statement_id: String::new(),
             principal: settings.principal.clone(),
             workspace: settings.workspace.clone(),
             state: Mutex::default(),
@@ -115,6 +124,20 @@ impl Trace {
 
     pub(crate) fn is_audited(&self) -> bool {
         self.audit.is_some()
+    }
+
+    pub(crate) fn is_undecided(&self) -> bool {
+        self.state().undecided.is_some()
+    }
+
+    /// Starts another attempt, with verdicts of its own. One that was never decided has done nothing, and leaves no record.
+    pub(crate) fn begin_again(&self, cause: &Error) {
+        let mut state = self.state();
+        let Some((blank, origin)) = state.blank.clone().filter(|_| !state.is_finished) else { return };
+        if state.undecided.is_none() {
+            self.send_finished(&state, 0, Some(cause));
+        }
+        *state = State::attempt(state.name.clone(), Decided { started: SystemTime::now(), ..blank }, origin);
     }
 
     /// Once the statement is parsed, or has failed to. `sql` is given if it is free of secrets.
@@ -144,7 +167,7 @@ impl Trace {
         let mut state = self.state();
         state.lineage.retain(|earlier| earlier.target.key() != target.key());
         let lineage = (self.is_audited() && (replaces || !flows.is_empty())).then(|| Lineage {
-            statement_id: self.statement_id.clone(),
+            statement_id: state.statement_id.clone(),
             action: state.name.clone(),
             principal: self.principal.as_str().to_owned(),
             workspace: self.workspace.as_str().to_owned(),
@@ -174,10 +197,13 @@ impl Trace {
         // Only a statement that has failed already gets here undecided, so there is nothing left to stop.
         let _ = self.decided(error);
         let mut state = self.state();
-        if std::mem::replace(&mut state.is_finished, true) {
-            return;
+        if !std::mem::replace(&mut state.is_finished, true) {
+            self.send_finished(&state, rows, error);
         }
-        let (statement_id, duration) = (self.statement_id.clone(), self.started.elapsed());
+    }
+
+    fn send_finished(&self, state: &State, rows: u64, error: Option<&Error>) {
+        let (statement_id, duration) = (state.statement_id.clone(), self.started.elapsed());
         let event = Finished { statement_id, duration, rows, error: error.cloned() };
         if let Some((audit, action)) = self.audit.as_ref().zip(state.sequence) {
             record_outcome(audit, action, &event);

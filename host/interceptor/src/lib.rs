@@ -13,12 +13,12 @@ mod errors;
 mod govern;
 mod optimizer;
 
-pub use dialect::lengths::{DECLARED_TYPE, declared_type, fit_length};
+pub use dialect::lengths::{DECLARED_TYPE, declared_type, fit_length, is_char};
 pub use dialect::types::{arrow_type, sql_type};
 pub use dialect::{
     ArrayOrder, Names, Planner, References, name_columns, output_name, postgres_cast, postgres_text, postgres_value,
     references,
 };
 pub use errors::{carry, explain_error};
-pub use govern::{Access, Gate, Guard, Origin, Origins, RowCheck, Source, Verified};
+pub use govern::{Access, Gate, Guard, Origin, Origins, Passage, RowCheck, Source, Verified};
 pub use optimizer::Optimization;

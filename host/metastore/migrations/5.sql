@@ -4,3 +4,22 @@ CREATE INDEX tokens_by_parent ON tokens (parent) WHERE parent IS NOT NULL;
 
 -- It has one row in a restored home that has not taken over. The ids up to `last_id` came from the backup.
 CREATE TABLE restored (last_id INTEGER NOT NULL) STRICT;
+
+-- From this format on, a table's record can hold inherited filters and masks, and its columns' ids.
+
+-- The last table to leave each name, by a drop or a rename.
+CREATE TABLE former_names (
+    catalog TEXT NOT NULL,
+    schema TEXT NOT NULL,
+    name TEXT NOT NULL,
+    object INTEGER NOT NULL,
+    left_at INTEGER NOT NULL,
+    record TEXT NOT NULL,
+    PRIMARY KEY (catalog, schema, name)
+) STRICT;
+CREATE INDEX former_names_by_object ON former_names (object);
+CREATE INDEX former_names_by_time ON former_names (left_at);
+INSERT OR REPLACE INTO former_names
+SELECT catalogs.name, schemas.name, dropped.record ->> 'name', dropped.id, dropped_at, dropped.record
+FROM dropped JOIN objects schemas ON schemas.id = dropped.record ->> 'parent' JOIN objects catalogs ON catalogs.id = schemas.parent
+ORDER BY dropped_at, dropped.id;

@@ -7,7 +7,7 @@ use rusqlite::{Params, params};
 
 use crate::{Transaction, bad_record};
 
-const UNDROP_SECONDS: i64 = 7 * 86_400;
+pub(crate) const UNDROP_SECONDS: i64 = 7 * 86_400;
 /// How long a purge that has failed waits, so that a store which is down does not slow every statement.
 const PURGE_RETRY_SECONDS: i64 = 3_600;
 

@@ -3,9 +3,11 @@
 //! All access goes through a [`Transaction`], which sees one version from start to end and
 //! loads records by key, as they are asked for. The crate checks no privilege.
 
+mod answers;
 mod contents;
 mod dropped;
 mod format;
+mod former_names;
 mod managed;
 mod modules;
 mod objects;

@@ -44,6 +44,7 @@ impl Transaction {
         let object = self.object(id)?;
         if object.kind().stores_rows() && object.shared_as().is_none() {
             self.remember_dropped(id)?;
+            self.remember_name(&Securable::load(self, id)?)?;
         }
         self.lock().objects.remove(&id);
         self.execute("DELETE FROM words WHERE rowid = ?", [id.0])?;

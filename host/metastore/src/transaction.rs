@@ -5,6 +5,7 @@ use lakewarden_policies::*;
 use rusqlite::{Connection, Params, Row, params};
 use serde::de::DeserializeOwned;
 
+use crate::answers::{Answers, Grants};
 use crate::{Metastore, bad_record, failure};
 
 /// One version of the metastore, with the changes made to it so far.
@@ -19,6 +20,7 @@ pub(crate) struct State {
     pub(crate) objects: HashMap<ObjectId, Arc<Object>>,
     pub(crate) principals: HashMap<PrincipalId, Arc<Principal>>,
     pub(crate) rules: HashMap<FullName, Vec<Arc<Rule>>>,
+    pub(crate) answers: Answers,
 }
 
 impl State {
@@ -90,6 +92,20 @@ impl Transaction {
         texts.iter().map(|text| serde_json::from_str(text).map(Arc::new).map_err(bad_record)).collect()
     }
 
+    /// It reads the shorter of two lists, as far as it can tell without counting.
+    pub(crate) fn grants_to_any(&self, object: ObjectId, principals: &[PrincipalId]) -> Result<Grants> {
+        let enough = 4 * principals.len();
+        let mut grants = self.grants_where("object = ? LIMIT ?", [object.0, enough as i64])?;
+        if grants.len() == enough {
+            let of =
+                |principal: &PrincipalId| self.grants_where("object = ? AND principal = ?", [object.0, principal.0]);
+            grants = principals.iter().map(of).collect::<Result<Vec<_>>>()?.concat();
+        }
+        // In the order of `Contents`, so that a module gives the same reasons.
+        grants.sort_by_key(|(_, to, grant)| (*to, grant.privilege.action(), grant.effect));
+        Ok(grants.into_iter().filter_map(|(_, to, grant)| Some((principals.binary_search(&to).ok()?, grant))).collect())
+    }
+
     pub(crate) fn new_id(&self) -> Result<i64> {
         let ids = self.rows("UPDATE counters SET last_id = last_id + 1 RETURNING last_id", [], |row| row.get(0))?;
         ids.first().copied().ok_or_else(|| dangling("counter", 1))
@@ -120,6 +136,7 @@ impl Facts for Transaction {
     fn child(&self, parent: ObjectId, kind: Kind, name: &Name) -> Result<Option<Arc<Object>>> {
         let sql = "SELECT id FROM objects WHERE parent = ? AND namespace = ? AND name = ?";
         let id = self.rows(sql, params![parent.0, kind.namespace(), name.as_str()], |row| row.get(0))?.pop();
+        self.lock().answers.children.insert((parent, kind, name.clone()), id.map(ObjectId));
         id.map(|id| self.object(ObjectId(id))).transpose()
     }
 
@@ -134,11 +151,16 @@ impl Facts for Transaction {
     }
 
     fn principal_named(&self, name: &Name) -> Result<Option<Arc<Principal>>> {
-        Ok(self.records("SELECT record FROM principals WHERE name = ?", [name.as_str()])?.pop())
+        let found = self.records("SELECT record FROM principals WHERE name = ?", [name.as_str()])?.pop();
+        self.lock().answers.named.insert(name.clone(), found.clone());
+        Ok(found)
     }
 
     fn groups_of(&self, member: PrincipalId) -> Result<Vec<PrincipalId>> {
-        self.rows("SELECT group_id FROM members WHERE member = ?", [member.0], |row| row.get(0).map(PrincipalId))
+        let groups =
+            self.rows("SELECT group_id FROM members WHERE member = ?", [member.0], |row| row.get(0).map(PrincipalId))?;
+        self.lock().answers.groups.insert(member, groups.clone());
+        Ok(groups)
     }
 
     fn rules(&self, anchor: &FullName) -> Result<Vec<Arc<Rule>>> {
@@ -150,25 +172,15 @@ impl Facts for Transaction {
         Ok(rules)
     }
 
-    /// It reads the shorter of two lists, as far as it can tell without counting.
     fn grants_among(
         &self,
         object: ObjectId,
         principals: &[PrincipalId],
         found: &mut dyn FnMut(usize, Grant),
     ) -> Result<()> {
-        let enough = 4 * principals.len();
-        let mut grants = self.grants_where("object = ? LIMIT ?", [object.0, enough as i64])?;
-        if grants.len() == enough {
-            let of =
-                |principal: &PrincipalId| self.grants_where("object = ? AND principal = ?", [object.0, principal.0]);
-            grants = principals.iter().map(of).collect::<Result<Vec<_>>>()?.concat();
-        }
-        // In the order of `Contents`, so that a module gives the same reasons.
-        grants.sort_by_key(|(_, to, grant)| (*to, grant.privilege.action(), grant.effect));
-        grants.iter().for_each(|(_, to, grant)| {
-            principals.binary_search(to).into_iter().for_each(|position| found(position, *grant))
-        });
+        let grants = self.grants_to_any(object, principals)?;
+        grants.iter().for_each(|(position, grant)| found(*position, *grant));
+        self.lock().answers.note_grants(object, principals, grants);
         Ok(())
     }
 

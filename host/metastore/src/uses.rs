@@ -48,6 +48,12 @@ impl Transaction {
             targets.extend(policy.to.iter().chain(&policy.except).map(|id| Target::Principal(*id)));
             targets.extend(policy.tag_keys().into_iter().map(Target::Tag));
         }
+        for policy in &object.inherited {
+            // Cedar cannot be asked without them.
+            if let Audience::Rule { owners, .. } = &policy.audience {
+                targets.extend(owners.iter().copied().map(Target::Principal));
+            }
+        }
         if let Some(body) = object.body() {
             targets.extend(body.relations.iter().map(|name| Target::Named(Kind::Table, name)));
             targets.extend(body.functions.iter().map(|name| Target::Named(Kind::Function, name)));

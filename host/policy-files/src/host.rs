@@ -11,8 +11,8 @@ pub trait Host {
     /// Reads one statement. `schema` completes its short names.
     fn parse(&self, statement: &str, schema: &FullName) -> Result<Statement>;
 
-    /// A table's columns as its Delta log has them now, or `None` if the log is out of reach.
-    fn current_columns(&self, table: &Securable) -> Option<Vec<Column>>;
+    /// A table's record with the columns that its Delta log has now, or `None` if the log is out of reach.
+    fn current_record(&self, table: &Securable) -> Option<Object>;
 
     /// Plans a function's body with its owner's rights, and fills in its type and sources.
     fn define_function(&self, function: &Securable) -> Result<Object>;

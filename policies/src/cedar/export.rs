@@ -22,6 +22,10 @@ pub fn cedar_policies(
         for (column, mask) in object.columns.iter().filter_map(|column| Some((column, column.mask.as_ref()?))) {
             texts.push(attached_mask(facts, object, column, mask)?);
         }
+        for policy in &object.inherited {
+            // What it comes to depends on the source as it was, which no entity describes.
+            texts.push(format!("// {:?}", format!("The {object} has inherited {}.", policy.describe(facts)?)));
+        }
         for policy in &object.policies {
             texts.push(tag_policy(facts, object, policy)?);
             texts.extend(policy.matches.iter().map(|found| column_match(object, found)));

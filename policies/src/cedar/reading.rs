@@ -175,6 +175,30 @@ impl Rule {
         Ok(())
     }
 
+    /// Each key and string that one comparison holds, as in `resource.getTag("pii") == "name"`.
+    pub(crate) fn tag_values(&self) -> Result<Vec<(Name, String)>> {
+        let json = super::slice::parse(&self.text)?.to_json().map_err(internal)?;
+        let (mut pending, mut found) = (vec![&json], Vec::new());
+        while let Some(node) = pending.pop() {
+            for (one, other) in [("left", "right"), ("right", "left")] {
+                let key = node.get(one).and_then(|side| side.pointer("/getTag/right/Value")?.as_str());
+                let Some((key, other)) = key.zip(node.get(other)) else { continue };
+                let values =
+                    other.get("Set").and_then(Value::as_array).map_or(std::slice::from_ref(other), Vec::as_slice);
+                for value in values.iter().filter_map(|value| value.get("Value")?.as_str()) {
+                    found.push((Name::new(key)?, value.to_owned()));
+                }
+            }
+            pending.extend(
+                node.as_array()
+                    .into_iter()
+                    .flatten()
+                    .chain(node.as_object().into_iter().flat_map(|fields| fields.values())),
+            );
+        }
+        Ok(found)
+    }
+
     /// The rule with each test of the context replaced by one unknown, so that it checks against any table.
     pub(super) fn without_row_tests(&self) -> Result<Policy> {
         let mut json = super::slice::parse(&self.text)?.to_json().map_err(internal)?;

@@ -35,10 +35,14 @@ impl PartialEq for Prepared {
 }
 
 impl Rule {
+    pub(crate) fn reads_owners(&self) -> bool {
+        // An escape could spell the attribute.
+        self.text.contains("owner") || self.text.contains('\\')
+    }
+
     fn reads(&self) -> Result<&Reads> {
         let prepare = || {
-            // An escape could spell the attribute.
-            let owners = self.text.contains("owner") || self.text.contains('\\');
+            let owners = self.reads_owners();
             let mut reads = Reads {
                 text_number: parse_numbered(&self.text)?.0,
                 principals: vec![],

@@ -47,7 +47,8 @@ impl Bundle {
         let policy_functions = policy_functions(&bundle.facts(), objects.iter().map(|object| &**object), rules)?;
         let in_wasm: HashSet<_> =
             objects.iter().filter(|object| object.wasm().is_some()).map(|object| object.id).collect();
-        let read: HashSet<_> = rules.iter().flat_map(|rule| &rule.attributes).collect();
+        let inherited_rules = objects.iter().flat_map(|object| &object.inherited).filter_map(TablePolicy::rule);
+        let read: HashSet<_> = rules.iter().chain(inherited_rules).flat_map(|rule| &rule.attributes).collect();
         for principal in &mut bundle.principals {
             principal.comment = None;
             principal.attributes.retain(|key, _| read.contains(key));
@@ -64,7 +65,8 @@ impl Bundle {
                 .row_filter
                 .iter_mut()
                 .chain(masks)
-                .chain(object.policies.iter_mut().map(|policy| &mut policy.call));
+                .chain(object.policies.iter_mut().map(|policy| &mut policy.call))
+                .chain(object.inherited.iter_mut().filter_map(|policy| policy.call.as_mut()));
             for argument in calls.filter(|call| in_wasm.contains(&call.function)).flat_map(|call| &mut call.arguments) {
                 if let Argument::Constant(text) = argument {
                     *text = "NULL".to_owned();

@@ -6,6 +6,7 @@ mod bundle;
 mod calls;
 mod convert;
 mod dialect;
+mod fit;
 mod operators;
 mod regex;
 mod term;
@@ -20,6 +21,8 @@ use crate::memo::FastMap;
 use crate::*;
 pub use bundle::Bundle;
 use dialect::Dialect;
+pub(crate) use fit::require_fit;
+pub(crate) use term::Type;
 use translate::Translator;
 
 /// What `lw_abi_version` returns. Requests and replies may gain fields without changing it.
@@ -53,11 +56,7 @@ struct Reply {
 impl Decider {
     /// Whether a filter, or the mask of a column, plainly leaves this principal everything.
     pub fn is_spared(&self, table: &Securable, restriction: &Restriction, masked: Option<&Name>) -> bool {
-        let mut only = Restrictions::default();
-        match masked {
-            Some(column) => only.masks.push(Mask { column: column.clone(), with: restriction.clone() }),
-            None => only.filters.push(restriction.clone()),
-        }
+        let only = Restrictions::of_one(restriction.clone(), masked);
         Translator::new(self, Dialect::Spark).all(table, &only) == Ok((None, BTreeMap::new()))
     }
 }

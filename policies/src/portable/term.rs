@@ -3,7 +3,7 @@
 use std::fmt;
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Type {
+pub(crate) enum Type {
     Null,
     Boolean,
     /// With this many bits.
@@ -36,7 +36,7 @@ const NAMES: [(&str, Type); 9] = [
 
 impl Type {
     /// Reads a type as the metastore spells it.
-    pub(super) fn named(name: &str) -> Self {
+    pub(crate) fn named(name: &str) -> Self {
         let decimal = || {
             let (precision, scale) = name.strip_prefix("decimal(")?.strip_suffix(')')?.split_once(',')?;
             let (precision, scale) = (precision.parse().ok()?, scale.parse().ok()?);

@@ -89,7 +89,8 @@ impl<'a> Translator<'a> {
 
     fn column(&self, table: &Securable, name: &Name) -> Result<Term> {
         let Some(column) = table.column(name) else { bail!(InvalidPolicy, "the table has no column {name}") };
-        Ok(Term::atom(self.dialect.name_of(&column.name)?, Type::named(&column.data_type)))
+        let stored = Term::atom(self.dialect.name_of(&column.name)?, Type::named(&column.data_type));
+        if column.padded { self.call("rtrim", vec![stored]) } else { Ok(stored) }
     }
 
     /// A broken policy closes its table, even to those who never reach the broken branch.

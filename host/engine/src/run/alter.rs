@@ -21,6 +21,9 @@ impl Run {
         if names_columns && target.kind().stores_rows() {
             // Another writer may have added the column.
             target = self.table_data(&target).await?.0;
+        } else if matches!(change, Change::Mask { .. }) && target.kind().stores_rows() {
+            // Or renamed it. A mask can be dropped even if the log cannot be read.
+            target = self.table_data(&target).await.map_or(target, |(found, _)| found);
         }
         let mut object = target.object().clone();
         let redefines = matches!(change, Change::ViewBody(_));
@@ -30,12 +33,22 @@ impl Run {
             Change::Comment { column: None, text } => object.comment = text,
             Change::Comment { column: Some(column), text } => object.column_mut(&column)?.comment = text,
             Change::Tags { column, tags } => self.set_tags(&target, &mut object, column, tags)?,
-            Change::RowFilter(None) => object.row_filter = None,
-            Change::RowFilter(Some(call)) => object.row_filter = Some(self.attachable(&target, None, &call).await?),
-            Change::Mask { column, call: None } => object.column_mut(&column)?.mask = None,
+            Change::RowFilter(None) => {
+                object.row_filter = None;
+                self.lift(&target, &mut object, None)?
+            }
+            Change::RowFilter(Some(call)) => {
+                object.row_filter = Some(self.attachable(&target, None, &call).await?);
+                self.replace_inherited(&target, &mut object, None)?
+            }
+            Change::Mask { column, call: None } => {
+                object.column_mut(&column)?.mask = None;
+                self.lift(&target, &mut object, Some(&column))?
+            }
             Change::Mask { column, call: Some(call) } => {
                 let column_record = object.column_mut(&column)?;
                 column_record.mask = Some(self.attachable(&target, Some(&column), &call).await?);
+                self.replace_inherited(&target, &mut object, Some(&column))?
             }
             Change::CreatePolicy { if_exists, policy } => {
                 self.create_policy(&target, &mut object, *policy, if_exists).await?
@@ -79,6 +92,9 @@ impl Run {
         }
         self.refuse_undoing_files(&target, &object)?;
         self.store().put_object(&object)?;
+        if object.name != target.name {
+            self.follow_rename(&target).await?;
+        }
         if object.name != target.name && object.kind().is_relation() {
             self.relink_views(&self.load(object.id)?)?;
         }

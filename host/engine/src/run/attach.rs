@@ -50,11 +50,7 @@ impl Run {
             Scope::Table,
             self.caller.identity(),
         )?;
-        let mut restrictions = Restrictions::default();
-        match masked {
-            Some(column) => restrictions.masks.push(Mask { column: column.clone(), with: restriction }),
-            None => restrictions.filters.push(restriction),
-        }
+        let restrictions = Restrictions::of_one(restriction, masked);
         let names = self.policy_names(table, &restrictions).await?;
         self.gate().is_restricted(&restrictions, &names, &arrow_schema(&table.columns)?).map(drop)
     }

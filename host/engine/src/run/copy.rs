@@ -235,6 +235,7 @@ impl Run {
                 file.put(encoder.encode(&batch)?.into()).await.map_err(|error| store.failed(error))?;
             }
             notice = encoder.notice();
+            self.recheck()?;
             file.put(encoder.finish()?.into()).await.map_err(|error| store.failed(error))
         };
         if let Err(error) = fill.await {

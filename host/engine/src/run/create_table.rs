@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use datafusion::arrow::datatypes::Schema;
-use datafusion::logical_expr::LogicalPlan;
-use lakewarden_interceptor::{DECLARED_TYPE, sql_type};
+use datafusion::arrow::datatypes::{FieldRef, Schema};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast};
+use lakewarden_interceptor::{DECLARED_TYPE, arrow_type, explain_error, sql_type};
 use lakewarden_policies::*;
 use object_store::ObjectStoreExt;
 
@@ -12,11 +12,12 @@ use super::Run;
 use super::attach::arrow_schema;
 use super::copy::LOADED_FILES;
 use super::create::{Place, require_distinct};
-use super::derivation::dataset;
+use super::derivation::{Derivation, dataset};
+use super::table_record::NewTable;
 use crate::Done;
 use crate::statement::{ConstraintRule, Create, InsertColumns, TableDefinition};
 use crate::storage::{
-    Blueprint, DeltaFolder, Folder, Journal, Layout, MANAGED_FOLDER, OpenTable, Reads, UNFINISHED, Write,
+    Blueprint, DeltaFolder, Folder, Journal, Layout, MANAGED_FOLDER, OpenTable, Reads, UNFINISHED, Write, columns_of,
 };
 
 /// Stands for the id of a table until the write lock is taken.
@@ -30,6 +31,23 @@ pub(super) struct Filling<'a> {
     pub(super) columns: Vec<Column>,
     /// For a materialized view: its query, and the mark of the sources that it read.
     pub(super) materializes: Option<(View, (&'static str, i64))>,
+}
+
+impl Filling<'_> {
+    fn derivation(&self, replaced: Option<ObjectId>) -> Result<Derivation> {
+        // A materialized view can declare other types than its query gives.
+        let typed = |((column, field), declared): ((_, &FieldRef), &Column)| {
+            let value = Expr::from((column, field));
+            let is_typed = sql_type(field.data_type()) == declared.data_type;
+            Ok(if is_typed { value } else { cast(value, arrow_type(&declared.data_type)?) })
+        };
+        let outputs = self.plan.schema().iter().zip(&self.columns).map(typed).collect::<Result<Vec<_>>>()?;
+        let outputs =
+            outputs.into_iter().enumerate().map(|(position, output)| output.alias(format!("__new_{position}")));
+        let plan = LogicalPlanBuilder::from(self.plan.clone()).project(outputs).and_then(|plan| plan.build());
+        let names = self.columns.iter().map(|column| &column.name).collect();
+        self.reader.derivation_of_write(replaced, &plan.map_err(explain_error)?, &[names])
+    }
 }
 
 impl Run {
@@ -60,37 +78,43 @@ impl Run {
     ) -> Result<Done> {
         let (mut details, external) = self.table_home(&place, definition, filling.is_some())?;
         details.materializes = filling.as_ref().and_then(|filling| Some(filling.materializes.clone()?.0));
-        let folder = DeltaFolder::new(self.store_at(self.folder_of(&details)?)?)?;
-        let mut columns = filling.as_ref().map_or(&definition.columns, |filling| &filling.columns).clone();
-        let names = || columns.iter().map(|column| &column.name);
-        let derivation =
-            filling.as_ref().map(|filling| filling.reader.derivation(&filling.plan, names())).transpose()?;
+        let folder = DeltaFolder::new(self.rechecked(self.store_at(self.folder_of(&details)?)?))?;
+        if let Some(existing) = &place.replaces {
+            self.require_current_names(existing).await?;
+        }
+        let columns = filling.as_ref().map_or(&definition.columns, |filling| &filling.columns).clone();
+        let replaced = place.replaces.as_ref().map(|existing| existing.id);
+        let derivation = filling.as_ref().map(|filling| filling.derivation(replaced)).transpose()?.unwrap_or_default();
+        let mut new = NewTable { create, definition, details, columns, derivation };
+        let NewTable { details, columns, .. } = &mut new;
         let mut done = Done::default();
         if external.is_some() && (columns.is_empty() || folder.has_log().await?) {
             let open = folder.open().await?;
             open.require_properties(&create.properties)?;
-            (columns, details.partition_columns) = (adopted_columns(&open, definition)?, open.partition_columns());
+            (*columns, details.partition_columns) = (adopted_columns(&open, definition)?, open.partition_columns());
         } else {
-            require_storable(&columns)?;
+            require_storable(columns)?;
             for rule in definition.constraints.iter().map(|constraint| &constraint.rule) {
                 let is_key = |column: &&mut Column| matches!(rule, ConstraintRule::PrimaryKey(key) if key.iter().any(|name| name.is(&column.name)));
                 columns.iter_mut().filter(is_key).for_each(|column| column.nullable = false);
             }
-            details.partition_columns = partition_columns(&columns, &definition.partition_columns)?;
-            let draft = self.table_record(&place, create, definition, &details, columns.clone(), UNREGISTERED).await?;
-            match (&derivation, &place.replaces) {
-                (Some(derivation), Some(existing)) => self.tag_before_writing(existing, &derivation.tags).await?,
-                (Some(derivation), None) => drop(derivation.tags.tag(&mut columns)?),
-                (None, _) => {}
+            details.partition_columns = partition_columns(columns, &definition.partition_columns)?;
+            let draft = self.table_record(&place, &new, UNREGISTERED).await?;
+            if let Some(existing) = &place.replaces {
+                self.protect_replaced(existing, &draft, &new.derivation).await?;
             }
-            done.rows_written = self.write_table(&place, &draft, definition, folder, filling).await?;
+            let stored;
+            (done.rows_written, stored) = self.write_table(&place, &draft, definition, folder, filling).await?;
+            for (column, stored) in new.columns.iter_mut().zip(stored) {
+                (column.id, column.padded) = (stored.id, stored.padded);
+            }
         }
 
         let writing = self.for_writing()?;
         let Some(now) = writing.place(create)? else {
             return Ok(Done::notice(format!("Skipped. The table {} exists already.", place.name)));
         };
-        if now.replaces.as_ref().map(|old| old.id) != place.replaces.as_ref().map(|old| old.id) {
+        if now.replaces.as_ref().map(|old| old.id) != replaced {
             bail!(
                 AlreadyExists(Kind::Table.namespace()),
                 "Another statement created or dropped {} meanwhile. Try again.",
@@ -100,15 +124,22 @@ impl Run {
         for dropped in external.map_or(Ok(Vec::new()), |folder| writing.claim_folder(&folder))? {
             writing.store().forget_dropped(dropped)?;
         }
-        if let Some(url) = details.url().filter(|url| writing.location_of(url).is_ok_and(|found| found.is_none())) {
+        if let Some(url) = new.details.url().filter(|url| writing.location_of(url).is_ok_and(|found| found.is_none())) {
             bail!(PermissionDenied, "The external location of {url} was dropped meanwhile.");
         }
         let id = now.replaces.as_ref().map_or_else(|| writing.store().new_object_id(), |old| Ok(old.id))?;
-        let table = now.parent.child(writing.table_record(&now, create, definition, &details, columns, id).await?);
+        let table = now.parent.child(writing.table_record(&now, &new, id).await?);
+        // The name may have been left only now, and an adopted table has had no draft.
+        for note in std::mem::take(&mut writing.opened().notes) {
+            let mut opened = self.opened();
+            if !opened.notes.contains(&note) {
+                opened.notes.insert(0, note);
+            }
+        }
         writing.store().put_object(&table)?;
-        self.note_lineage(dataset(&table), now.replaces.is_some(), derivation.unwrap_or_default());
+        self.note_lineage(dataset(&table), now.replaces.is_some(), new.derivation);
         writing.relink_views(&table)?;
-        self.trace.decided(None)?;
+        self.decided()?;
         if !self.atomic {
             self.unit.release();
             writing.unit.journals().append(&mut self.unit.journals());
@@ -116,7 +147,7 @@ impl Run {
         writing.commit().map(|()| done)
     }
 
-    /// Commits the table's first version, or the one that replaces it. Gives the number of rows, if it is filled.
+    /// Commits the table's first version, or the one that replaces it. Gives the number of rows, if it is filled, and the log's columns.
     async fn write_table(
         &self,
         place: &Place,
@@ -124,7 +155,7 @@ impl Run {
         definition: &TableDefinition,
         folder: DeltaFolder,
         filling: Option<Filling<'_>>,
-    ) -> Result<Option<u64>> {
+    ) -> Result<(Option<u64>, Vec<Column>)> {
         let Some(details) = draft.table() else { bail!(InternalError, "The record is not a table's.") };
         let (store, marker) = (folder.store.clone(), UNFINISHED.into());
         self.require_writable(folder.place())?;
@@ -157,7 +188,7 @@ impl Run {
         };
         let blueprint = Blueprint::new(layout, replaced.as_deref()).await?;
         let blueprint = self.with_checks(blueprint, draft, &definition.constraints).await?;
-        let rules = self.row_rules(&blueprint, None)?;
+        let (rules, stored) = (self.row_rules(&blueprint, None)?, columns_of(&blueprint.schema()));
         let mark = filling.as_ref().and_then(|filling| Some(filling.materializes.as_ref()?.1));
         let rows = filling
             .map(|Filling { reader, plan, .. }| reader.fitted(plan, &InsertColumns::InOrder, &blueprint))
@@ -166,7 +197,7 @@ impl Run {
             Some(replaced) => Write::onto(replaced, blueprint)?,
             None => Write::new(folder, None, blueprint)?,
         };
-        self.trace.decided(None)?;
+        self.decided()?;
 
         if replaced.is_none() {
             let (name, location) = (place.name.to_string(), details.location.clone());
@@ -201,7 +232,7 @@ impl Run {
             // Beside a log it means nothing.
             let _ = store.delete(&marker).await;
         }
-        Ok(written)
+        Ok((written, stored))
     }
 
     /// Where the files go, and for a new external table the folder that it claims.
@@ -237,32 +268,6 @@ impl Run {
             (None, None) => format!("{MANAGED_FOLDER}/{}", uuid::Uuid::new_v4()),
         };
         Ok((table, folder))
-    }
-
-    /// The table as the metastore will hold it, with every filter, mask and key checked against its columns.
-    async fn table_record(
-        &self,
-        place: &Place,
-        create: &Create,
-        definition: &TableDefinition,
-        details: &Table,
-        columns: Vec<Column>,
-        id: ObjectId,
-    ) -> Result<Object> {
-        let (mut object, mut details) = (self.draft(place, create, || Ok(id))?, details.clone());
-        details.keys.clear();
-        object.details = Details::Table(details);
-        object.columns = self.carry_over(&place.parent.child(object.clone()), columns)?;
-        let table = place.parent.child(object);
-        let mut object = self.with_masks_and_keys(&table, definition).await?;
-        if let Some(call) = &definition.row_filter {
-            object.row_filter = Some(self.attachable(&table, None, call).await?);
-        }
-        if let Some(replaced) = &place.replaces {
-            self.refuse_undoing_files(replaced, &object)?;
-            self.check_attachments(&table.with(object.clone())).await?;
-        }
-        Ok(object)
     }
 }
 

@@ -139,7 +139,7 @@ impl Run {
     }
 
     async fn report_on(&self, store: Confined, read_only: bool) -> Result<Reply> {
-        self.trace.decided(None)?;
+        self.decided()?;
         let mut listing = Listing::new(&REPORT);
         for (operation, outcome) in probe(&store, !read_only).await {
             match outcome {

@@ -112,6 +112,9 @@ impl Run {
         if let Some(call) = readers.next() {
             return Ok(Some(self.load(call.function)?.to_string()));
         }
+        if let Some(policy) = table.inherited.iter().find(|policy| policy.columns().any(|used| used == name)) {
+            return policy.describe(self.store()).map(Some);
+        }
         if let Some(reader) = self.file_using_column(table, column, name)? {
             return Ok(Some(reader));
         }

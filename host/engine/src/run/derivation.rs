@@ -10,6 +10,7 @@ use lakewarden_interceptor::{Origins, Source};
 use lakewarden_policies::*;
 
 use super::Run;
+use super::inheritance::Arrivals;
 use super::propagation::Following;
 use super::row_rules::Destination;
 use crate::files::FileSet;
@@ -18,6 +19,10 @@ use crate::files::FileSet;
 pub(super) struct Derivation {
     flows: BTreeSet<Flow>,
     pub(super) tags: Following,
+    /// The filters and masks that the rows bring along.
+    pub(super) policies: Vec<TablePolicy>,
+    /// The sources that are read through a filter or mask.
+    restricted: Vec<Dataset>,
 }
 
 pub(super) fn dataset(object: &Securable) -> Dataset {
@@ -62,8 +67,36 @@ impl Run {
         plan: &LogicalPlan,
         targets: impl IntoIterator<Item = &'a String>,
     ) -> Result<Derivation> {
-        let (origins, propagating) = (self.origins(plan), self.store().propagating_tags()?);
-        let (mut found, mut sources) = (Derivation::default(), BTreeMap::new());
+        Ok(self.derive(&self.origins(plan), targets)?.0)
+    }
+
+    /// As [`Run::derivation`], for a write to a table, which has no id if it is new. Each kind of row has its own targets.
+    pub(super) fn derivation_of_write(
+        &self,
+        table: Option<ObjectId>,
+        plan: &LogicalPlan,
+        kinds: &[Vec<&String>],
+    ) -> Result<Derivation> {
+        let origins = self.origins(plan);
+        let (mut found, relations) = self.derive(&origins, kinds.iter().flatten().copied())?;
+        let (mut outputs, mut arrivals) = (origins.outputs.iter(), Vec::<Arrivals>::new());
+        for kind in kinds {
+            let columns = kind.iter().zip(outputs.by_ref()).map(|(target, origins)| Ok((Name::new(target)?, origins)));
+            arrivals.push(columns.collect::<Result<_>>()?);
+        }
+        found.policies = self.offered_policies(&origins, &relations, &arrivals, table)?;
+        found.restricted = origins.restricted.iter().filter_map(|source| relations.get(source)).map(dataset).collect();
+        Ok(found)
+    }
+
+    /// It also gives the tables and views among the sources.
+    fn derive<'a, 'o>(
+        &self,
+        origins: &'o Origins,
+        targets: impl IntoIterator<Item = &'a String>,
+    ) -> Result<(Derivation, BTreeMap<&'o Source, Securable>)> {
+        let (mut found, mut sources, propagating) =
+            (Derivation::default(), BTreeMap::new(), self.store().propagating_tags()?);
         for origin in origins.touched.iter().filter(|origin| origin.column.is_none()) {
             let (relation, datasets) = self.datasets(&origin.source)?;
             found.flows.extend(datasets.iter().map(|source| Flow {
@@ -87,7 +120,13 @@ impl Run {
                 }
             }
         }
-        Ok(found)
+        Ok((found, sources.into_iter().filter_map(|(source, (relation, _))| Some((source, relation?))).collect()))
+    }
+
+    /// With the columns that this statement found in its log.
+    fn as_opened(&self, relation: Securable) -> Result<Securable> {
+        let open = self.opened().tables.get(&relation.id).cloned();
+        open.map_or(Ok(relation.clone()), |open| self.as_found(&relation, &open))
     }
 
     fn datasets(&self, source: &Source) -> Result<(Option<Securable>, Vec<Dataset>)> {
@@ -95,6 +134,7 @@ impl Run {
             Source::Relation(name) => {
                 let name = FullName(name.iter().map(|part| Name::new(part)).collect::<Result<_>>()?);
                 let relation = Securable::find(self.store(), Kind::Table, &name)?;
+                let relation = relation.map(|relation| self.as_opened(relation)).transpose()?;
                 (relation.clone(), relation.iter().map(dataset).collect())
             }
             Source::Files(position) => {
@@ -117,9 +157,36 @@ impl Run {
 
     /// For rows that are about to go into a table.
     pub(super) async fn follow(&self, table: &Securable, replaces: bool, derivation: Derivation) -> Result<()> {
-        self.tag_before_writing(table, &derivation.tags).await?;
+        self.protect_for(table, &derivation).await?;
         self.note_lineage(dataset(table), replaces, derivation);
-        self.trace.decided(None)
+        self.decided()
+    }
+
+    /// Gives a table the tags that follow the rows, and readies the filters and masks.
+    pub(super) async fn protect_for(&self, table: &Securable, derivation: &Derivation) -> Result<()> {
+        if derivation.policies.is_empty() {
+            return self.tag_before_writing(table, &derivation.tags).await;
+        }
+        let mut tagged = self.as_opened(table.clone())?.object().clone();
+        derivation.tags.tag(&mut tagged.columns)?;
+        let tagged = table.with(tagged);
+        self.inherit_before_commit(&tagged, &tagged, &derivation.policies)?;
+        self.tag_before_writing(table, &derivation.tags).await
+    }
+
+    /// Masked values would be stored over the real ones, and the hidden rows would be lost.
+    pub(super) fn refuse_replacing_with_less(&self, table: &Securable, derivation: &Derivation) -> Result<()> {
+        let mut suspects = derivation.restricted.clone();
+        if self.is_restricted_on(table)? {
+            suspects.extend(derivation.flows.iter().map(|flow| flow.source.clone()));
+        }
+        if suspects.iter().any(|source| source.key() == dataset(table).key()) || self.descend_from(suspects, table)? {
+            bail!(
+                PolicyRestrictsOperation,
+                "These rows come from {table} through a row filter or mask, so they cannot replace it. Store them under another name."
+            );
+        }
+        Ok(())
     }
 
     /// For a plan whose columns are the table's.
@@ -129,8 +196,10 @@ impl Run {
         replaces: bool,
         rows: &LogicalPlan,
     ) -> Result<()> {
-        let derivation = self.derivation(rows, destination.rules.schema.fields().iter().map(|field| field.name()))?;
-        self.follow(destination.verdict.object(), replaces, derivation).await
+        let (table, columns) =
+            (destination.verdict.object(), destination.rules.schema.fields().iter().map(|field| field.name()));
+        let derivation = self.derivation_of_write(Some(table.id), rows, &[columns.collect()])?;
+        self.follow(table, replaces, derivation).await
     }
 
     /// A view reads its sources by name, so those that name this new or renamed relation are now made from it.

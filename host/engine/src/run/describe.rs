@@ -110,6 +110,18 @@ impl Run {
         for (column, call) in object.columns.iter().filter_map(|column| Some((column, column.mask.as_ref()?))) {
             facts.push(("Column Mask", format!("{}: {}", column.name, shown(call, "USING COLUMNS")?)));
         }
+        for policy in &object.inherited {
+            let (role, clause) =
+                if policy.column.is_some() { ("Column Mask", "USING COLUMNS") } else { ("Row Filter", "ON") };
+            let what = match (policy.call_in_holder(), &policy.column) {
+                (Some(call), _) => shown(&call, clause)?,
+                (None, Some(_)) => "NULL".to_owned(),
+                (None, None) if policy.arguments.is_some() && policy.rule().is_some() => "a rule".to_owned(),
+                (None, None) => "closed".to_owned(),
+            };
+            let column = policy.column.as_ref().map(|column| format!("{}: ", column.as_str())).unwrap_or_default();
+            facts.push((role, format!("{column}{what}, inherited from {policy}")));
+        }
         facts.extend(object.tags.iter().map(|(key, value)| ("Tag", format!("{} = {value}", key.as_str()))));
         facts.extend(object.properties.iter().map(|(key, value)| match key.strip_prefix(CONSTRAINT_PREFIX) {
             Some(name) => ("Constraint", format!("{} CHECK ({value})", sql::quote_name(name))),

@@ -89,7 +89,7 @@ impl Run {
                         "An atomic script cannot remove files, since that could not be undone."
                     );
                 }
-                self.trace.decided(None)?;
+                self.decided()?;
                 let abandoned = crate::storage::Abandoned::find(&self.engine.home, false);
                 return self.purge(self.store().expired(false)?, abandoned, dry_run).await;
             }

@@ -107,7 +107,7 @@ impl Run {
         if writes {
             self.require_writable(&folder)?;
         }
-        self.trace.decided(None)?;
+        self.decided()?;
         let expires_at = now() + ACCESS_LIFETIME.as_secs().cast_signed();
         let aws = match folder.local() {
             Some(_) => None,

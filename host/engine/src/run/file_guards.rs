@@ -120,7 +120,7 @@ impl Run {
         Ok(false)
     }
 
-    fn may_reach(&self, rule: &Rule, table: &Securable, column: Option<&Column>) -> Result<bool> {
+    pub(super) fn may_reach(&self, rule: &Rule, table: &Securable, column: Option<&Column>) -> Result<bool> {
         if !(if column.is_some() { rule.masks_columns() } else { rule.filters_rows() }) {
             return Ok(false);
         }

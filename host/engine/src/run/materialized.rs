@@ -64,9 +64,12 @@ impl Run {
             let blueprint = Blueprint::of(&open).await?;
             let (rows, rules) =
                 (owner.fitted(plan, &InsertColumns::InOrder, &blueprint)?, self.row_rules(&blueprint, None)?);
-            let derivation = owner.derivation(rows.plan(), rules.schema.fields().iter().map(|field| field.name()))?;
+            let columns = rules.schema.fields().iter().map(|field| field.name()).collect();
+            let derivation = owner.derivation_of_write(Some(view.id), rows.plan(), &[columns])?;
             if !full && open.mark(SOURCES).await? == Some(sources) {
-                self.tag_before_writing(view, &derivation.tags).await?;
+                // A source may have got a tag or a mask.
+                self.protect_for(view, &derivation).await?;
+                self.decided().and_then(|()| self.recheck())?;
                 return Ok(Done::notice(format!("Skipped. No source of {view} has changed.")));
             }
             let mut write = Write::onto(&open, blueprint)?;

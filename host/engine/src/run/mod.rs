@@ -16,7 +16,9 @@ mod drop;
 mod entries;
 mod explore;
 mod file_guards;
+mod found_columns;
 mod grants;
+mod inheritance;
 mod insert;
 mod locations;
 mod materialized;
@@ -27,6 +29,7 @@ mod principals;
 mod propagation;
 mod query;
 mod read;
+mod recheck;
 mod report;
 mod reshape;
 mod resolve;
@@ -37,6 +40,7 @@ mod sight;
 mod sync;
 mod system;
 mod table_functions;
+mod table_record;
 mod tables;
 mod tag_policies;
 mod take_over;
@@ -153,6 +157,7 @@ pub(crate) async fn statement(
         trace.identify(statement.action(), statement.wording(), text.filter(|_| statement.is_free_of_secrets()));
         match (attempt(engine.clone(), settings, atomic.clone(), trace.clone(), statement, spellings).await, &atomic) {
             (Err(error), None) if error.class == ErrorClass::ConcurrentWrite && attempts < MAX_ATTEMPTS => {
+                trace.begin_again(&error);
                 // Writers that wait alike would meet again.
                 let chance = uuid::Uuid::new_v4().as_u64_pair().1;
                 tokio::time::sleep(Duration::from_millis(chance % (50 * attempts.min(20)))).await;
@@ -174,7 +179,7 @@ async fn attempt(
     if let Some(switched) = dispatch::switch_identity(&statement, settings) {
         let unit = atomic.map_or_else(|| engine.metastore.read().map(Unit::new).map(Arc::new), Ok)?;
         let run = Run::new(engine, &switched?, unit, trace)?;
-        run.trace.decided(None)?;
+        run.decided()?;
         *settings = run.settings;
         return Ok(Reply::Done(Done::default()));
     }
@@ -186,7 +191,7 @@ async fn attempt(
         Err(error) if !run.atomic => return run.unit.discard().then(|()| ready(Err(error))).await,
         outcome => outcome?,
     };
-    run.trace.decided(None)?;
+    run.decided()?;
     // Its rows may have landed already, so it must not fail for want of tidying.
     let expired = if tidies_up { run.store().expired(true).unwrap_or_default() } else { Vec::new() };
     if writes {

@@ -66,7 +66,7 @@ fn keeps_all(before: &Restrictions, after: &Restrictions) -> bool {
 
 impl Run {
     /// The scopes whose policies or rules read this key on the table.
-    fn readers_of_tag(&self, table: &Securable, key: &Name) -> Result<Vec<FullName>> {
+    pub(super) fn readers_of_tag(&self, table: &Securable, key: &Name) -> Result<Vec<FullName>> {
         let reads = |scope: &&Securable| scope.policies.iter().any(|policy| policy.tag_keys().contains(&key));
         let scopes = table.chain().into_iter().filter(reads).map(|scope| scope.full_name().clone());
         let rules = self.store().rules_above(table)?;
@@ -106,6 +106,7 @@ impl Run {
             );
         }
         let (writing, table) = self.record_to_update(table.id).await?;
+        self.require_same_decisions_in(&writing)?;
         let mut record = table.object().clone();
         following.tag(&mut record.columns)?;
         let changes = following
@@ -113,11 +114,11 @@ impl Run {
             .keys()
             .map(|(column, key)| format!("the tag {key} follows into {}.{column}", table.full_name()));
         self.trace.note(|action| action.changes.extend(changes));
-        writing.keep_record(&record)
+        writing.keep_record(&record).map(|()| self.store().catch_up(record))
     }
 
     /// A writer needs no right to set these tags, so they must neither show anyone more nor close the table to them.
-    async fn only_restricts(&self, before: &Securable, after: &Securable) -> Result<bool> {
+    pub(super) async fn only_restricts(&self, before: &Securable, after: &Securable) -> Result<bool> {
         let (columns, mut fitting) = (arrow_schema(&after.columns)?, HashSet::new());
         for principal in self.store().principals()?.iter().filter(|principal| !principal.is_group()) {
             let reader = self.unobserved_as(principal.id)?;
@@ -136,26 +137,5 @@ impl Run {
             tokio::task::consume_budget().await;
         }
         Ok(!escapes_a_policy(before, after))
-    }
-
-    /// Rows may have come, behind their tags, between this statement's look at the metastore and its look at the log.
-    pub(super) fn require_no_newer_tags(&self, table: &Securable) -> Result<()> {
-        if self.atomic || self.stand_ins.is_some() {
-            return Ok(());
-        }
-        let newest = self.engine.metastore.read()?;
-        if newest.version()? == self.store().version()? || !newest.holds_object(table.id)? {
-            return Ok(());
-        }
-        let propagating = newest.propagating_tags()?;
-        for column in &newest.object(table.id)?.columns {
-            let known = table.columns.iter().find(|known| known.name == column.name);
-            let is_new =
-                |key: &Name| propagating.contains(key) && known.is_none_or(|known| !known.tags.contains_key(key));
-            if column.tags.keys().any(is_new) {
-                bail!(ConcurrentWrite, "A table got new tags while the statement began. Run it again.");
-            }
-        }
-        Ok(())
     }
 }

@@ -89,7 +89,7 @@ impl Run {
     }
 
     pub(super) async fn rows_of(&self, names: Vec<Field>, verified: Verified) -> Result<Reply> {
-        self.trace.decided(None)?;
+        self.decided()?;
         let batches = verified.execute().await?;
         let schema = typed_as(names, &batches.schema());
         let renamed = schema.clone();
@@ -114,7 +114,7 @@ impl Run {
         if analyze {
             self.note_columns(verified.plan());
         }
-        self.trace.decided(None)?;
+        self.decided()?;
         let mut listing = Listing::new(&PLAN_COLUMNS);
         if hides {
             listing.add([&"logical_plan", &verified.optimized()?.display_indent()]);

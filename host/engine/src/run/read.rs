@@ -266,7 +266,8 @@ impl Run {
         relation: &Securable,
         rights: &Rights,
     ) -> Result<(Vec<Restrictions>, BTreeMap<String, Names>)> {
-        let found: Result<Vec<_>> = rights.bound.iter().map(|principal| principal.restrictions(relation)).collect();
+        let found: Result<Vec<_>> =
+            rights.bound.iter().map(|principal| self.restrictions_of(principal, relation)).collect();
         self.trace.record(verdict, found.as_deref().unwrap_or_default());
         let mut found = found?;
         if rights.protecting.is_some_and(|table| table == relation.id || !found.iter().all(Restrictions::is_empty)) {

@@ -6,6 +6,7 @@ use lakewarden_policies::*;
 
 use super::Run;
 use super::create_table::{delta_schema, require_storable};
+use super::inheritance::{INHERIT_POLICIES, stops_inheriting};
 use super::resolve::complete;
 use crate::Done;
 use crate::statement::{Constraint, ConstraintRule, InsertColumns, Reshape, TableDefinition, Target};
@@ -18,7 +19,7 @@ impl Run {
         }
         let open = self.open_table(&table).await?;
         let (table, before) = (self.as_found(&table, &open)?, Blueprint::of(&open).await?);
-        let mut vouches = false;
+        let (mut vouches, mut stops) = (false, None);
         let (name, after) = match &change {
             Reshape::Add(added) => {
                 let after = self.with_columns(before.clone(), &table, added).await?;
@@ -66,6 +67,12 @@ impl Run {
                     self.open_unrestricted(&verdict, "Changing how long history is kept", &self.own_rights()).await?;
                 }
                 let set = changes.iter().filter_map(|(key, value)| Some((key.clone(), value.clone()?)));
+                stops =
+                    Some(stops_inheriting(&set.clone().collect())?).filter(|_| changes.contains_key(INHERIT_POLICIES));
+                if stops == Some(true) {
+                    self.require(Privilege::Manage, &table)?;
+                    self.require_may_lift(&table, &table.inherited)?;
+                }
                 let unset: Vec<_> =
                     changes.iter().filter(|(_, value)| value.is_none()).map(|(key, _)| key.clone()).collect();
                 let name = if unset.is_empty() { "SET TBLPROPERTIES" } else { "UNSET TBLPROPERTIES" };
@@ -78,7 +85,7 @@ impl Run {
             if vouches {
                 self.require_rows_to_fit(&table, &after).await?;
             }
-            self.trace.decided(None)?;
+            self.decided()?;
             write.commit(Ok(self.operation(name, if vouches { Reads::AllRows } else { Reads::Nothing }))).await?;
         }
         let (writing, table) = self.record_to_update(table.id).await?;
@@ -91,6 +98,7 @@ impl Run {
             (Reshape::Properties(changes), _) => record.properties.retain(|key, _| changes.get(key) != Some(&None)),
             _ => {}
         }
+        stops.into_iter().try_for_each(|stops| writing.set_inheriting(&table, &mut record, stops))?;
         writing.keep_record(&record).map(|()| Done::default())
     }
 
@@ -104,7 +112,7 @@ impl Run {
         for column in &added.columns {
             let name = Name::new(&column.name)?;
             // A policy's column that another writer took away has closed the table. A new one must not open it.
-            if table.column(&name).is_some() || table.calls().flat_map(Call::columns).any(|read| *read == name) {
+            if table.column(&name).is_some() || table.policy_columns().any(|read| *read == name) {
                 bail!(AlreadyExists("COLUMN"), "The {table} has a column {name} already.");
             } else if !column.nullable {
                 bail!(
@@ -129,7 +137,7 @@ impl Run {
         let access = Access { verdict: &verdict, restrictions: &[], names: &Default::default() };
         let rows = self.gate().govern_table(&access, open.provider(self.gate().planner().state())?)?;
         let (rows, rules) = (self.fitted(rows, &InsertColumns::ByName, blueprint)?, self.row_rules(blueprint, None)?);
-        self.trace.decided(None)?;
+        self.decided()?;
         rules.admitted(rows).await?.try_all(|_| async { true }).await.map(drop)
     }
 

@@ -73,6 +73,7 @@ impl Run {
             Show::Policies { effective, on, only } => self.show_policies(effective, &on, only),
             Show::Tags(target) => self.show_tags(&self.visible(&target)?),
             Show::Object { target, extended } => self.describe(&self.described(&target).await?, extended),
+            Show::UnprotectedCopies => self.show_unprotected_copies(),
             Show::PropagatingTags => {
                 self.require_admin()?;
                 let keys: Vec<_> = self.store().propagating_tags()?.into_iter().collect();
@@ -223,6 +224,11 @@ impl Run {
                     ]);
                 }
             }
+        }
+        for policy in object.inherited.iter().filter(|_| effective) {
+            let role = if policy.column.is_some() { "COLUMN_MASK" } else { "ROW_FILTER" };
+            let on = policy.column.as_ref().map(|column| format!(" on {column}")).unwrap_or_default();
+            listing.add([policy, &role, &"INHERITED", &policy.source, &(policy.describe(self.store())? + &on), &""]);
         }
         let restricts = |rule: &Rule| rule.filters_rows() || rule.masks_columns();
         for rule in self.store().rules_above(&object)?.iter().filter(|rule| effective && restricts(rule)) {

@@ -22,7 +22,7 @@ impl Run {
             root.url.starts_with(&claim.folder.url) && (claim.folder != root || claim.object.table().is_none())
         });
         self.refuse_claims(&root, &around)?;
-        self.trace.decided(None)?;
+        self.decided()?;
 
         let (mut report, mut names) = (Report::new(&REPORT), Vec::new());
         for (inside, folder) in self.delta_folders(&root).await? {

@@ -167,6 +167,7 @@ impl Run {
             true => error.class.error("Its files cannot be read. Someone with READ FILES on them is told why."),
             false => error,
         };
+        self.unit.opens_data();
         let (verdict, files) = self.files_at(&rights.authority, &path).await.map_err(withhold)?;
         self.opened().files.extend(files.iter().map(|file| {
             format!("{} {:?}", file.place.url, (file.meta.size, file.meta.last_modified, &file.meta.e_tag))

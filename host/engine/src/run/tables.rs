@@ -16,6 +16,7 @@ impl Run {
         if let Some(open) = self.opened().tables.get(&table.id) {
             return Ok(open.clone());
         }
+        self.unit.opens_data();
         if let Some(name) = &details.shared_as {
             let open = self.open_taken(table, name).await?;
             self.opened().tables.insert(table.id, open.clone());
@@ -24,7 +25,7 @@ impl Run {
         let store = self.store_at(self.folder_of(details)?)?;
         let open = match self.reader {
             Some(reader) => self.engine.kept_tables.open(reader, table.id, store).await,
-            None => DeltaFolder::new(store)?.open().await.map(Arc::new),
+            None => DeltaFolder::new(self.rechecked(store))?.open().await.map(Arc::new),
         };
         let open = match open {
             Ok(open) => open,
@@ -36,7 +37,6 @@ impl Run {
             }
             Err(error) => return Err(error),
         };
-        self.require_no_newer_tags(table)?;
         self.opened().tables.insert(table.id, open.clone());
         Ok(open)
     }
@@ -60,8 +60,7 @@ impl Run {
 
     /// The table's record, with the columns and properties that this version of it has.
     pub(super) fn as_found(&self, table: &Securable, open: &OpenTable) -> Result<Securable> {
-        let mut current = table.object().clone();
-        current.columns = merged_columns(table, open.columns(), &self.store().rules_above(table)?)?;
+        let mut current = self.with_found_columns(table, open.columns(), &self.store().rules_above(table)?)?;
         current.properties.retain(|key, _| !key.to_ascii_lowercase().starts_with("delta."));
         current.properties.extend(open.properties());
         if let Details::Table(details) = &mut current.details {
@@ -135,7 +134,7 @@ impl Run {
 
     pub(super) fn keep_record(&self, record: &Object) -> Result<()> {
         self.store().put_object(record)?;
-        self.trace.decided(None)?;
+        self.decided()?;
         self.commit()
     }
 }
@@ -144,22 +143,4 @@ pub(super) fn restricted(operation: &str, table: &Securable) -> Error {
     ErrorClass::PolicyRestrictsOperation.error(format_args!(
         "{operation} is for those who see all of {table}, and a row filter or mask on it applies here. Queries and INSERT are allowed."
     ))
-}
-
-/// The log's columns, with what the metastore holds about them.
-pub(super) fn merged_columns(table: &Securable, mut columns: Vec<Column>, rules: &[Arc<Rule>]) -> Result<Vec<Column>> {
-    for stored in &table.columns {
-        let name = Name::new(&stored.name)?;
-        let is_read = || rules.iter().any(|rule| rule.uses_column(table.full_name(), &name));
-        match columns.iter_mut().find(|column| name.is(&column.name)) {
-            Some(column) => {
-                (column.mask, column.comment) = (stored.mask.clone(), stored.comment.clone());
-                (column.tags, column.followed) = (stored.tags.clone(), stored.followed.clone());
-            }
-            // Another writer took it away, or renamed it. Its policies then fail to bind, which closes the table.
-            None if stored.mask.is_some() || !stored.tags.is_empty() || is_read() => columns.push(stored.clone()),
-            None => {}
-        }
-    }
-    Ok(columns)
 }

@@ -28,6 +28,9 @@ impl Run {
                         .error(format_args!("A policy file ({place}) reads the tag {key}, and {}", error.message))
                 })?;
             }
+            if let Some(value) = &value {
+                self.require_no_near_miss(target, &scopes, &key, value)?;
+            }
             for scope in scopes {
                 let verdict = self.caller.check(Privilege::Manage, &scope)?;
                 self.enforce(verdict).map_err(|error| {
@@ -40,6 +43,19 @@ impl Run {
             };
         }
         Ok(())
+    }
+
+    /// `scopes` are those with a policy that reads the key.
+    fn require_no_near_miss(&self, object: &Securable, scopes: &[Securable], key: &Name, value: &str) -> Result<()> {
+        let overlaps = |rule: &Rule| rule.anchor.0.iter().zip(&object.full_name().0).all(|(left, right)| left == right);
+        let rules = self.store().all_rules()?;
+        let of_rules = rules
+            .iter()
+            .filter(|rule| rule.tag_keys.contains(key) && overlaps(rule))
+            .map(|rule| TestedValues::of_rule(rule));
+        let of_policies =
+            scopes.iter().flat_map(|scope| &scope.policies).map(|policy| Ok(TestedValues::of_policy(policy)));
+        of_policies.chain(of_rules).try_for_each(|tested| tested?.require_no_near_miss(key, value, object.full_name()))
     }
 
     /// Scopes above the object, or below it since tags inherit, with a policy that reads this key.
@@ -72,6 +88,12 @@ impl Run {
         let mut policy = definition.with_call(self.resolve_call(&definition.call)?);
         (policy.to, policy.except) = (ids(&definition.to)?, ids(&definition.except)?);
         self.check_policy(scope, &policy).await?;
+        let tested = TestedValues::of_policy(&policy);
+        if !tested.is_empty() {
+            let below = self.store().subtree(scope)?;
+            let mut misses = scope.chain().into_iter().chain(&below).flat_map(|tagged| tested.near_misses(tagged));
+            misses.next().map_or(Ok(()), |(.., error)| Err(error))?;
+        }
         object.policies.push(policy);
         object.policies.sort_by(|left, right| left.name.cmp(&right.name));
         Ok(())

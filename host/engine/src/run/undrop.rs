@@ -156,6 +156,7 @@ impl Run {
                 *principals = held.filter_map(Result::transpose).collect::<Result<_>>()?;
             }
         }
+        super::inheritance::forget_dropped_functions(store, &mut table.inherited)?;
         table.policies.retain(|policy| !policy.to.is_empty());
         Ok(stand_ins)
     }

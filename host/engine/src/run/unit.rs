@@ -1,9 +1,11 @@
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use lakewarden_audit::Lineage;
 use lakewarden_metastore::Transaction;
 use lakewarden_policies::Result;
 
+use super::inheritance::Inheritance;
 use crate::storage::{Confined, Folder, Journal};
 
 /// What lands or is undone together: a transaction, and the folders of the tables that it creates.
@@ -12,6 +14,8 @@ pub(crate) struct Unit {
     new_folders: Mutex<Vec<Confined>>,
     journals: Mutex<Vec<Journal>>,
     lineage: Mutex<Vec<Lineage>>,
+    inheritance: Mutex<Option<Inheritance>>,
+    has_opened_data: AtomicBool,
 }
 
 impl Unit {
@@ -21,7 +25,23 @@ impl Unit {
             new_folders: Mutex::default(),
             journals: Mutex::default(),
             lineage: Mutex::default(),
+            inheritance: Mutex::default(),
+            has_opened_data: AtomicBool::default(),
         }
+    }
+
+    /// What the table that is being written to gets at the commit.
+    pub(super) fn inheritance(&self) -> MutexGuard<'_, Option<Inheritance>> {
+        self.inheritance.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Notes a look at a log or at files, which can be newer than this version of the metastore.
+    pub(super) fn opens_data(&self) {
+        self.has_opened_data.store(true, Ordering::Relaxed);
+    }
+
+    pub(super) fn has_opened_data(&self) -> bool {
+        self.has_opened_data.load(Ordering::Relaxed)
     }
 
     /// That of an atomic script, until it lands.

@@ -53,7 +53,7 @@ impl Run {
         let notice = match task {
             Upkeep::Truncate => {
                 let mut write = Write::onto(&open, Blueprint::of(&open).await?)?;
-                self.trace.decided(None)?;
+                self.decided()?;
                 let removed = write.remove(None).await.map(|()| self.operation("TRUNCATE", Reads::Rows));
                 write.commit(removed).await.map(|()| None)?
             }
@@ -66,7 +66,7 @@ impl Run {
                     .map(|(name, test, value)| Ok((spelled(&name)?, test, value)))
                     .collect::<Result<Vec<_>>>()?;
                 let zorder = zorder.iter().map(spelled).collect::<Result<_>>()?;
-                self.trace.decided(None)?;
+                self.decided()?;
                 let operation = self.operation("OPTIMIZE", Reads::Nothing);
                 let (removed, added) =
                     open.optimize(&only, zorder, self.engine.runtime(), operation).await.map_err(withheld)?;
@@ -76,7 +76,7 @@ impl Run {
                 let period = hours.map(|hours| Duration::try_from_secs_f64(hours * 3_600.0)).transpose();
                 let period = period
                     .map_err(|_| ErrorClass::InvalidArgument.error("RETAIN takes a number of hours, 0 or more."))?;
-                self.trace.decided(None)?;
+                self.decided()?;
                 let retention = Retention { period, checked: self.settings.checks_retention };
                 let plan = open.plan_vacuum(retention).await.map_err(withheld)?;
                 if dry_run {
@@ -104,7 +104,7 @@ impl Run {
         restored.columns = self.carry_over(&table, earlier.columns())?;
         self.refuse_undoing_files(&table, &restored)?;
         self.check_attachments(&table.with(restored)).await?;
-        self.trace.decided(None)?;
+        self.decided()?;
         open.restore(&earlier, &[LOADED_FILES], self.operation("RESTORE", Reads::AllRows)).await?;
 
         let (writing, table) = self.record_to_update(table.id).await?;
@@ -123,7 +123,7 @@ impl Run {
 
     pub(super) async fn history(&self, verdict: &Verdict, limit: Option<usize>) -> Result<Reply> {
         let open = self.open_unrestricted(verdict, "DESCRIBE HISTORY", &self.own_rights()).await?;
-        self.trace.decided(None)?;
+        self.decided()?;
         let texts = |map: Value| {
             let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
             map.as_object().map(|map| {
@@ -151,7 +151,7 @@ impl Run {
 
     pub(super) async fn detail(&self, verdict: &Verdict) -> Result<Reply> {
         let open = self.open_unrestricted(verdict, "DESCRIBE DETAIL", &self.own_rights()).await?;
-        self.trace.decided(None)?;
+        self.decided()?;
         let (mut row, table) = (open.detail().await?, verdict.object());
         if let Value::Object(row) = &mut row {
             row.extend([

@@ -308,6 +308,7 @@ pub(crate) enum Show {
     Tokens(Option<Name>),
     Sharing(SharingShow),
     PropagatingTags,
+    UnprotectedCopies,
     Search(String),
     Query(Box<Query>),
     Properties { table: Target, only: Option<String> },

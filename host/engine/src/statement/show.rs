@@ -63,6 +63,7 @@ impl Cursor<'_> {
                     only: if self.at_end() { None } else { self.parenthesized(Self::property_key)?.pop() },
                 }
             }
+            _ if self.eat("UNPROTECTED COPIES") => Show::UnprotectedCopies,
             _ if self.eat("PROPAGATING TAGS") => Show::PropagatingTags,
             _ if self.eat("TAGS ON") => Show::Tags(self.target()?),
             _ if self.at_end() => return self.expected("what to show, such as TABLES or GRANTS"),

@@ -183,7 +183,10 @@ impl DeltaFolder {
                 Err(TransactionError::VersionAlreadyExists(_)) => {}
                 Err(error) => {
                     let mut error = self.failed(error);
-                    error.message += &format!(" It happened during the commit, {MAY_HAVE_LANDED}");
+                    // Any other failure is a refusal that came before it.
+                    if matches!(error.class, ErrorClass::IoError | ErrorClass::DeltaError) {
+                        error.message += &format!(" It happened during the commit, {MAY_HAVE_LANDED}");
+                    }
                     return Err(error);
                 }
             }

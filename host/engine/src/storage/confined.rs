@@ -32,6 +32,7 @@ pub(crate) struct Confined {
     uncommitted: Arc<Mutex<Vec<Path>>>,
     /// Gets a line for each of them, before it is written.
     pub(super) journal: Arc<OnceLock<Weak<File>>>,
+    commit_check: Option<Arc<dyn Fn() -> lakewarden_policies::Result<()> + Send + Sync>>,
 }
 
 impl Confined {
@@ -42,7 +43,16 @@ impl Confined {
             signer: None,
             uncommitted: Arc::default(),
             journal: Arc::default(),
+            commit_check: None,
         }
+    }
+
+    /// A failure of `check` stops a commit before anything of it is sent.
+    pub(crate) fn with_commit_check(
+        self,
+        check: impl Fn() -> lakewarden_policies::Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        Self { commit_check: Some(Arc::new(check)), ..self }
     }
 
     pub(crate) fn on_disk(folder: Folder) -> Self {
@@ -85,6 +95,7 @@ impl Confined {
 
     /// Creates a file of the log, and only then does what was written before it count as kept.
     async fn commit(&self, location: &Path, payload: PutPayload) -> Result<PutResult> {
+        self.commit_check.iter().try_for_each(|check| check()).map_err(carry)?;
         // Unless the name was taken, the commit may have landed, and its files must stay.
         let files = std::mem::take(&mut *self.uncommitted());
         let (bytes, done) = (Bytes::from(payload), PutResult { e_tag: None, version: None });

@@ -14,7 +14,7 @@ use deltalake::kernel::{EagerSnapshot, LogicalFileView, Snapshot};
 use deltalake::logstore::LogStoreRef;
 use deltalake::{DeltaTable, DeltaTableBuilder, DeltaTableError};
 use futures::TryStreamExt;
-use lakewarden_interceptor::sql_type;
+use lakewarden_interceptor::{is_char, sql_type};
 use lakewarden_policies::{Column, Error, ErrorClass, Result, bail};
 use tokio::sync::OnceCell;
 use url::Url;
@@ -135,13 +135,7 @@ impl OpenTable {
     }
 
     pub(crate) fn columns(&self) -> Vec<Column> {
-        let schema = self.schema();
-        let columns = schema.fields().iter().map(|field| {
-            let mut column = Column::new(field.name(), sql_type(field.data_type()));
-            (column.nullable, column.comment) = (field.is_nullable(), field.metadata().get("comment").cloned());
-            column
-        });
-        columns.collect()
+        columns_of(&self.schema())
     }
 
     pub(super) async fn files(&self) -> Result<Vec<LogicalFileView>> {
@@ -189,4 +183,18 @@ impl OpenTable {
     pub(crate) fn provider(&self, state: &SessionState) -> Result<Arc<dyn TableProvider>> {
         self.resolving(state, |table, state| table.mended(table.scan(state, None)?))
     }
+}
+
+/// A Delta table's columns, without tags and masks.
+pub(crate) fn columns_of(schema: &SchemaRef) -> Vec<Column> {
+    let columns = schema.fields().iter().map(|field| {
+        let (mut column, fact) =
+            (Column::new(field.name(), sql_type(field.data_type())), |key| field.metadata().get(key));
+        (column.nullable, column.comment, column.padded) =
+            (field.is_nullable(), fact("comment").cloned(), is_char(field));
+        let id = fact("delta.columnMapping.id").and_then(|id| id.parse().ok());
+        column.id = id.zip(fact("delta.columnMapping.physicalName").cloned());
+        column
+    });
+    columns.collect()
 }

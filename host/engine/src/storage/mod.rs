@@ -42,7 +42,7 @@ pub(crate) use by_file::FILE_COLUMN;
 pub(crate) use cloud::{Clients, Credential, SECRET_OPTIONS};
 pub(crate) use commit::{Operation, Reads};
 pub(crate) use confined::Confined;
-pub(crate) use delta::{AsOf, DeltaFolder, OpenTable};
+pub(crate) use delta::{AsOf, DeltaFolder, OpenTable, columns_of};
 pub(crate) use encoding::fit_for_nan;
 pub(crate) use failures::io_error;
 pub(crate) use footers::no_caches;

@@ -24,7 +24,7 @@ use super::types::{fits, same_sql_type, sql_type};
 /// Marks a cell of `VALUES`, to tell it from the cast that DataFusion puts around it.
 pub(super) const CELL: Native = Native::coercion("_cell", as_is);
 /// Goes around a cast, which DataFusion would give the name and the metadata of its operand.
-pub(super) const NEW_VALUE: Native = Native::coercion("_new", as_is);
+pub(crate) const NEW_VALUE: Native = Native::coercion("_new", as_is);
 
 /// The columns that an expression can name: its own input's, and those of the queries around it.
 #[derive(Clone, Copy)]

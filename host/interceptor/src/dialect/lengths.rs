@@ -1,13 +1,13 @@
 //! `VARCHAR(n)` and `CHAR(n)`. Such a column is a string, and its field's metadata holds the declared type, as in Spark.
 //!
-//! A `CHAR` is stored without its padding, and gets it when a query reads it, as it does in Spark too. So a policy or a
-//! constraint such as `c <> 'EU'` means what it says, here and in engines that know nothing of padding.
+//! A `CHAR` is stored without its padding, and gets it when a query reads it, as it does in Spark too. Other writers
+//! store it padded, so a policy gets it trimmed. Either way, `c <> 'EU'` means what it says.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, StringArray};
-use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Schema};
+use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, Projection, lit};
@@ -82,7 +82,7 @@ impl Lengths {
 }
 
 /// Takes the values, the declared type and the column's name. Spaces at the end of a string do not make it too long.
-static FIT: Native = Native::strict("fit_length", as_is, first_type, |arguments| {
+pub(crate) static FIT: Native = Native::strict("fit_length", as_is, first_type, |arguments| {
     let values = argument(arguments, 0)?;
     if values.is_empty() {
         return Ok(values.clone());
@@ -109,6 +109,33 @@ pub(crate) static PAD: Native = Native::strict("pad", as_is, first_type, |argume
         Ok(bare.to_owned() + &" ".repeat((*length).min(MAX_PADDED).saturating_sub(bare.chars().count())))
     })
 });
+
+/// Takes the values and the declared type.
+pub(crate) static UNPAD: Native = Native::strict("unpad", as_is, first_type, |arguments| {
+    let values = argument(arguments, 0)?;
+    if values.is_empty() {
+        return Ok(values.clone());
+    }
+    Lengths::parse(text_at(arguments, 1, 0)?)?
+        .map(values, &|lengths, text| Ok(if lengths.pads() { text.trim_end_matches(' ') } else { text }.to_owned()))
+});
+
+fn padded_type(field: &Field) -> Option<&String> {
+    field.metadata().get(DECLARED_TYPE).filter(|declared| Lengths::parse(declared).is_ok_and(|of| of.pads()))
+}
+
+/// A stored value of this column, as filters and masks get it.
+pub(crate) fn unpadded(value: Expr, column: &Field) -> Expr {
+    match padded_type(column) {
+        Some(declared) => UNPAD.call([value, lit(declared)]),
+        None => value,
+    }
+}
+
+/// Whether the column was declared `CHAR(n)`.
+pub fn is_char(column: &Field) -> bool {
+    char_length(column).is_some()
+}
 
 /// The text to keep under [`DECLARED_TYPE`], if the type limits a length.
 pub fn declared_type(declared: &ast::DataType) -> lakewarden_policies::Result<Option<String>> {
@@ -147,14 +174,7 @@ pub fn fit_length(value: Expr, column: &Field) -> Expr {
 
 /// A table's rows as a query sees them. `stored` has the table's own fields.
 pub(crate) fn with_padding(rows: LogicalPlan, stored: &Schema) -> Result<LogicalPlan> {
-    let padded_type = |field: &FieldRef| {
-        field
-            .metadata()
-            .get(DECLARED_TYPE)
-            .filter(|declared| Lengths::parse(declared).is_ok_and(|of| of.pads()))
-            .cloned()
-    };
-    let declared: Vec<_> = stored.fields().iter().map(padded_type).collect();
+    let declared: Vec<_> = stored.fields().iter().map(|field| padded_type(field).cloned()).collect();
     if declared.iter().all(Option::is_none) {
         return Ok(rows);
     }

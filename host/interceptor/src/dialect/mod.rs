@@ -29,6 +29,7 @@ mod using;
 
 pub(crate) use ansi::{Ansi, map_expressions};
 pub use array_order::ArrayOrder;
+pub(crate) use coercion::NEW_VALUE;
 pub(crate) use coercion::is_comparison;
 pub(crate) use functions::native::{Native, OPAQUE, argument, as_is, first_type};
 pub(crate) use functions::postgres::Conversion;

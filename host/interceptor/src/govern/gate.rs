@@ -3,7 +3,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use datafusion::arrow::array::{AsArray, RecordBatch};
-use datafusion::arrow::datatypes::{DataType, Field, Schema};
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Schema};
 use datafusion::catalog::TableProvider;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchema, DFSchemaRef, TableReference};
@@ -16,13 +16,14 @@ use lakewarden_policies::*;
 
 use super::function::{Body, SqlFunction, parameter_schema};
 use super::leaf::Leaf;
+use super::passage::Passage;
 use super::policy::{Binder, Policy, raw, raw_column};
 use super::pruned::Pruned;
 use super::pushdown::has_inexact_statistics;
 use super::verify::{Verified, verify};
 use crate::dialect::OPAQUE;
 use crate::dialect::lengths::with_padding;
-use crate::{Names, Planner, arrow_type, explain_error, sql_type};
+use crate::{DECLARED_TYPE, Names, Planner, arrow_type, explain_error, sql_type};
 
 /// The right to read one relation, and what limits it.
 pub struct Access<'a> {
@@ -143,7 +144,7 @@ impl Gate {
         let protection = self.protection(access, &columns_of(&plan))?;
         let content = Content::View(plan.clone());
         plan = match sealed {
-            true => self.leaf(view, plan, view.to_string(), &content)?,
+            true => self.leaf(view, plan, view.to_string(), &content, Vec::new())?,
             // Lineage finds the view by this name.
             false => LogicalPlanBuilder::from(plan)
                 .alias(reference(view))
@@ -178,7 +179,9 @@ impl Gate {
 
     /// A table's constraint, for rows that have its columns, in its order. It can name nothing else.
     pub fn constraint(&self, condition: ast::Expr, columns: &Schema) -> Result<RowCheck> {
-        let schema = Arc::new(DFSchema::try_from(Schema::new(folded(columns))).map_err(explain_error)?);
+        // New rows have no padding, so a comparison must not add any.
+        let bare: Vec<_> = folded(columns).into_iter().map(|field| field.with_metadata(Default::default())).collect();
+        let schema = Arc::new(DFSchema::try_from(Schema::new(bare)).map_err(explain_error)?);
         let condition = self.planner.expression(condition, &schema, &Names::default())?;
         let varies = |expr: &Expr| match expr {
             Expr::ScalarFunction(call) => Ok(call.func.signature().volatility != Volatility::Immutable),
@@ -295,7 +298,7 @@ impl Gate {
         for filter in filters {
             // What is left of a rule cannot fail, so rules share a leaf.
             if let Some(wider) = code.pop().filter(|_| filter.restriction.function.is_some()) {
-                plan = self.leaf(relation, plan.build().map_err(explain_error)?, wider, &content)?.into();
+                plan = self.leaf(relation, plan.build().map_err(explain_error)?, wider, &content, Vec::new())?.into();
             }
             code.push(format!("row filter {}", filter.restriction.name));
             plan = with_parameters(plan, raws(), &filter)
@@ -304,6 +307,12 @@ impl Gate {
         }
 
         let (mut outputs, mut carried): (Vec<_>, Vec<_>) = (raws().collect(), raws().collect());
+        let passage = |position| match masks.get(&position) {
+            None => Passage::Unchanged,
+            Some(mask) if mask.shows_some() => Passage::Computed,
+            Some(_) => Passage::Masked,
+        };
+        let passages = (0..columns.len()).map(passage).collect();
         for (position, mask) in masks {
             let masked = if mask.body.reads_tables() {
                 // Joined in the plan rather than run for each batch.
@@ -328,7 +337,7 @@ impl Gate {
         let outputs = outputs.into_iter().zip(&columns).map(|(output, column)| output.alias(column.name()));
         let plan = plan.project(outputs).and_then(|plan| plan.build()).map_err(explain_error)?;
         let code = if code.is_empty() { "read of a masked table".to_owned() } else { code.join(" or the ") };
-        self.leaf(relation, plan, code, &content)
+        self.leaf(relation, plan, code, &content, passages)
     }
 
     /// A call that the optimizer cannot take apart, and whose failure names it.
@@ -337,15 +346,23 @@ impl Gate {
         Ok(SqlFunction::udf(&name, policy.body, Some(format!("{role} {name}")), &self.planner)?.call(policy.arguments))
     }
 
-    fn leaf(&self, relation: &Securable, inside: LogicalPlan, code: String, content: &Content) -> Result<LogicalPlan> {
+    fn leaf(
+        &self,
+        relation: &Securable,
+        inside: LogicalPlan,
+        code: String,
+        content: &Content,
+        passages: Vec<Passage>,
+    ) -> Result<LogicalPlan> {
         let (raw, view) = match content {
             Content::Table(provider) => (Some(provider.clone()), None),
             Content::View(plan) => (None, Some(plan.clone())),
         };
         verify(&inside, &self.cleared().into_iter().chain(raw).collect::<Vec<_>>())?;
         self.hides.store(true, Ordering::Relaxed);
-        let leaf = Arc::new(Leaf::new(inside, code, self.planner.state().clone(), view));
-        LogicalPlanBuilder::scan(reference(relation), provider_as_source(leaf), None)
+        let mut leaf = Leaf::new(inside, code, self.planner.state().clone(), view);
+        leaf.passages = passages;
+        LogicalPlanBuilder::scan(reference(relation), provider_as_source(Arc::new(leaf)), None)
             .and_then(|scan| scan.build())
             .map_err(explain_error)
     }
@@ -390,11 +407,11 @@ fn columns_of(plan: &LogicalPlan) -> Vec<Field> {
 }
 
 fn folded(schema: &Schema) -> Vec<Field> {
-    schema
-        .fields()
-        .iter()
-        .map(|field| Field::new(field.name().to_lowercase(), field.data_type().clone(), true))
-        .collect()
+    let fold = |field: &FieldRef| {
+        let declared = field.metadata().clone().into_iter().filter(|(key, _)| key == DECLARED_TYPE);
+        Field::new(field.name().to_lowercase(), field.data_type().clone(), true).with_metadata(declared.collect())
+    };
+    schema.fields().iter().map(fold).collect()
 }
 
 /// Names columns in lower case, unpacks dictionaries, whose values outlive a filter, and hides unsound statistics.

@@ -12,7 +12,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableProvi
 use datafusion::physical_plan::ExecutionPlan;
 
 use super::leaf_exec::{Inside, LeafExec, redact};
-use super::{as_written, estimate, pushdown};
+use super::{Passage, as_written, estimate, pushdown};
 use crate::DECLARED_TYPE;
 
 pub(super) struct Leaf {
@@ -22,6 +22,8 @@ pub(super) struct Leaf {
     rows: Option<usize>,
     /// For a view, its query without filters and masks. Only lineage reads it.
     pub(super) view: Option<LogicalPlan>,
+    /// What masks do to each column. It is empty unless a filter or mask applies. Only lineage reads it.
+    pub(super) passages: Vec<Passage>,
 }
 
 impl Leaf {
@@ -36,6 +38,7 @@ impl Leaf {
         Self {
             schema,
             view,
+            passages: Vec::new(),
             open: pushdown::open_columns(&plan),
             rows: estimate::rows(&plan),
             inside: Inside { plan, code, state },

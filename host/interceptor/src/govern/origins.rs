@@ -13,6 +13,7 @@ use datafusion::logical_expr::{Distinct, Expr, JoinType, LogicalPlan, ScalarUDF,
 
 use super::function::SqlFunction;
 use super::leaf::Leaf;
+use super::passage::{Passage, unchanged_column};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Source {
@@ -31,6 +32,13 @@ pub struct Origin {
     pub column: Option<Arc<str>>,
     /// False if the plan reaches it through a view.
     pub direct: bool,
+    /// Tells apart the places in which the plan reads one source.
+    pub reading: usize,
+    pub passage: Passage,
+}
+
+fn passed_on(origins: Set, step: &Passage) -> Set {
+    origins.into_iter().map(|origin| Origin { passage: origin.passage.then(step), ..origin }).collect()
 }
 
 type Set = BTreeSet<Origin>;
@@ -43,12 +51,14 @@ pub struct Origins {
     pub outputs: Vec<Set>,
     /// Every source, and the columns that only pick, group or order rows.
     pub touched: Set,
+    /// The sources that are read through a filter or mask.
+    pub restricted: BTreeSet<Source>,
 }
 
 impl Origins {
     pub fn of(plan: &LogicalPlan, files: &[Arc<dyn TableProvider>]) -> Self {
-        let mut walk = Walk { files, touched: Set::new(), recursion: Vec::new(), functions: HashMap::new() };
-        Self { outputs: walk.plan(plan, None), touched: walk.touched }
+        let mut walk = Walk { files, ..Walk::default() };
+        Self { outputs: walk.plan(plan, None), touched: walk.touched, restricted: walk.restricted }
     }
 }
 
@@ -71,13 +81,19 @@ impl Scope<'_> {
     fn origins(&self, column: &Column, from_outside: bool) -> Set {
         let scopes = || std::iter::successors(Some(self), |scope| scope.outer);
         let found = scopes().skip(usize::from(from_outside)).find_map(|scope| scope.find(column));
-        found.cloned().unwrap_or_else(|| scopes().flat_map(Scope::all).flatten().cloned().collect())
+        let any = || passed_on(scopes().flat_map(Scope::all).flatten().cloned().collect(), &Passage::from_any_row());
+        found.cloned().unwrap_or_else(any)
     }
 }
 
+#[derive(Default)]
 struct Walk<'a> {
     files: &'a [Arc<dyn TableProvider>],
     touched: Set,
+    restricted: BTreeSet<Source>,
+    readings: usize,
+    /// Set in what is walked repeatedly, or once for several uses. All readings there have the number 0.
+    is_repeated: bool,
     /// The columns of the recursive query that is being walked, as far as they are known.
     recursion: Vec<Set>,
     /// What each function's body reads and touches.
@@ -105,7 +121,9 @@ impl Walk<'_> {
                 let mut known = self.plan(&query.static_term, outer);
                 loop {
                     let around = std::mem::replace(&mut self.recursion, known.clone());
-                    let wider = merged(known.clone(), self.plan(&query.recursive_term, outer));
+                    let step = self.repeated(|walk| walk.plan(&query.recursive_term, outer));
+                    let step = step.into_iter().map(|set| passed_on(set, &Passage::from_any_row()));
+                    let wider = merged(known.clone(), step.collect());
                     self.recursion = around;
                     if std::mem::replace(&mut known, wider) == known {
                         return known;
@@ -118,9 +136,17 @@ impl Walk<'_> {
         let scope = Scope { inputs, outer };
         let mut columns = self.step(plan, &scope);
         if columns.len() != plan.schema().fields().len() {
-            columns = vec![scope.all().flatten().cloned().collect(); plan.schema().fields().len()];
+            let any = passed_on(scope.all().flatten().cloned().collect(), &Passage::from_any_row());
+            columns = vec![any; plan.schema().fields().len()];
         }
         columns
+    }
+
+    fn repeated<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
+        let around = std::mem::replace(&mut self.is_repeated, true);
+        let output = work(self);
+        self.is_repeated = around;
+        output
     }
 
     fn step(&mut self, plan: &LogicalPlan, scope: &Scope) -> Vec<Set> {
@@ -131,6 +157,10 @@ impl Walk<'_> {
             LogicalPlan::Aggregate(aggregate) => {
                 let mut columns = self.each(grouping_set_to_exprlist(&aggregate.group_expr).unwrap_or_default(), scope);
                 self.touched.extend(columns.iter().flatten().cloned());
+                // A total over several groups has NULL for their keys.
+                if matches!(aggregate.group_expr.as_slice(), [Expr::GroupingSet(_)]) {
+                    columns = columns.into_iter().map(|set| passed_on(set, &Passage::Computed)).collect();
+                }
                 // Grouping sets have a column that tells them apart.
                 columns.resize(plan.schema().fields().len().saturating_sub(aggregate.aggr_expr.len()), Set::new());
                 [columns, self.each(&aggregate.aggr_expr, scope)].concat()
@@ -143,7 +173,12 @@ impl Walk<'_> {
             }
             LogicalPlan::Unnest(unnest) => {
                 let inputs = passed();
-                unnest.dependency_indices.iter().filter_map(|position| inputs.get(*position).cloned()).collect()
+                let lists = unnest.list_type_columns.iter().map(|(position, _)| position);
+                let taken_apart: Vec<_> = lists.chain(&unnest.struct_type_columns).collect();
+                let step =
+                    |position| if taken_apart.contains(&&position) { Passage::Computed } else { Passage::Unchanged };
+                let column = |position: &usize| Some(passed_on(inputs.get(*position)?.clone(), &step(*position)));
+                unnest.dependency_indices.iter().filter_map(column).collect()
             }
             LogicalPlan::Distinct(Distinct::All(_)) => {
                 self.touched.extend(scope.all().flatten().cloned());
@@ -172,11 +207,17 @@ impl Walk<'_> {
     fn scan(&mut self, scan: &TableScan) -> Vec<Set> {
         let provider = source_as_provider(&scan.source).ok();
         let files = provider.as_ref().and_then(|read| self.files.iter().position(|files| Arc::ptr_eq(files, read)));
-        let view = provider.as_ref().and_then(|provider| provider.downcast_ref::<Leaf>()?.view.as_ref());
+        let leaf = provider.as_ref().and_then(|provider| provider.downcast_ref::<Leaf>());
+        let (view, passages) = leaf.map_or((None, &[][..]), |leaf| (leaf.view.as_ref(), leaf.passages.as_slice()));
         match files.map(Source::Files).or_else(|| relation(&scan.table_name)) {
             // Its name can look like a table's.
             _ if provider.as_ref().is_some_and(|provider| provider.is::<CteWorkTable>()) => self.recursion.clone(),
-            Some(source) => self.named(source, &scan.projected_schema, view),
+            Some(source) => {
+                self.restricted.extend((!passages.is_empty()).then(|| source.clone()));
+                let mut steps = passages.iter();
+                let columns = self.named(source, &scan.projected_schema, view).into_iter();
+                columns.map(|set| passed_on(set, steps.next().unwrap_or(&Passage::Unchanged))).collect()
+            }
             None => vec![Set::new(); scan.projected_schema.fields().len()],
         }
     }
@@ -189,7 +230,10 @@ impl Walk<'_> {
             let others = inner.into_iter().filter(|origin| origin.source != source);
             others.map(|origin| Origin { direct: false, ..origin }).collect::<Vec<_>>()
         };
-        let own = |column| Origin { source: source.clone(), column, direct: true };
+        self.readings += 1;
+        let reading = if self.is_repeated { 0 } else { self.readings };
+        let own =
+            |column| Origin { source: source.clone(), column, direct: true, reading, passage: Passage::Unchanged };
         let touched_inside = through(std::mem::replace(&mut self.touched, around));
         self.touched.extend(touched_inside.into_iter().chain([own(None)]));
         let columns = schema.fields().iter().map(|field| {
@@ -204,6 +248,23 @@ impl Walk<'_> {
     }
 
     fn expression(&mut self, expr: &Expr, scope: &Scope) -> Set {
+        let unchanged = |expr: &Expr| {
+            let mut schemas = scope.inputs.iter().map(|(schema, _)| *schema);
+            schemas.find_map(|schema| unchanged_column(expr, schema)).map(|column| scope.origins(&column, false))
+        };
+        if let Some(origins) = unchanged(expr) {
+            return origins;
+        }
+        let keys: Set = Passage::partition_of(expr).iter().filter_map(unchanged).flatten().collect();
+        let pass_on = |origin: Origin| {
+            let is_key = |key: &&Origin| key.reading == origin.reading && key.passage == Passage::Unchanged;
+            let step = Passage::of(expr, keys.iter().filter(is_key).filter_map(|key| key.column.clone()).collect());
+            Origin { passage: origin.passage.then(&step), ..origin }
+        };
+        self.read_by(expr, scope).into_iter().map(pass_on).collect()
+    }
+
+    fn read_by(&mut self, expr: &Expr, scope: &Scope) -> Set {
         let mut found = Set::new();
         // The closure never fails.
         let _ = expr.apply(|part| {
@@ -229,7 +290,7 @@ impl Walk<'_> {
         let (read, touched) = self.functions.get(&key).cloned().unwrap_or_else(|| {
             let parameters = (&*body.parameters, vec![Set::new(); body.parameters.fields().len()]);
             let around = std::mem::take(&mut self.touched);
-            let read = self.expression(&body.expr, &Scope { inputs: vec![parameters], outer: None });
+            let read = self.repeated(|walk| walk.read_by(&body.expr, &Scope { inputs: vec![parameters], outer: None }));
             let known = (read, std::mem::replace(&mut self.touched, around));
             self.functions.entry(key).or_insert(known).clone()
         });

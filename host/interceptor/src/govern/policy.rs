@@ -8,7 +8,8 @@ use datafusion::logical_expr::{Expr, ExprSchemable, cast, lit};
 use lakewarden_policies::sql::Lexed;
 use lakewarden_policies::{Argument, Binding, Details, Error, ErrorClass, Name, Restriction, Result, bail};
 
-use super::function::{Body, parameter_schema};
+use super::function::{Body, SqlFunction, parameter_schema};
+use crate::dialect::lengths::unpadded;
 use crate::dialect::types::{fits, same_sql_type};
 use crate::{Names, Planner, arrow_type, explain_error, sql_type};
 
@@ -28,6 +29,36 @@ pub(super) struct Policy {
     pub(super) body: Body,
     /// One for each parameter, over the raw columns.
     pub(super) arguments: Vec<Expr>,
+}
+
+impl Policy {
+    /// Whether this mask gives some rows' values as they are, as `IF(region = 'EU', v, '***')` does.
+    pub(super) fn shows_some(&self) -> bool {
+        let own = self.body.parameters.columns().into_iter().next();
+        let mut results = vec![&self.body.expr];
+        while let Some(result) = results.pop() {
+            match result {
+                Expr::Column(column) if own.as_ref().is_some_and(|own| own.name == column.name) => return true,
+                Expr::Cast(cast) => results.push(&cast.expr),
+                Expr::Case(case) => {
+                    results.extend(case.when_then_expr.iter().map(|(_, then)| &**then).chain(case.else_expr.as_deref()))
+                }
+                // A function that reads a table is not inlined, and could return any of its arguments.
+                Expr::ScalarFunction(call)
+                    if call.name() == "coalesce"
+                        || call
+                            .func
+                            .inner()
+                            .downcast_ref::<SqlFunction>()
+                            .is_some_and(|inner| inner.body.reads_tables()) =>
+                {
+                    results.extend(&call.args)
+                }
+                _ => {}
+            }
+        }
+        false
+    }
 }
 
 pub(super) struct Binder<'a> {
@@ -57,7 +88,8 @@ impl Binder<'_> {
             let policy = self.bind(restriction, names, Some(field.data_type()))?;
             let shown =
                 policy.body.substitute(|parameter| policy.arguments.get(parameter).cloned()).map_err(explain_error)?;
-            Ok(Some(policy).filter(|_| without_layout_casts(&shown, field.data_type()) != &raw_column(position)))
+            Ok(Some(policy)
+                .filter(|_| *without_layout_casts(&shown, field.data_type()) != unpadded(raw_column(position), field)))
         };
         bind().map_err(|error| invalid("mask", restriction, error))
     }
@@ -94,10 +126,10 @@ impl Binder<'_> {
             Argument::Column(name) => match self.column(name)? {
                 // Keeping the column's own layout leaves the predicate fit for pruning files.
                 (position, field) if same_sql_type(field.data_type(), &wanted) => {
-                    (field.data_type().clone(), raw_column(position))
+                    (field.data_type().clone(), unpadded(raw_column(position), field))
                 }
                 (position, field) if fits(field.data_type(), &wanted) => {
-                    (wanted.clone(), cast(raw_column(position), wanted))
+                    (wanted.clone(), cast(unpadded(raw_column(position), field), wanted))
                 }
                 (_, field) => bail!(
                     InvalidPolicy,

@@ -175,6 +175,10 @@ impl Census {
         &self.objects
     }
 
+    pub(crate) fn facts(&self) -> &dyn Facts {
+        &*self.facts
+    }
+
     pub(crate) fn object(&self, id: ObjectId) -> Result<Securable> {
         Securable::load(&*self.facts, id)
     }
@@ -199,7 +203,8 @@ impl Census {
         let is_bound = object.catalog().is_some_and(|catalog| !catalog.bindings().is_empty());
         let is_tested =
             self.rules_read_workspace && self.facts.rules_above(object)?.iter().any(|rule| rule.reads_workspace);
-        Ok(object.kind() != Kind::Workspace && (is_bound || is_tested))
+        let inherits_test = object.inherited.iter().filter_map(TablePolicy::rule).any(|rule| rule.reads_workspace);
+        Ok(object.kind() != Kind::Workspace && (is_bound || is_tested || inherits_test))
     }
 
     /// Enough workspaces to see all access to the object.
@@ -248,8 +253,10 @@ impl Census {
     }
 
     pub(super) fn outline(&self, object: &Securable) -> Outline {
-        let is_unique =
-            object.full_name().0.len() < 3 || self.is_named_by_a_rule(object) || !object.policies.is_empty();
+        let is_unique = object.full_name().0.len() < 3
+            || self.is_named_by_a_rule(object)
+            || !object.policies.is_empty()
+            || !object.inherited.is_empty();
         let (kind, tags) = (object.kind(), self.tested_tags(&object.tags));
         Outline { id: is_unique.then_some(object.id), parent: object.parent, kind, owner: object.owner, tags }
     }

@@ -93,7 +93,7 @@ pub(crate) fn answer(
     if !found.allow || object.columns.is_empty() || !matches!(privilege, Privilege::Select | Privilege::Modify) {
         return Ok(found);
     }
-    let restrictions = match decider.restrictions(object) {
+    let restrictions = match decider.restrictions(object).and_then(|found| found.require_fit(object).map(|()| found)) {
         Ok(restrictions) => restrictions,
         Err(error) => return Ok(Explanation { allow: false, reasons: vec![error.to_string()], ..found }),
     };
@@ -130,7 +130,7 @@ pub(crate) fn answer(
 /// A rule's origin holds its place already.
 fn origin(table: &Securable, restriction: &Restriction, masked: Option<&Name>) -> Option<Item> {
     match (&restriction.policy, masked) {
-        _ if restriction.scope == Scope::Files => None,
+        _ if restriction.scope <= Scope::Inherited => None,
         (Some((scope, name)), _) => Some(Item::Policy(*scope, name.clone())),
         (None, Some(column)) => Some(Item::Mask(table.id, column.clone())),
         (None, None) => Some(Item::RowFilter(table.id)),

@@ -59,7 +59,7 @@ impl Census {
     pub(crate) fn class_of(&self, table: &Securable, workspace: &Securable) -> Result<Rc<Class>> {
         let outline = self.outline(table);
         let read = self.sights.read_columns.get(outline.clone(), || self.read_columns(table))?;
-        let arguments: Vec<_> = table.calls().flat_map(Call::columns).collect();
+        let arguments: Vec<_> = table.policy_columns().collect();
         let mut columns = Vec::new();
         for column in &table.columns {
             let tags = self.tested_tags(&column.tags);
@@ -89,7 +89,23 @@ impl Census {
         let mut tested = Tested::default();
         let mut functions: Vec<_> =
             model.chain().into_iter().flat_map(|link| link.calls()).map(|call| call.function).collect();
-        let (mut is_open, has_calls, mut masks) = (functions.is_empty(), !functions.is_empty(), 0);
+        let has_calls = !functions.is_empty() || !model.inherited.is_empty();
+        let (mut is_open, mut masks) = (!has_calls, 0);
+        for policy in &model.inherited {
+            tested.identities.extend(policy.principals());
+            policy.rule().into_iter().try_for_each(|rule| tested.add_rule(rule, &*self.facts))?;
+        }
+        // Whether such a policy spares someone can turn on their name.
+        for policy in model.inherited.iter().filter_map(|policy| policy.call.as_ref()) {
+            let bodies = self.bodies(policy.function)?;
+            if bodies
+                .iter()
+                .filter_map(|(function, _)| function.body())
+                .any(|body| body.text.to_lowercase().contains("user"))
+            {
+                tested.identities.extend(self.principals.iter().map(|principal| principal.id));
+            }
+        }
         for rule in self.facts.rules_above(&model)? {
             let may_mask = rule.masks_columns() && self.masked_by(&rule, &model).next().is_some();
             if !(may_mask || rule.filters_rows() && self.may_reach(&rule, &model, None)) {
@@ -147,7 +163,7 @@ impl Census {
         class.sights.get(class.tested.traits(person), || {
             let decider = self.decider(&person.principal, Some(&class.workspace))?;
             let mut sight = Sight::default();
-            match decider.restrictions(&class.model) {
+            match decider.restrictions(&class.model).and_then(|found| found.require_fit(&class.model).map(|()| found)) {
                 Err(error) => {
                     sight.closed = Some(
                         error

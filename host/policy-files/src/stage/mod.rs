@@ -8,6 +8,7 @@ mod principals;
 mod rules;
 mod scripts;
 mod sharing;
+mod tags;
 mod warnings;
 
 use std::collections::{BTreeMap, HashSet};
@@ -68,6 +69,7 @@ impl Directory {
 
         let census = Census::new(&store.contents()?)?;
         stage.check_calls(&census);
+        stage.check_tags(&census)?;
         stage.check_rules(&census)?;
         stage.warn(&census)?;
         Ok(stage.problems)
@@ -163,9 +165,9 @@ impl Stage<'_> {
         let mut object = place.of(reference.find(self.store))?;
         if object.kind().stores_rows()
             && self.refreshed.insert(object.id)
-            && let Some(columns) = self.host.current_columns(&object).filter(|columns| *columns != object.columns)
+            && let Some(record) = self.host.current_record(&object).filter(|record| record != object.object())
         {
-            self.edit(object.id, |table| table.columns = columns)?;
+            self.store.put_object(&record)?;
             object = Securable::load(self.store, object.id)?;
         }
         reference.column.iter().try_for_each(|name| place.of(lookup::column(&object, name)).map(drop))?;

@@ -9,7 +9,6 @@ use lakewarden_policy_files::{Answer, Given, Host, Statement};
 
 use crate::Engine;
 use crate::events::Trace;
-use crate::run::tables::merged_columns;
 use crate::run::{Run, Unit};
 use crate::session::Settings;
 
@@ -53,17 +52,17 @@ impl Host for Judge {
         self.on_engine_threads(async move { super::script::declaration(&text, &schema) })
     }
 
-    fn current_columns(&self, table: &Securable) -> Option<Vec<Column>> {
+    fn current_record(&self, table: &Securable) -> Option<Object> {
         // Only another writer can make the record stale.
         table.table().filter(|details| !details.managed)?;
         let (run, table) = (self.as_owner(table.id).ok().filter(|_| self.reads_logs)?, table.clone());
-        let columns = self.on_engine_threads(async move {
+        let record = self.on_engine_threads(async move {
             // A rule that names the table is checked against the columns that are really there.
             let mut wide_rules = run.store().rules_above(&table)?;
             wide_rules.retain(|rule| !rule.names(&table));
-            merged_columns(&table, run.open_table(&table).await?.columns(), &wide_rules)
+            run.with_found_columns(&table, run.open_table(&table).await?.columns(), &wide_rules)
         });
-        columns.ok()
+        record.ok()
     }
 
     fn define_function(&self, function: &Securable) -> Result<Object> {

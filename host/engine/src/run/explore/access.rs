@@ -60,16 +60,12 @@ impl Run {
     }
 
     async fn limits(&self, reader: &Self, table: &Securable) -> Result<Vec<Limit>> {
-        let all = reader.caller.restrictions(table)?;
+        let all = reader.restrictions_of(&reader.caller, table)?;
         let (names, columns) = (reader.policy_names(table, &all).await?, arrow_schema(&table.columns)?);
         let filters = all.filters.into_iter().map(|filter| (None, filter));
         let mut limits = Vec::new();
         for (column, restriction) in filters.chain(all.masks.into_iter().map(|mask| (Some(mask.column), mask.with))) {
-            let mut alone = Restrictions::default();
-            match column.clone() {
-                Some(column) => alone.masks.push(Mask { column, with: restriction.clone() }),
-                None => alone.filters.push(restriction.clone()),
-            }
+            let alone = Restrictions::of_one(restriction.clone(), column.as_ref());
             if reader.gate().is_restricted(&alone, &names, &columns)? {
                 let expression = self.shown_expression(&restriction)?;
                 limits.push(Limit { column, name: restriction.name, origin: restriction.origin, expression });

@@ -291,9 +291,14 @@ impl Run {
         let items = values().map(|(_, value)| value).chain(merge.steps.iter().map(|step| &step.condition));
         let items: Vec<_> = items.enumerate().map(|(position, item)| format!("{item} AS __item_{position}")).collect();
         let query = from_template(&format!("SELECT {} FROM {from}", items.join(", ")), &merge.expressions)?;
-        let targets =
-            values().filter_map(|(position, _)| Some(destination.rules.schema.fields().get(*position)?.name()));
-        self.derivation(&self.gate().planner().query(query, &names)?, targets)
+        let name = |(position, _): &(usize, String)| Some(destination.rules.schema.fields().get(*position)?.name());
+        let clauses = merge.steps.iter().filter_map(|step| step.values.as_ref());
+        let kinds: Vec<_> = clauses.map(|values| values.iter().filter_map(name).collect()).collect();
+        self.derivation_of_write(
+            Some(destination.verdict.object().id),
+            &self.gate().planner().query(query, &names)?,
+            &kinds,
+        )
     }
 
     fn merge_query(&self, template: &str, merge: &Resolved, target: LogicalPlan) -> Result<LogicalPlan> {

@@ -11,7 +11,6 @@ use super::skipped;
 use crate::Done;
 use crate::run::Run;
 use crate::run::create::{require_distinct, require_unreserved};
-use crate::run::tables::merged_columns;
 use crate::statement::Create;
 use crate::storage::OpenTable;
 
@@ -111,7 +110,7 @@ impl Run {
         }
         let more = notes.split_off(notes.len().min(MAX_NOTES)).len();
         notes.extend((more > 0).then(|| format!("Left out {more} more.")));
-        self.trace.decided(None)?;
+        self.decided()?;
         self.commit().map(|()| Done { notice: (!notes.is_empty()).then(|| notes.join("\n")), ..Done::default() })
     }
 
@@ -125,7 +124,10 @@ impl Run {
     ) -> Result<()> {
         require_distinct(columns.iter().map(|column| column.name.as_str()))?;
         let (mut table, columns) = match known {
-            Some(table) => (table.object().clone(), merged_columns(table, columns, &self.store().rules_above(table)?)?),
+            Some(table) => {
+                let record = self.with_found_columns(table, columns, &self.store().rules_above(table)?)?;
+                (record.clone(), record.columns)
+            }
             None => {
                 let [schema, table] = name;
                 let (schema, table) = (Name::new(schema)?, Name::new(table)?);

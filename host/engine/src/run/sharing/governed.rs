@@ -80,7 +80,7 @@ impl Run {
         }
         let rows = self.fitted(plan, &InsertColumns::InOrder, &blueprint)?;
         self.note_columns(rows.plan());
-        self.trace.decided(None)?;
+        self.decided()?;
 
         let root = self.engine.home.join(FOLDER);
         let (key, once) = (self.key_of_rows(&offer, version)?, format!("{SINGLE_USE}{}-", self.pass()?.recipient.0));

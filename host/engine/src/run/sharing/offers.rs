@@ -207,7 +207,7 @@ impl Run {
             }
             None => (Lines::new(&offer.client, definition, version), Files::Held(open)),
         };
-        self.trace.decided(None)?;
+        self.decided()?;
         Ok(lines.with_files(files, picker, links))
     }
 

@@ -91,7 +91,7 @@ impl Run {
 
     pub(super) async fn show_shares_in(&self, provider: &Securable) -> Result<Reply> {
         let (client, mut listing) = (self.client_of(provider)?, Listing::new(&["name"]));
-        self.trace.decided(None)?;
+        self.decided()?;
         client.shares().await?.iter().for_each(|[name]| listing.add([name]));
         listing.reply()
     }

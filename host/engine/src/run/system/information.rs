@@ -68,9 +68,9 @@ const VIEWS: &[Definition] = &[
     ("table_tags", Kind::Table, &[SHORT_TABLE, TAG], rows::tags),
     ("column_tags", Kind::Table, &[SHORT_TABLE, "column_name string", TAG], rows::column_tags),
     ("row_filters", Kind::Table, &[SHORT_TABLE, "filter_catalog string, filter_schema string, filter_name string,
-        filter_col_usage string, table_catalog string, table_schema string"], rows::row_filter),
+        filter_col_usage string, table_catalog string, table_schema string, inherited_from string"], rows::row_filter),
     ("column_masks", Kind::Table, &[SHORT_TABLE, "column_name string, mask_catalog string, mask_schema string, mask_name string,
-        mask_col_usage string, table_catalog string, table_schema string"], rows::masks),
+        mask_col_usage string, table_catalog string, table_schema string, inherited_from string"], rows::masks),
 ];
 
 pub(in crate::run) struct InformationView {

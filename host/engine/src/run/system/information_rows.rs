@@ -208,13 +208,24 @@ fn call(run: &Run, table: &Securable, role: &str, call: &Call) -> Result<Value> 
     Ok(name.chain([("col_usage", json!(arguments))]).map(|(part, value)| (format!("{role}_{part}"), value)).collect())
 }
 
+/// One that cannot run on this table has no arguments, and a rule may have no function.
+fn inherited(run: &Run, table: &Securable, role: &str, policy: &TablePolicy) -> Result<Value> {
+    let bare = || Some(Call { function: policy.call.as_ref()?.function, arguments: Vec::new() });
+    let row = policy.call_in_holder().or_else(bare).map_or(Ok(json!({})), |found| call(run, table, role, &found))?;
+    Ok(with(row, json!({"inherited_from": policy.to_string()})))
+}
+
 pub(super) fn row_filter(run: &Run, table: &Securable) -> Rows {
-    table.row_filter.iter().map(|filter| call(run, table, "filter", filter)).collect()
+    let filters = table.inherited.iter().filter(|policy| policy.column.is_none());
+    let filters = filters.map(|policy| inherited(run, table, "filter", policy));
+    table.row_filter.iter().map(|filter| call(run, table, "filter", filter)).chain(filters).collect()
 }
 
 pub(super) fn masks(run: &Run, table: &Securable) -> Rows {
     let masked = table.columns.iter().filter_map(|column| Some((column, column.mask.as_ref()?)));
-    masked
-        .map(|(column, mask)| Ok(with(call(run, table, "mask", mask)?, json!({"column_name": column.name}))))
-        .collect()
+    let attached = masked.map(|(column, mask)| (column, call(run, table, "mask", mask)));
+    let of_policy =
+        |policy: &TablePolicy| Some((table.column(policy.column.as_ref()?)?, inherited(run, table, "mask", policy)));
+    let masks = attached.chain(table.inherited.iter().filter_map(of_policy));
+    masks.map(|(column, row)| Ok(with(row?, json!({"column_name": column.name})))).collect()
 }

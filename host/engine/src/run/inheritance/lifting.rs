@@ -1,0 +1,113 @@
+//! Who may take an inherited filter or mask away.
+
+use std::collections::BTreeMap;
+
+use lakewarden_policies::*;
+
+use crate::run::Run;
+
+pub(in crate::run) const INHERIT_POLICIES: &str = "lakewarden.inheritPolicies";
+
+/// Whether the properties turn inheritance off. A slip in the key or the value is an error.
+pub(in crate::run) fn stops_inheriting(properties: &BTreeMap<String, String>) -> Result<bool> {
+    let mut stops = false;
+    for (key, value) in properties.iter().filter(|(key, _)| key.to_lowercase().starts_with("lakewarden.inherit")) {
+        if key != INHERIT_POLICIES {
+            bail!(InvalidArgument, "There is no property {key}. Write '{INHERIT_POLICIES}'.");
+        }
+        stops = match value.trim().to_lowercase().parse::<bool>() {
+            Ok(inherits) => !inherits,
+            Err(_) => bail!(InvalidArgument, "The property {INHERIT_POLICIES} is true or false."),
+        };
+    }
+    Ok(stops)
+}
+
+impl Run {
+    /// A policy of a schema, a catalog or a file binds the source's owner too, so it takes the manager of that.
+    pub(super) fn may_lift(&self, principal: &Decider, policy: &TablePolicy) -> Result<bool> {
+        let existing = |id| self.store().holds_object(id)?.then(|| self.load(id)).transpose();
+        let manages = match existing(policy.scope)? {
+            Some(scope) => principal.may_inspect(&scope)?.is_allowed(),
+            None => principal.acts_as(policy.scope_owner) || principal.acts_as(ADMINS),
+        };
+        if manages || self.is_restricted_by(principal, policy) {
+            return Ok(manages);
+        }
+        let today = existing(policy.source_id)?.map(|source| self.policies_in_force(&source)).transpose()?;
+        Ok(today.iter().flatten().all(|other| !self.is_restricted_by(principal, other)))
+    }
+
+    /// Whoever set the table's property speaks only for the policies that they may lift.
+    pub(super) fn is_lifted_for(&self, table: &Securable, policy: &TablePolicy) -> Result<bool> {
+        let is_set = stops_inheriting(&table.properties) == Ok(true);
+        let Some(id) = table.table().and_then(|table| table.lifted_by).filter(|_| is_set) else { return Ok(false) };
+        let is_active = self.store().holds_principal(id)? && !self.store().principal(id)?.deactivated;
+        let is_lifted = is_active && self.may_lift(&self.caller.as_principal(id)?, policy)?;
+        if is_lifted {
+            self.note_lifted(table, policy)?;
+        }
+        Ok(is_lifted)
+    }
+
+    fn note_lifted(&self, table: &Securable, policy: &TablePolicy) -> Result<()> {
+        let change = format!("{} is lifted on {table}", policy.describe(self.store())?);
+        self.trace.note(|action| action.changes.extend(Some(change).filter(|change| !action.changes.contains(change))));
+        Ok(())
+    }
+
+    pub(in crate::run) fn require_may_lift(&self, table: &Securable, policies: &[TablePolicy]) -> Result<()> {
+        for policy in policies {
+            if !self.may_lift(&self.caller, policy)? {
+                bail!(
+                    PermissionDenied,
+                    "The {table} inherits {}. Only someone who manages that source's policy, or whom nothing there restricts, may lift it.",
+                    policy.describe(self.store())?
+                );
+            }
+        }
+        policies.iter().try_for_each(|policy| self.note_lifted(table, policy))
+    }
+
+    /// Takes off the inherited masks of a column, or with none the inherited row filters.
+    pub(in crate::run) fn lift(&self, table: &Securable, record: &mut Object, column: Option<&Name>) -> Result<()> {
+        let lifted: Vec<_> = record.inherited.extract_if(.., |policy| policy.column.as_ref() == column).collect();
+        self.require_may_lift(table, &lifted)
+    }
+
+    /// A new mask replaces an inherited one, and a new filter one that came with the name, if the caller may lift that.
+    pub(in crate::run) fn replace_inherited(
+        &self,
+        table: &Securable,
+        record: &mut Object,
+        column: Option<&Name>,
+    ) -> Result<()> {
+        let mut staying = Vec::new();
+        for policy in std::mem::take(&mut record.inherited) {
+            let is_rival = policy.column.as_ref() == column;
+            if is_rival && (column.is_some() || policy.by_name) && self.may_lift(&self.caller, &policy)? {
+                self.note_lifted(table, &policy)?;
+            } else {
+                staying.extend(is_rival.then(|| policy.describe(self.store())).transpose()?);
+                record.inherited.push(policy);
+            }
+        }
+        if !staying.is_empty() {
+            self.opened()
+                .notes
+                .push(format!("The {table} has inherited {}, which applies as well.", staying.join(" and ")));
+        }
+        Ok(())
+    }
+
+    /// For a statement that sets the property to false, or that sets or unsets it otherwise.
+    pub(in crate::run) fn set_inheriting(&self, table: &Securable, record: &mut Object, stops: bool) -> Result<()> {
+        if stops {
+            self.require_may_lift(table, &std::mem::take(&mut record.inherited))?;
+        }
+        if let Details::Table(details) = &mut record.details {
+            details.lifted_by = stops.then_some(self.caller.principal().id);
+        }
+        Ok(())
+    }
+}

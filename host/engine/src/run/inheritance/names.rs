@@ -1,0 +1,72 @@
+//! A table that takes the name of one that was dropped or renamed gets its filter, masks and tags.
+
+use lakewarden_policies::*;
+
+use super::forget_dropped_functions;
+use crate::run::Run;
+
+impl Run {
+    /// Once a table, schema or catalog is stored under its new name. `old` still has the earlier one.
+    pub(in crate::run) async fn follow_rename(&self, old: &Securable) -> Result<()> {
+        let tables = self.store().subtree(old)?;
+        for table in tables.iter().filter(|table| table.kind().stores_rows() && table.shared_as().is_none()) {
+            self.store().remember_name(table)?;
+            let mut renamed = self.load(table.id)?;
+            if self.store().former_holder(renamed.full_name())?.is_some_and(|former| former.id != table.id) {
+                // Another writer may have added a column.
+                renamed = self.table_data(&renamed).await.map_or(renamed, |(found, _)| found);
+                self.store().put_object(&self.with_former_protection(&renamed).await?)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The record of a table that has just taken its name.
+    pub(in crate::run) async fn with_former_protection(&self, table: &Securable) -> Result<Object> {
+        let former = self.store().former_holder(table.full_name())?.filter(|former| former.id != table.id);
+        let former = match (former, table.parent()) {
+            (Some(former), _) if self.store().holds_object(former.id)? => self.load(former.id)?,
+            (Some(former), Some(schema)) => schema.child(former),
+            _ => return Ok(table.object().clone()),
+        };
+        let mut offered = Vec::new();
+        let mut policies = self.policies_in_force(&former)?;
+        forget_dropped_functions(self.store(), &mut policies)?;
+        let namesake = |name: &Name| table.column(name).map(|_| name.clone());
+        for policy in policies.iter().filter(|policy| policy.column.iter().all(|name| namesake(name).is_some())) {
+            let mut moved = policy.moved(policy.column.clone(), namesake);
+            // Without its function it cannot tell who is exempt, and would close the table to its maker too.
+            let is_orphan = moved.call.is_none() && moved.rule().is_none() && self.may_lift(&self.caller, policy)?;
+            (moved.writer, moved.by_name) = (moved.writer.or(is_orphan.then_some(self.caller.principal().id)), true);
+            offered.push(moved);
+        }
+        self.inherit(&self.with_former_tags(table, &former).await?, &offered)
+    }
+
+    /// A tag that would lift a policy, or bring a mask that does not fit, stays behind. The policies come either way.
+    async fn with_former_tags(&self, table: &Securable, former: &Securable) -> Result<Securable> {
+        let tagged = |comes: &dyn Fn(&Name) -> bool| {
+            let add = |own: &mut Tags, old: &Tags| {
+                for (key, value) in old.iter().filter(|(key, _)| comes(key)) {
+                    own.entry(key.clone()).or_insert_with(|| value.clone());
+                }
+            };
+            let mut record = table.object().clone();
+            add(&mut record.tags, &former.tags);
+            for column in &mut record.columns {
+                if let Some(old) =
+                    former.columns.iter().find(|old| old.name.to_lowercase() == column.name.to_lowercase())
+                {
+                    add(&mut column.tags, &old.tags);
+                }
+            }
+            table.with(record)
+        };
+        let is_unread = |key: &Name| self.readers_of_tag(table, key).is_ok_and(|readers| readers.is_empty());
+        let (all, unread) = (tagged(&|_| true), tagged(&is_unread));
+        let is_safe = all.object() == unread.object()
+            || (self.require_policies_to_fit(table, &all).is_ok()
+                && (self.caller.acts_as(ADMINS) || self.only_restricts(table, &all).await?));
+        Ok(if is_safe { all } else { unread })
+    }
+}

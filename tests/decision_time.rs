@@ -1,0 +1,135 @@
+//! A statement reads nothing newer than its decision, and a write is decided again when it commits.
+
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+
+use futures::executor::block_on;
+use lakewarden_engine::*;
+
+use crate::lake::Lake;
+
+fn lake() -> Lake {
+    let lake = Lake::new();
+    lake.admin(
+        "CREATE USER ann; CREATE GROUP staff WITH USER ann; CREATE EXTERNAL LOCATION l URL '$DATA'; GRANT WRITE FILES ON EXTERNAL LOCATION l TO ann;
+         GRANT USE CATALOG, USE SCHEMA, CREATE TABLE ON CATALOG main TO ann; CREATE FUNCTION hide(v STRING) RETURN '*';
+         CREATE TABLE source AS SELECT 'new' AS v; CREATE TABLE t AS SELECT 'old' AS v; INSERT INTO t VALUES ('old');
+         GRANT SELECT, MODIFY ON t TO staff; GRANT SELECT ON source TO staff",
+    );
+    lake
+}
+
+/// Runs an admin's script once, between a statement's decision and its work. It notes each attempt's number of masks.
+struct Meddler {
+    engine: Engine,
+    script: Mutex<Option<String>>,
+    masks: Mutex<Vec<usize>>,
+}
+
+impl Observer for Meddler {
+    fn decided(&self, event: &Decided) -> Result<()> {
+        let restrictions = event.checks.iter().flat_map(|check| &check.restrictions);
+        self.masks.lock().unwrap().push(restrictions.map(|found| found.masks.len()).sum());
+        let Some(script) = self.script.lock().unwrap().take() else { return Ok(()) };
+        tokio::task::block_in_place(|| block_on(self.engine.session("admin", "default")?.script(&script)).map(drop))
+    }
+
+    fn finished(&self, _: &Finished) {}
+}
+
+fn meddled(lake: &Lake, statement: &str, script: &str) -> (Result<()>, Vec<usize>) {
+    let meddler = Arc::new(Meddler {
+        engine: lake.engine.clone(),
+        script: Some(script.to_owned()).into(),
+        masks: Mutex::default(),
+    });
+    let mut session = lake.engine.clone().with_observer(meddler.clone()).session("ann", "default").unwrap();
+    let outcome = block_on(session.script(&statement.replace("$DATA", lake.path("data").to_str().unwrap())));
+    (outcome.map(drop), meddler.masks.lock().unwrap().clone())
+}
+
+#[test]
+fn no_write_lands_after_its_right_has_gone() {
+    let (lake, revoke) = (lake(), ("REVOKE MODIFY ON t FROM staff", "GRANT MODIFY ON t TO staff"));
+    let leave = ("ALTER GROUP staff DROP USER ann", "ALTER GROUP staff ADD USER ann");
+    for (statement, (change, undo)) in [
+        ("INSERT OVERWRITE t SELECT * FROM source", revoke),
+        ("UPDATE t SET v = 'new'", leave),
+        ("TRUNCATE TABLE t", ("ALTER USER ann DEACTIVATE", "ALTER USER ann ACTIVATE")),
+        ("DELETE FROM t", ("ALTER TABLE t ALTER COLUMN v SET MASK hide", "ALTER TABLE t ALTER COLUMN v DROP MASK")),
+        ("RESTORE t TO VERSION AS OF 0", revoke),
+        ("OPTIMIZE t", revoke),
+        ("ALTER TABLE t ADD COLUMN w INT", revoke),
+        ("CREATE TABLE copy AS SELECT * FROM source", leave),
+        ("COPY (SELECT * FROM source) TO '$DATA/out.csv'", leave),
+    ] {
+        let class = meddled(&lake, statement, change).0.unwrap_err().class;
+        assert!(
+            matches!(class, ErrorClass::PermissionDenied | ErrorClass::PolicyRestrictsOperation),
+            "{statement}: {class}"
+        );
+        assert_eq!(lake.admin(&format!("{undo}; DESCRIBE HISTORY t")).len(), 2, "{statement}");
+    }
+    assert_eq!((lake.admin("SHOW TABLES").len(), lake.path("data/out.csv").exists()), (2, false));
+}
+
+#[test]
+fn a_write_that_runs_again_is_audited_with_each_attempts_masks() {
+    let lake = lake();
+    let (outcome, masks) =
+        meddled(&lake, "INSERT INTO t SELECT * FROM source", "ALTER TABLE source ALTER COLUMN v SET MASK hide");
+    assert_eq!((outcome, masks), (Ok(()), vec![0, 1]));
+    assert_eq!(lake.admin("SELECT v FROM t ORDER BY v"), ["*", "old", "old"]);
+    let attempts = "SELECT response['status_code'] FROM system.access.audit WHERE user_identity['email'] = 'ann' ORDER BY event_time";
+    assert_eq!(lake.admin(attempts), ["409", "200"]);
+}
+
+#[test]
+fn a_change_that_is_not_about_the_statement_lets_it_finish() {
+    let changes = "CREATE USER bob; GRANT SELECT ON t TO bob; CREATE TABLE other (n INT); COMMENT ON TABLE t IS 'x'";
+    assert_eq!(meddled(&lake(), "INSERT INTO t SELECT * FROM source", changes), (Ok(()), vec![0]));
+}
+
+#[test]
+fn a_secret_that_is_inserted_after_a_mask_or_a_revoke_reaches_no_running_query() {
+    let lake = lake();
+    // Its log holds each query up between the decision on `t` and the opening of it.
+    lake.admin("CREATE TABLE slow (v STRING) LOCATION '$DATA/slow'; GRANT SELECT ON slow TO ann");
+    for version in 1..300 {
+        std::fs::write(
+            lake.path(&format!("data/slow/_delta_log/{version:020}.json")),
+            r#"{"commitInfo":{"timestamp":1}}"#,
+        )
+        .unwrap();
+    }
+    let (is_over, answers) = (AtomicBool::new(false), AtomicUsize::new(0));
+    let read = || {
+        let mut leaks = 0;
+        while !is_over.load(Ordering::Relaxed) {
+            let outcome = lake.run("ann", "SELECT v FROM slow UNION ALL SELECT v FROM t");
+            answers.fetch_add(usize::from(outcome.is_ok()), Ordering::Relaxed);
+            leaks += usize::from(format!("{outcome:?}").contains("SECRET"));
+        }
+        leaks
+    };
+    let rounds = [
+        ("ALTER TABLE t ALTER COLUMN v SET MASK hide", "ALTER TABLE t ALTER COLUMN v DROP MASK"),
+        ("REVOKE SELECT ON t FROM staff", "GRANT SELECT ON t TO staff"),
+    ];
+    lake.admin("CREATE OR REPLACE FUNCTION hide(v STRING) RETURN IF(is_member('admins'), v, '*')");
+    std::thread::scope(|scope| {
+        let readers = [scope.spawn(read), scope.spawn(read)];
+        let changed = rounds.iter().cycle().take(6).try_for_each(|(close, open)| {
+            // An answer shows that the readers are at work on the open table.
+            let (before, started) = (answers.load(Ordering::Relaxed), std::time::Instant::now());
+            while answers.load(Ordering::Relaxed) == before && started.elapsed().as_secs() < 120 {
+                std::thread::sleep(std::time::Duration::from_millis(2));
+            }
+            let script = format!("{close}; INSERT INTO t VALUES ('SECRET'); DELETE FROM t WHERE v = 'SECRET'; {open}");
+            lake.run("admin", &script).map(drop)
+        });
+        is_over.store(true, Ordering::Relaxed);
+        assert_eq!((changed, readers.map(|reader| reader.join().unwrap())), (Ok(()), [0, 0]));
+    });
+    assert!(answers.into_inner() >= 6);
+}
