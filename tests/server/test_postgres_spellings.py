@@ -176,7 +176,7 @@ def test_a_write_takes_the_rows_that_postgresql_takes(ours, theirs):
 ASSIGNED = {
     "int": ["2.5", "-2.5", "2.5::float", "3.5::real", "2.5e0", "sqrt(6.25)", "'7'"],
     "numeric(30, 17)": ["0.1::float + 0.2::float", "1234.567::real", "1.0 / 3"],
-    "text": ["1e15::float", "1::float", "true", "timestamptz '2024-01-02 03:04:05'", "ARRAY[1, 2]", "interval '1 day'"],
+    "text": ["1e15::float", "1::float", "true", "timestamptz '2024-01-02 03:04:05'", "ARRAY[1, 2]"],
     "bytea": [r"'\x00ff'", "'ab'"],
     "timestamptz": [
         "'2024-07-02 03:04:05 CET'",

@@ -14,7 +14,7 @@ use super::aggregates::{for_arguments, for_frame};
 use super::casts::spark_cast;
 use super::coercion::is_comparison;
 use super::ordering::{flatten_sort_key, normalize};
-use super::short_circuit::protect;
+use super::short_circuit::{protect, protect_arguments};
 
 #[derive(Debug)]
 pub(crate) struct Ansi;
@@ -71,12 +71,17 @@ fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
             [&mut **operand].into_iter().chain(branches.iter_mut().map(|(when, _)| &mut **when)).collect()
         }
         Expr::AggregateFunction(call) => {
+            // With DISTINCT, they must stay what the call is ordered by.
+            if !call.params.distinct || call.params.order_by.is_empty() {
+                protect_arguments(call.params.filter.as_deref(), &mut call.params.args, schema)?;
+            }
             for_arguments(&mut call.func, &mut call.params.args, call.params.distinct, schema)?;
             call.params.order_by.iter_mut().map(|key| &mut key.expr).collect()
         }
         Expr::WindowFunction(call) => {
             let window = &mut call.params;
             if let WindowFunctionDefinition::AggregateUDF(function) = &mut call.fun {
+                protect_arguments(window.filter.as_deref(), &mut window.args, schema)?;
                 for_arguments(function, &mut window.args, window.distinct, schema)?;
                 for_frame(function, window);
             }

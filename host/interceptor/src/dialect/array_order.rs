@@ -24,7 +24,7 @@ pub enum ArrayOrder {
     Refused,
 }
 
-const ADVICE: &str = "PostgreSQL and Databricks order a NULL inside an array or row differently. Order by its parts, as \
+const ADVICE: &str = "PostgreSQL and Databricks compare a NULL inside an array or row differently. Use its parts, as \
     in try_element_at(a, 1), try_element_at(a, 2).";
 
 static WITHOUT_NULLS: Native = Native::strict("without_nulls", as_is, first_type, |arguments| {
@@ -90,6 +90,10 @@ fn is_inequality(operator: Operator) -> bool {
 
 fn may_order(expr: &Expr) -> bool {
     match expr {
+        // Unlike two arrays, two rows such as `(a, b)` are not equal in their NULLs.
+        Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq | Operator::NotEq, .. }) => {
+            matches!(&**left, Expr::ScalarFunction(call) if call.name() == "struct")
+        }
         Expr::BinaryExpr(BinaryExpr { op, .. }) => is_inequality(*op),
         Expr::ScalarFunction(call) => matches!(call.name(), "greatest" | "least"),
         other => matches!(other, Expr::Between(_) | Expr::AggregateFunction(_) | Expr::WindowFunction(_)),

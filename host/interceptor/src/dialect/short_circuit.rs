@@ -10,6 +10,7 @@ use datafusion::common::{Column, DFSchema, Result};
 use datafusion::logical_expr::utils::split_binary;
 use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator, lit, when};
 
+use super::functions::postgres::math;
 use super::subqueries::has_subquery;
 
 /// Each is repeated, and a long chain must not grow with its square.
@@ -34,12 +35,15 @@ pub(super) fn protect(left: &Expr, operator: Operator, right: &mut Expr, schema:
         if tests.len() < MAX_TESTS
             && columns.is_subset(&own)
             && columns.iter().any(|column| at_risk.contains(*column))
-            && !matches!(test, Expr::Case(_))
             && can_move(test)
             && columns_at_risk(test, schema)?.is_empty()
         {
             let test = test.clone();
-            tests.push(if operator == Operator::And { test.is_not_false() } else { test.is_not_true() });
+            let is_open = if operator == Operator::And { test.is_not_false() } else { test.is_not_true() };
+            // An expression can pass here more than once.
+            if !right.exists(|part| Ok(*part == is_open))? {
+                tests.push(is_open);
+            }
         }
     }
     if let Some(is_open) = tests.into_iter().reduce(Expr::and) {
@@ -48,20 +52,32 @@ pub(super) fn protect(left: &Expr, operator: Operator, right: &mut Expr, schema:
     Ok(())
 }
 
-/// The columns of divisors, and of text that is cast.
+/// DataFusion also computes an aggregate's arguments for the rows that its `FILTER` leaves out.
+pub(super) fn protect_arguments(filter: Option<&Expr>, arguments: &mut [Expr], schema: &DFSchema) -> Result<()> {
+    let Some(filter) = filter.filter(|filter| can_move(filter)) else { return Ok(()) };
+    for argument in arguments {
+        if !matches!(argument, Expr::Case(_)) && !columns_at_risk(argument, schema)?.is_empty() {
+            *argument = when(filter.clone(), std::mem::take(argument)).end()?;
+        }
+    }
+    Ok(())
+}
+
+/// The columns of divisors, of text that is cast, and of the arguments of a function that is not defined for all.
 fn columns_at_risk(expr: &Expr, schema: &DFSchema) -> Result<HashSet<Column>> {
     let mut columns = HashSet::new();
     expr.apply(|expr| {
-        let operand = match expr {
-            Expr::Case(_) | Expr::Lambda(_) => return Ok(TreeNodeRecursion::Jump),
+        let operands: &[Expr] = match expr {
+            Expr::Lambda(_) => return Ok(TreeNodeRecursion::Jump),
             Expr::ScalarFunction(call) => match (call.name(), call.args.as_slice()) {
-                ("divide" | "div" | "remainder" | "pmod" | "pg_divide", [_, divisor]) => Some(divisor),
-                ("cast" | "pg_cast", [text, ..]) if text.get_type(schema)?.is_string() => Some(text),
-                _ => None,
+                ("divide" | "div" | "remainder" | "pmod" | "pg_divide", [_, divisor @ ..]) => divisor,
+                ("cast", all @ [text]) if text.get_type(schema)?.is_string() => all,
+                (_, all) if math::ALL.iter().any(|function| function.is_called_by(expr)) => all,
+                _ => &[],
             },
-            _ => None,
+            _ => &[],
         };
-        columns.extend(operand.into_iter().flat_map(Expr::column_refs).cloned());
+        columns.extend(operands.iter().flat_map(Expr::column_refs).cloned());
         Ok(TreeNodeRecursion::Continue)
     })?;
     Ok(columns)

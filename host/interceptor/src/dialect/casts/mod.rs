@@ -19,7 +19,7 @@ use datafusion::logical_expr::*;
 pub(super) use self::numbers::round_double;
 pub(super) use self::show::{java_float, shortest};
 use super::functions::native::{argument, convert};
-use super::functions::postgres::casts::cast_of_marked;
+use super::functions::postgres::casts::{is_postgres_cast, postgres_cast};
 use super::types::{digits, same_sql_type, sql_type, timestamp};
 
 const MICROS_A_SECOND: i64 = 1_000_000;
@@ -42,11 +42,16 @@ pub(crate) fn is_exact(from: &DataType, to: &DataType) -> bool {
 pub(super) fn spark_cast(expr: &Expr, from: &DataType, to: &DataType, is_try: bool) -> Result<Option<Expr>> {
     if is_exact(from, to) {
         return Ok(None);
-    } else if !is_try && let Some(cast) = cast_of_marked(expr, from, to)? {
-        return Ok(Some(cast));
     }
-    check(from, to)?;
-    Ok(Some(ScalarUDF::new_from_impl(SparkCast { to: to.clone(), is_try }).call(vec![expr.clone()])))
+    let rules = match is_try {
+        true => Rules::Try,
+        false if is_postgres_cast(expr, from, to) => Rules::Postgres,
+        false => Rules::Ansi,
+    };
+    if rules != Rules::Postgres {
+        check(from, to)?;
+    }
+    Ok(Some(ScalarUDF::new_from_impl(SparkCast { to: to.clone(), rules }).call(vec![expr.clone()])))
 }
 
 /// The operand and the target type of a cast, whichever form it has.
@@ -96,12 +101,19 @@ fn check(from: &DataType, to: &DataType) -> Result<()> {
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct SparkCast {
     to: DataType,
-    is_try: bool,
+    rules: Rules,
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+enum Rules {
+    Ansi,
+    Try,
+    Postgres,
 }
 
 impl ScalarUDFImpl for SparkCast {
     fn name(&self) -> &str {
-        if self.is_try { "try_cast" } else { "cast" }
+        if self.rules == Rules::Try { "try_cast" } else { "cast" }
     }
 
     fn schema_name(&self, arguments: &[Expr]) -> Result<String> {
@@ -118,11 +130,13 @@ impl ScalarUDFImpl for SparkCast {
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        let convert = |values: &ArrayRef| match self.rules {
+            Rules::Postgres => postgres_cast(values, &self.to),
+            _ => cast_array(values, &self.to, self.rules == Rules::Try),
+        };
         Ok(match argument(&call.args, 0)? {
-            ColumnarValue::Array(values) => cast_array(values, &self.to, self.is_try)?.into(),
-            ColumnarValue::Scalar(value) => {
-                ScalarValue::try_from_array(&cast_array(&value.to_array()?, &self.to, self.is_try)?, 0)?.into()
-            }
+            ColumnarValue::Array(values) => convert(values)?.into(),
+            ColumnarValue::Scalar(value) => ScalarValue::try_from_array(&convert(&value.to_array()?)?, 0)?.into(),
         })
     }
 }

@@ -216,7 +216,7 @@ fn extract(draft: &mut Draft, call: &Call, field: Piece, scope: Scope) -> Kind {
 fn in_queries(draft: &mut Draft, call: &Call) -> Option<Kind> {
     let kind = match (call.name.as_str(), call.arguments.as_slice()) {
         ("acos" | "acosh" | "asin" | "atanh" | "cos" | "cot" | "sin" | "tan" | "cardinality", [_])
-        | ("exp" | "ln" | "log10" | "sqrt" | "factorial", [_])
+        | ("exp" | "ln" | "log10" | "sqrt" | "sign" | "factorial", [_])
         | ("log" | "power", [_, _])
         | ("width_bucket", [_, _, _, _]) => Kind::Unknown,
         ("pow", [_, _]) => {

@@ -77,8 +77,8 @@ pub(super) fn literal(draft: &mut Draft, at: usize, scope: Scope) -> Result<Opti
     let text = Piece::new(name.end..name.end + 1, Kind::Text);
     Ok(Some(match name.supported()? {
         // Some clauses take a constant and no cast.
-        Type::Date if is_plain_time(draft, text, &Type::Date, scope)? => Piece::new(at..text.end, Kind::Date),
-        time @ Type::Plain(_) if time.is_time() && is_plain_time(draft, text, &time, scope)? => {
+        Type::Date if is_plain_time(draft, text, &Type::Date, scope) => Piece::new(at..text.end, Kind::Date),
+        time @ Type::Plain(_) if time.is_time() && is_plain_time(draft, text, &time, scope) => {
             draft.replace(at..text.start, &time.in_engine());
             Piece::new(at..text.end, Kind::Unknown)
         }
@@ -133,27 +133,27 @@ fn is_read_alike(text: &str, scope: Scope) -> bool {
         && fraction.chars().take_while(char::is_ascii_digit).nth(6) < Some('5')
 }
 
-/// Only what stands beside a string tells whether it is a time.
-pub(super) fn mark_time_text(draft: &mut Draft, text: Piece, scope: Scope) {
-    let is_doubtful = |text: &str| starts_with_date(text) && !is_read_alike(text, scope);
-    if scope.is_in_query && draft.string(text.tokens()).is_some_and(is_doubtful) {
-        draft.pass_to("pg_value", text.tokens());
+/// Only what stands beside a string tells whether it is a time, or bytes.
+pub(super) fn mark_text(draft: &mut Draft, piece: Piece, scope: Scope) {
+    use Token::{Eq, Gt, GtEq, Lt, LtEq, Neq};
+    let Some(text) = draft.string(piece.tokens()).filter(|_| scope.is_in_query) else { return };
+    let is_compared = matches!(draft.before(piece.start), Eq | Neq | Lt | LtEq | Gt | GtEq);
+    // To the engine, `240107` is a year.
+    let is_short_date = matches!(text.len(), 6 | 7) && text.bytes().all(|digit| digit.is_ascii_digit());
+    if (starts_with_date(text) && !is_read_alike(text, scope))
+        || (is_compared && (is_short_date || text.starts_with(r"\x")))
+    {
+        draft.pass_to("pg_value", piece.tokens());
     }
 }
 
-/// Whether the engine's own cast would do, to a date or time.
-fn is_plain_time(draft: &Draft, operand: Piece, to: &Type, scope: Scope) -> Result<bool> {
-    let text = draft.string(operand.tokens());
-    if matches!(to, Type::Plain(name) if name == "TIME") {
-        if text.is_some_and(|text| !is_read_alike(text, scope)) {
-            bail!(UnsupportedStatement, "This form of a time is not supported. Write it as '03:04:05.678901'.");
-        }
-        return Ok(true);
-    }
-    Ok(match text {
-        Some(text) => is_read_alike(text, scope) && (starts_with_date(text) || scope.is_function()),
+/// Whether the engine's own cast to a date or time would do.
+fn is_plain_time(draft: &Draft, operand: Piece, to: &Type, scope: Scope) -> bool {
+    let is_clock = matches!(to, Type::Plain(name) if name == "TIME");
+    match draft.string(operand.tokens()) {
+        Some(text) => is_read_alike(text, scope) && (is_clock || starts_with_date(text) || scope.is_function()),
         None => !scope.is_in_query || operand.kind == Kind::Date,
-    })
+    }
 }
 
 /// A constant as a decimal with its own digits.
@@ -223,7 +223,7 @@ fn convert(draft: &mut Draft, whole: Range<usize>, operand: Piece, to: &Type, sc
             Kind::Interval
         }
         Type::Date | Type::Plain(_) => {
-            if to.is_time() && !is_plain_time(draft, operand, to, scope)? {
+            if to.is_time() && !is_plain_time(draft, operand, to, scope) {
                 draft.pass_to("pg_value", tokens);
             }
             cast(draft);

@@ -83,7 +83,7 @@ fn primary(draft: &mut Draft, at: usize, scope: Scope) -> Result<Option<Piece>> 
         (token, _) if text_of(token).is_some() => {
             let end = (at..draft.len()).find(|at| text_of(draft.token(*at)).is_none());
             let text = until(end.unwrap_or(draft.len()), Kind::Text);
-            casts::mark_time_text(draft, text, scope);
+            casts::mark_text(draft, text, scope);
             text
         }
         (Token::LParen, Some(close)) => match clauses::sequence(draft, at + 1..close, scope)?.as_slice() {

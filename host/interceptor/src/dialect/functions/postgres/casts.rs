@@ -1,9 +1,12 @@
 //! The conversions in which PostgreSQL gives another value than Spark, whether they are written or implied.
 
-use datafusion::arrow::array::{ArrayRef, Date32Array, StringArray};
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, AsArray, Date32Array, StringArray};
 use datafusion::arrow::datatypes::DataType::{self, *};
-use datafusion::common::{Result, ScalarValue};
-use datafusion::logical_expr::{Expr, lit};
+use datafusion::arrow::datatypes::{Time64MicrosecondType, Time64NanosecondType, TimeUnit};
+use datafusion::common::Result;
+use datafusion::logical_expr::Expr;
 
 use super::time_text::TimeText;
 use super::times::each_timestamp;
@@ -17,18 +20,10 @@ const VALUE: Native = Native::coercion("pg_value", as_is);
 
 pub(super) const ALL: &[&Native] = &[&VALUE];
 
-/// The second argument is a NULL of the wanted type.
-static CAST: Native = Native::nullable(
-    "pg_cast",
-    as_is,
-    |types| argument(types, 1).cloned(),
-    |arguments| postgres_cast(argument(arguments, 0)?, argument(arguments, 1)?.data_type()),
-);
-
 fn differs(from: &DataType, to: &DataType) -> bool {
     match (plain(from), plain(to)) {
         (List(from), List(to)) => differs(from.data_type(), to.data_type()),
-        (Utf8, to) => matches!(to, Date32 | Timestamp(..) | Binary),
+        (Utf8, to) => matches!(to, Date32 | Timestamp(..) | Time64(_) | Binary),
         (from, Utf8) => {
             !from.is_null() && !from.is_integer() && !holds(&from, |part| matches!(part, Struct(_) | Map(..)))
         }
@@ -43,12 +38,9 @@ pub fn postgres_value(value: Expr, from: &DataType, to: &DataType) -> Expr {
     if differs(from, to) { VALUE.call([value]) } else { value }
 }
 
-/// `None` unless the value has the mark, and PostgreSQL's cast is not Spark's.
-pub(in crate::dialect) fn cast_of_marked(value: &Expr, from: &DataType, to: &DataType) -> Result<Option<Expr>> {
-    if !VALUE.is_called_by(value) || !differs(from, to) {
-        return Ok(None);
-    }
-    Ok(Some(CAST.call([value.clone(), lit(ScalarValue::try_new_null(to)?)])))
+/// Whether the value has the mark, and PostgreSQL's cast is not Spark's.
+pub(in crate::dialect) fn is_postgres_cast(value: &Expr, from: &DataType, to: &DataType) -> bool {
+    VALUE.is_called_by(value) && differs(from, to)
 }
 
 /// Converts values as PostgreSQL does, and fails on one that does not fit.
@@ -59,13 +51,18 @@ pub fn postgres_cast(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     let values = convert(values, &plain(values.data_type()))?;
     let (arguments, wanted) = (std::slice::from_ref(&values), plain(to));
     let time = |row| TimeText::read(text_at(arguments, 0, row)?);
-    let converted = match (values.data_type(), &wanted) {
+    let converted: ArrayRef = match (values.data_type(), &wanted) {
         (List(_), List(_)) => {
             return map_parts(&values, to, |_, items| postgres_cast(items, argument(parts(to), 0)?.data_type()));
         }
         (Utf8, Binary) => text::cast_to_bytes(arguments)?,
         (Utf8, Date32) => each_row::<Date32Array, _>(arguments, |row| Ok(Some(time(row)?.days)))?,
         (Utf8, Timestamp(_, None)) => each_timestamp(arguments, wanted.clone(), |row| Ok(time(row)?.local()))?,
+        (Utf8, Time64(_)) => {
+            let nanos = cast_array(&values, &Time64(TimeUnit::Nanosecond), false)?;
+            let rounded = |nanos: i64| (nanos as f64 / 1e3).round_ties_even() as i64;
+            Arc::new(nanos.as_primitive::<Time64NanosecondType>().unary::<_, Time64MicrosecondType>(rounded))
+        }
         (Utf8, _) => each_timestamp(arguments, wanted.clone(), |row| time(row)?.instant())?,
         (_, Utf8) => text::cast_to_text(arguments)?,
         (_, Decimal128(..)) => {

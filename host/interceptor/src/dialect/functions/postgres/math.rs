@@ -1,5 +1,7 @@
 //! PostgreSQL's mathematical functions. They fail where Spark's give NULL, NaN or an infinity.
 
+use std::sync::Arc;
+
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, Float64Array, Int64Array, StringArray};
 use datafusion::arrow::datatypes::{DataType, Float64Type};
 use datafusion::common::{Result, exec_datafusion_err, exec_err};
@@ -21,7 +23,7 @@ macro_rules! unary {
     };
 }
 
-pub(super) const ALL: &[&Native] = &[
+pub(in crate::dialect) const ALL: &[&Native] = &[
     unary!("acos", f64::acos),
     unary!("acosh", |x| if x < 1.0 { f64::NAN } else { libm::acosh(x) }),
     unary!("asin", f64::asin),
@@ -44,6 +46,18 @@ pub(super) const ALL: &[&Native] = &[
     &Native::strict("pg_log", exact_unless_float::<2>, result_type, |arguments| {
         defined("log", arguments, |base, x| if base == 1.0 { f64::NAN } else { positive(x).ln() / positive(base).ln() })
     }),
+    &Native::strict(
+        "pg_sign",
+        numbers::<1>,
+        |types| Ok(sign_type(argument(types, 0)?)),
+        |arguments| {
+            let values = argument(arguments, 0)?;
+            let doubles = cast_array(values, &DataType::Float64, false)?;
+            let sign = |x: f64| if x == 0.0 || x.is_nan() { 0.0 } else { x.signum() };
+            let signs: ArrayRef = Arc::new(doubles.as_primitive::<Float64Type>().unary::<_, Float64Type>(sign));
+            cast_array(&signs, &sign_type(values.data_type()), false)
+        },
+    ),
     &Native::strict("pg_factorial", takes![BigInt], first_type, |arguments| {
         each_row::<Int64Array, _>(arguments, |row| match number_at(arguments, 0, row)? {
             count @ 0..=20 => Ok(Some((1..=count).product::<i64>())),
@@ -91,6 +105,10 @@ fn exact_unless_float<const COUNT: usize>(types: &[DataType]) -> Result<Vec<Data
 fn numbers<const COUNT: usize>(types: &[DataType]) -> Result<Vec<DataType>> {
     let exact = exact_unless_float::<COUNT>(types)?;
     Ok(if types.iter().any(DataType::is_decimal) { exact } else { vec![DataType::Float64; COUNT] })
+}
+
+fn sign_type(given: &DataType) -> DataType {
+    if given.is_decimal() { DataType::Decimal128(1, 0) } else { DataType::Float64 }
 }
 
 fn result_type(types: &[DataType]) -> Result<DataType> {

@@ -6,7 +6,7 @@ mod calendar;
 pub(crate) mod casts;
 mod date_patterns;
 mod intervals;
-mod math;
+pub(in crate::dialect) mod math;
 mod number_patterns;
 mod numbers;
 pub(crate) mod print;
