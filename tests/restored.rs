@@ -71,7 +71,7 @@ fn it_changes_nothing_outside_its_folder_until_it_takes_over() {
         assert!(error.message.contains("ALTER METASTORE TAKE OVER"), "{change}: {error}");
     }
     let report = admin("VALIDATE EXTERNAL LOCATION l").unwrap();
-    assert!(report.iter().any(|row| row.starts_with("WRITE SKIP")), "{report:?}");
+    assert!(report.iter().any(|row| row.starts_with("WRITE FAIL") && row.contains("TAKE OVER")), "{report:?}");
     admin("GRANT EXTERNAL USE SCHEMA ON SCHEMA main.default TO admin").unwrap();
     let session = drill.session("admin", "default").unwrap();
     let id = block_on(session.entry(Kind::Table, &["main", "default", "outside"])).unwrap().id;

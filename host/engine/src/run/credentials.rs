@@ -94,11 +94,18 @@ impl Run {
     }
 
     fn store_in(&self, url: &str, folder: Folder) -> Result<Confined> {
-        if folder.local().is_some() {
-            return Ok(Confined::on_disk(folder));
-        }
-        let (id, credential) = self.credential_at(url)?;
-        self.engine.clients.open(id, credential, folder)
+        let credential = if folder.local().is_some() { None } else { Some(self.credential_at(url)?) };
+        self.store_with(credential, folder)
+    }
+
+    /// Every store that can lie outside the home is made here, so that a restored home can change none of them.
+    fn store_with(&self, credential: Option<(ObjectId, Credential)>, folder: Folder) -> Result<Confined> {
+        let refusal = self.refusal_before_take_over(&folder)?;
+        let store = match credential {
+            Some((id, credential)) => self.engine.clients.open(id, credential, folder)?,
+            None => Confined::on_disk(folder),
+        };
+        Ok(store.refusing_changes(refusal))
     }
 
     /// The credential of the location that holds this URL.
@@ -119,9 +126,7 @@ impl Run {
         let Details::ExternalLocation(details) = &location.details else {
             bail!(InternalError, "The {location} has no URL.")
         };
-        let folder = Folder::stored(&details.url)?;
-        let read_only = self.require_writable(&folder).is_err();
-        self.report_on(self.store_at(folder)?, read_only).await
+        self.report_on(self.store_at(Folder::stored(&details.url)?)?, details.read_only).await
     }
 
     pub(super) async fn validate_credential(&self, credential: &Target, url: &str, read_only: bool) -> Result<Reply> {
@@ -135,7 +140,7 @@ impl Run {
             self.refuse_claims(&folder, &around)?;
         }
         let read_only = read_only || self.require_writable(&folder).is_err();
-        self.report_on(self.engine.clients.open(object.id, self.credential(&object)?, folder)?, read_only).await
+        self.report_on(self.store_with(Some((object.id, self.credential(&object)?)), folder)?, read_only).await
     }
 
     async fn report_on(&self, store: Confined, read_only: bool) -> Result<Reply> {

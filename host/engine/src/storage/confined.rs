@@ -33,6 +33,8 @@ pub(crate) struct Confined {
     /// Gets a line for each of them, before it is written.
     pub(super) journal: Arc<OnceLock<Weak<File>>>,
     commit_check: Option<Arc<dyn Fn() -> lakewarden_policies::Result<()> + Send + Sync>>,
+    /// Every write and removal fails with it.
+    refusal: Option<Arc<lakewarden_policies::Error>>,
 }
 
 impl Confined {
@@ -44,6 +46,7 @@ impl Confined {
             uncommitted: Arc::default(),
             journal: Arc::default(),
             commit_check: None,
+            refusal: None,
         }
     }
 
@@ -53,6 +56,14 @@ impl Confined {
         check: impl Fn() -> lakewarden_policies::Result<()> + Send + Sync + 'static,
     ) -> Self {
         Self { commit_check: Some(Arc::new(check)), ..self }
+    }
+
+    pub(crate) fn refusing_changes(self, refusal: Option<lakewarden_policies::Error>) -> Self {
+        Self { refusal: refusal.map(Arc::new), ..self }
+    }
+
+    fn require_changeable(&self) -> lakewarden_policies::Result<()> {
+        self.refusal.as_deref().cloned().map_or(Ok(()), Err)
     }
 
     pub(crate) fn on_disk(folder: Folder) -> Self {
@@ -82,6 +93,7 @@ impl Confined {
     }
 
     fn before_write(&self, location: &Path) -> Result<()> {
+        self.require_changeable().map_err(carry)?;
         self.check(location)?;
         if !is_in_log(location) {
             if let Some(journal) = self.journal.get().and_then(Weak::upgrade) {
@@ -141,6 +153,7 @@ impl Confined {
 
     /// Removes the folder with all that it holds. No link is followed.
     pub(crate) async fn remove_all(&self) -> lakewarden_policies::Result<()> {
+        self.require_changeable()?;
         match self.folder.local() {
             Some(path) if !path.exists() => Ok(()),
             Some(_) if self.folder.resolved()? != *self.folder => {
@@ -184,6 +197,7 @@ impl Confined {
 
     /// Removes files of the [`Confined::inventory`]. One that is gone already is no failure.
     pub(super) async fn remove(&self, files: Vec<Path>) -> lakewarden_policies::Result<()> {
+        self.require_changeable()?;
         let Some(root) = self.folder.local() else {
             let mut removed = self.delete_stream(stream::iter(files).map(Ok).boxed());
             while let Some(outcome) = removed.next().await {
@@ -290,6 +304,9 @@ impl ObjectStore for Confined {
     }
 
     fn delete_stream(&self, locations: BoxStream<'static, Result<Path>>) -> BoxStream<'static, Result<Path>> {
+        if let Err(refusal) = self.require_changeable() {
+            return stream::iter([Err(carry(refusal))]).boxed();
+        }
         let store = self.clone();
         let checked = locations.map(move |location| location.and_then(|path| store.check(&path).map(|()| path)));
         self.files.delete_stream(checked.boxed()).map_err(self.wording()).boxed()
