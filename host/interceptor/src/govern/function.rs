@@ -32,6 +32,28 @@ impl Body {
         has_subquery(&self.expr)
     }
 
+    /// Whether it can give a parameter's value as it is, as `IF(region = 'EU', v, '***')` does.
+    pub(super) fn can_return(&self, parameter: usize) -> bool {
+        let mut results = vec![&self.expr];
+        while let Some(result) = results.pop() {
+            match result {
+                Expr::Column(column) if self.parameters.maybe_index_of_column(column) == Some(parameter) => return true,
+                Expr::ScalarSubquery(query) if !query.outer_ref_columns.is_empty() => return true,
+                Expr::Cast(cast) => results.push(&cast.expr),
+                Expr::Case(case) => {
+                    results.extend(case.when_then_expr.iter().map(|(_, then)| &**then).chain(case.else_expr.as_deref()))
+                }
+                Expr::ScalarFunction(call) => {
+                    let inner = call.func.inner().downcast_ref::<SqlFunction>();
+                    let passes = |position| inner.map_or(call.name() == "coalesce", |inner| inner.body.can_return(position));
+                    results.extend(call.args.iter().enumerate().filter(|(position, _)| passes(*position)).map(|(_, value)| value))
+                }
+                _ => {}
+            }
+        }
+        false
+    }
+
     /// The body over a row that stands for its arguments, to be checked and not run.
     pub(super) fn plan(&self) -> Result<LogicalPlan> {
         let row = LogicalPlan::EmptyRelation(EmptyRelation { produce_one_row: true, schema: self.parameters.clone() });

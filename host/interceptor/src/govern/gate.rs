@@ -309,7 +309,7 @@ impl Gate {
         let (mut outputs, mut carried): (Vec<_>, Vec<_>) = (raws().collect(), raws().collect());
         let passage = |position| match masks.get(&position) {
             None => Passage::Unchanged,
-            Some(mask) if mask.shows_some() => Passage::Computed,
+            Some(mask) if mask.body.can_return(0) => Passage::PartlyMasked,
             Some(_) => Passage::Masked,
         };
         let passages = (0..columns.len()).map(passage).collect();

@@ -14,6 +14,8 @@ use crate::dialect::{NEW_VALUE, OPAQUE};
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Passage {
     Unchanged,
+    /// The reader got them through a mask that leaves some as they are.
+    PartlyMasked,
     /// Computed from the raw values of the row, or of its group.
     Computed,
     /// The reader got them through a mask.
@@ -49,6 +51,7 @@ impl Passage {
             }
             _ if is_masked => Self::Masked,
             (Self::Unchanged, Self::Unchanged) => Self::Unchanged,
+            (Self::Unchanged | Self::PartlyMasked, Self::Unchanged | Self::PartlyMasked) => Self::PartlyMasked,
             _ => Self::Computed,
         }
     }

@@ -8,7 +8,7 @@ use datafusion::logical_expr::{Expr, ExprSchemable, cast, lit};
 use lakewarden_policies::sql::Lexed;
 use lakewarden_policies::{Argument, Binding, Details, Error, ErrorClass, Name, Restriction, Result, bail};
 
-use super::function::{Body, SqlFunction, parameter_schema};
+use super::function::{Body, parameter_schema};
 use crate::dialect::lengths::unpadded;
 use crate::dialect::types::{fits, same_sql_type};
 use crate::{Names, Planner, arrow_type, explain_error, sql_type};
@@ -29,36 +29,6 @@ pub(super) struct Policy {
     pub(super) body: Body,
     /// One for each parameter, over the raw columns.
     pub(super) arguments: Vec<Expr>,
-}
-
-impl Policy {
-    /// Whether this mask gives some rows' values as they are, as `IF(region = 'EU', v, '***')` does.
-    pub(super) fn shows_some(&self) -> bool {
-        let own = self.body.parameters.columns().into_iter().next();
-        let mut results = vec![&self.body.expr];
-        while let Some(result) = results.pop() {
-            match result {
-                Expr::Column(column) if own.as_ref().is_some_and(|own| own.name == column.name) => return true,
-                Expr::Cast(cast) => results.push(&cast.expr),
-                Expr::Case(case) => {
-                    results.extend(case.when_then_expr.iter().map(|(_, then)| &**then).chain(case.else_expr.as_deref()))
-                }
-                // A function that reads a table is not inlined, and could return any of its arguments.
-                Expr::ScalarFunction(call)
-                    if call.name() == "coalesce"
-                        || call
-                            .func
-                            .inner()
-                            .downcast_ref::<SqlFunction>()
-                            .is_some_and(|inner| inner.body.reads_tables()) =>
-                {
-                    results.extend(&call.args)
-                }
-                _ => {}
-            }
-        }
-        false
-    }
 }
 
 pub(super) struct Binder<'a> {

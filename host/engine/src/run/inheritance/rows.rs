@@ -49,7 +49,7 @@ impl<'a> Moves<'a> {
             |from: &str| source.column(masked).is_some_and(|column| column.id.is_some()) && is_unknown(from);
         let raw = self.0.iter().filter(|(from, _, passage)| passage.is_raw() && (masked.is(from) || may_be_it(from)));
         let mask = |(from, target, passage): &(&str, &Name, &Passage)| {
-            let is_unchanged = masked.is(from) && **passage == Passage::Unchanged;
+            let is_unchanged = masked.is(from) && matches!(passage, Passage::Unchanged | Passage::PartlyMasked);
             let arrives = |name: &Name| if name == masked { Some((*target).clone()) } else { self.unchanged(name) };
             policy.moved(Some((*target).clone()), |name| arrives(name).filter(|_| is_unchanged))
         };
