@@ -162,9 +162,8 @@ fn files_are_checked_for_masks_that_do_not_fit_and_for_tags_that_nearly_match() 
     let tagged = lake.run("admin", "ALTER TABLE staff ALTER COLUMN email SET TAGS ('pii' = 'NAME')");
     assert_eq!(tagged.unwrap_err().class, ErrorClass::InvalidArgument);
 
-    lake.admin(&format!("{policy}; ALTER TABLE staff ALTER COLUMN email SET TAGS ('pii' = 'name')"));
-    lake.apply(&[]).unwrap();
-    lake.admin("ALTER TABLE staff ALTER COLUMN id SET TAGS ('pii' = 'id')");
+    let lake = self::lake();
+    lake.admin(&format!("{policy}; ALTER TABLE staff ALTER COLUMN id SET TAGS ('pii' = 'id')"));
     let (_, explained, _) = call(&lake, &["policy", "explain", "bob", "select", "main.default.staff"]);
     assert!(explained.contains("does not fit"), "{explained}");
 }

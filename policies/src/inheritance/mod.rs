@@ -108,7 +108,8 @@ impl TablePolicy {
                 left.tags == right.tags && (!names_matter || left.name.eq_ignore_ascii_case(&right.name))
             };
             // The holder's manager could give it another owner.
-            !rule.reads_owners() && self.inputs.iter().zip(&own.inputs).all(alike)
+            !rule.reads_owners()
+                && self.inputs.iter().zip(&own.inputs).all(alike)
                 && rule.named().all(|(_, named)| match named {
                     Named::Object(_, name) | Named::Column(name, _) => {
                         self.source.0.starts_with(&name.0) == own.source.0.starts_with(&name.0)

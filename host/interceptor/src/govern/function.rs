@@ -37,7 +37,9 @@ impl Body {
         let mut results = vec![&self.expr];
         while let Some(result) = results.pop() {
             match result {
-                Expr::Column(column) if self.parameters.maybe_index_of_column(column) == Some(parameter) => return true,
+                Expr::Column(column) if self.parameters.maybe_index_of_column(column) == Some(parameter) => {
+                    return true;
+                }
                 Expr::ScalarSubquery(query) if !query.outer_ref_columns.is_empty() => return true,
                 Expr::Cast(cast) => results.push(&cast.expr),
                 Expr::Case(case) => {
@@ -45,8 +47,11 @@ impl Body {
                 }
                 Expr::ScalarFunction(call) => {
                     let inner = call.func.inner().downcast_ref::<SqlFunction>();
-                    let passes = |position| inner.map_or(call.name() == "coalesce", |inner| inner.body.can_return(position));
-                    results.extend(call.args.iter().enumerate().filter(|(position, _)| passes(*position)).map(|(_, value)| value))
+                    let passes =
+                        |position| inner.map_or(call.name() == "coalesce", |inner| inner.body.can_return(position));
+                    results.extend(
+                        call.args.iter().enumerate().filter(|(position, _)| passes(*position)).map(|(_, value)| value),
+                    )
                 }
                 _ => {}
             }

@@ -226,10 +226,13 @@ impl Walk<'_> {
     fn named(&mut self, source: Source, schema: &DFSchema, inside: Option<&LogicalPlan>) -> Vec<Set> {
         let around = std::mem::take(&mut self.touched);
         let mut within = inside.map(|plan| self.plan(plan, None)).unwrap_or_default().into_iter();
-        let through = |inner: Set| {
-            let others = inner.into_iter().filter(|origin| origin.source != source);
-            others.map(|origin| Origin { direct: false, ..origin }).collect::<Vec<_>>()
-        };
+        // A source that is named in full gets that name as an alias, around its own plan.
+        if self.touched.iter().any(|origin| origin.source == source) {
+            self.touched.extend(around);
+            return within.collect();
+        }
+        let through =
+            |inner: Set| inner.into_iter().map(|origin| Origin { direct: false, ..origin }).collect::<Vec<_>>();
         self.readings += 1;
         let reading = if self.is_repeated { 0 } else { self.readings };
         let own =
