@@ -120,11 +120,11 @@ fn vacuum_keeps_a_file_that_is_reached_through_a_link() {
 fn vacuum_removes_nothing_if_a_live_file_cannot_be_found() {
     for spelling in ["s3://bucket/t/f", "file:///mounted/t/f", "dbfs:$T/f", "../f", "g"] {
         let (lake, other) = table("");
-        let file = other.append(&[1], spelling);
+        other.append(&[1], spelling);
         other.let_days_pass(10);
         let error = lake.run("admin", "VACUUM t").unwrap_err();
         assert!(error.class == ErrorClass::DeltaError && error.message.contains("has removed none"), "{error}");
-        assert!(other.paths(&file)[0].exists() && lake.run("admin", IDS).is_err(), "{spelling}");
+        assert!(other.folder.join("f1.parquet").exists() && lake.run("admin", IDS).is_err(), "{spelling}");
     }
 }
 
@@ -149,6 +149,18 @@ fn a_file_is_read_kept_rewritten_and_restored_under_any_spelling() {
             paths
         };
         assert_eq!(paths(other.next_version() - 1), paths(3));
+    }
+}
+
+#[test]
+fn a_file_that_spark_removes_under_its_own_spelling_is_gone() {
+    for (added, removed) in [("./f", "f"), ("$T/f", "file:$T/f"), ("file://$T/f", "file:$T/f")] {
+        let (lake, other) = table("");
+        other.append(&[1], added);
+        other.append(&[2], added);
+        other.commit(&[OtherWriter::removal(&other.new_file(&[1], removed))]);
+        assert_eq!(lake.admin(IDS), ["2"], "{added}");
+        assert_eq!(lake.admin(&format!("RESTORE t TO VERSION AS OF 2; {IDS}")), ["1", "2"], "{added}");
     }
 }
 

@@ -1,23 +1,16 @@
 //! A table's rows with the files that they are in, for the statements that rewrite files.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use datafusion::arrow::array::AsArray;
-use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::{DataType, SchemaRef};
+use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::{Result as FusionResult, project_schema};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::empty::EmptyExec;
-use deltalake::kernel::Remove;
-use futures::TryStreamExt;
-use lakewarden_policies::{Result, bail};
-use percent_encoding::percent_decode_str;
-use serde_json::json;
+use lakewarden_policies::Result;
 
 use super::OpenTable;
 
@@ -38,27 +31,6 @@ impl OpenTable {
                 None => scan,
             })?)))
         })
-    }
-
-    /// The log's own spelling of each file that `deltalake` would percent-encode in another way, by its decoded path.
-    ///
-    /// A removal cancels a file only if both are spelled alike. Otherwise its rows would stay beside their new copies.
-    pub(super) async fn odd_spellings(&self) -> Result<HashMap<String, String>> {
-        let (mut batches, mut odd) = (self.snapshot.files(&self.folder.log, None), HashMap::new());
-        while let Some(batch) = batches.try_next().await.map_err(|error| self.folder.failed(error))? {
-            let Some(paths) = batch.column_by_name("path") else {
-                bail!(InternalError, "The list of files has no paths.")
-            };
-            let paths = cast(paths, &DataType::Utf8).map_err(|error| self.folder.failed(error))?;
-            for written in paths.as_string::<i32>().iter().flatten() {
-                let removal =
-                    Remove { path: percent_decode_str(written).decode_utf8_lossy().into_owned(), ..Remove::default() };
-                if json!(removal).get("path").is_none_or(|ours| ours != written) {
-                    odd.insert(removal.path, written.to_owned());
-                }
-            }
-        }
-        Ok(odd)
     }
 }
 

@@ -64,7 +64,7 @@ pub(super) fn commit_path(version: u64) -> Path {
     format!("_delta_log/{version:020}.json").into()
 }
 
-fn conflict() -> Error {
+pub(super) fn conflict() -> Error {
     ErrorClass::ConcurrentWrite
         .error("Other writers kept changing the table, so nothing was written. Run the statement again.")
 }

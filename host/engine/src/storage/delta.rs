@@ -97,6 +97,10 @@ impl DeltaFolder {
                 .error("The table has delta.appendOnly set, so its rows cannot be changed or removed."),
             error => {
                 let cause = error.to_string().replace(self.url.as_str(), "");
+                // A commit or checkpoint that was listed has been cleaned up since.
+                if cause.contains("File not found") && cause.contains("_delta_log/0") {
+                    return super::commit::conflict();
+                }
                 ErrorClass::DeltaError
                     .error(format_args!("The Delta table at {} cannot be used: {cause}", self.place()))
             }
@@ -139,7 +143,8 @@ impl OpenTable {
     }
 
     pub(super) async fn files(&self) -> Result<Vec<LogicalFileView>> {
-        self.snapshot.file_views(&self.folder.log, None).try_collect().await.map_err(|error| self.folder.failed(error))
+        let files = self.snapshot.file_views(&self.folder.log, None).try_collect::<Vec<_>>().await;
+        self.without_removed(files.map_err(|error| self.folder.failed(error))?).await
     }
 
     /// This version with its list of files in memory, as `deltalake`'s own operations take it.

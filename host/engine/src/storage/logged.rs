@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use deltalake::kernel::{Action, DeletionVectorDescriptor, Metadata, Protocol};
 use futures::stream::BoxStream;
-use futures::{StreamExt, TryStreamExt};
+use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use lakewarden_policies::{ErrorClass, Result, bail};
 use object_store::path::Path;
 use serde_json::{Value, json};
@@ -134,7 +134,7 @@ impl OpenTable {
     }
 
     pub(crate) fn held_files(&self) -> BoxStream<'_, Result<LoggedFile>> {
-        let files = self.snapshot.file_views(&self.folder.log, None).map_err(|error| self.folder.failed(error));
+        let files = self.files().map_ok(|files| stream::iter(files).map(Ok)).try_flatten_stream();
         let files = files.map_ok(|file| LoggedFile {
             role: Role::Held,
             folder: self.folder.store.folder.clone(),

@@ -30,6 +30,7 @@ mod remote;
 mod restore;
 mod scan;
 mod secrets;
+mod spellings;
 mod spill;
 mod stand_in;
 mod times;

@@ -166,11 +166,8 @@ impl OpenTable {
             needed_names: HashSet::new(),
             committed: HashSet::new(),
         };
-        let table = self.loaded().await?;
-        let state = table.snapshot().map_err(|error| folder.failed(error))?;
-        let (present, mut live) =
-            (found.iter().map(|file| &file.location).collect::<HashSet<_>>(), state.snapshot().file_views(log, None));
-        while let Some(file) = live.try_next().await.map_err(|error| folder.failed(error))? {
+        let present: HashSet<_> = found.iter().map(|file| &file.location).collect();
+        for file in self.files().await? {
             let vector = file.deletion_vector_descriptor().as_ref().and_then(vector_path);
             for path in [file.path().into_owned()].into_iter().chain(vector) {
                 let Some(file) = uses.real(&path).filter(|file| present.contains(file)) else {
@@ -188,7 +185,8 @@ impl OpenTable {
 
         let is_fresh = |removed: Option<i64>| removed.is_some_and(|millis| millis > cutoff.timestamp_millis());
         // A checkpoint keeps some tombstones whose commits are gone, and drops others whose commits are there.
-        let mut tombstones = state.all_tombstones(log);
+        let table = self.loaded().await?;
+        let mut tombstones = table.snapshot().map_err(|error| folder.failed(error))?.all_tombstones(log);
         while let Some(tombstone) = tombstones.try_next().await.map_err(|error| folder.failed(error))? {
             uses.note(&tombstone.path(), is_fresh(tombstone.deletion_timestamp()));
         }
