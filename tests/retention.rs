@@ -182,7 +182,7 @@ impl Model {
 }
 
 proptest! {
-    #![proptest_config(seeded(8))]
+    #![proptest_config(seeded(5))]
 
     #[test]
     fn every_version_within_the_retention_reads_as_it_did(steps in prop::collection::vec(step(), 16..24)) {

@@ -119,5 +119,6 @@ fn sync_says_nothing_of_a_table_that_the_caller_cannot_see() {
          GRANT CREATE EXTERNAL TABLE ON EXTERNAL LOCATION l TO ann",
     );
     let sync = "SYNC SCHEMA hers FROM '$DATA' DRY RUN";
-    assert_eq!(["ann", "admin"].map(|who| lake.run(who, sync).unwrap().len()), [0, 1]);
+    assert!(lake.run("ann", sync).unwrap().is_empty());
+    assert!(lake.run("admin", sync).unwrap_err().message.contains("main.default.layoffs"));
 }

@@ -1,0 +1,88 @@
+"""On S3: absolute paths, a commit that is held up, and what a killed statement leaves."""
+
+import json
+import subprocess
+from collections.abc import Callable
+
+from lake import Lake, credential
+from s3 import Proxy, Reply, Request
+
+VACUUM = "SET spark.databricks.delta.retentionDurationCheck.enabled = false; VACUUM t RETAIN 0 HOURS"
+
+
+def before_the_first_commit(proxy: Proxy, meanwhile: Callable[[], object]) -> None:
+    def answer(request: Request) -> Reply | None:
+        if request.is_commit:
+            proxy.answer = proxy.forward
+            meanwhile()
+        return proxy.forward(request)
+
+    proxy.answer = answer
+
+
+def data_files(lake: Lake, url: str) -> list[str]:
+    return [file for file in lake.files(url) if file.endswith(".parquet") and not file.startswith("_")]
+
+
+def test_a_file_that_is_named_by_its_url_is_read_kept_and_rewritten(s3_lake: Lake, proxy: Proxy) -> None:
+    s3_lake.register(credential(proxy.endpoint))
+    location = s3_lake.location("t", "CREATE TABLE t LOCATION '$LAKE/t' AS SELECT id FROM range(3)")
+    commit = next(request for request, _ in proxy.seen if request.is_commit)
+    add = next(line["add"] for line in map(json.loads, commit.body.splitlines()) if "add" in line)
+    remove = {"path": add["path"], "deletionTimestamp": 1, "dataChange": False}
+    absolute = add | {"path": f"{location.replace('s3:', 's3a:')}/{add['path']}"}
+    s3_lake.put(f"t/_delta_log/{1:020}.json", f"{json.dumps({'remove': remove})}\n{json.dumps({'add': absolute})}\n")
+
+    assert s3_lake.rows(f"{VACUUM}; SELECT * FROM t") == [(0,), (1,), (2,)]
+    assert s3_lake.rows(f"DELETE FROM t WHERE id = 1; {VACUUM}; SELECT * FROM t") == [(0,), (2,)]
+    assert [uri.rsplit("/", 1)[1] for uri in s3_lake.delta(location).file_uris()] == data_files(s3_lake, location)
+
+
+def test_a_commit_that_is_held_up_past_the_logs_retention_is_not_lost(s3_lake: Lake, proxy: Proxy) -> None:
+    s3_lake.register(credential(proxy.endpoint))
+    properties = "delta.checkpointInterval = 2, delta.logRetentionDuration = '0 seconds'"
+    location = s3_lake.location("t", f"CREATE TABLE t (id INT) TBLPROPERTIES ({properties})")
+    logs: list[str] = []
+
+    def overtake() -> None:
+        s3_lake.sql("INSERT INTO t VALUES (1); INSERT INTO t VALUES (2)")
+        logs.extend(s3_lake.files(location))
+
+    before_the_first_commit(proxy, overtake)
+    assert s3_lake.rows("INSERT INTO t VALUES (3); SELECT * FROM t") == [(1,), (2,), (3,)]
+    assert f"_delta_log/{2:020}.json" in logs and f"_delta_log/{1:020}.json" not in logs
+
+
+def test_a_write_whose_files_another_engine_has_vacuumed_runs_again(s3_lake: Lake, proxy: Proxy) -> None:
+    s3_lake.register(credential(proxy.endpoint))
+    location = s3_lake.location("t", "CREATE TABLE t (id INT)")
+    removed: list[str] = []
+
+    def vacuum() -> None:
+        table = s3_lake.delta(location)
+        removed.extend(table.vacuum(0, dry_run=False, enforce_retention_duration=False, full=True))
+
+    before_the_first_commit(proxy, vacuum)
+    assert s3_lake.rows("INSERT INTO t VALUES (1); SELECT * FROM t") == [(1,)]
+    assert len(removed) == 1
+
+
+def test_a_killed_create_leaves_nothing(s3_lake: Lake, proxy: Proxy) -> None:
+    s3_lake.register(credential(proxy.endpoint))
+    for place in "", "LOCATION '$LAKE/t'":
+        command = s3_lake.sql_command(f"CREATE TABLE t {place} AS SELECT 1 AS id")
+        started: list[subprocess.Popen[bytes]] = []
+
+        def kill(request: Request, started: list[subprocess.Popen[bytes]] = started) -> Reply | None:
+            if not request.is_commit:
+                return proxy.forward(request)
+            started[0].kill()
+            return None
+
+        proxy.answer = kill
+        started.append(subprocess.Popen(command, env=s3_lake.environment))
+        assert started[0].wait() < 0
+        proxy.answer = proxy.forward
+        assert data_files(s3_lake, s3_lake.root)
+        assert len(s3_lake.rows("VACUUM DROPPED TABLES")) == 1
+        assert s3_lake.files(s3_lake.root) == []
