@@ -207,11 +207,11 @@ def test_an_update_that_is_silent_on_active_reactivates_nobody(provider):
     assert provider.send("PUT", path_of(user), {"userName": user["userName"]})["active"] is False
 
 
-def test_a_refused_edit_of_a_user_changes_nothing(provider):
+def test_a_deactivation_lands_even_if_the_user_was_renamed(provider):
     user = provider.new_user()
     refusal = provider.send("PUT", path_of(user), user | {"userName": "left@example.org", "active": False}, 400)
     assert refusal["scimType"] == "mutability"
-    assert provider.send("GET", path_of(user)) == user
+    assert provider.send("GET", path_of(user)) == user | {"active": False}
 
 
 def test_a_refused_edit_of_a_group_changes_nothing(provider):
@@ -224,14 +224,20 @@ def test_a_refused_edit_of_a_group_changes_nothing(provider):
     assert provider.send("GET", path_of(group)) == group
 
 
-def test_a_refused_deletion_changes_nothing(server, provider):
+def test_a_deleted_user_who_owns_objects_loses_access(server, provider):
+    user = provider.new_user()
+    sql(server, "admin", "CREATE CATALOG owned", f"ALTER CATALOG owned OWNER TO `{user['userName']}`")
+    token = server.token(user["userName"])
+    assert "owned" in provider.send("DELETE", path_of(user), status=409)["detail"]
+    assert holder_of(server, token) is None
+
+
+def test_a_deleted_group_that_owns_objects_loses_its_members(server, provider):
     user = provider.new_user()
     group = provider.new_group(user)
-    for owner, name in [(user, user["userName"]), (group, group["displayName"])]:
-        schema = f"owned_{owner['id']}"
-        sql(server, "admin", f"CREATE SCHEMA {schema}", f"ALTER SCHEMA {schema} OWNER TO `{name}`")
-        assert schema in provider.send("DELETE", path_of(owner), status=409)["detail"]
-        assert provider.send("GET", path_of(owner)) == owner
+    sql(server, "admin", "CREATE SCHEMA owned", f"ALTER SCHEMA owned OWNER TO `{group['displayName']}`")
+    provider.send("DELETE", path_of(group), status=409)
+    assert provider.members_among(group, user) == []
 
 
 def test_a_kelvin_sign_is_no_k(provider):

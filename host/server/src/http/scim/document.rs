@@ -21,7 +21,7 @@ pub(super) struct Collection {
 }
 
 /// Entra ID sends it as text.
-fn is_active(document: &Map<String, Value>) -> Result<Option<bool>> {
+pub(super) fn is_active(document: &Map<String, Value>) -> Result<Option<bool>> {
     match field(document, "active") {
         Value::Null => Ok(None),
         Value::Bool(active) => Ok(Some(*active)),

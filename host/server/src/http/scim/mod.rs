@@ -16,6 +16,7 @@ use serde_json::{Map, Value, json};
 
 use super::gate::Input;
 use super::{Caller, Reply, Routes};
+use crate::errors::invalid;
 use document::Collection;
 use path::{Filter, field};
 
@@ -178,18 +179,34 @@ async fn create(
     Ok((StatusCode::CREATED, [(LOCATION, collection.location(account.id))], Scim(collection.document(&account).into())))
 }
 
-/// The whole change lands, or none of it.
+/// The whole change lands or none of it, except that a leaver is deactivated even if the provider has renamed them.
 async fn edit(
     caller: &Caller,
     collection: Collection,
     id: i64,
-    change: impl FnOnce(&mut Map<String, Value>) -> Result<()> + Send + 'static,
+    change: impl Fn(&mut Map<String, Value>) -> Result<()> + Clone + Send + 'static,
 ) -> Reply<Scim> {
+    let only_deactivation = {
+        let change = change.clone();
+        move |account: &mut lakewarden_engine::Account| {
+            let mut document = collection.document(account);
+            // Its error has been noted below.
+            let _ = change(&mut document);
+            let leaves = account.active && document::is_active(&document) == Ok(Some(false));
+            account.active = false;
+            if leaves { Ok(()) } else { Err(invalid("It deactivates nobody.")) }
+        }
+    };
     let edited = caller.session.edit_account(collection.kind, id, move |account| {
         let mut document = collection.document(account);
         change(&mut document).and_then(|()| collection.read(document, account))
     });
-    Ok(Scim(collection.document(&edited.await?).into()))
+    let edited = edited.await;
+    if collection.kind == AccountKind::User && edited.as_ref().is_err_and(|error| error.class != ErrorClass::PermissionDenied) {
+        // The first error is the one to tell.
+        let _ = caller.session.edit_account(collection.kind, id, only_deactivation).await;
+    }
+    Ok(Scim(collection.document(&edited?).into()))
 }
 
 async fn replace(
@@ -199,7 +216,7 @@ async fn replace(
     Input(new): Input<Map<String, Value>>,
 ) -> Reply<Scim> {
     edit(&caller, collection, id_of(&id), move |document| {
-        *document = new;
+        document.clone_from(&new);
         Ok(())
     })
     .await
@@ -219,6 +236,20 @@ async fn delete(
     Extension(collection): Extension<Collection>,
     Path(id): Path<String>,
 ) -> Reply<StatusCode> {
-    caller.session.drop_account(collection.kind, id_of(&id)).await?;
-    Ok(StatusCode::NO_CONTENT)
+    match caller.session.drop_account(collection.kind, id_of(&id)).await {
+        // Access must end, whatever the user or group still owns.
+        Err(mut error) if matches!(error.class, ErrorClass::DependentObjects | ErrorClass::ManagedByFiles) => {
+            let is_user = collection.kind == AccountKind::User;
+            let retire = move |account: &mut lakewarden_engine::Account| {
+                account.active &= !is_user;
+                account.members.clear();
+                Ok(())
+            };
+            caller.session.edit_account(collection.kind, id_of(&id), retire).await?;
+            error.message +=
+                if is_user { " The user is deactivated meanwhile." } else { " The group is emptied meanwhile." };
+            Err(error.into())
+        }
+        dropped => Ok(dropped.map(|()| StatusCode::NO_CONTENT)?),
+    }
 }
