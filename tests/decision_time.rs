@@ -91,6 +91,16 @@ fn a_change_that_is_not_about_the_statement_lets_it_finish() {
 }
 
 #[test]
+fn only_a_serializable_delete_runs_again_after_an_append() {
+    for (level, left) in [("WriteSerializable", "1"), ("Serializable", "0")] {
+        let lake = lake();
+        lake.admin(&format!("ALTER TABLE t SET TBLPROPERTIES (delta.isolationLevel = '{level}')"));
+        meddled(&lake, "DELETE FROM t WHERE v = 'old'", "INSERT INTO t VALUES ('old')").0.unwrap();
+        assert_eq!(lake.admin("SELECT count(*) FROM t"), [left]);
+    }
+}
+
+#[test]
 fn a_secret_that_is_inserted_after_a_mask_or_a_revoke_reaches_no_running_query() {
     let lake = lake();
     // Its log holds each query up between the decision on `t` and the opening of it.

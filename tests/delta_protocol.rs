@@ -119,7 +119,6 @@ fn a_property_that_would_not_be_honoured_is_refused() {
         ("delta.minReaderVersion", "4"),
         ("delta.minWriterVersion", "8"),
         ("delta.columnMapping.maxColumnId", "1"),
-        ("delta.isolationLevel", "Serializable"),
         ("delta.dataSkippingStatsColumns", "missing"),
         ("delta.logRetentionDuration", "4000000000 weeks"),
         ("delta.requireCheckpointProtectionBeforeVersion", "1"),

@@ -87,6 +87,9 @@ impl Write {
         let (folder, blueprint, rows) = (self.folder.clone(), self.blueprint.snapshot.clone(), self.rows_added);
         let (read, spellings) = (self.base.as_ref().map(|base| base.version()), std::mem::take(&mut self.spellings));
         let keeps_log = self.base.as_ref().is_some_and(|base| base.keeps_whole_log());
+        let level = blueprint.metadata().configuration().get(super::properties::ISOLATION_LEVEL);
+        let is_serializable = level.is_some_and(|level| level.eq_ignore_ascii_case("Serializable"));
+        let reads = if is_serializable && operation.reads == Reads::Rows { Reads::AllRows } else { operation.reads };
         let land = async {
             let mut actions = self.close().await?;
             if actions.is_empty() && terms.is_none() {
@@ -95,7 +98,7 @@ impl Write {
             let rows = terms.is_none().then_some(rows);
             actions.insert(0, Action::CommitInfo(operation.describe(read, rows, &actions)));
             let terms = terms.unwrap_or_default();
-            folder.append_to_log(read, actions, &spellings, operation.reads, &terms).await.map(Some)
+            folder.append_to_log(read, actions, &spellings, reads, &terms).await.map(Some)
         };
         let landed = land.await;
         if landed.is_err() {

@@ -15,6 +15,7 @@ pub(super) const CODEC: &str = "delta.parquet.compression.codec";
 pub(super) const COMMIT_TIMES: &str = "delta.enableInCommitTimestamps";
 pub(super) const DELETION_VECTORS: &str = "delta.enableDeletionVectors";
 pub(super) const FILE_RETENTION: &str = "delta.deletedFileRetentionDuration";
+pub(super) const ISOLATION_LEVEL: &str = "delta.isolationLevel";
 pub(super) const LOG_RETENTION: &str = "delta.logRetentionDuration";
 pub(super) const MAPPING_MODE: &str = "delta.columnMapping.mode";
 pub(super) const STATISTICS_COLUMNS: &str = "delta.dataSkippingStatsColumns";
@@ -47,6 +48,7 @@ const KNOWN: &[(&str, Takes)] = &[
     (COMMIT_TIMES, OFF),
     (DELETION_VECTORS, FLAG),
     (FILE_RETENTION, Takes::Retention),
+    (ISOLATION_LEVEL, Takes::OneOf(&["WriteSerializable", "Serializable"])),
     (LOG_RETENTION, Takes::Retention),
     (MAPPING_MODE, Takes::OneOf(&["none", "name", "id"])),
     (READER_VERSION, Takes::Number(1, LISTING_READER as i64)),
@@ -66,7 +68,6 @@ const KNOWN: &[(&str, Takes)] = &[
     ("delta.enableRowTracking", OFF),
     ("delta.enableTypeWidening", OFF),
     ("delta.enableVariantShredding", OFF),
-    ("delta.isolationLevel", Takes::Only("WriteSerializable")),
     ("delta.randomizeFilePrefixes", OFF),
     ("delta.targetFileSize", Takes::Number(1, i64::MAX)),
 ];
