@@ -202,7 +202,9 @@ async fn edit(
         change(&mut document).and_then(|()| collection.read(document, account))
     });
     let edited = edited.await;
-    if collection.kind == AccountKind::User && edited.as_ref().is_err_and(|error| error.class != ErrorClass::PermissionDenied) {
+    if collection.kind == AccountKind::User
+        && edited.as_ref().is_err_and(|error| error.class != ErrorClass::PermissionDenied)
+    {
         // The first error is the one to tell.
         let _ = caller.session.edit_account(collection.kind, id, only_deactivation).await;
     }
