@@ -174,7 +174,7 @@ def test_a_write_takes_the_rows_that_postgresql_takes(ours, theirs):
 
 
 ASSIGNED = {
-    "int": ["2.5", "-2.5", "2.5::float", "3.5::real", "2.5e0", "sqrt(6.25)", "'7'"],
+    "int": ["2.5", "-2.5", "2.5::float", "3.5::real", "2.5e0", "sqrt(6.25)", "log10(100.0) + 0.5", "'7'"],
     "numeric(30, 17)": ["0.1::float + 0.2::float", "1234.567::real", "1.0 / 3"],
     "text": ["1e15::float", "1::float", "true", "timestamptz '2024-01-02 03:04:05'", "ARRAY[1, 2]"],
     "bytea": [r"'\x00ff'", "'ab'"],
@@ -201,6 +201,43 @@ def test_a_write_converts_as_postgresql_does(ours, theirs, column, values):
     for connection in [ours, theirs]:
         connection.execute("; ".join(script))
     assert_same(ours, theirs, "SELECT id, v::text FROM assigned ORDER BY id")
+
+
+def test_a_deep_nest_of_variances_is_refused(ours):
+    with pytest.raises(psycopg.Error, match="at most 4 others"):
+        rows(ours, "variance(" * 8 + "i" + ")" * 8)
+
+
+def test_a_variance_is_written_as_its_type_is_rounded(ours, theirs):
+    for connection in [ours, theirs]:
+        connection.execute("""
+            CREATE TABLE spreads (exact int, inexact int); CREATE VIEW spread AS SELECT variance(id) AS v FROM edge;
+            INSERT INTO spreads SELECT variance(id), variance(id::float) FROM edge WHERE id < 3;
+            INSERT INTO spreads SELECT v, 1 FROM spread""")
+    assert_same(ours, theirs, "SELECT * FROM spreads ORDER BY exact")
+
+
+@pytest.mark.parametrize(
+    "sql",
+    cases("SELECT «d = @¦@ < tz¦d IN (@)¦ts BETWEEN @ AND ts¦coalesce(d, @)¦CASE d WHEN @ THEN 1 END» FROM edge")
+    + cases(
+        "SELECT «nullif(d, @)¦age(d, @)¦d::date - @¦date(@)¦(d, id) = (@, 1)¦(SELECT max(d) > @ FROM edge)» FROM edge"
+    )
+    + cases("«SELECT d FROM edge UNION SELECT @¦UPDATE edge SET d = d WHERE d IN (@)¦DELETE FROM edge WHERE @ < d»")
+    + cases("MERGE INTO edge e USING (SELECT 1 AS id) s ON e.id = s.id WHEN MATCHED AND d > @ THEN DELETE"),
+)
+def test_a_short_date_is_not_read_as_a_year(ours, sql):
+    for text, values in [("'240107'", None), ("' 2024007'", None), ("%s", ["240107"])]:
+        with pytest.raises(psycopg.Error, match="Write it as '2024-01-0"):
+            ours.execute(sql.replace("@", text), values)
+
+
+def test_a_short_date_is_a_year_only_in_a_view_of_another_port(server, ours):
+    body = "SELECT DATE '2024-01-08' < '240107' AS is_earlier"
+    server.admin(f"CREATE VIEW far AS {body}")
+    assert rows(ours, "SELECT * FROM far") == [(True,)]
+    with pytest.raises(psycopg.Error, match="Write it as '2024-01-07'"):
+        ours.execute(f"CREATE VIEW never AS {body}")
 
 
 def test_a_parameter_is_written_as_postgresql_writes_it_and_other_ports_still_cut(server, ours, theirs):

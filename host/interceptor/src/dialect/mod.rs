@@ -22,6 +22,7 @@ mod ordering;
 mod planner;
 mod references;
 mod short_circuit;
+mod short_dates;
 mod subqueries;
 mod templates;
 pub(crate) mod types;

@@ -26,6 +26,7 @@ use super::coercion::{coerce_expression, coerce_plan};
 use super::functions::REGISTRY;
 use super::hooks::Hooks;
 use super::lower::lower;
+use super::short_dates;
 use super::subqueries::Subqueries;
 use super::using::UsingJoins;
 use crate::explain_error;
@@ -92,6 +93,7 @@ impl Planner {
         let plan = context.sql_to_rel().sql_statement_to_plan(ast::Statement::Query(query));
         let plan =
             plan.and_then(|plan| array_order::check(plan, names)).and_then(coerce_plan).map_err(explain_error)?;
+        short_dates::check(&plan, names).map_err(explain_error)?;
         self.check_subqueries(&plan).map(|()| plan)
     }
 

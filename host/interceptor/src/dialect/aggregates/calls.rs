@@ -1,5 +1,7 @@
 //! The clauses and arguments of a call. One that DataFusion would ignore is given its meaning here, or refused.
 
+use std::ops::ControlFlow;
+
 use lakewarden_policies::sql::ast::*;
 use lakewarden_policies::sql::{boolean, call, string};
 use lakewarden_policies::{Result, bail};
@@ -8,6 +10,9 @@ use crate::dialect::functions::REGISTRY;
 
 const RANKS: [&str; 6] = ["row_number", "rank", "dense_rank", "percent_rank", "cume_dist", "ntile"];
 const PICKS: [&str; 3] = ["first_value", "last_value", "nth_value"];
+/// Lowering repeats their arguments, so each level of nesting multiplies the work.
+const REPEATING: [&str; 3] = ["corr", "regr_r2", "pg_spread"];
+const MAX_REPEATING_INSIDE: usize = 4;
 /// The functions that heed `DISTINCT`, or to which it makes no difference.
 const TAKE_DISTINCT: [&str; 20] = [
     "count",
@@ -48,8 +53,24 @@ fn whole_number(argument: &FunctionArg) -> Option<i32> {
     operand(argument)?.to_string().parse().ok()
 }
 
+fn is_repeating(function: &Function) -> bool {
+    REPEATING.iter().any(|name| name_of(function).eq_ignore_ascii_case(name))
+}
+
+fn repeating_inside(function: &Function) -> usize {
+    let mut count = 0;
+    let _: ControlFlow<()> = visit_expressions(function, |expr| {
+        count += usize::from(matches!(expr, Expr::Function(inner) if is_repeating(inner)));
+        ControlFlow::Continue(())
+    });
+    count
+}
+
 /// Runs before the arguments are lowered.
 pub(in crate::dialect) fn check_call(function: &mut Function) -> Result<()> {
+    if is_repeating(function) && repeating_inside(function) > MAX_REPEATING_INSIDE {
+        bail!(LimitExceeded, "A variance or correlation may hold at most {MAX_REPEATING_INSIDE} others. Use WITH.");
+    }
     let written = name_of(function).to_owned();
     let name = match written.as_str() {
         "first" | "any_value" => "first_value",
@@ -163,6 +184,12 @@ pub(in crate::dialect) fn with_spark_result(mut expr: Expr) -> Expr {
             function.within_group.clear();
             rename(function, "collect_list");
             return call("_percentile", [expr, fraction, is_descending]);
+        }
+        // The least of a variance's values has their type, which decides that of the result.
+        ("pg_spread", [FunctionArg::Unnamed(FunctionArgExpr::Expr(Expr::Function(spread)))]) => {
+            let least = *sibling(spread, "min");
+            list.args.push(FunctionArg::Unnamed(least.into()));
+            return expr;
         }
         // PostgreSQL finds the distinct values by sorting them.
         ("pg_array_agg", _) if is_unordered_set => return call("array_sort", [expr]),

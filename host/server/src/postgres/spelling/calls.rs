@@ -226,8 +226,9 @@ fn in_queries(draft: &mut Draft, call: &Call) -> Option<Kind> {
         ("sum", [value]) if matches!(value.kind, Kind::Numeric | Kind::Interval) => value.kind,
         ("sum", [_]) => Kind::Unknown,
         ("string_agg", _) if draft.has(call.at + 2, "distinct") => Kind::Text,
-        ("stddev" | "stddev_samp" | "stddev_pop" | "variance" | "var_samp" | "var_pop", _) => {
-            return Some(Kind::Spread);
+        ("stddev" | "stddev_samp" | "stddev_pop" | "variance" | "var_samp" | "var_pop", [_]) => {
+            draft.pass_to("pg_spread", call.tokens());
+            return Some(Kind::Unknown);
         }
         _ => return None,
     };
@@ -264,9 +265,6 @@ fn outside_functions(draft: &mut Draft, call: &Call) -> Kind {
             Kind::Unknown
         }
         ("round" | "floor" | "ceil" | "ceiling", [number]) => {
-            if call.name == "round" && number.kind == Kind::Spread {
-                draft.pass_to("pg_no_tie", number.tokens());
-            }
             call.rename(draft, &format!("pg_{}", call.name.trim_end_matches("ing")));
             return if number.kind == Kind::Numeric { Kind::Numeric } else { Kind::Unknown };
         }

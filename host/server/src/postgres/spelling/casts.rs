@@ -138,11 +138,7 @@ pub(super) fn mark_text(draft: &mut Draft, piece: Piece, scope: Scope) {
     use Token::{Eq, Gt, GtEq, Lt, LtEq, Neq};
     let Some(text) = draft.string(piece.tokens()).filter(|_| scope.is_in_query) else { return };
     let is_compared = matches!(draft.before(piece.start), Eq | Neq | Lt | LtEq | Gt | GtEq);
-    // To the engine, `240107` is a year.
-    let is_short_date = matches!(text.len(), 6 | 7) && text.bytes().all(|digit| digit.is_ascii_digit());
-    if (starts_with_date(text) && !is_read_alike(text, scope))
-        || (is_compared && (is_short_date || text.starts_with(r"\x")))
-    {
+    if (starts_with_date(text) && !is_read_alike(text, scope)) || (is_compared && text.starts_with(r"\x")) {
         draft.pass_to("pg_value", piece.tokens());
     }
 }
@@ -175,9 +171,6 @@ fn convert(draft: &mut Draft, whole: Range<usize>, operand: Piece, to: &Type, sc
     let cast = |draft: &mut Draft| draft.wrap(operand.tokens(), "CAST(", &format!(" AS {})", to.in_engine()));
     let kind = match to {
         Type::Whole(_) => {
-            if operand.kind == Kind::Spread {
-                draft.pass_to("pg_no_tie", tokens.clone());
-            }
             if !is_text && operand.kind != Kind::Whole {
                 draft.pass_to("pg_whole", tokens);
             }

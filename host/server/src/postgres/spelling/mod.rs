@@ -35,8 +35,6 @@ enum Kind {
     Whole,
     /// PostgreSQL would keep more digits of its products and quotients than the engine.
     Numeric,
-    /// A variance or deviation. The engine's is a double, where PostgreSQL's may be a `numeric`.
-    Spread,
     Text,
     Date,
     Interval,

@@ -103,7 +103,7 @@ fn combine(draft: &mut Draft, left: Piece, right: Piece, scope: Scope) -> Kind {
     };
     let either = |kind: Kind| left.kind == kind || right.kind == kind;
     let both = |kind: Kind| left.kind == kind && right.kind == kind;
-    let scaled = [Kind::Interval, Kind::Spread, Kind::Numeric].into_iter().find(|kind| either(*kind));
+    let scaled = [Kind::Interval, Kind::Numeric].into_iter().find(|kind| either(*kind));
     // Products of plain decimals stay in a function's body, which other engines may have to run.
     let scaled = scaled.filter(|kind| *kind == Kind::Interval || !scope.is_function());
     // Only their types tell whether other operands are decimals.
@@ -160,7 +160,6 @@ fn sum(draft: &mut Draft, left: Piece, right: Piece, scope: Scope) -> Kind {
         (same, other) if same == other && !matches!(same, Kind::Date | Kind::Text) => return same,
         (_, Kind::Interval) => left,
         (Kind::Interval, _) => right,
-        (Kind::Spread, _) | (_, Kind::Spread) => return Kind::Spread,
         (Kind::Numeric, _) | (_, Kind::Numeric) => return Kind::Numeric,
         _ => return Kind::Unknown,
     };

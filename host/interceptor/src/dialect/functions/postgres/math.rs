@@ -3,15 +3,16 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, Float64Array, Int64Array, StringArray};
-use datafusion::arrow::datatypes::{DataType, Float64Type};
+use datafusion::arrow::datatypes::{DataType, Decimal128Type, Float64Type};
 use datafusion::common::{Result, exec_datafusion_err, exec_err};
 
-use super::at;
 use super::numbers::{NUMERIC, decimal_or_double, sure_digits};
+use super::{at, plain};
 use crate::dialect::casts::cast_array;
 use crate::dialect::functions::math::{bounds, width_bucket};
 use crate::dialect::functions::native::{Native, argument, each_row, first_type, number_at};
 use crate::dialect::functions::parameters::takes;
+use crate::dialect::types::digits;
 
 /// `$function` gives NaN where it is not defined.
 macro_rules! unary {
@@ -30,11 +31,15 @@ pub(in crate::dialect) const ALL: &[&Native] = &[
     unary!("atanh", libm::atanh),
     unary!("cos", f64::cos),
     unary!("cot", |x| 1.0 / x.tan()),
-    unary!("exp", |x| in_range(x.exp(), x.is_finite())),
-    unary!("ln", |x| positive(x).ln()),
-    unary!("log10", |x| positive(x).log10()),
     unary!("sin", f64::sin),
     unary!("tan", f64::tan),
+    &Native::strict("pg_exp", numbers::<1>, result_type, |arguments| {
+        defined("exp", arguments, |x, _| in_range(x.exp(), x.is_finite()))
+    }),
+    &Native::strict("pg_ln", numbers::<1>, result_type, |arguments| defined("ln", arguments, |x, _| positive(x).ln())),
+    &Native::strict("pg_log10", numbers::<1>, result_type, |arguments| {
+        defined("log10", arguments, |x, _| positive(x).log10())
+    }),
     &Native::strict("pg_sqrt", numbers::<1>, result_type, |arguments| defined("sqrt", arguments, |x, _| x.sqrt())),
     &Native::strict("pg_power", numbers::<2>, result_type, |arguments| {
         defined("power", arguments, |x, y| match x == 0.0 {
@@ -76,16 +81,25 @@ pub(in crate::dialect) const ALL: &[&Native] = &[
             })
         },
     ),
-    // Before a variance is rounded. PostgreSQL's is a `numeric` or a float, as its argument is, and ours never tells.
-    &Native::strict("pg_no_tie", takes![Double], first_type, |arguments| {
-        let values = argument(arguments, 0)?;
-        let mut numbers = values.as_primitive::<Float64Type>().iter().flatten();
-        match numbers.find(|x| x.is_finite() && x.round() != x.round_ties_even()) {
-            Some(x) => exec_err!("How {x} is rounded depends on its type. Cast it to numeric or float8 first."),
-            None => Ok(values.clone()),
-        }
-    }),
+    // Goes around a variance or deviation. Lowering adds the second argument, which has the type of the values.
+    &Native::strict(
+        "pg_spread",
+        |types| Ok(vec![DataType::Float64, argument(types, 1)?.clone()]),
+        |types| Ok(if is_exact(argument(types, 1)?) { NUMERIC } else { DataType::Float64 }),
+        |arguments| {
+            let spreads = argument(arguments, 0)?;
+            if is_exact(argument(arguments, 1)?.data_type()) {
+                as_numeric("a variance or deviation", spreads)
+            } else {
+                Ok(spreads.clone())
+            }
+        },
+    ),
 ];
+
+fn is_exact(given: &DataType) -> bool {
+    digits(&plain(given)).is_some()
+}
 
 fn positive(x: f64) -> f64 {
     if x > 0.0 { x } else { f64::NAN }
@@ -115,7 +129,7 @@ fn result_type(types: &[DataType]) -> Result<DataType> {
     Ok(if argument(types, 0)?.is_decimal() { NUMERIC } else { DataType::Float64 })
 }
 
-/// `function` gets the first and the last argument. The result of decimals has the digits that a float has right.
+/// `function` gets the first and the last argument. The result of decimals is a decimal.
 fn defined(name: &str, arguments: &[ArrayRef], function: impl Fn(f64, f64) -> f64) -> Result<ArrayRef> {
     let double = |position| cast_array(argument(arguments, position)?, &DataType::Float64, false);
     let (first, last) = (double(0)?, double(arguments.len().saturating_sub(1))?);
@@ -130,10 +144,20 @@ fn defined(name: &str, arguments: &[ArrayRef], function: impl Fn(f64, f64) -> f6
     if !argument(arguments, 0)?.data_type().is_decimal() {
         return Ok(results);
     }
-    let digits = each_row::<StringArray, _>(arguments, |row| {
-        let result = at::<Float64Type>(&results, row);
-        Ok(Some(if result.abs() < 1e15 { sure_digits(&results, row) } else { format!("{result:.0}") }))
+    let decimals = as_numeric(name, &results)?;
+    let is_lost = |row: usize| at::<Decimal128Type>(&decimals, row) == 0 && at::<Float64Type>(&results, row) != 0.0;
+    if (0..results.len()).any(|row| results.is_valid(row) && is_lost(row)) {
+        return exec_err!("The result of {name} is too small. Cast its argument to float8.");
+    }
+    Ok(decimals)
+}
+
+/// With the digits that a float has right.
+fn as_numeric(name: &str, results: &ArrayRef) -> Result<ArrayRef> {
+    let texts = each_row::<StringArray, _>(std::slice::from_ref(results), |row| {
+        let result = at::<Float64Type>(results, row);
+        Ok(Some(if result.abs() < 1e15 { sure_digits(results, row) } else { format!("{result:.0}") }))
     })?;
-    cast_array(&digits, &NUMERIC, false)
+    cast_array(&texts, &NUMERIC, false)
         .map_err(|_| exec_datafusion_err!("The result of {name} is too large. Cast its argument to float8."))
 }
