@@ -224,6 +224,7 @@ def test_a_variance_is_written_as_its_type_is_rounded(ours, theirs):
         "SELECT «nullif(d, @)¦age(d, @)¦d::date - @¦date(@)¦(d, id) = (@, 1)¦(SELECT max(d) > @ FROM edge)» FROM edge"
     )
     + cases("«SELECT d FROM edge UNION SELECT @¦UPDATE edge SET d = d WHERE d IN (@)¦DELETE FROM edge WHERE @ < d»")
+    + cases("«SELECT @ AS d INTERSECT SELECT d FROM edge¦SELECT d FROM edge UNION (SELECT @ FROM edge LIMIT 1)»")
     + cases("MERGE INTO edge e USING (SELECT 1 AS id) s ON e.id = s.id WHEN MATCHED AND d > @ THEN DELETE"),
 )
 def test_a_short_date_is_not_read_as_a_year(ours, sql):

@@ -27,7 +27,7 @@ pub enum ArrayOrder {
 const ADVICE: &str = "PostgreSQL and Databricks compare a NULL inside an array or row differently. Use its parts, as \
     in try_element_at(a, 1), try_element_at(a, 2).";
 
-static WITHOUT_NULLS: Native = Native::strict("without_nulls", as_is, first_type, |arguments| {
+pub(super) static WITHOUT_NULLS: Native = Native::strict("without_nulls", as_is, first_type, |arguments| {
     let values = argument(arguments, 0)?;
     require_no_nulls_in(values).map(|()| values.clone())
 });

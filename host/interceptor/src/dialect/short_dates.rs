@@ -4,9 +4,9 @@
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{Result, not_impl_err};
-use datafusion::logical_expr::{Cast, Expr, LogicalPlan};
+use datafusion::logical_expr::{Cast, Distinct, Expr, LogicalPlan};
 
-use super::array_order::ArrayOrder;
+use super::array_order::{ArrayOrder, WITHOUT_NULLS};
 use super::planner::Names;
 
 /// Runs after coercion, which has added the casts.
@@ -34,20 +34,33 @@ pub(super) fn check(plan: &LogicalPlan, names: &Names) -> Result<()> {
     walk.map(drop)
 }
 
-/// A side of a `UNION` is cast one step above its select list.
+/// A side of a `UNION` or `INTERSECT` is cast above its select list.
 fn source<'a>(value: &'a Expr, node: &'a LogicalPlan) -> &'a Expr {
     if let (Expr::Column(column), LogicalPlan::Projection(step)) = (value, node)
-        && let LogicalPlan::Projection(list) = step.input.as_ref()
-        && let Some(position) = list.schema.maybe_index_of_column(column)
+        && let Some(position) = step.input.schema().maybe_index_of_column(column)
     {
-        return list.expr.get(position).unwrap_or(value);
+        return selected(&step.input, position).unwrap_or(value);
     }
     value
+}
+
+fn selected(plan: &LogicalPlan, position: usize) -> Option<&Expr> {
+    match plan {
+        LogicalPlan::Projection(list) => list.expr.get(position).map(|item| source(item, plan)),
+        LogicalPlan::SubqueryAlias(step) => selected(&step.input, position),
+        LogicalPlan::Limit(step) => selected(&step.input, position),
+        LogicalPlan::Sort(step) => selected(&step.input, position),
+        LogicalPlan::Distinct(Distinct::All(rows)) => selected(rows, position),
+        _ => None,
+    }
 }
 
 fn becomes_year(value: &Expr, to: &DataType) -> bool {
     match (value, to) {
         (Expr::Alias(alias), _) => becomes_year(&alias.expr, to),
+        (Expr::ScalarFunction(guard), _) if WITHOUT_NULLS.is_called_by(value) => {
+            guard.args.iter().any(|row| becomes_year(row, to))
+        }
         (Expr::ScalarFunction(row), DataType::Struct(fields)) if row.name() == "struct" => {
             row.args.iter().zip(fields.iter()).any(|(part, field)| becomes_year(part, field.data_type()))
         }
