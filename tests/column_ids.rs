@@ -59,6 +59,8 @@ fn a_mask_a_tag_and_a_filters_argument_follow_a_renamed_column() {
             lake.admin(policies);
             rename(&lake, names);
             assert_eq!(lake.run("ann", "SELECT * FROM t").unwrap(), [expected]);
+            lake.admin("CREATE TABLE old AS SELECT ssn FROM t VERSION AS OF 1; ALTER TABLE old DROP ROW FILTER");
+            assert_eq!(lake.run("ann", "SELECT DISTINCT * FROM old").unwrap(), ["*"]);
             // The record gets the new names, and so do a copy and a replacement.
             lake.admin("CREATE TABLE copy AS SELECT * FROM t; CREATE OR REPLACE TABLE t AS SELECT * FROM t");
             assert_eq!(lake.run("ann", "SELECT * FROM t UNION ALL SELECT * FROM copy").unwrap(), [expected; 2]);

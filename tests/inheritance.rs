@@ -39,7 +39,7 @@ const RULES: [(&str, &str); 2] = [
     ),
 ];
 
-const QUERIES: [&str; 10] = [
+const QUERIES: [&str; 13] = [
     "SELECT id, region, email, note FROM $S",
     "SELECT id, region, note AS email, email AS note FROM $S",
     "SELECT id, 'EU' AS region, email, note FROM $S",
@@ -50,6 +50,9 @@ const QUERIES: [&str; 10] = [
     "SELECT * FROM $S UNION ALL SELECT id, region, note, email FROM main.default.staff",
     "SELECT id, region, explode(array(email, note)) AS email, 'x' AS note FROM $S",
     "SELECT 2 AS id, 'EU' AS region, 'plain' AS email, 'plain' AS note",
+    "SELECT s.id, s.region, l.email, l.note FROM $S s, LATERAL (SELECT s.note AS email, s.email AS note) l",
+    "SELECT id, region, email, lead(note) OVER (ORDER BY id) AS note FROM $S",
+    "SELECT 1 AS id, 'EU' AS region, 'x' AS email, g.note FROM (VALUES ('SECRET a'), ('SECRET c')) g(note) WHERE g.note IN (SELECT email FROM main.default.staff)",
 ];
 
 const STATEMENTS: [&str; 14] = [
@@ -105,6 +108,8 @@ fn a_rule_goes_along_and_outlives_its_file_and_its_source() {
     lake.admin("CREATE TABLE mart.default.copy AS SELECT region AS area, email FROM staff; CREATE TABLE beside AS SELECT * FROM staff");
     // The rule reaches the copy in its own catalog by itself.
     assert_eq!(lake.admin("SELECT table_name FROM system.information_schema.row_filters"), ["copy"]);
+    lake.admin("CREATE TABLE lacking AS SELECT 1 AS n");
+    assert_eq!(["bob", "etl"].map(|who| lake.run(who, "SELECT * FROM lacking").unwrap().len()), [0, 1]);
     lake.apply(&RULES[..1]).unwrap();
     lake.admin("DROP TABLE staff");
     assert_eq!(lake.run("bob", "SELECT * FROM mart.default.copy").unwrap(), ["EU NULL"]);

@@ -260,9 +260,9 @@ fn a_table_that_stops_fitting_a_wide_rule_closes_and_holds_up_no_apply() {
     let lake = lake();
     let rule = "@id(\"x\") @mask(\"main.default.hide\") forbid (principal, action == Action::\"unmask\", resource) when { resource.hasTag(\"k\") };";
     let files = [("a.sql", "CREATE FUNCTION hide(v STRING) RETURN '*'"), ("a.cedar", rule)];
-    lake.admin("CREATE TABLE u (a STRING); ALTER TABLE u ALTER COLUMN a SET TAGS ('k')");
     lake.apply(&files).unwrap();
-    lake.admin("CREATE OR REPLACE TABLE u (a INT)");
+    lake.admin("CREATE TABLE u (a INT); ALTER TABLE u ALTER COLUMN a SET TAGS ('k')");
+    assert!(lake.apply(&[files[0], files[1], ("a.toml", "tags.'main.default.u.a'.k = ''")]).is_err());
     assert!(lake.apply(&files).unwrap().contains("does not fit") && lake.run("admin", "SELECT * FROM u").is_err());
     assert!(lake.apply(&[files[0], ("a.cedar", &rule.replace("\"x\"", "\"new\""))]).is_err());
 }

@@ -14,6 +14,7 @@ mod govern;
 mod optimizer;
 
 pub use dialect::lengths::{DECLARED_TYPE, declared_type, fit_length, is_char};
+pub use dialect::partition::partition_text;
 pub use dialect::types::{arrow_type, sql_type};
 pub use dialect::{
     ArrayOrder, Names, Planner, References, name_columns, output_name, postgres_cast, postgres_text, postgres_value,

@@ -2,13 +2,14 @@
 //! so no other module uses it.
 
 use std::collections::BTreeMap;
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use cedar_policy::{
     PartialEntities, PartialEntityUid, PartialRequest, Policy, PolicySet, Schema, ValidationMode, ValidationWarning,
     Validator,
 };
-use sqlparser::ast::Expr;
+use sqlparser::ast::{Expr, Value, visit_expressions_mut};
 
 use super::entities::{Request, Subject};
 use super::reading::{Flaw, flaw};
@@ -137,7 +138,16 @@ impl Rule {
         let Some(remainder) = remainder else { return Ok(None) };
         let workspace = subject.workspace_id();
         let mut translator = Translator::new(&workspace);
-        let filter = sql::simplify(sql::not(translator.condition(&remainder)?));
+        let mut condition = translator.condition(&remainder)?;
+        // A column that the table never had is absent, as a NULL is.
+        let _ = visit_expressions_mut(&mut condition, |part| {
+            if matches!(part, Expr::Identifier(name) if Name::new(&name.value).is_ok_and(|name| table.column(&name).is_none()))
+            {
+                *part = Expr::value(Value::Null);
+            }
+            ControlFlow::<()>::Continue(())
+        });
+        let filter = sql::simplify(sql::not(condition));
         Ok(Some((filter, translator.columns.into_iter().collect())).filter(|(filter, _)| *filter != sql::boolean(true)))
     }
 

@@ -48,7 +48,7 @@ impl TablePolicy {
 
     /// A restriction of the source, over the holder's columns.
     fn placed(&self, mut restriction: Restriction, holder: &Securable) -> Option<Restriction> {
-        self.arguments.as_ref()?;
+        self.has_inputs_in(holder).then_some(())?;
         for Binding { parameter, argument } in &mut restriction.bindings {
             *argument = self.in_holder(argument)?;
             let Some(name) = argument.column() else { continue };
@@ -119,8 +119,7 @@ impl Decider {
             if policy.column.as_ref().is_none_or(|column| table.column(column).is_some())
                 && let Some(found) = self.on_source(policy, hides_nothing)?
             {
-                let can_run = policy.call.is_some() || policy.rule().is_some();
-                let restriction = policy.placed(found, table).filter(|_| can_run);
+                let restriction = policy.placed(found, table);
                 all.push(Restricting { inherited: Some(policy), column: policy.column.clone(), restriction });
             }
         }

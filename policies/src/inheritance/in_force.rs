@@ -52,7 +52,7 @@ impl TablePolicy {
         for column in masked.into_iter().chain(read) {
             if inputs.iter().all(|known| known.name != column.name) {
                 let tags = rule.map(|rule| read_by(rule, &column.tags)).unwrap_or_default();
-                inputs.push(Column { tags, ..Column::new(&column.name, &column.data_type) });
+                inputs.push(Column { tags, padded: column.padded, ..Column::new(&column.name, &column.data_type) });
             }
         }
         Ok(Self {

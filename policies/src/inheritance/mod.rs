@@ -144,6 +144,19 @@ impl TablePolicy {
         portable::require_fit(&Securable::load(facts, call.function)?, arguments, holder, self.column.as_ref())
     }
 
+    /// Whether it can run on the holder's columns. Otherwise it hides all that it covers.
+    pub fn runs_on(&self, facts: &dyn Facts, holder: &Object) -> bool {
+        self.has_inputs_in(holder) && self.require_fit(facts, holder).is_ok()
+    }
+
+    fn has_inputs_in(&self, holder: &Object) -> bool {
+        // A `CHAR` that goes into a `STRING` has gained its padding.
+        let is_there =
+            |(input, name): (&Column, &Name)| holder.column(name).is_some_and(|column| column.padded == input.padded);
+        (self.call.is_some() || self.rule().is_some())
+            && self.arguments.as_ref().is_some_and(|names| self.inputs.iter().zip(names).all(is_there))
+    }
+
     /// For a listing or a notice, such as `the mask main.hr.hide on main.hr.staff.email`.
     pub fn describe(&self, facts: &dyn Facts) -> Result<String> {
         let role = if self.column.is_some() { "mask" } else { "row filter" };

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use datafusion::arrow::datatypes::{FieldRef, Schema};
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast};
-use lakewarden_interceptor::{DECLARED_TYPE, arrow_type, explain_error, sql_type};
+use lakewarden_interceptor::{DECLARED_TYPE, arrow_type, explain_error, is_char, sql_type};
 use lakewarden_policies::*;
 use object_store::ObjectStoreExt;
 
@@ -13,6 +13,7 @@ use super::attach::arrow_schema;
 use super::copy::LOADED_FILES;
 use super::create::{Place, require_distinct};
 use super::derivation::{Derivation, dataset};
+use super::inheritance::WriteTarget;
 use super::table_record::NewTable;
 use crate::Done;
 use crate::statement::{ConstraintRule, Create, InsertColumns, TableDefinition};
@@ -46,7 +47,11 @@ impl Filling<'_> {
             outputs.into_iter().enumerate().map(|(position, output)| output.alias(format!("__new_{position}")));
         let plan = LogicalPlanBuilder::from(self.plan.clone()).project(outputs).and_then(|plan| plan.build());
         let names = self.columns.iter().map(|column| &column.name).collect();
-        self.reader.derivation_of_write(replaced, &plan.map_err(explain_error)?, &[names])
+        self.reader.derivation_of_write(
+            replaced.map_or(WriteTarget::New, WriteTarget::Existing),
+            &plan.map_err(explain_error)?,
+            &[names],
+        )
     }
 }
 
@@ -82,7 +87,11 @@ impl Run {
         if let Some(existing) = &place.replaces {
             self.require_current_names(existing).await?;
         }
-        let columns = filling.as_ref().map_or(&definition.columns, |filling| &filling.columns).clone();
+        let mut columns = filling.as_ref().map_or(&definition.columns, |filling| &filling.columns).clone();
+        for (column, field) in columns.iter_mut().zip(filling.iter().flat_map(|filling| filling.plan.schema().fields()))
+        {
+            column.padded = is_char(field);
+        }
         let replaced = place.replaces.as_ref().map(|existing| existing.id);
         let derivation = filling.as_ref().map(|filling| filling.derivation(replaced)).transpose()?.unwrap_or_default();
         let mut new = NewTable { create, definition, details, columns, derivation };

@@ -113,7 +113,8 @@ impl Run {
             return Ok(Some(self.load(call.function)?.to_string()));
         }
         if let Some(policy) = table.inherited.iter().find(|policy| policy.columns().any(|used| used == name)) {
-            return policy.describe(self.store()).map(Some);
+            let lift = if policy.column.is_some() { "DROP MASK" } else { "DROP ROW FILTER" };
+            return Ok(Some(format!("until {lift} lifts it, {}", policy.describe(self.store())?)));
         }
         if let Some(reader) = self.file_using_column(table, column, name)? {
             return Ok(Some(reader));

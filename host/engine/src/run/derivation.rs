@@ -10,7 +10,7 @@ use lakewarden_interceptor::{Origins, Source};
 use lakewarden_policies::*;
 
 use super::Run;
-use super::inheritance::Arrivals;
+use super::inheritance::{Arrivals, WriteTarget};
 use super::propagation::Following;
 use super::row_rules::Destination;
 use crate::files::FileSet;
@@ -41,16 +41,19 @@ impl Run {
     fn origins(&self, plan: &LogicalPlan) -> Origins {
         let files: Vec<_> = self.opened().file_sets.iter().map(|(provider, _)| provider.clone()).collect();
         let origins = Origins::of(plan, &files);
-        let read = origins.outputs.iter().flatten().chain(&origins.touched).filter_map(|origin| {
-            let Source::Relation(name) = &origin.source else { return None };
-            Some(
-                name.iter()
-                    .chain([origin.column.as_ref()?])
-                    .map(|part| sql::quote_name(part))
-                    .collect::<Vec<_>>()
-                    .join("."),
-            )
-        });
+        let read =
+            origins.outputs.iter().flatten().chain(&origins.touched).filter(|origin| !origin.is_implied).filter_map(
+                |origin| {
+                    let Source::Relation(name) = &origin.source else { return None };
+                    Some(
+                        name.iter()
+                            .chain([origin.column.as_ref()?])
+                            .map(|part| sql::quote_name(part))
+                            .collect::<Vec<_>>()
+                            .join("."),
+                    )
+                },
+            );
         self.trace.note(|action| action.columns.extend(read));
         origins
     }
@@ -70,10 +73,10 @@ impl Run {
         Ok(self.derive(&self.origins(plan), targets)?.0)
     }
 
-    /// As [`Run::derivation`], for a write to a table, which has no id if it is new. Each kind of row has its own targets.
+    /// As [`Run::derivation`], for a write to a table. Each kind of row has its own targets.
     pub(super) fn derivation_of_write(
         &self,
-        table: Option<ObjectId>,
+        table: WriteTarget,
         plan: &LogicalPlan,
         kinds: &[Vec<&String>],
     ) -> Result<Derivation> {
@@ -107,7 +110,11 @@ impl Run {
             sources.insert(&origin.source, (relation, datasets));
         }
         for (target, origins) in targets.into_iter().zip(&origins.outputs) {
-            for (origin, column) in origins.iter().filter_map(|origin| Some((origin, origin.column.as_deref()?))) {
+            for (origin, column) in origins
+                .iter()
+                .filter(|origin| !origin.is_implied)
+                .filter_map(|origin| Some((origin, origin.column.as_deref()?)))
+            {
                 let Some((relation, datasets)) = sources.get(&origin.source) else { continue };
                 let columns = Some((column.to_owned(), target.to_lowercase()));
                 found.flows.extend(datasets.iter().map(|source| Flow {
@@ -198,7 +205,7 @@ impl Run {
     ) -> Result<()> {
         let (table, columns) =
             (destination.verdict.object(), destination.rules.schema.fields().iter().map(|field| field.name()));
-        let derivation = self.derivation_of_write(Some(table.id), rows, &[columns.collect()])?;
+        let derivation = self.derivation_of_write(WriteTarget::Existing(table.id), rows, &[columns.collect()])?;
         self.follow(table, replaces, derivation).await
     }
 

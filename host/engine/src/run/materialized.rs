@@ -8,6 +8,7 @@ use lakewarden_policies::*;
 use super::Run;
 use super::create::Place;
 use super::create_table::{Filling, UNREGISTERED};
+use super::inheritance::WriteTarget;
 use super::read::{Rights, view_columns};
 use crate::Done;
 use crate::session::Settings;
@@ -65,7 +66,7 @@ impl Run {
             let (rows, rules) =
                 (owner.fitted(plan, &InsertColumns::InOrder, &blueprint)?, self.row_rules(&blueprint, None)?);
             let columns = rules.schema.fields().iter().map(|field| field.name()).collect();
-            let derivation = owner.derivation_of_write(Some(view.id), rows.plan(), &[columns])?;
+            let derivation = owner.derivation_of_write(WriteTarget::Existing(view.id), rows.plan(), &[columns])?;
             if !full && open.mark(SOURCES).await? == Some(sources) {
                 // A source may have got a tag or a mask.
                 self.protect_for(view, &derivation).await?;

@@ -120,6 +120,8 @@ pub(crate) struct Run {
 struct Opened {
     /// A statement sees one version of a table, however often it names it.
     tables: HashMap<ObjectId, Arc<OpenTable>>,
+    /// For a table, the name that a column has today and the one that it had in an earlier version which is read.
+    renames: HashMap<ObjectId, Vec<(Name, Name)>>,
     /// How the columns that the caller reads were declared, by their lower case.
     column_spellings: HashMap<String, String>,
     count: usize,
@@ -192,6 +194,10 @@ async fn attempt(
         outcome => outcome?,
     };
     run.decided()?;
+    // A write of no rows has made no commit, and was told what it inherits all the same.
+    if run.unit.inheritance().is_some() {
+        run.recheck()?;
+    }
     // Its rows may have landed already, so it must not fail for want of tidying.
     let expired = if tidies_up { run.store().expired(true).unwrap_or_default() } else { Vec::new() };
     if writes {

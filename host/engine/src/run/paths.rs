@@ -84,11 +84,24 @@ impl Run {
 
     /// It checks no privilege, only that nothing else owns the files. Hidden ones, such as `_SUCCESS`, are left out.
     pub(super) async fn unclaimed_files(&self, selection: &Selection) -> Result<Vec<SourceFile>> {
-        let (root, named_by) = (&selection.root, std::sync::Arc::<str>::from(selection.text.as_str()));
-        let mut claims = self.claims(root)?;
+        let mut claims = self.claims(&selection.root)?;
         claims.retain(|claim| selection.can_reach(&claim.folder));
         self.refuse_claims(&selection.text, &claims)?;
+        let files = self.listed_files(selection).await?;
+        // A table's first files are there before its record, and before its filter and masks.
+        let unfinished = crate::storage::Journal::locations(&self.engine.home);
+        if files.iter().any(|file| unfinished.iter().any(|folder| file.place.url.starts_with(folder))) {
+            bail!(
+                LocationOverlap,
+                "{} overlaps a table that is being created. If its statement has ended, an admin can run: VACUUM DROPPED TABLES",
+                selection.text
+            );
+        }
+        Ok(files)
+    }
 
+    async fn listed_files(&self, selection: &Selection) -> Result<Vec<SourceFile>> {
+        let (root, named_by) = (&selection.root, std::sync::Arc::<str>::from(selection.text.as_str()));
         let (around, name) = self.store_around(root)?;
         let may_be_file =
             selection.patterns.is_empty() && !name.is_root() && root.local().is_none_or(|path| path.is_file());

@@ -98,6 +98,7 @@ impl Run {
         if following.0.is_empty() || !following.tag(&mut tagged.columns)? {
             return Ok(());
         }
+        self.require_no_near_misses(&table.with(tagged.clone()))?;
         let readers = following.0.keys().map(|(_, key)| self.readers_of_tag(table, key)).collect::<Result<Vec<_>>>()?;
         if !readers.concat().is_empty() && !self.only_restricts(table, &table.with(tagged)).await? {
             bail!(

@@ -6,11 +6,10 @@ use datafusion::arrow::array::{Array, RecordBatch, RecordBatchOptions};
 use datafusion::arrow::compute::can_cast_types;
 use datafusion::arrow::datatypes::{DataType, Field, SchemaRef};
 use datafusion::common::ScalarValue;
-use datafusion::functions::core::expr_fn::nullif;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast, lit};
 use futures::StreamExt;
 use lakewarden_interceptor::{
-    Access, RowCheck, Verified, explain_error, fit_length, output_name, postgres_value, sql_type,
+    Access, RowCheck, Verified, explain_error, fit_length, output_name, partition_text, postgres_value, sql_type,
 };
 use lakewarden_policies::sql::Lexed;
 use lakewarden_policies::*;
@@ -25,6 +24,14 @@ pub(super) struct Destination {
     pub(super) open: Arc<OpenTable>,
     pub(super) blueprint: Blueprint,
     pub(super) rules: RowRules,
+}
+
+/// How a statement's values become those of columns.
+#[derive(Clone, Copy)]
+pub(super) struct Storing {
+    is_postgres: bool,
+    /// Whether a partition's empty string may not become NULL, since an inherited policy may read it.
+    keeps_empty: bool,
 }
 
 #[derive(Clone)]
@@ -137,6 +144,11 @@ impl Run {
         }
     }
 
+    pub(super) fn storing(&self, table: &Blueprint) -> Result<Storing> {
+        let keeps_empty = !table.partition_columns().is_empty() && self.reads_policy_arguments(table)?;
+        Ok(Storing { is_postgres: self.settings.is_postgres, keeps_empty })
+    }
+
     /// Puts a query's columns in the table's order and types. Columns left out are NULL.
     pub(super) fn fitted(
         &self,
@@ -165,12 +177,10 @@ impl Run {
         {
             bail!(NotFound("COLUMN"), "The table has no column {unknown}.");
         }
-        let mut outputs = Vec::new();
+        let (mut outputs, storing) = (Vec::new(), self.storing(blueprint)?);
         for field in table.fields() {
             let value = match given.iter().zip(&targets).find(|(_, name)| **name == field.name().to_lowercase()) {
-                Some((column, _)) => {
-                    stored(Expr::from(column), column.1.data_type(), field, blueprint, self.settings.is_postgres)?
-                }
+                Some((column, _)) => stored(Expr::from(column), column.1.data_type(), field, blueprint, storing)?,
                 None => lit(ScalarValue::try_new_null(field.data_type()).map_err(explain_error)?),
             };
             outputs.push(value.alias(format!("__new_{}", outputs.len())));
@@ -187,18 +197,18 @@ pub(super) fn stored(
     from: &DataType,
     column: &Field,
     table: &Blueprint,
-    is_postgres: bool,
+    storing: Storing,
 ) -> Result<Expr> {
     if !can_cast_types(from, column.data_type()) {
         let (from, to) = (sql_type(from), sql_type(column.data_type()));
         bail!(InvalidQuery, "The column {} is {to}, and cannot take a value of type {from}.", column.name());
     }
-    let value = if is_postgres { postgres_value(value, from, column.data_type()) } else { value };
+    let value = if storing.is_postgres { postgres_value(value, from, column.data_type()) } else { value };
     let value = fit_length(cast(value, column.data_type().clone()), column);
     Ok(match column.data_type() {
         _ if !table.partition_columns().contains(column.name()) => value,
         // Delta stores it as NULL, so that is what NOT NULL and the writer's row filter must see.
-        text if text.is_string() => nullif(value, lit("")),
+        text if text.is_string() => partition_text(value, column, storing.keeps_empty),
         binary if binary.is_binary() => {
             bail!(UnsupportedStatement, "The partition column {} is binary, which cannot be written.", column.name())
         }

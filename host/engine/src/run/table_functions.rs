@@ -147,6 +147,13 @@ impl Run {
         if earlier.schema() != open.schema() && self.is_restricted(verdict, open, &earlier.columns(), rights).await? {
             return Err(restricted("Reading an earlier version", verdict.object()));
         }
+        let today = open.columns();
+        for old in earlier.columns().iter().filter(|old| old.id.is_some()) {
+            if let Some(new) = today.iter().find(|new| new.id == old.id && new.name != old.name) {
+                let names = (Name::new(&new.name)?, Name::new(&old.name)?);
+                self.opened().renames.entry(verdict.object().id).or_default().push(names);
+            }
+        }
         Ok(())
     }
 

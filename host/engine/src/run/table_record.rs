@@ -31,10 +31,13 @@ impl Run {
         if stops {
             self.require_may_lift(&old, offered)?;
         }
+        if let Some(replaced) = &place.replaces {
+            self.reopen(replaced, &mut object, offered)?;
+        }
         object.columns = self.carry_over(&old.with(object.clone()), new.columns.clone())?;
         new.derivation.tags.tag(&mut object.columns)?;
         if place.replaces.is_none() {
-            object = self.with_former_protection(&old.with(object)).await?;
+            object = self.with_former_protection(&old.with(object), offered).await?;
         }
         let table = old.with(object);
         let mut object = self.with_masks_and_keys(&table, definition).await?;
@@ -46,7 +49,9 @@ impl Run {
             self.replace_inherited(&table, &mut object, None)?;
         }
         let table = table.with(object);
-        let Some(replaced) = &place.replaces else { return self.inherit(&table, offered) };
+        let Some(replaced) = &place.replaces else {
+            return self.require_no_near_misses(&table).and_then(|()| self.inherit(&table, offered, true));
+        };
         self.refuse_undoing_files(replaced, &table)?;
         self.check_attachments(&table).await?;
         self.require_policies_to_fit(replaced, &table).map(|()| table.object().clone())

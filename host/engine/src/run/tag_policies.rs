@@ -45,6 +45,20 @@ impl Run {
         Ok(())
     }
 
+    /// For tags that nobody has typed here, since they came with the rows or the name.
+    pub(super) fn require_no_near_misses(&self, table: &Securable) -> Result<()> {
+        let rules = self.store().rules_above(table)?;
+        let of_rules = rules.iter().filter(|rule| !rule.tag_keys.is_empty()).map(|rule| TestedValues::of_rule(rule));
+        let of_policies = table
+            .chain()
+            .into_iter()
+            .flat_map(|scope| &scope.policies)
+            .map(|policy| Ok(TestedValues::of_policy(policy)));
+        of_policies
+            .chain(of_rules)
+            .try_for_each(|tested| tested?.near_misses(table).pop().map_or(Ok(()), |(.., error)| Err(error)))
+    }
+
     /// `scopes` are those with a policy that reads the key.
     fn require_no_near_miss(&self, object: &Securable, scopes: &[Securable], key: &Name, value: &str) -> Result<()> {
         let overlaps = |rule: &Rule| rule.anchor.0.iter().zip(&object.full_name().0).all(|(left, right)| left == right);

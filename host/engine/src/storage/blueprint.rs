@@ -129,6 +129,10 @@ impl Blueprint {
         self.snapshot.metadata().clone()
     }
 
+    pub(crate) fn table_id(&self) -> &str {
+        self.snapshot.metadata().id()
+    }
+
     pub(crate) fn schema(&self) -> SchemaRef {
         self.snapshot.arrow_schema()
     }

@@ -5,7 +5,7 @@
 
 use std::collections::HashSet;
 use std::fs::File;
-use std::io::{Read, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -54,6 +54,21 @@ impl Journal {
         let file = Arc::new(create().map_err(|error| io_error(folder.display(), error))?);
         store.journal.get_or_init(|| Arc::downgrade(&file));
         Ok(Self { path, _locked: file })
+    }
+
+    /// The folders of the tables that are being created, or whose statements have left files.
+    pub(crate) fn locations(home: &Path) -> Vec<String> {
+        let location = |path: PathBuf| {
+            let line = BufReader::new(File::open(path).ok()?).lines().next()?.ok()?;
+            Some(serde_json::from_str::<Plan>(&line).ok().filter(|plan| !plan.managed)?.location)
+        };
+        home.join(FOLDER)
+            .read_dir()
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter_map(|entry| location(entry.path()))
+            .collect()
     }
 
     /// The table is registered. A journal that stays is harmless, since a registered table's files are never cleared away.

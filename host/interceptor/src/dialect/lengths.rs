@@ -189,7 +189,7 @@ pub(crate) fn with_padding(rows: LogicalPlan, stored: &Schema) -> Result<Logical
     Ok(LogicalPlan::Projection(Projection::try_new(columns.collect(), Arc::new(rows))?))
 }
 
-/// `pad(column) = constant` as a test that can skip files.
+/// `pad(column) = constant`, or the same with `unpad`, as a test that can skip files.
 pub(crate) fn without_padding(test: Expr) -> Transformed<Expr> {
     match &test {
         Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) if let Some(plain) = spellings(left, right) => {
@@ -201,7 +201,11 @@ pub(crate) fn without_padding(test: Expr) -> Transformed<Expr> {
 
 /// Compares the column with the constant at each amount of padding that a writer may have stored.
 fn spellings(value: &Expr, constant: &Expr) -> Option<Expr> {
-    let Expr::ScalarFunction(call) = Some(value).filter(|value| PAD.is_called_by(value))? else { return None };
+    let Expr::ScalarFunction(call) =
+        Some(value).filter(|value| PAD.is_called_by(value) || UNPAD.is_called_by(value))?
+    else {
+        return None;
+    };
     let ([column @ Expr::Column(_), declared], constant) = (call.args.as_slice(), constant.as_literal()?) else {
         return None;
     };
@@ -209,6 +213,11 @@ fn spellings(value: &Expr, constant: &Expr) -> Option<Expr> {
         (Lengths::parse(declared.as_literal()?.try_as_str()??).ok()?, constant.try_as_str()??)
     else {
         return None;
+    };
+    let text = match UNPAD.is_called_by(value) {
+        true if text.ends_with(' ') || length > MAX_SPELLINGS + text.len() => return None,
+        true => &format!("{text:<length$}"),
+        false => text,
     };
     let ends = (text.trim_end_matches(' ').len()..=text.len()).filter(|_| text.chars().count() == length);
     let spelled = |end| Some(lit(ScalarValue::from(text.get(..end)?).cast_to(&constant.data_type()).ok()?));

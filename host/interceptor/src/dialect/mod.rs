@@ -19,6 +19,7 @@ mod lower;
 mod naming;
 mod nested;
 mod ordering;
+pub(crate) mod partition;
 mod planner;
 mod references;
 mod short_circuit;

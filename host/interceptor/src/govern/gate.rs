@@ -307,10 +307,14 @@ impl Gate {
         }
 
         let (mut outputs, mut carried): (Vec<_>, Vec<_>) = (raws().collect(), raws().collect());
-        let passage = |position| match masks.get(&position) {
-            None => Passage::Unchanged,
-            Some(mask) if mask.body.can_return(0) => Passage::PartlyMasked,
-            Some(_) => Passage::Masked,
+        let passage = |position| {
+            let Some(mask) = masks.get(&position) else { return (Passage::Unchanged, Vec::new()) };
+            let read = mask
+                .restriction
+                .columns()
+                .filter_map(|name| columns.iter().position(|column| column.name() == name.as_str()));
+            let step = if mask.body.can_return(0) { Passage::PartlyMasked } else { Passage::Masked };
+            (step, read.filter(|other| *other != position).collect())
         };
         let passages = (0..columns.len()).map(passage).collect();
         for (position, mask) in masks {
@@ -352,7 +356,7 @@ impl Gate {
         inside: LogicalPlan,
         code: String,
         content: &Content,
-        passages: Vec<Passage>,
+        passages: Vec<(Passage, Vec<usize>)>,
     ) -> Result<LogicalPlan> {
         let (raw, view) = match content {
             Content::Table(provider) => (Some(provider.clone()), None),

@@ -22,8 +22,10 @@ pub(super) struct Leaf {
     rows: Option<usize>,
     /// For a view, its query without filters and masks. Only lineage reads it.
     pub(super) view: Option<LogicalPlan>,
-    /// What masks do to each column. It is empty unless a filter or mask applies. Only lineage reads it.
-    pub(super) passages: Vec<Passage>,
+    /// What its mask does to each column, and the other columns that this mask reads. Only lineage asks.
+    ///
+    /// It is empty unless a filter or mask applies.
+    pub(super) passages: Vec<(Passage, Vec<usize>)>,
 }
 
 impl Leaf {

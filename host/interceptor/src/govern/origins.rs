@@ -8,8 +8,10 @@ use datafusion::catalog::cte_worktable::CteWorkTable;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchema, NullEquality, TableReference};
 use datafusion::datasource::source_as_provider;
-use datafusion::logical_expr::utils::grouping_set_to_exprlist;
-use datafusion::logical_expr::{Distinct, Expr, JoinType, LogicalPlan, ScalarUDF, Subquery, TableScan};
+use datafusion::logical_expr::utils::{grouping_set_to_exprlist, split_conjunction};
+use datafusion::logical_expr::{
+    BinaryExpr, Distinct, Expr, JoinType, LogicalPlan, Operator, ScalarUDF, Subquery, TableScan,
+};
 
 use super::function::SqlFunction;
 use super::leaf::Leaf;
@@ -35,10 +37,16 @@ pub struct Origin {
     /// Tells apart the places in which the plan reads one source.
     pub reading: usize,
     pub passage: Passage,
+    /// Set if it feeds the column only through an equality that picks the rows, or as a mask's argument. That is no lineage.
+    pub is_implied: bool,
 }
 
 fn passed_on(origins: Set, step: &Passage) -> Set {
     origins.into_iter().map(|origin| Origin { passage: origin.passage.then(step), ..origin }).collect()
+}
+
+fn implied(origins: Set) -> impl Iterator<Item = Origin> {
+    origins.into_iter().map(|origin| Origin { is_implied: true, ..origin })
 }
 
 type Set = BTreeSet<Origin>;
@@ -96,6 +104,8 @@ struct Walk<'a> {
     is_repeated: bool,
     /// The columns of the recursive query that is being walked, as far as they are known.
     recursion: Vec<Set>,
+    /// The columns of the subqueries in the step that is being walked.
+    subqueries: HashMap<*const LogicalPlan, Vec<Set>>,
     /// What each function's body reads and touches.
     functions: HashMap<*const SqlFunction, (Set, Set)>,
 }
@@ -132,14 +142,71 @@ impl Walk<'_> {
             }
             _ => {}
         }
-        let inputs = plan.inputs().into_iter().map(|input| (&**input.schema(), self.plan(input, outer))).collect();
-        let scope = Scope { inputs, outer };
+        let (around, mut scope) = (std::mem::take(&mut self.subqueries), Scope { inputs: Vec::new(), outer });
+        for input in plan.inputs() {
+            // A lateral subquery can name the columns on its left.
+            let seen =
+                if matches!(plan, LogicalPlan::Join(_)) && !scope.inputs.is_empty() { Some(&scope) } else { outer };
+            let columns = self.plan(input, seen);
+            scope.inputs.push((&**input.schema(), columns));
+        }
+        self.equate(plan, &mut scope);
         let mut columns = self.step(plan, &scope);
+        self.subqueries = around;
         if columns.len() != plan.schema().fields().len() {
             let any = passed_on(scope.all().flatten().cloned().collect(), &Passage::from_any_row());
             columns = vec![any; plan.schema().fields().len()];
         }
         columns
+    }
+
+    /// After `a.email = b.email` has picked the rows, each side holds the other's values too.
+    fn equate(&mut self, plan: &LogicalPlan, scope: &mut Scope) {
+        let (keys, condition) = match plan {
+            LogicalPlan::Filter(filter) => (&[][..], Some(&filter.predicate)),
+            LogicalPlan::Join(join) if !matches!(join.join_type, JoinType::LeftAnti | JoinType::RightAnti) => {
+                (join.on.as_slice(), join.filter.as_ref())
+            }
+            _ => return,
+        };
+        let mut pairs: Vec<_> = keys.iter().map(|(left, right)| (left.clone(), right.clone())).collect();
+        for test in condition.into_iter().flat_map(split_conjunction) {
+            match test {
+                Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq | Operator::IsNotDistinctFrom, right }) => {
+                    pairs.push(((**left).clone(), (**right).clone()))
+                }
+                Expr::InSubquery(test) if !test.negated => {
+                    pairs.push(((*test.expr).clone(), Expr::ScalarSubquery(test.subquery.clone())))
+                }
+                _ => {}
+            }
+        }
+        for (one, other) in pairs.iter().flat_map(|(left, right)| [(left, right), (right, left)]) {
+            let place = scope.inputs.iter().enumerate().find_map(|(input, (schema, _))| {
+                Some((input, schema.maybe_index_of_column(&unchanged_column(one, schema)?)?))
+            });
+            let Some((input, position)) = place else { continue };
+            let values = match other {
+                Expr::ScalarSubquery(query) => self.subquery(query, scope).into_iter().flatten().collect(),
+                _ => self.expression(other, scope),
+            };
+            if let Some(known) = scope.inputs.get_mut(input).and_then(|(_, columns)| columns.get_mut(position)) {
+                // What a table's own column holds is under that table's policies already.
+                let new: Set =
+                    values.into_iter().filter(|value| known.iter().all(|own| own.source != value.source)).collect();
+                known.extend(implied(new));
+            }
+        }
+    }
+
+    /// Each is walked once, or nested ones would take exponential time and count as further readings.
+    fn subquery(&mut self, query: &Subquery, scope: &Scope) -> Vec<Set> {
+        let key = Arc::as_ptr(&query.subquery);
+        if let Some(known) = self.subqueries.get(&key) {
+            return known.clone();
+        }
+        let columns = self.plan(&query.subquery, Some(scope));
+        self.subqueries.entry(key).or_insert(columns).clone()
     }
 
     fn repeated<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
@@ -214,9 +281,15 @@ impl Walk<'_> {
             _ if provider.as_ref().is_some_and(|provider| provider.is::<CteWorkTable>()) => self.recursion.clone(),
             Some(source) => {
                 self.restricted.extend((!passages.is_empty()).then(|| source.clone()));
-                let mut steps = passages.iter();
+                let mut steps = passages.iter().map(|(step, _)| step);
                 let columns = self.named(source, &scan.projected_schema, view).into_iter();
-                columns.map(|set| passed_on(set, steps.next().unwrap_or(&Passage::Unchanged))).collect()
+                let columns: Vec<_> =
+                    columns.map(|set| passed_on(set, steps.next().unwrap_or(&Passage::Unchanged))).collect();
+                let arguments = passages.iter().map(|(_, read)| {
+                    let read = read.iter().filter_map(|position| columns.get(*position)).flatten();
+                    implied(passed_on(read.cloned().collect(), &Passage::Computed)).collect()
+                });
+                merged(columns.clone(), arguments.collect())
             }
             None => vec![Set::new(); scan.projected_schema.fields().len()],
         }
@@ -235,8 +308,14 @@ impl Walk<'_> {
             |inner: Set| inner.into_iter().map(|origin| Origin { direct: false, ..origin }).collect::<Vec<_>>();
         self.readings += 1;
         let reading = if self.is_repeated { 0 } else { self.readings };
-        let own =
-            |column| Origin { source: source.clone(), column, direct: true, reading, passage: Passage::Unchanged };
+        let own = |column| Origin {
+            source: source.clone(),
+            column,
+            direct: true,
+            reading,
+            passage: Passage::Unchanged,
+            is_implied: false,
+        };
         let touched_inside = through(std::mem::replace(&mut self.touched, around));
         self.touched.extend(touched_inside.into_iter().chain([own(None)]));
         let columns = schema.fields().iter().map(|field| {
@@ -271,7 +350,7 @@ impl Walk<'_> {
         let mut found = Set::new();
         // The closure never fails.
         let _ = expr.apply(|part| {
-            let mut subquery = |query: &Subquery| self.plan(&query.subquery, Some(scope)).into_iter().flatten();
+            let mut subquery = |query: &Subquery| self.subquery(query, scope).into_iter().flatten();
             match part {
                 Expr::Column(column) => found.extend(scope.origins(column, false)),
                 Expr::OuterReferenceColumn(_, column) => found.extend(scope.origins(column, true)),

@@ -8,6 +8,7 @@ use datafusion::common::{Column, DFSchema};
 use datafusion::logical_expr::{Expr, ExprSchemable};
 
 use crate::dialect::lengths::{FIT, PAD};
+use crate::dialect::partition::NOT_EMPTY;
 use crate::dialect::types::fits;
 use crate::dialect::{NEW_VALUE, OPAQUE};
 
@@ -86,12 +87,11 @@ pub(super) fn unchanged_column(expr: &Expr, schema: &DFSchema) -> Option<Column>
         Expr::Column(column) => return Some(column.clone()),
         Expr::Alias(alias) => &alias.expr,
         Expr::Cast(cast) if keeps(cast.expr.get_type(schema).ok()?, cast.field.data_type()) => &cast.expr,
-        Expr::ScalarFunction(call) => match call.args.as_slice() {
-            // This is how a partition's value is stored.
-            [value, empty] if call.name() == "nullif" && empty.as_literal()?.try_as_str()??.is_empty() => value,
-            [value, ..] if [&OPAQUE, &NEW_VALUE, &FIT, &PAD].iter().any(|own| own.is_called_by(expr)) => value,
-            _ => return None,
-        },
+        Expr::ScalarFunction(call)
+            if [&OPAQUE, &NEW_VALUE, &FIT, &PAD, &NOT_EMPTY].iter().any(|own| own.is_called_by(expr)) =>
+        {
+            call.args.first()?
+        }
         _ => return None,
     };
     unchanged_column(inner, schema)

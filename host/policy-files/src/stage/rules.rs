@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+use lakewarden_metastore::Item;
 use lakewarden_policies::*;
 
 use super::Stage;
@@ -180,7 +181,11 @@ impl Stage<'_> {
                     Name::new(&column.name).and_then(|name| self.host.check_call(table, Some(&name), &call))
                 {
                     let message = format!("On the column {} of {table}: {}", column.name, error.message);
-                    self.report_on_table(rule, Some(table), written.at("@mask").error(message));
+                    let is_tagged_here = |key: &Name| {
+                        self.managed.contains_key(&Item::Tag(table.id, Name::new(&column.name).ok(), key.clone()))
+                    };
+                    let blamed = Some(*table).filter(|_| !rule.tag_keys.iter().any(is_tagged_here));
+                    self.report_on_table(rule, blamed, written.at("@mask").error(message));
                 }
             }
         }

@@ -25,12 +25,16 @@ pub(in crate::run) fn stops_inheriting(properties: &BTreeMap<String, String>) ->
 
 impl Run {
     /// A policy of a schema, a catalog or a file binds the source's owner too, so it takes the manager of that.
+    pub(super) fn manages(&self, principal: &Decider, policy: &TablePolicy) -> Result<bool> {
+        Ok(match self.store().holds_object(policy.scope)? {
+            true => principal.may_inspect(&self.load(policy.scope)?)?.is_allowed(),
+            false => principal.acts_as(policy.scope_owner) || principal.acts_as(ADMINS),
+        })
+    }
+
     pub(super) fn may_lift(&self, principal: &Decider, policy: &TablePolicy) -> Result<bool> {
         let existing = |id| self.store().holds_object(id)?.then(|| self.load(id)).transpose();
-        let manages = match existing(policy.scope)? {
-            Some(scope) => principal.may_inspect(&scope)?.is_allowed(),
-            None => principal.acts_as(policy.scope_owner) || principal.acts_as(ADMINS),
-        };
+        let manages = self.manages(principal, policy)?;
         if manages || self.is_restricted_by(principal, policy) {
             return Ok(manages);
         }
@@ -100,10 +104,33 @@ impl Run {
         Ok(())
     }
 
+    /// For a replacement: a filter that had closed the table gives way to itself, on columns that no earlier version has.
+    pub(in crate::run) fn reopen(&self, old: &Securable, record: &mut Object, offered: &[TablePolicy]) -> Result<()> {
+        let is_mended = |policy: &TablePolicy| {
+            let is_new = |names: &Vec<Name>| names.iter().any(|name| old.column(name).is_none());
+            let mut same = offered.iter().filter(|other| other.is_same_policy(policy));
+            policy.column.is_none()
+                && policy.arguments.is_none()
+                && same.any(|other| other.arguments.as_ref().is_some_and(is_new))
+        };
+        let is_offered = |policy: &TablePolicy| offered.iter().any(|other| other.repeats(policy));
+        for policy in std::mem::take(&mut record.inherited) {
+            if is_mended(&policy) && !is_offered(&policy) && self.may_lift(&self.caller, &policy)? {
+                self.note_lifted(old, &policy)?;
+            } else {
+                record.inherited.push(policy);
+            }
+        }
+        Ok(())
+    }
+
     /// For a statement that sets the property to false, or that sets or unsets it otherwise.
     pub(in crate::run) fn set_inheriting(&self, table: &Securable, record: &mut Object, stops: bool) -> Result<()> {
         if stops {
-            self.require_may_lift(table, &std::mem::take(&mut record.inherited))?;
+            // What came with the name in spite of the property stays when a replacement repeats that.
+            let is_repeated = table.table().is_some_and(|details| details.lifted_by.is_some());
+            let lifted: Vec<_> = record.inherited.extract_if(.., |policy| !(is_repeated && policy.by_name)).collect();
+            self.require_may_lift(table, &lifted)?;
         }
         if let Details::Table(details) = &mut record.details {
             details.lifted_by = stops.then_some(self.caller.principal().id);

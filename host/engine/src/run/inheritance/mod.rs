@@ -11,7 +11,7 @@ use lakewarden_policies::*;
 use super::Run;
 use super::attach::arrow_schema;
 pub(super) use lifting::{INHERIT_POLICIES, stops_inheriting};
-pub(super) use rows::Arrivals;
+pub(super) use rows::{Arrivals, WriteTarget};
 
 const MAX_NAMED: usize = 10;
 
@@ -68,7 +68,12 @@ impl Run {
     }
 
     /// Those of `offered` that the table lacks, and that its `lakewarden.inheritPolicies` does not lift.
-    fn to_inherit(&self, table: &Securable, offered: &[TablePolicy]) -> Result<Vec<TablePolicy>> {
+    fn to_inherit(
+        &self,
+        table: &Securable,
+        offered: &[TablePolicy],
+        property_applies: bool,
+    ) -> Result<Vec<TablePolicy>> {
         if offered.is_empty() {
             return Ok(Vec::new());
         }
@@ -84,7 +89,7 @@ impl Run {
         for policy in offered {
             let is_known = table.inherited.iter().chain(&new).any(|known| known.repeats(policy));
             let is_covered = own.iter().any(|own| policy.is_covered_by(own)) && !reads_masked(policy);
-            if !is_known && !is_covered && !self.is_lifted_for(table, policy)? {
+            if !is_known && !is_covered && !(property_applies && self.is_lifted_for(table, policy)?) {
                 new.push(policy.clone());
             }
         }
@@ -94,10 +99,8 @@ impl Run {
     /// Tells the caller and the audit.
     fn announce(&self, table: &Securable, policies: &[TablePolicy]) -> Result<()> {
         let line = |policy: &TablePolicy| {
-            let runs = policy.arguments.is_some() && policy.require_fit(self.store(), table).is_ok();
-            let runs = runs && (policy.call.is_some() || policy.rule().is_some());
             let policy_name = policy.describe(self.store())?;
-            Ok(match (&policy.column, runs) {
+            Ok(match (&policy.column, policy.runs_on(self.store(), table)) {
                 (Some(column), true) => format!("{policy_name}, on {column}"),
                 (Some(column), false) => {
                     format!("{policy_name}, which makes {column} NULL for those whom it restricts")
@@ -120,8 +123,8 @@ impl Run {
     }
 
     /// Gives a record that is not stored yet what it lacks of `offered`.
-    pub(super) fn inherit(&self, table: &Securable, offered: &[TablePolicy]) -> Result<Object> {
-        let (new, mut record) = (self.to_inherit(table, offered)?, table.object().clone());
+    pub(super) fn inherit(&self, table: &Securable, offered: &[TablePolicy], property_applies: bool) -> Result<Object> {
+        let (new, mut record) = (self.to_inherit(table, offered, property_applies)?, table.object().clone());
         self.announce(table, &new)?;
         record.inherited.extend(new);
         Ok(record)
@@ -134,7 +137,7 @@ impl Run {
         table: &Securable,
         offered: &[TablePolicy],
     ) -> Result<()> {
-        let mut policies = self.to_inherit(table, offered)?;
+        let policies = self.to_inherit(table, offered, true)?;
         if policies.is_empty() {
             return Ok(());
         }
@@ -147,15 +150,20 @@ impl Run {
                 self.visible_list(dependents)?
             );
         }
-        // A writer's own function must not run on rows that are hidden from them.
-        if self.is_restricted_on(table)? {
-            for policy in &mut policies {
+        // Their own function would run on rows that are hidden from them, and decide what others see of those.
+        if self.is_restricted_on(table)? && !self.caller.may_inspect(table)?.is_allowed() {
+            for policy in &policies {
                 let function = policy.call.as_ref().map(|call| self.load(call.function)).transpose()?;
-                if function.is_some_and(|function| self.caller.acts_as(function.owner)) && policy.column.is_none() {
-                    policy.arguments = None;
+                if function.is_some_and(|function| self.caller.acts_as(function.owner))
+                    || self.manages(&self.caller, policy)?
+                {
+                    bail!(
+                        PolicyRestrictsOperation,
+                        "These rows would bring {}, which you control, to {table}, of which you do not see all. Lift it first.",
+                        policy.describe(self.store())?
+                    );
                 }
             }
-            policies.retain(|policy| table.inherited.iter().all(|known| !known.repeats(policy)));
         }
         self.announce(table, &policies)?;
         let mut inheritance = Inheritance(present.clone());

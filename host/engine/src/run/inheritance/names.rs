@@ -15,14 +15,18 @@ impl Run {
             if self.store().former_holder(renamed.full_name())?.is_some_and(|former| former.id != table.id) {
                 // Another writer may have added a column.
                 renamed = self.table_data(&renamed).await.map_or(renamed, |(found, _)| found);
-                self.store().put_object(&self.with_former_protection(&renamed).await?)?;
+                self.store().put_object(&self.with_former_protection(&renamed, &[]).await?)?;
             }
         }
         Ok(())
     }
 
-    /// The record of a table that has just taken its name.
-    pub(in crate::run) async fn with_former_protection(&self, table: &Securable) -> Result<Object> {
+    /// The record of a table that has just taken its name. `coming` is what its first rows bring along.
+    pub(in crate::run) async fn with_former_protection(
+        &self,
+        table: &Securable,
+        coming: &[TablePolicy],
+    ) -> Result<Object> {
         let former = self.store().former_holder(table.full_name())?.filter(|former| former.id != table.id);
         let former = match (former, table.parent()) {
             (Some(former), _) if self.store().holds_object(former.id)? => self.load(former.id)?,
@@ -35,12 +39,23 @@ impl Run {
         let namesake = |name: &Name| table.column(name).map(|_| name.clone());
         for policy in policies.iter().filter(|policy| policy.column.iter().all(|name| namesake(name).is_some())) {
             let mut moved = policy.moved(policy.column.clone(), namesake);
+            if policy.column.is_none() && moved.arguments.is_none() {
+                // The earlier table's rows had closed it, or the new rows have brought the same filter on other columns.
+                let is_spent = policy.arguments.is_none() && !policy.by_name;
+                if is_spent || table.inherited.iter().chain(coming).any(|own| own.is_same_policy(policy)) {
+                    continue;
+                }
+                moved.arguments = policy.inputs.iter().map(|input| namesake(&Name::new(&input.name).ok()?)).collect();
+            }
             // Without its function it cannot tell who is exempt, and would close the table to its maker too.
             let is_orphan = moved.call.is_none() && moved.rule().is_none() && self.may_lift(&self.caller, policy)?;
             (moved.writer, moved.by_name) = (moved.writer.or(is_orphan.then_some(self.caller.principal().id)), true);
             offered.push(moved);
         }
-        self.inherit(&self.with_former_tags(table, &former).await?, &offered)
+        let table = self.with_former_tags(table, &former).await?;
+        self.require_no_near_misses(&table)?;
+        // What the earlier table had in spite of its property was put there on purpose.
+        self.inherit(&table, &offered, former.table().is_none_or(|details| details.lifted_by.is_none()))
     }
 
     /// A tag that would lift a policy, or bring a mask that does not fit, stays behind. The policies come either way.

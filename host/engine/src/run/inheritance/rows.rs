@@ -6,50 +6,71 @@ use lakewarden_interceptor::{Origin, Origins, Passage, Source};
 use lakewarden_policies::*;
 
 use crate::run::Run;
+use crate::storage::Blueprint;
 
 /// The columns that one kind of row gets, each with its origins. Each clause of a `MERGE` is a kind of its own.
 pub(in crate::run) type Arrivals<'a> = Vec<(Name, &'a BTreeSet<Origin>)>;
 
-/// How the columns of one reading of a source arrive in one kind of row: from which, into which, and how.
-struct Moves<'a>(Vec<(&'a str, &'a Name, &'a Passage)>);
+/// The table that a statement writes to.
+#[derive(Clone, Copy, PartialEq)]
+pub(in crate::run) enum WriteTarget {
+    New,
+    Existing(ObjectId),
+    /// The plan reads it first, and changes those rows in place.
+    Merged(ObjectId),
+}
+
+impl WriteTarget {
+    fn is(self, table: ObjectId) -> bool {
+        self == Self::Existing(table) || self == Self::Merged(table)
+    }
+}
+
+/// How the columns of one reading of a source arrive in one kind of row.
+struct Moves<'a> {
+    /// From which column, into which, and how.
+    moves: Vec<(&'a str, &'a Name, &'a Passage)>,
+    /// A column's name today, and in an earlier version that the statement reads.
+    renames: &'a [(Name, Name)],
+}
 
 impl<'a> Moves<'a> {
-    fn of(reading: &Origin, arrivals: &'a Arrivals) -> Self {
+    fn of(reading: &Origin, arrivals: &'a Arrivals, renames: &'a [(Name, Name)]) -> Self {
         let moves = arrivals.iter().flat_map(|(target, origins)| {
             let own =
                 origins.iter().filter(|origin| origin.reading == reading.reading && origin.source == reading.source);
             own.filter_map(move |origin| Some((origin.column.as_deref()?, target, &origin.passage)))
         });
-        Self(moves.filter(|(.., passage)| **passage != Passage::Counted).collect())
+        Self { moves: moves.filter(|(.., passage)| **passage != Passage::Counted).collect(), renames }
     }
 
     /// The target that holds a column unchanged. Its namesake is the first choice.
     fn unchanged(&self, column: &Name) -> Option<Name> {
-        let kept = self.0.iter().filter(|(from, _, passage)| column.is(from) && **passage == Passage::Unchanged);
-        kept.map(|(_, target, _)| *target).min_by_key(|target| *target != column).cloned()
+        let kept = self.moves.iter().filter(|(from, _, passage)| column.is(from) && **passage == Passage::Unchanged);
+        let is_certain = self.renames.iter().all(|(today, earlier)| today != column && earlier != column);
+        kept.map(|(_, target, _)| *target).min_by_key(|target| *target != column).filter(|_| is_certain).cloned()
     }
 
-    /// A value from another row may stay only if that row passes the filter whenever this one does.
+    /// Whether each value from another row is from one that agrees with this row in the column.
+    fn stays_within(&self, column: &Name) -> bool {
+        self.moves.iter().all(|(.., passage)| match passage {
+            Passage::Blended { within, .. } => within.contains(column.as_str()),
+            _ => true,
+        })
+    }
+
     fn filter(&self, policy: &TablePolicy) -> TablePolicy {
-        let is_shared = |column: &Name| {
-            self.0.iter().all(|(.., passage)| match passage {
-                Passage::Blended { within, .. } => within.contains(column.as_str()),
-                _ => true,
-            })
-        };
-        policy.moved(None, |column| self.unchanged(column).filter(|_| is_shared(column)))
+        policy.moved(None, |column| self.unchanged(column).filter(|_| self.stays_within(column)))
     }
 
     /// One for each target that the masked column's raw values reach.
-    fn masks(&self, policy: &TablePolicy, masked: &Name, source: &Object) -> Vec<TablePolicy> {
-        // An earlier version can have the masked column under another name.
-        let is_unknown =
-            |from: &str| !from.starts_with('_') && Name::new(from).is_ok_and(|from| source.column(&from).is_none());
-        let may_be_it =
-            |from: &str| source.column(masked).is_some_and(|column| column.id.is_some()) && is_unknown(from);
-        let raw = self.0.iter().filter(|(from, _, passage)| passage.is_raw() && (masked.is(from) || may_be_it(from)));
-        let mask = |(from, target, passage): &(&str, &Name, &Passage)| {
-            let is_unchanged = masked.is(from) && matches!(passage, Passage::Unchanged | Passage::PartlyMasked);
+    fn masks(&self, policy: &TablePolicy, masked: &Name) -> Vec<TablePolicy> {
+        let is_masked = |from: &str| {
+            masked.is(from) || self.renames.iter().any(|(today, earlier)| today == masked && earlier.is(from))
+        };
+        let raw = self.moves.iter().filter(|(from, _, passage)| passage.is_raw() && is_masked(from));
+        let mask = |(_, target, passage): &(&str, &Name, &Passage)| {
+            let is_unchanged = matches!(passage, Passage::Unchanged | Passage::PartlyMasked);
             let arrives = |name: &Name| if name == masked { Some((*target).clone()) } else { self.unchanged(name) };
             policy.moved(Some((*target).clone()), |name| arrives(name).filter(|_| is_unchanged))
         };
@@ -58,32 +79,35 @@ impl<'a> Moves<'a> {
 }
 
 impl Run {
-    /// What the sources offer to the table `target`, which may be among them. A new table has no id.
+    /// What the sources offer to the target, which may be among them.
     pub(in crate::run) fn offered_policies(
         &self,
         origins: &Origins,
         relations: &BTreeMap<&Source, Securable>,
         kinds: &[Arrivals],
-        target: Option<ObjectId>,
+        target: WriteTarget,
     ) -> Result<Vec<TablePolicy>> {
         let (mut offered, mut only_picking) = (Vec::new(), Vec::new());
         for (source, relation) in relations.iter().filter(|_| !kinds.is_empty()) {
             let policies = self.policies_in_force(relation)?;
+            let renames = self.opened().renames.get(&relation.id).cloned().unwrap_or_default();
             let readings = origins.touched.iter().filter(|origin| origin.column.is_none() && origin.source == **source);
             for reading in readings.filter(|_| !policies.is_empty()) {
-                let moves: Vec<_> =
-                    kinds.iter().map(|kind| Moves::of(reading, kind)).filter(|moves| !moves.0.is_empty()).collect();
+                let moves = kinds.iter().map(|kind| Moves::of(reading, kind, &renames));
+                let moves: Vec<_> = moves.filter(|moves| !moves.moves.is_empty()).collect();
+                let is_in_place = target == WriteTarget::Merged(relation.id) && reading.reading == 1;
                 for policy in &policies {
-                    // What a table takes from itself stays under its own filter, and in place under its own mask.
-                    let is_own = [relation.id, policy.source_id].map(Some).contains(&target);
-                    let home =
-                        if target == Some(relation.id) { policy.column.clone() } else { masked_at_source(policy) };
+                    let is_own = target.is(relation.id) || target.is(policy.source_id);
                     match &policy.column {
-                        None if is_own => {}
+                        None if is_in_place => {}
+                        None if is_own => offered.extend(self.own_filter(policy, &moves, target)),
                         None if moves.is_empty() => only_picking.push(policy.moved(None, |_| None)),
                         None => offered.extend(moves.iter().map(|moves| moves.filter(policy))),
                         Some(masked) => {
-                            let masks = moves.iter().flat_map(|moves| moves.masks(policy, masked, relation));
+                            // A column that takes its own values keeps its mask, and gets no other.
+                            let home =
+                                if target.is(relation.id) { policy.column.clone() } else { masked_at_source(policy) };
+                            let masks = moves.iter().flat_map(|moves| moves.masks(policy, masked));
                             offered.extend(masks.filter(|mask| !is_own || mask.column != home));
                         }
                     }
@@ -102,6 +126,40 @@ impl Run {
             policy.by_name = false;
         }
         Ok(offered)
+    }
+
+    /// A table's filter covers the rows that it takes from itself. It is offered only where that is not enough.
+    fn own_filter(&self, policy: &TablePolicy, moves: &[Moves], target: WriteTarget) -> Vec<TablePolicy> {
+        // Such a writer moves only values that they see, into rows that they see.
+        if self.is_restricted_by(&self.caller, policy) {
+            return Vec::new();
+        }
+        // Whoever edits the source itself decides which rows pass, as long as no row gets another's values.
+        let is_edit = |moves: &&Moves| {
+            (target.is(policy.source_id) || policy.by_name) && policy.columns().all(|column| moves.stays_within(column))
+        };
+        let moved = moves.iter().filter(|moves| !is_edit(moves)).map(|moves| moves.filter(policy));
+        moved.filter(|moved| moved.arguments != policy.arguments).collect()
+    }
+
+    /// Whether another table that this statement reads has a filter or mask which looks at a column beside its own.
+    pub(in crate::run) fn reads_policy_arguments(&self, beside: &Blueprint) -> Result<bool> {
+        let others = |opened: &crate::run::Opened| {
+            opened
+                .tables
+                .iter()
+                .filter(|(_, open)| open.id() != beside.table_id())
+                .map(|(id, _)| *id)
+                .collect::<Vec<_>>()
+        };
+        let tables = others(&self.opened());
+        for id in tables {
+            let policies = self.policies_in_force(&self.load(id)?)?;
+            if policies.iter().any(|policy| policy.inputs.len() > usize::from(policy.column.is_some())) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 }
 

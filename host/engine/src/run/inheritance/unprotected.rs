@@ -9,6 +9,9 @@ use crate::run::derivation::dataset;
 use crate::run::show::Listing;
 use crate::run::{Reply, Run};
 
+/// A relation's id, and one of its columns or with `None` its rows.
+type Node = (i64, Option<Name>);
+
 impl Run {
     pub(in crate::run) fn show_unprotected_copies(&self) -> Result<Reply> {
         self.require_admin()?;
@@ -21,29 +24,22 @@ impl Run {
                 self.policies_in_force(&relation)?.into_iter().map(|policy| policy.column).collect();
             relations.insert(relation.id.0, (relation, protected));
         }
-        let mut found = BTreeSet::new();
+        let (flows, mut found) = (self.flows_into(&relations)?, BTreeSet::new());
         for (source, column) in
             relations.values().flat_map(|(source, protected)| protected.iter().map(move |column| (source, column)))
         {
-            let (mut pending, mut seen) = (vec![(dataset(source), column.clone())], BTreeSet::new());
-            while let Some((from, from_column)) = pending.pop() {
-                for kept in self.engine.audit.flows_at(&[from], Direction::Downstream)? {
-                    let into = match (&from_column, &kept.flow.columns) {
-                        (None, None) => None,
-                        (Some(name), Some((from, into))) if name.is(from) => Some(Name::new(into)?),
-                        _ => continue,
-                    };
-                    let Dataset::Object { id, .. } = kept.target else { continue };
+            let (mut pending, mut seen) = (vec![(source.id.0, column.clone())], BTreeSet::new());
+            while let Some(from) = pending.pop() {
+                for to @ (id, into) in flows.get(&from).into_iter().flatten() {
                     // A copy that was dropped has still passed the values on.
-                    let copy = relations.get(&id);
-                    if copy.is_some_and(|(_, protected)| protected.contains(&into)) || !seen.insert((id, into.clone()))
-                    {
+                    let copy = relations.get(id);
+                    if copy.is_some_and(|(_, protected)| protected.contains(into)) || !seen.insert(to) {
                         continue;
                     }
                     if let Some((copy, _)) = copy.filter(|(copy, _)| copy.kind().stores_rows()) {
                         found.insert((copy.full_name(), into.clone(), source.full_name(), column));
                     }
-                    pending.push((kept.target, into));
+                    pending.push(to.clone());
                 }
             }
         }
@@ -55,6 +51,34 @@ impl Run {
             listing.add([copy, &plain(&into), &lacks, source, &plain(column)]);
         }
         listing.reply()
+    }
+
+    /// All that leads into these relations. A source that is gone also counts as the one that has its name now.
+    fn flows_into<T>(&self, relations: &BTreeMap<i64, (Securable, T)>) -> Result<BTreeMap<Node, Vec<Node>>> {
+        let (mut flows, mut pending) =
+            (BTreeMap::<_, Vec<_>>::new(), Vec::from_iter(relations.values().map(|(relation, _)| dataset(relation))));
+        let mut seen: BTreeSet<_> = relations.keys().copied().collect();
+        while !pending.is_empty() {
+            for kept in self.engine.audit.flows_at(&std::mem::take(&mut pending), Direction::Upstream)? {
+                let (Dataset::Object { id, name, .. }, Dataset::Object { id: target, .. }) =
+                    (&kept.flow.source, &kept.target)
+                else {
+                    continue;
+                };
+                let (from, into) = match &kept.flow.columns {
+                    Some((from, into)) => (Some(Name::new(from)?), Some(Name::new(into)?)),
+                    None => (None, None),
+                };
+                let name = FullName(name.iter().map(|part| Name::new(part)).collect::<Result<_>>()?);
+                let successor =
+                    (!relations.contains_key(id)).then(|| Securable::find(self.store(), Kind::Table, &name));
+                for source in successor.transpose()?.flatten().map(|table| table.id.0).into_iter().chain([*id]) {
+                    flows.entry((source, from.clone())).or_default().push((*target, into.clone()));
+                }
+                pending.extend(seen.insert(*id).then(|| kept.flow.source.clone()));
+            }
+        }
+        Ok(flows)
     }
 
     /// Whether lineage knows any of these relations to be made from the table, however indirectly.

@@ -25,6 +25,7 @@ use lakewarden_policies::*;
 use super::Run;
 use super::create::require_distinct;
 use super::derivation::Derivation;
+use super::inheritance::WriteTarget;
 use super::row_rules::Destination;
 use crate::Done;
 use crate::statement::{IN_SOURCE, Merge, Values, When};
@@ -275,7 +276,8 @@ impl Run {
         let items: Vec<_> =
             items.iter().enumerate().map(|(position, item)| format!("{item} AS __item_{position}")).collect();
         let plan = self.merge_query(&format!("SELECT {} {}", items.join(", "), from(kind)), &merge, rows)?;
-        let plan = outcomes(plan, &merge.steps, destination, write.records_changes(), self.settings.is_postgres)?;
+        let plan =
+            outcomes(plan, &merge.steps, destination, write.records_changes(), self.storing(&destination.blueprint)?)?;
         write_outcomes(self.gate().verify(plan)?.as_written(), &merge.steps, destination, write).await
     }
 
@@ -295,7 +297,7 @@ impl Run {
         let clauses = merge.steps.iter().filter_map(|step| step.values.as_ref());
         let kinds: Vec<_> = clauses.map(|values| values.iter().filter_map(name).collect()).collect();
         self.derivation_of_write(
-            Some(destination.verdict.object().id),
+            WriteTarget::Merged(destination.verdict.object().id),
             &self.gate().planner().query(query, &names)?,
             &kinds,
         )

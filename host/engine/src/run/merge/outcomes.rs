@@ -11,7 +11,7 @@ use lakewarden_interceptor::{Verified, explain_error};
 use lakewarden_policies::*;
 
 use super::{Counts, Step, arrow_failed};
-use crate::run::row_rules::{Destination, stored};
+use crate::run::row_rules::{Destination, Storing, stored};
 use crate::statement::When;
 use crate::storage::{CHANGE_TYPE, Write};
 
@@ -24,7 +24,7 @@ pub(super) fn outcomes(
     steps: &[Step],
     destination: &Destination,
     with_old: bool,
-    is_postgres: bool,
+    storing: Storing,
 ) -> Result<LogicalPlan> {
     let LogicalPlan::Projection(projection) = plan else {
         bail!(InvalidQuery, "A value must come from one row, with no aggregate.")
@@ -38,7 +38,7 @@ pub(super) fn outcomes(
             &value.get_type(input.schema()).map_err(explain_error)?,
             field,
             &destination.blueprint,
-            is_postgres,
+            storing,
         ),
         None => bail!(InternalError, "A column of the merge is missing."),
     };
