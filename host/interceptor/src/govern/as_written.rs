@@ -14,7 +14,7 @@ use datafusion::logical_expr::*;
 use datafusion::physical_plan::ExecutionPlan;
 
 use crate::dialect::casts::is_exact;
-use crate::dialect::lengths::PAD;
+use crate::dialect::lengths::{PAD, UNPAD};
 use crate::dialect::{OPAQUE, is_comparison, map_expressions};
 use crate::optimizer::{Optimization, Simplifier};
 
@@ -49,7 +49,7 @@ fn is_plain(expr: &Expr) -> bool {
     match expr {
         Expr::Alias(alias) => is_plain(&alias.expr),
         Expr::ScalarFunction(call)
-            if OPAQUE.is_called_by(expr) || PAD.is_called_by(expr) || expr.is_volatile_node() =>
+            if [&OPAQUE, &PAD, &UNPAD].iter().any(|own| own.is_called_by(expr)) || expr.is_volatile_node() =>
         {
             call.args.iter().all(is_plain)
         }

@@ -89,7 +89,7 @@ impl Run {
         for policy in offered {
             let is_known = table.inherited.iter().chain(&new).any(|known| known.repeats(policy));
             let is_covered = own.iter().any(|own| policy.is_covered_by(own)) && !reads_masked(policy);
-            if !is_known && !is_covered && !(property_applies && self.is_lifted_for(table, policy)?) {
+            if !(is_known || is_covered || (property_applies && self.is_lifted_for(table, policy)?)) {
                 new.push(policy.clone());
             }
         }
