@@ -159,6 +159,32 @@ fn a_statistic_that_was_cut_short_is_neither_a_value_nor_a_reason_to_skip() {
     assert_eq!(summary("true"), last);
 }
 
+#[test]
+fn any_string_maximum_may_be_the_start_of_a_value() {
+    let lake = lake("CREATE TABLE t (s STRING, r STRUCT<s STRING>) LOCATION '$DATA/t'");
+    let text = Field::new("s", DataType::Utf8, true);
+    let row = |value: &str| json!({"s": value, "r": {"s": value}});
+    let fields = vec![text.clone(), Field::new_struct("r", vec![text], true)];
+    let mut add = file(&lake, "f.parquet", fields, &[row("abcdzzz")]);
+    add["add"]["stats"] =
+        json!(json!({"numRecords": 1, "minValues": row("abcd"), "maxValues": row("abcd")}).to_string());
+    commit(&lake, 1, add);
+    let count = |test: &str| lake.admin(&format!("SELECT count(*) FROM t WHERE {test}"));
+    for test in ["= 'abcdzzz'", "> 'abcd'", ">= 'abcdy'", "<> 'abcd'", "LIKE 'abcdz%'", "IN ('abcdzzz', 'b', 'c', 'd')"]
+    {
+        assert_eq!(
+            (count(&format!("s {test}")), count(&format!("r.s {test}"))),
+            (vec!["1".to_owned()], vec!["1".to_owned()]),
+            "{test}"
+        );
+    }
+    // These would fail if they opened the file.
+    std::fs::remove_file(lake.path("data/t/f.parquet")).unwrap();
+    for test in ["s = 'm'", "s = 'abce'", "s > 'abd'", "s <= 'abc'", "s IN ('b', 'c', 'd', 'e')"] {
+        assert_eq!(count(test), ["0"], "{test}");
+    }
+}
+
 /// The statistics in the log, and the footer, of the file that was added last.
 fn newest_file(lake: &Lake) -> (Value, ParquetMetaData) {
     let add = actions(lake, "add").pop().unwrap();

@@ -295,3 +295,35 @@ fn a_feed_covers_only_versions_that_recorded_it_under_the_same_columns() {
     }
     assert_eq!([changes("2, 3").unwrap(), changes("6, 8").unwrap()], [["2 delete"], ["4 delete"]]);
 }
+
+#[test]
+fn a_table_with_a_feed_has_none_of_the_feeds_columns() {
+    let (lake, feed) = (
+        lake("CREATE TABLE fed (id INT) TBLPROPERTIES (delta.enableChangeDataFeed = true)"),
+        "TBLPROPERTIES (delta.enableChangeDataFeed = true)",
+    );
+    for name in ["_change_type", "_COMMIT_VERSION", "_commit_timestamp"] {
+        for statement in [
+            format!("CREATE TABLE new (id INT, {name} STRING) {feed}"),
+            format!("CREATE OR REPLACE TABLE plain (id INT, {name} STRING); ALTER TABLE plain SET {feed}"),
+            format!("ALTER TABLE fed ADD COLUMN {name} STRING"),
+        ] {
+            assert!(lake.run("admin", &statement).unwrap_err().message.contains("the feed adds"), "{statement}");
+        }
+    }
+}
+
+#[test]
+fn a_replaced_table_can_have_another_column_mapping() {
+    let lake = lake("CREATE TABLE t LOCATION '$DATA/t' AS SELECT 0 AS n");
+    let modes = ["name", "none", "id", "name", "none"];
+    for mode in modes {
+        lake.admin(&format!(
+            "CREATE OR REPLACE TABLE t TBLPROPERTIES (delta.columnMapping.mode = '{mode}') AS SELECT n + 1 AS n FROM t"
+        ));
+    }
+    for version in 0..=modes.len() {
+        assert_eq!(lake.admin(&format!("SELECT n FROM t VERSION AS OF {version}")), [version.to_string()]);
+    }
+    assert_eq!(lake.admin("RESTORE t TO VERSION AS OF 1; INSERT INTO t VALUES (7); SELECT sum(n) FROM t"), ["8"]);
+}

@@ -156,3 +156,23 @@ fn a_killed_restore_does_not_open() {
         assert!(!Engine::exists(lake.path("drill")));
     }
 }
+
+#[test]
+fn it_goes_outside_the_backups_locations() {
+    let lake = Lake::new();
+    lake.admin(WORLD);
+    block_on(lake.engine.backup(&lake.path("backup"))).unwrap();
+    let before = files_in(&lake.path("data"));
+    for home in ["data/drill", "data/outside/drill", "home/../data/m/drill"] {
+        let error = Engine::restore(&lake.path("backup"), &lake.path(home)).unwrap_err();
+        assert_eq!(error.class, ErrorClass::LocationOverlap, "{home}");
+    }
+    assert_eq!(files_in(&lake.path("data")), before);
+}
+
+#[test]
+fn a_backup_has_a_format_that_a_release_without_the_mark_refuses() {
+    let lake = Lake::new();
+    block_on(lake.engine.backup(&lake.path("backup"))).unwrap();
+    assert!(std::fs::read_to_string(lake.path("backup/backup.json")).unwrap().contains("\"format\": 2"));
+}

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures::executor::block_on;
-use lakewarden_engine::{Decided, ErrorClass, Finished, Observer, Result};
+use lakewarden_engine::{Decided, ErrorClass, Finished, Observer, Result, Session};
 use serde_json::json;
 
 use crate::command_line::{call, command};
@@ -152,16 +152,57 @@ fn a_file_is_read_kept_rewritten_and_restored_under_any_spelling() {
     }
 }
 
+/// The file of the id 1 is added in version 1, and removed in version 3.
+fn respelled(properties: &str, added: &str, removed: &str) -> (Lake, OtherWriter) {
+    let (lake, other) = table(properties);
+    other.append(&[1], added);
+    other.append(&[2], added);
+    other.commit(&[OtherWriter::removal(&other.new_file(&[1], removed))]);
+    (lake, other)
+}
+
 #[test]
-fn a_file_that_spark_removes_under_its_own_spelling_is_gone() {
-    for (added, removed) in [("./f", "f"), ("$T/f", "file:$T/f"), ("file://$T/f", "file:$T/f")] {
-        let (lake, other) = table("");
-        other.append(&[1], added);
-        other.append(&[2], added);
-        other.commit(&[OtherWriter::removal(&other.new_file(&[1], removed))]);
-        assert_eq!(lake.admin(IDS), ["2"], "{added}");
-        assert_eq!(lake.admin(&format!("RESTORE t TO VERSION AS OF 2; {IDS}")), ["1", "2"], "{added}");
+fn a_file_that_is_removed_under_another_spelling_is_gone() {
+    let pairs = ["./f", "%66", "$T/f"].into_iter().flat_map(|odd| [("f", odd), (odd, "f")]);
+    for (added, removed) in pairs.chain([("$T/f", "file:$T/f"), ("file://$T/f", "file:$T/f")]) {
+        let (lake, _) = respelled("", added, removed);
+        assert_eq!(lake.admin(IDS), ["2"], "{added} {removed}");
+        assert_eq!(lake.admin(&format!("RESTORE t TO VERSION AS OF 2; {IDS}")), ["1", "2"], "{added} {removed}");
     }
+}
+
+#[test]
+fn a_file_that_was_added_by_two_paths_stays_when_one_is_removed() {
+    let (lake, other) = table("");
+    other.append(&[1], "f");
+    other.commit(&[OtherWriter::removal(&other.append(&[1], "$T/f"))]);
+    assert_eq!(lake.admin(IDS), ["1"]);
+}
+
+#[test]
+fn a_file_that_is_removed_under_another_spelling_stays_gone_after_the_logs_clean_up() {
+    for (added, removed) in [("./f", "f"), ("f", "./f"), ("f", "%66"), ("$T/f", "f")] {
+        for first in ["VACUUM t", "INSERT INTO t VALUES (0); INSERT INTO t VALUES (0)"] {
+            let (lake, other) = respelled(", delta.checkpointInterval = 6", added, removed);
+            other.let_days_pass(10);
+            lake.admin(first);
+            assert_eq!(other.folder.join("f1.parquet").exists(), first != "VACUUM t");
+            lake.admin("INSERT INTO t VALUES (0)");
+            (0..6).for_each(|version| std::fs::remove_file(other.log(version)).unwrap());
+            assert_eq!(lake.admin("SELECT id FROM t WHERE id > 0"), ["2"], "{added} {removed} {first}");
+        }
+    }
+}
+
+#[test]
+fn no_checkpoint_holds_a_file_that_is_removed_under_another_spelling_meanwhile() {
+    let (lake, other) = table(", delta.checkpointInterval = 3");
+    other.append(&[1], "f");
+    overtaken(&lake, "INSERT INTO t VALUES (2)", move || {
+        other.commit(&[OtherWriter::removal(&other.new_file(&[1], "./f"))]);
+    })
+    .unwrap();
+    assert_eq!(lake.admin(IDS), ["2"]);
 }
 
 #[test]
@@ -265,6 +306,31 @@ fn restore_brings_back_the_list_of_loaded_files() {
 }
 
 #[test]
+fn another_engines_restore_brings_back_the_list_of_loaded_files() {
+    let copy = "COPY INTO t FROM '$DATA/*.csv' FILEFORMAT = CSV";
+    for parameters in [json!({"version": "1"}), json!({"version": 1, "timestamp": null}), json!({"timestamp": "2026"})]
+    {
+        let (lake, other) = table("");
+        for id in [1, 2] {
+            std::fs::write(lake.path(&format!("data/{id}.csv")), format!("id\n{id}\n")).unwrap();
+            lake.admin(copy);
+        }
+        let info = json!({"commitInfo": {"operation": "RESTORE", "operationParameters": parameters}});
+        other.commit(&[info, OtherWriter::removal(&other.files(2)[1])]);
+        lake.admin("INSERT INTO t VALUES (3)");
+        let loaded = lake.run("admin", &format!("{copy}; {copy}; {IDS}"));
+        if parameters.get("version").is_some() {
+            assert_eq!(loaded.unwrap(), ["1", "2", "3"]);
+            assert_eq!(lake.admin(&format!("RESTORE t TO VERSION AS OF 3; {copy}; {IDS}")), ["1", "2"]);
+        } else {
+            assert!(loaded.unwrap_err().message.contains("force"));
+            let forced = format!("{copy} COPY_OPTIONS ('force' = 'true'); {copy}; {IDS}");
+            assert_eq!(lake.admin(&forced), ["1", "1", "2", "3"]);
+        }
+    }
+}
+
+#[test]
 fn sync_fails_if_a_table_does_and_tells_of_each() {
     let (lake, other) = table("");
     for (name, commit) in [("good", std::fs::read(other.log(0)).unwrap()), ("bad", b"{broken".to_vec())] {
@@ -336,8 +402,98 @@ fn only_a_killed_creations_own_files_leave_an_external_folder() {
     let (running, file) = endless(&lake, "CREATE TABLE x LOCATION 'data/x'", &lake.path("data/x"));
     drop(running);
     write(&lake.path("data/x/theirs.parquet"));
+    let create = "CREATE TABLE x LOCATION '$DATA/x' AS SELECT 7 AS n";
+    for _ in 0..2 {
+        assert_eq!(lake.run("admin", create).unwrap_err().class, ErrorClass::LocationOverlap);
+        lake.admin("VACUUM DROPPED TABLES");
+    }
+    assert!(!file.exists());
+    assert_eq!(files_in(&lake.path("data/x")), [lake.path("data/x/theirs.parquet")]);
+}
+
+#[test]
+fn the_files_of_an_unfinished_creation_cannot_be_read_and_do_not_block_the_next() {
+    let (lake, _) = table("");
+    let (running, file) = endless(&lake, "CREATE TABLE x LOCATION 'data/x'", &lake.path("data/x"));
+    let assert_closed = || {
+        let path = file.display();
+        for read in [format!("SELECT * FROM read_files('{path}')"), format!("COPY INTO t FROM '{path}'")] {
+            assert_eq!(lake.run("admin", &read).unwrap_err().class, ErrorClass::LocationOverlap, "{read}");
+        }
+    };
+    assert_closed();
+    drop(running);
+    assert_closed();
     assert_eq!(lake.admin("CREATE TABLE x LOCATION '$DATA/x' AS SELECT 7 AS n; SELECT n FROM x"), ["7"]);
-    assert!(!file.exists() && lake.path("data/x/theirs.parquet").exists());
+    assert_eq!(files_in(&lake.path("data/x")).len(), 2);
+}
+
+fn atomic(lake: &Lake, script: &str) -> (Session, Result<()>) {
+    let mut session = lake.engine.session("admin", "default").unwrap();
+    session.begin().unwrap();
+    let outcome = block_on(session.script(&script.replace("$DATA", lake.path("data").to_str().unwrap())));
+    (session, outcome.map(drop))
+}
+
+#[test]
+fn a_failed_creation_does_not_close_its_folder() {
+    let (lake, _) = table("");
+    let create = |name: &str, divisor: u8| {
+        format!("CREATE TABLE x LOCATION '$DATA/{name}' AS SELECT 1 / (id + {divisor}) AS n FROM range(2)")
+    };
+    lake.run("admin", &create("a", 0)).unwrap_err();
+    atomic(&lake, &create("b", 0)).1.unwrap_err();
+    atomic(&lake, &format!("{}; SELECT * FROM missing", create("c", 1))).1.unwrap_err();
+    atomic(&lake, &create("d", 1)).1.unwrap();
+    for name in ["a", "b", "c", "d"] {
+        let path = lake.path(&format!("data/{name}/mine.csv"));
+        write(&path);
+        std::fs::write(&path, "id\n1\n").unwrap();
+        assert_eq!(lake.admin(&format!("SELECT id FROM read_files('{}')", path.display())), ["1"], "{name}");
+    }
+}
+
+#[test]
+fn an_undone_script_removes_only_its_own_files_and_none_that_another_commit_rests_on() {
+    let script = "CREATE TABLE x LOCATION '$DATA/x' TBLPROPERTIES (delta.checkpointInterval = 1) AS SELECT 1L AS id;
+                  INSERT INTO x VALUES (2)";
+    for (fails, commits) in [(false, false), (false, true), (true, false), (true, true)] {
+        let (lake, _) = table("");
+        let ((mut session, outcome), other) = (atomic(&lake, script), OtherWriter { folder: lake.path("data/x") });
+        outcome.unwrap();
+        let file = other.new_file(&[3], "f");
+        if commits {
+            other.commit(&[json!({ "add": file })]);
+        }
+        if fails {
+            block_on(session.script("SELECT * FROM missing")).unwrap_err();
+        }
+        session.rollback();
+        lake.admin("VACUUM DROPPED TABLES");
+        if commits {
+            assert_eq!(lake.admin("CREATE TABLE x LOCATION '$DATA/x'; SELECT sum(id) FROM x"), ["6"]);
+        } else {
+            assert_eq!(files_in(&other.folder), other.paths(&file));
+        }
+    }
+}
+
+#[test]
+fn a_script_that_loses_its_folder_leaves_the_winners_table() {
+    let (lake, other) = table("");
+    let (first, theirs) = (other.log(0), OtherWriter { folder: lake.path("data/x") });
+    let meanwhile = move || {
+        write(&theirs.log(0));
+        std::fs::copy(first, theirs.log(0)).unwrap();
+        theirs.append(&[42], "f");
+    };
+    let engine = lake.engine.clone().with_observer(Arc::new(Meanwhile(Mutex::new(Some(Box::new(meanwhile))))));
+    let mut session = engine.session("admin", "default").unwrap();
+    session.begin().unwrap();
+    let create = format!("CREATE TABLE x LOCATION '{}' AS SELECT 1 AS n", lake.path("data/x").display());
+    assert_eq!(block_on(session.script(&create)).unwrap_err().class, ErrorClass::ConcurrentWrite);
+    session.rollback();
+    assert_eq!(lake.admin("CREATE TABLE x LOCATION '$DATA/x'; SELECT id FROM x"), ["42"]);
     assert_eq!(files_in(&lake.path("data/x")).len(), 3);
 }
 

@@ -186,6 +186,15 @@ def test_a_field_that_would_be_ignored_is_refused(server, scratch, method, path,
     sql(server, "admin", "DROP CATALOG IF EXISTS plain CASCADE")
 
 
+def test_a_catalog_is_open_until_it_has_a_binding(server):
+    is_open = {"isolation_mode": "OPEN"}
+    assert server.http("admin", "POST", f"{ROOT}/catalogs", json={"name": "open"} | is_open).status_code == 200
+    assert server.http("admin", "PATCH", f"{ROOT}/catalogs/open", json=is_open).status_code == 200
+    sql(server, "admin", "ALTER CATALOG open BIND WORKSPACE default")
+    assert server.http("admin", "PATCH", f"{ROOT}/catalogs/open", json=is_open).status_code == 400
+    sql(server, "admin", "DROP CATALOG open CASCADE")
+
+
 def test_the_columns_of_a_request_are_honoured(server, admin, scratch):
     code = {"name": "code", "type_text": "varchar(2)", "type_json": '{"nullable": false}'}
     server.http("admin", "POST", f"{ROOT}/tables", json=TABLE | {"columns": [code]}).raise_for_status()

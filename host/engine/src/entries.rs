@@ -22,6 +22,8 @@ pub struct Entry {
     pub columns: Vec<EntryColumn>,
     pub partition_columns: Vec<String>,
     pub is_managed: bool,
+    /// Whether it is a catalog that is bound to workspaces.
+    pub is_isolated: bool,
     /// The SQL of a view or function, for those who may use or manage it.
     pub definition: Option<String>,
     /// A function's type, as SQL.

@@ -46,7 +46,7 @@ impl Run {
             self.authorize_in_location(&self.caller, &selection.root, Privilege::ReadFiles)?.require()?;
             files.extend(self.unclaimed_files(&selection).await?);
         }
-        let newest = destination.open.mark(LOADED_FILES).await?.unwrap_or_default();
+        let newest = destination.open.restored_mark(LOADED_FILES).await?;
         let (mut loaded, found) =
             (Loaded::read(&destination.open.folder.store, newest, copy.force).await?, files.len());
         files.retain(|file| loaded.insert(&file.place.url) || copy.force);

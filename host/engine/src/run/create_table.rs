@@ -6,7 +6,6 @@ use datafusion::arrow::datatypes::{FieldRef, Schema};
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast};
 use lakewarden_interceptor::{DECLARED_TYPE, arrow_type, explain_error, is_char, sql_type};
 use lakewarden_policies::*;
-use object_store::ObjectStoreExt;
 
 use super::Run;
 use super::attach::arrow_schema;
@@ -18,7 +17,7 @@ use super::table_record::NewTable;
 use crate::Done;
 use crate::statement::{ConstraintRule, Create, InsertColumns, TableDefinition};
 use crate::storage::{
-    Blueprint, DeltaFolder, Folder, Journal, Layout, MANAGED_FOLDER, OpenTable, Reads, UNFINISHED, Write, columns_of,
+    Blueprint, DeltaFolder, Folder, Journal, Layout, MANAGED_FOLDER, NewFolder, OpenTable, Reads, Write, columns_of,
 };
 
 /// Stands for the id of a table until the write lock is taken.
@@ -166,19 +165,14 @@ impl Run {
         filling: Option<Filling<'_>>,
     ) -> Result<(Option<u64>, Vec<Column>)> {
         let Some(details) = draft.table() else { bail!(InternalError, "The record is not a table's.") };
-        let (store, marker) = (folder.store.clone(), UNFINISHED.into());
+        let store = folder.store.clone();
         self.require_writable(folder.place())?;
         let replaced = match &place.replaces {
             Some(existing) => {
                 self.refuse_write_in_atomic_script(existing, folder.place())?;
                 Some(self.open_table(existing).await?)
             }
-            None if details.managed
-                || store.some_files("", 1).await?.is_empty()
-                || store.file(&marker).await?.is_some() =>
-            {
-                None
-            }
+            None if details.managed || Journal::is_free(&self.engine.home, &store).await? => None,
             None => {
                 bail!(LocationOverlap, "{} holds files but no Delta table. Choose an empty folder.", folder.place())
             }
@@ -214,13 +208,10 @@ impl Run {
             self.unit.journals().push(journal);
         }
         if replaced.is_none() && (details.managed || self.atomic) {
-            self.unit.claim(store.clone());
+            self.unit.claim(NewFolder::new(store, details.managed));
         }
-        let (mut written, is_marked) = (None, replaced.is_none() && !details.managed && rows.is_some());
+        let mut written = None;
         let fill = async {
-            if is_marked {
-                store.put(&marker, "".into()).await.map_err(|error| store.failed(error))?;
-            }
             write.remove(None).await?;
             // A replaced table has loaded no file.
             replaced.iter().map(|_| (LOADED_FILES, 0)).chain(mark).for_each(|(name, value)| write.mark(name, value));
@@ -237,10 +228,6 @@ impl Run {
         };
         let filled = fill.await;
         write.commit(filled).await?;
-        if is_marked {
-            // Beside a log it means nothing.
-            let _ = store.delete(&marker).await;
-        }
         Ok((written, stored))
     }
 

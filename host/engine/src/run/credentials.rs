@@ -105,6 +105,7 @@ impl Run {
             Some((id, credential)) => self.engine.clients.open(id, credential, folder)?,
             None => Confined::on_disk(folder),
         };
+        self.unit.follow(&store);
         Ok(store.refusing_changes(refusal))
     }
 

@@ -67,6 +67,7 @@ impl Run {
             columns: object.columns.iter().cloned().chain(parameters).map(column).collect(),
             partition_columns: object.table().map(|table| table.partition_columns.clone()).unwrap_or_default(),
             is_managed: object.table().is_some_and(|table| table.managed),
+            is_isolated: !object.bindings().is_empty(),
             definition: self.shown_body(object)?.map(str::to_owned),
             returns: function.map(|function| function.returns.clone()),
             location: None,

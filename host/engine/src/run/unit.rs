@@ -6,12 +6,12 @@ use lakewarden_metastore::Transaction;
 use lakewarden_policies::Result;
 
 use super::inheritance::Inheritance;
-use crate::storage::{Confined, Folder, Journal};
+use crate::storage::{Confined, Folder, Journal, NewFolder};
 
 /// What lands or is undone together: a transaction, and the folders of the tables that it creates.
 pub(crate) struct Unit {
     pub(crate) store: Arc<Transaction>,
-    new_folders: Mutex<Vec<Confined>>,
+    new_folders: Mutex<Vec<NewFolder>>,
     journals: Mutex<Vec<Journal>>,
     lineage: Mutex<Vec<Lineage>>,
     inheritance: Mutex<Option<Inheritance>>,
@@ -49,13 +49,17 @@ impl Unit {
         self.lineage.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn folders(&self) -> MutexGuard<'_, Vec<Confined>> {
+    fn folders(&self) -> MutexGuard<'_, Vec<NewFolder>> {
         self.new_folders.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The folder must have been empty, and no other process may be able to claim it.
-    pub(super) fn claim(&self, folder: Confined) {
+    pub(super) fn claim(&self, folder: NewFolder) {
         self.folders().push(folder);
+    }
+
+    /// If the store is that of a claimed folder, what is written through it is undone with the unit.
+    pub(super) fn follow(&self, store: &Confined) {
+        self.folders().iter().for_each(|claimed| claimed.follow(store));
     }
 
     /// Those of the tables that it creates. While it holds one, that table's files are not cleared away.
@@ -64,7 +68,7 @@ impl Unit {
     }
 
     pub(super) fn has_claimed(&self, folder: &Folder) -> bool {
-        self.folders().iter().any(|claimed| *claimed.folder == *folder)
+        self.folders().iter().any(|claimed| *claimed.store.folder == *folder)
     }
 
     /// Keeps the claimed folders, whatever happens next.
@@ -78,18 +82,23 @@ impl Unit {
         self.store.commit().map(|()| self.journals().drain(..).for_each(Journal::end))
     }
 
-    /// Removes the claimed folders. What cannot be removed is harmless: the metastore does not name it.
+    /// Removes the new tables. What cannot be removed is harmless: the metastore does not name it.
     pub(super) async fn discard(&self) {
         let folders = std::mem::take(&mut *self.folders());
         for folder in folders {
-            let _ = folder.remove_all().await;
+            let _ = folder.undo().await;
+        }
+        let journals = std::mem::take(&mut *self.journals());
+        for journal in journals {
+            journal.end_if_clean().await;
         }
     }
 
     /// It cannot wait for a cloud, and so leaves the folders there.
     pub(crate) fn abandon(&self) {
-        for folder in self.folders().drain(..).filter_map(|claimed| claimed.folder.local()) {
-            let _ = std::fs::remove_dir_all(folder);
+        let folders = std::mem::take(&mut *self.folders());
+        for gone in folders.into_iter().filter(NewFolder::undo_on_disk) {
+            self.journals().extract_if(.., |journal| *journal.folder() == *gone.store.folder).for_each(Journal::end);
         }
         self.store.end();
     }

@@ -16,7 +16,8 @@ use super::{AUDIT_FILE, Confined, DeltaFolder, Folder, KEY_FILE, MANAGED_FOLDER,
 use crate::Engine;
 
 const MANIFEST_FILE: &str = "backup.json";
-const FORMAT: u64 = 1;
+/// It holds what format 1 did. A build that reads only that would restore it without marking the home as a copy.
+const FORMAT: u64 = 2;
 const LOG_FOLDER: &str = "_delta_log";
 
 #[derive(Serialize, Deserialize)]
@@ -214,6 +215,13 @@ impl Engine {
         let mut file = create_private(&metastore).map_err(at(&metastore))?;
         file.write_all(&read(Path::new(METASTORE_COPY))?).map_err(at(&metastore))?;
         drop(file);
+        let url = Folder::on_disk(&copy.folder)?.url;
+        if !Metastore::open(&metastore)?.read()?.overlapping(&url)?.is_empty() {
+            bail!(
+                LocationOverlap,
+                "A home goes outside the backup's external locations, where READ FILES would reach it."
+            );
+        }
         Metastore::mark_restored(&metastore)?;
         for inside in manifest.files.keys().filter(|inside| *inside != Path::new(METASTORE_COPY)) {
             copy.add(inside, &read(inside)?)?;

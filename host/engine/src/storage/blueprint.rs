@@ -15,15 +15,16 @@ use lakewarden_policies::sql::quote_name;
 use lakewarden_policies::{Error, ErrorClass, Name, Result, bail};
 use serde_json::json;
 
-use super::OpenTable;
 use super::properties::{
-    CHECKPOINT_PROTECTION, MAPPING_MODE, STATISTICS_COLUMNS, checked, is_same_key, require_removable,
+    CHANGE_FEED, CHECKPOINT_PROTECTION, MAPPING_MODE, STATISTICS_COLUMNS, checked, is_same_key, require_removable,
 };
-use super::protocol::Needs;
+use super::protocol::{Needs, is_on};
+use super::{CHANGE_TYPE, OpenTable};
 
 /// A property with this prefix holds a `CHECK` constraint.
 pub(crate) const CONSTRAINT_PREFIX: &str = "delta.constraints.";
 const MAX_COLUMN_ID: &str = "delta.columnMapping.maxColumnId";
+const FEED_COLUMNS: [&str; 3] = [CHANGE_TYPE, "_commit_version", "_commit_timestamp"];
 
 pub(crate) struct Layout {
     pub(crate) schema: Schema,
@@ -67,6 +68,13 @@ impl Blueprint {
     }
 
     async fn fitted(old: Option<&Protocol>, metadata: Metadata, needs: Needs) -> Result<Self> {
+        if is_on(&metadata, CHANGE_FEED) {
+            let schema = metadata.parse_schema().map_err(refused)?;
+            let is_taken = |name: &&str| schema.fields().any(|field| field.name().eq_ignore_ascii_case(name));
+            if let Some(name) = FEED_COLUMNS.into_iter().find(is_taken) {
+                bail!(InvalidArgument, "A table with {CHANGE_FEED} cannot have a column {name}, which the feed adds.");
+            }
+        }
         let protocol = needs.and_those_of(&metadata).and_then(|needs| needs.protocol(old)).map_err(refused)?;
         Self::from_parts(protocol, metadata).await
     }

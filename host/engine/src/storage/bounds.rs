@@ -3,7 +3,7 @@
 use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{ScalarValue, Statistics};
-use datafusion::logical_expr::{BinaryExpr, Expr, Operator, lit};
+use datafusion::logical_expr::{BinaryExpr, Expr, Operator, binary_expr, lit};
 
 use super::OpenTable;
 
@@ -24,7 +24,7 @@ pub(super) fn loosen(statistics: &mut Statistics) {
     }
 }
 
-/// Where a table's writers cut strings. A maximum that was cut there is less than the value that it stands for.
+/// Where a table's writers usually cut strings. A maximum that was cut, there or earlier, is less than the value that it stands for.
 #[derive(Debug)]
 pub(super) struct Cut {
     /// In UTF-16 units, as Spark counts.
@@ -41,8 +41,8 @@ impl Cut {
 
     /// A filter that holds wherever this one does, and can be tested on bounds that were cut. `None` holds everywhere.
     pub(super) fn widened(&self, filter: &Expr) -> Option<Expr> {
-        let has_long_text = filter.exists(|part| Ok(self.start(part).is_some())).unwrap_or(true);
-        if !has_long_text || filter.column_refs().iter().all(|column| self.partition_columns.contains(&column.name)) {
+        let has_text = filter.exists(|part| Ok(text_of(part).is_some())).unwrap_or(true);
+        if !has_text || filter.column_refs().iter().all(|column| self.partition_columns.contains(&column.name)) {
             return Some(filter.clone());
         }
         match filter {
@@ -52,30 +52,38 @@ impl Cut {
             Expr::BinaryExpr(BinaryExpr { left, op: Operator::Or, right }) => {
                 Some(self.widened(left)?.or(self.widened(right)?))
             }
-            Expr::BinaryExpr(BinaryExpr { left, op, right }) => match left.try_as_col() {
-                Some(_) => self.compared(left, *op, right),
-                None => self.compared(right, op.swap()?, left),
-            },
-            Expr::InList(test) if !test.negated => {
+            Expr::BinaryExpr(BinaryExpr { left, op, right }) if is_column(left) => self.compared(left, *op, right),
+            Expr::BinaryExpr(BinaryExpr { left, op, right }) if is_column(right) => {
+                self.compared(right, op.swap()?, left)
+            }
+            Expr::InList(test) if !test.negated && is_column(&test.expr) => {
                 let by_text = |one: &&Expr, other: &&Expr| text_of(one).cmp(&text_of(other));
                 let texts = || test.list.iter().filter(|value| text_of(value).is_some());
                 let (least, most) = (texts().min_by(by_text)?, texts().max_by(by_text)?);
-                let from = self.start(least).unwrap_or_else(|| least.clone());
-                Some(test.expr.as_ref().clone().gt_eq(from).and(test.expr.as_ref().clone().lt_eq(most.clone())))
+                let from = self.compared(&test.expr, Operator::GtEq, least)?;
+                Some(from.and(test.expr.as_ref().clone().lt_eq(most.clone())))
                     .filter(|_| texts().count() == test.list.len())
             }
+            // The only text in it names a field.
+            Expr::IsNull(value) | Expr::IsNotNull(value) if is_column(value) => Some(filter.clone()),
             _ => None,
         }
     }
 
-    fn compared(&self, column: &Expr, test: Operator, text: &Expr) -> Option<Expr> {
-        let (from, to) = (column.clone().gt_eq(self.start(text)?), column.clone().lt_eq(text.clone()));
-        match test {
-            Operator::Eq => Some(from.and(to)),
-            Operator::Gt | Operator::GtEq => Some(from),
-            Operator::Lt | Operator::LtEq => Some(to),
-            _ => None,
-        }
+    fn compared(&self, column: &Expr, test: Operator, constant: &Expr) -> Option<Expr> {
+        let plain = binary_expr(column.clone(), test, constant.clone());
+        let Some(text) = text_of(constant) else { return constant.as_literal().map(|_| plain) };
+        let (start, to) = (self.start(constant), column.clone().lt_eq(constant.clone()));
+        let reached = match (test, start) {
+            (Operator::Lt | Operator::LtEq, _) => return Some(to),
+            (Operator::Eq, None) => plain,
+            (Operator::Eq, Some(start)) => column.clone().gt_eq(start).and(to),
+            (Operator::Gt | Operator::GtEq, start) => column.clone().gt_eq(start.unwrap_or_else(|| constant.clone())),
+            _ => return None,
+        };
+        // A file whose maximum is a shorter start of the text passes one of these, and few other files do.
+        let mut ends = text.char_indices().map(|(end, _)| end).take(self.length).skip(1);
+        ends.try_fold(reached, |filter, end| Some(filter.or(column.clone().eq(typed_as(constant, text.get(..end)?)?))))
     }
 
     /// What a writer would keep of a constant that reaches the cut.
@@ -89,8 +97,17 @@ impl Cut {
         if units < self.length {
             return None;
         }
-        ScalarValue::from(start).cast_to(&constant.as_literal()?.data_type()).ok().map(lit)
+        typed_as(constant, &start)
     }
+}
+
+fn typed_as(constant: &Expr, text: &str) -> Option<Expr> {
+    ScalarValue::from(text).cast_to(&constant.as_literal()?.data_type()).ok().map(lit)
+}
+
+/// A struct's fields have statistics too.
+fn is_column(value: &Expr) -> bool {
+    matches!(value, Expr::Column(_)) || matches!(value, Expr::ScalarFunction(call) if call.name() == "get_field")
 }
 
 fn text_of(constant: &Expr) -> Option<&str> {

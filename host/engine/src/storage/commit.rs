@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 
 use super::paths::vector_path;
 use super::vacuum::{ORPHAN_AGE, before, retention_of_vacuum};
-use super::{DeltaFolder, Write};
+use super::{AsOf, DeltaFolder, Write};
 
 /// Spark's default. A reader replays every commit since the last checkpoint.
 const CHECKPOINT_INTERVAL: u64 = 10;
@@ -85,12 +85,23 @@ impl Write {
             }
         };
         let (folder, blueprint, rows) = (self.folder.clone(), self.blueprint.snapshot.clone(), self.rows_added);
-        let (read, spellings) = (self.base.as_ref().map(|base| base.version()), std::mem::take(&mut self.spellings));
+        let read = self.base.as_ref().map(|base| base.version());
+        let interval = blueprint.table_properties().checkpoint_interval.map_or(CHECKPOINT_INTERVAL, Into::into);
+        // Before a checkpoint, and before `VACUUM` deletes the files. A `RESTORE` may be adding them again.
+        let repeats_at = read.map(|read| read + 1).filter(|next| match &terms {
+            Some(terms) if terms.follows_nothing => false,
+            Some(terms) if !terms.doomed.is_empty() => true,
+            _ => next.is_multiple_of(interval),
+        });
         let keeps_log = self.base.as_ref().is_some_and(|base| base.keeps_whole_log());
         let level = blueprint.metadata().configuration().get(super::properties::ISOLATION_LEVEL);
         let is_serializable = level.is_some_and(|level| level.eq_ignore_ascii_case("Serializable"));
         let reads = if is_serializable && operation.reads == Reads::Rows { Reads::AllRows } else { operation.reads };
         let land = async {
+            if repeats_at.is_some() {
+                self.repeat_removals().await?;
+            }
+            let spellings = std::mem::take(&mut self.spellings);
             let mut actions = self.close().await?;
             if actions.is_empty() && terms.is_none() {
                 return Ok(None);
@@ -104,8 +115,9 @@ impl Write {
         if landed.is_err() {
             folder.store.discard_uncommitted().await;
         }
-        let interval = blueprint.table_properties().checkpoint_interval.map_or(CHECKPOINT_INTERVAL, Into::into);
-        if let Some(version) = landed?.filter(|version| *version > 0 && version.is_multiple_of(interval)) {
+        if let Some(version) = landed?.filter(|version| *version > 0 && version.is_multiple_of(interval))
+            && (repeats_at == Some(version) || folder.is_settled(version).await.unwrap_or_default())
+        {
             // The commit stands without it, and a reported failure would have the rows written twice.
             let _ = folder.checkpoint(version, keeps_log).await;
         }
@@ -273,6 +285,12 @@ impl DeltaFolder {
         bytes
             .and_then(|bytes| bytes.map(|bytes| get_actions(version, &bytes)).transpose())
             .map_err(|error| self.failed(error))
+    }
+
+    /// Whether a checkpoint of this version would hold only live files.
+    async fn is_settled(&self, version: u64) -> Result<bool> {
+        let table = self.clone().open().await?.as_of(AsOf::Version(version)).await?;
+        Ok(table.live_and_removed().await?.1.is_empty())
     }
 
     async fn checkpoint(&self, version: u64, keeps_log: bool) -> DeltaResult<()> {

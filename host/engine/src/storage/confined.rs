@@ -19,6 +19,7 @@ use object_store::*;
 
 use super::failures::{carried, carry, reworded};
 use super::paths::real_path;
+use super::undo::Written;
 use super::{Folder, durable, io_error};
 
 /// Its root is the folder, so `..` has nowhere to go. It refuses links that lead out, and its errors hold no secret.
@@ -32,6 +33,8 @@ pub(crate) struct Confined {
     uncommitted: Arc<Mutex<Vec<Path>>>,
     /// Gets a line for each of them, before it is written.
     pub(super) journal: Arc<OnceLock<Weak<File>>>,
+    /// Set while the table can still be undone.
+    pub(super) written: Arc<OnceLock<Written>>,
     commit_check: Option<Arc<dyn Fn() -> lakewarden_policies::Result<()> + Send + Sync>>,
     /// Every write and removal fails with it.
     refusal: Option<Arc<lakewarden_policies::Error>>,
@@ -45,6 +48,7 @@ impl Confined {
             signer: None,
             uncommitted: Arc::default(),
             journal: Arc::default(),
+            written: Arc::default(),
             commit_check: None,
             refusal: None,
         }
@@ -79,7 +83,7 @@ impl Confined {
         move |error| reworded(error, &folder)
     }
 
-    fn check(&self, location: &Path) -> Result<()> {
+    pub(super) fn check(&self, location: &Path) -> Result<()> {
         match self.folder.local() {
             Some(folder) if !real_path(&folder.join(location.as_ref())).is_ok_and(|real| real.starts_with(&folder)) => {
                 Err(Error::PermissionDenied { path: location.to_string(), source: "it leads out of the folder".into() })
@@ -101,8 +105,16 @@ impl Confined {
                 noted.map_err(|error| carry(io_error("The home", error)))?;
             }
             self.uncommitted().push(location.clone());
+            self.note_written(location);
         }
         Ok(())
+    }
+
+    /// A file of the log is noted only once it is written, since another writer may take its name.
+    fn note_written(&self, location: &Path) {
+        if let Some(written) = self.written.get() {
+            written.lock().unwrap_or_else(PoisonError::into_inner).insert(location.clone());
+        }
     }
 
     /// Creates a file of the log, and only then does what was written before it count as kept.
@@ -271,10 +283,12 @@ impl fmt::Debug for Confined {
 impl ObjectStore for Confined {
     async fn put_opts(&self, location: &Path, payload: PutPayload, options: PutOptions) -> Result<PutResult> {
         self.before_write(location)?;
-        if is_in_log(location) && options.mode == PutMode::Create {
-            return self.commit(location, payload).await;
-        }
-        self.files.put_opts(location, payload, options).await.map_err(self.wording())
+        let outcome = if is_in_log(location) && options.mode == PutMode::Create {
+            self.commit(location, payload).await
+        } else {
+            self.files.put_opts(location, payload, options).await.map_err(self.wording())
+        };
+        outcome.inspect(|_| self.note_written(location))
     }
 
     async fn put_multipart_opts(
@@ -284,6 +298,7 @@ impl ObjectStore for Confined {
     ) -> Result<Box<dyn MultipartUpload>> {
         self.before_write(location)?;
         let parts = self.files.put_multipart_opts(location, options).await.map_err(self.wording())?;
+        self.note_written(location);
         Ok(Box::new(Upload { parts, store: self.clone() }))
     }
 

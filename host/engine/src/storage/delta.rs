@@ -143,8 +143,13 @@ impl OpenTable {
     }
 
     pub(super) async fn files(&self) -> Result<Vec<LogicalFileView>> {
+        Ok(self.live_and_removed().await?.0)
+    }
+
+    /// Its files, and those that were removed under another spelling than they were added by.
+    pub(super) async fn live_and_removed(&self) -> Result<(Vec<LogicalFileView>, Vec<LogicalFileView>)> {
         let files = self.snapshot.file_views(&self.folder.log, None).try_collect::<Vec<_>>().await;
-        self.without_removed(files.map_err(|error| self.folder.failed(error))?).await
+        self.split_removed(files.map_err(|error| self.folder.failed(error))?).await
     }
 
     /// This version with its list of files in memory, as `deltalake`'s own operations take it.

@@ -14,11 +14,10 @@ use deltalake::kernel::Action;
 use lakewarden_policies::Result;
 use serde::{Deserialize, Serialize};
 
-use super::{Confined, DeltaFolder, io_error};
+use super::confined::is_in_log;
+use super::{Confined, DeltaFolder, Folder, io_error};
 
 const FOLDER: &str = "creating";
-/// Lies in an external table's folder until its first commit, so that what a killed statement left does not block the next.
-pub(crate) const UNFINISHED: &str = "_lakewarden_unfinished";
 /// So that a store which is down does not slow every statement.
 const RETRY_AFTER: Duration = Duration::from_secs(3_600);
 
@@ -35,7 +34,35 @@ pub(crate) struct Plan {
 /// That of a running statement. Once it is dropped, it counts as [`Abandoned`].
 pub(crate) struct Journal {
     path: PathBuf,
+    store: Confined,
     _locked: Arc<File>,
+}
+
+/// An upload to a disk has `#` and a number after its name until it is whole.
+fn is_among(written: &HashSet<String>, path: &str) -> bool {
+    written.contains(path) || path.rsplit_once('#').is_some_and(|(whole, _)| written.contains(whole))
+}
+
+fn written_by(journal: &Path) -> std::io::Result<HashSet<String>> {
+    Ok(std::fs::read_to_string(journal)?.lines().skip(1).map(str::to_owned).collect())
+}
+
+/// The names of partitions are values too.
+fn remove_empty_folders(store: &Confined, written: &HashSet<String>) {
+    let Some(root) = store.folder.local() else { return };
+    let above = written.iter().flat_map(|file| Path::new(file).ancestors().skip(1));
+    for inside in above.filter(|inside| !inside.as_os_str().is_empty()) {
+        let _ = std::fs::remove_dir(root.join(inside));
+    }
+}
+
+/// Each journal of an external table, with its location.
+fn external(home: &Path) -> Vec<(PathBuf, String)> {
+    let described = |path: PathBuf| {
+        let line = BufReader::new(File::open(&path).ok()?).lines().next()?.ok()?;
+        Some((path, serde_json::from_str::<Plan>(&line).ok().filter(|plan| !plan.managed)?.location))
+    };
+    home.join(FOLDER).read_dir().into_iter().flatten().flatten().filter_map(|entry| described(entry.path())).collect()
 }
 
 impl Journal {
@@ -53,22 +80,38 @@ impl Journal {
         };
         let file = Arc::new(create().map_err(|error| io_error(folder.display(), error))?);
         store.journal.get_or_init(|| Arc::downgrade(&file));
-        Ok(Self { path, _locked: file })
+        Ok(Self { path, store: store.clone(), _locked: file })
     }
 
     /// The folders of the tables that are being created, or whose statements have left files.
     pub(crate) fn locations(home: &Path) -> Vec<String> {
-        let location = |path: PathBuf| {
-            let line = BufReader::new(File::open(path).ok()?).lines().next()?.ok()?;
-            Some(serde_json::from_str::<Plan>(&line).ok().filter(|plan| !plan.managed)?.location)
-        };
-        home.join(FOLDER)
-            .read_dir()
-            .into_iter()
-            .flatten()
-            .flatten()
-            .filter_map(|entry| location(entry.path()))
-            .collect()
+        external(home).into_iter().map(|(_, location)| location).collect()
+    }
+
+    /// Whether a folder is empty, but for what other tries to create a table there have written.
+    pub(crate) async fn is_free(home: &Path, store: &Confined) -> Result<bool> {
+        let tries: Vec<_> = external(home).into_iter().filter(|(_, location)| *location == store.folder.url).collect();
+        if tries.is_empty() {
+            return Ok(store.some_files("", 1).await?.is_empty());
+        }
+        // In this order, since a file is in its journal before it is in the folder.
+        let found = store.some_files("", usize::MAX).await?;
+        let written: HashSet<_> = tries.iter().flat_map(|(path, _)| written_by(path).unwrap_or_default()).collect();
+        // If one of them has committed meanwhile, the next commit conflicts.
+        Ok(found.iter().all(|file| is_in_log(&file.location) || is_among(&written, file.location.as_ref())))
+    }
+
+    pub(crate) fn folder(&self) -> &Folder {
+        &self.store.folder
+    }
+
+    /// Its statement has failed. If that has left nothing, the folder is an ordinary one again.
+    pub(crate) async fn end_if_clean(self) {
+        let (Ok(found), Ok(written)) = (self.store.inventory().await, written_by(&self.path)) else { return };
+        if !found.iter().any(|file| is_in_log(&file.location) || is_among(&written, file.location.as_ref())) {
+            remove_empty_folders(&self.store, &written);
+            self.end();
+        }
     }
 
     /// The table is registered. A journal that stays is harmless, since a registered table's files are never cleared away.
@@ -126,32 +169,21 @@ impl Abandoned {
             }
             return Ok(!found.is_empty());
         }
-        // An upload to a disk has `#` and a number after its name until it is whole.
-        let is_ours = |path: &str| {
-            self.written.contains(path) || path.rsplit_once('#').is_some_and(|(whole, _)| self.written.contains(whole))
-        };
-        let (mut ours, others): (Vec<_>, Vec<_>) =
-            found.into_iter().map(|file| file.location).partition(|file| is_ours(file.as_ref()));
+        let is_ours = |path: &str| is_among(&self.written, path);
+        let ours: Vec<_> = found.into_iter().map(|file| file.location).filter(|file| is_ours(file.as_ref())).collect();
         let folder = DeltaFolder::new(store.clone())?;
         if folder.has_log().await? {
             // Once its commit has landed it is an external table, which anyone may have adopted.
             let has_landed = folder.commit_at(0).await?.is_none_or(|actions| {
                 actions.iter().any(|action| matches!(action, Action::Add(file) if is_ours(&file.path)))
             });
-            ours.retain(|file| !has_landed || file.as_ref() == UNFINISHED);
-        } else if !others.is_empty() {
-            // They may be those of another try, which needs it too.
-            ours.retain(|file| file.as_ref() != UNFINISHED);
+            if has_landed {
+                return Ok(false);
+            }
         }
         if !dry_run {
             store.remove(ours.clone()).await?;
-            if let Some(root) = store.folder.local() {
-                // The names of partitions are values too. Only an empty folder can be removed in this way.
-                let above = self.written.iter().flat_map(|file| Path::new(file).ancestors().skip(1));
-                for inside in above.filter(|inside| !inside.as_os_str().is_empty()) {
-                    let _ = std::fs::remove_dir(root.join(inside));
-                }
-            }
+            remove_empty_folders(&store, &self.written);
         }
         Ok(!ours.is_empty())
     }

@@ -2,17 +2,27 @@
 
 use std::collections::HashSet;
 
-use chrono::Utc;
-use deltalake::kernel::{Action, Add, LogicalFileView, Metadata, MetadataExt};
+use chrono::{DateTime, Utc};
+use deltalake::kernel::{Action, Add, CommitInfo, LogicalFileView, Metadata, MetadataExt};
 use futures::{StreamExt, TryStreamExt, stream};
-use lakewarden_policies::{Result, bail};
+use lakewarden_policies::{ErrorClass, Result, bail};
 
 use super::commit::Terms;
 use super::paths::vector_path;
 use super::vacuum::{ORPHAN_AGE, VACUUM_END, before, retention_of_vacuum};
-use super::{Blueprint, OpenTable, Operation, Write};
+use super::{AsOf, Blueprint, OpenTable, Operation, Write};
 
 const MAX_COLUMN_ID: &str = "delta.columnMapping.maxColumnId";
+
+/// Spark's `timestamp` is of no use, since it has no zone.
+fn restored_moment(restore: &CommitInfo) -> Option<AsOf> {
+    let number = |name: &str| {
+        let value = restore.operation_parameters.as_ref()?.get(name)?;
+        value.as_u64().or_else(|| value.as_str()?.parse().ok())
+    };
+    let time = || DateTime::from_timestamp_millis(number("datetime")?.cast_signed());
+    number("version").map(AsOf::Version).or_else(|| time().map(AsOf::Time))
+}
 
 impl OpenTable {
     /// Each of `marks` goes back to what it was then, or to 0.
@@ -30,16 +40,48 @@ impl OpenTable {
         write.actions.extend(added.into_iter().map(Action::Add));
         write.spellings = self.odd_spellings().await?;
         for name in marks {
-            if let Some(current) = self.mark(name).await? {
-                let value = earlier.mark(name).await?.unwrap_or_default();
-                if value != current {
-                    write.mark(name, value);
-                }
+            if self.mark(name).await?.is_some() {
+                write.mark(name, earlier.restored_mark(name).await?);
             }
         }
         operation.parameters.push(("version", earlier.version().to_string()));
         let terms = Terms { added_as: earlier.odd_spellings().await?, follows_nothing: true, ..Terms::default() };
         write.commit_on(Ok(operation), Some(terms)).await
+    }
+
+    /// A mark that goes back with every `RESTORE`, also with another engine's, which leaves marks as they are.
+    ///
+    /// It is 0 if it was never set, and -1 if the log no longer tells.
+    pub(crate) async fn restored_mark(&self, name: &str) -> Result<i64> {
+        let mut table = self.clone();
+        loop {
+            let Some(mark) = table.mark(name).await? else { return Ok(0) };
+            let Some(restore) = table.restore_since_mark(name).await? else { return Ok(mark) };
+            let Some(moment) = restored_moment(&restore) else { return Ok(-1) };
+            match table.as_of(moment).await {
+                Ok(earlier) if earlier.version() < table.version() => table = earlier,
+                Err(error) if error.class != ErrorClass::InvalidArgument => return Err(error),
+                _ => return Ok(-1),
+            }
+        }
+    }
+
+    /// The last `RESTORE`, unless the mark was set by it or after it.
+    async fn restore_since_mark(&self, name: &str) -> Result<Option<CommitInfo>> {
+        for version in (0..=self.version()).rev() {
+            let Some(actions) = self.folder.commit_at(version).await? else { break };
+            if actions.iter().any(|action| matches!(action, Action::Txn(mark) if mark.app_id == name)) {
+                break;
+            }
+            for action in actions {
+                if let Action::CommitInfo(info) = action
+                    && info.operation.as_deref() == Some("RESTORE")
+                {
+                    return Ok(Some(info));
+                }
+            }
+        }
+        Ok(None)
     }
 
     /// A file is the same under any spelling, but not with another deletion vector.

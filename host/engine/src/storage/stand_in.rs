@@ -110,17 +110,21 @@ impl OpenTable {
     }
 
     async fn stand_in_if_needed(&self) -> Result<Option<Self>> {
-        let mut files = match &self.listed {
+        let files = match &self.listed {
             Some(listed) => listed.files.file_views(&self.folder.log, None),
             None => self.snapshot.file_views(&self.folder.log, None),
         };
-        while let Some(file) = files.try_next().await.map_err(|error| self.folder.failed(error))? {
-            let storage = file.deletion_vector_descriptor().map(|vector| vector.storage_type);
-            if storage == Some(StorageType::AbsolutePath) || self.folder.plain_path(&file.path())? != file.path() {
-                return self.stand_in(&self.files().await?).await.map(Some);
-            }
+        let files = files.try_collect::<Vec<_>>().await.map_err(|error| self.folder.failed(error))?;
+        let (files, removed) = self.split_removed(files).await?;
+        let is_plain = |file: &LogicalFileView| {
+            file.deletion_vector_descriptor().is_none_or(|vector| vector.storage_type != StorageType::AbsolutePath)
+                && self.folder.plain_path(&file.path()).is_ok_and(|plain| plain == file.path())
+        };
+        if removed.is_empty() && files.iter().all(is_plain) {
+            return Ok(None);
         }
-        Ok(None)
+        // The list in memory may lack some of what an `add` says.
+        self.stand_in(&self.files().await?).await.map(Some)
     }
 }
 

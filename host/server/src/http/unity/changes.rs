@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::extract::{Path, Query, State};
 use axum::{Extension, Json};
 use lakewarden_policies::sql::quote_string;
-use lakewarden_policies::{FullName, Name, Result};
+use lakewarden_policies::{FullName, Kind, Name, Result};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -55,11 +55,14 @@ pub(super) async fn update(
     Extension(caller): Extension<Caller>,
     Extension(Collection(kind, _)): Extension<Collection>,
     Path(name): Path<String>,
-    Input(fields): Input<Fields>,
+    Input(mut fields): Input<Fields>,
 ) -> Reply<Json<Value>> {
-    let update = Update::read(fields)?;
     let mut name = full_name(kind, &name)?;
     let old = caller.session.entry(kind, &name.0.iter().map(Name::as_str).collect::<Vec<_>>()).await?;
+    if kind == Kind::Catalog && !old.is_isolated {
+        fields.allow_open();
+    }
+    let update = Update::read(fields)?;
     let object = |name: &FullName| format!("{} {}", kind.keyword(), as_sql(name));
     let (mut changes, mut statements) = (Vec::new(), Vec::new());
     if let Some(properties) = update.properties.filter(|properties| !properties.is_empty()) {

@@ -48,6 +48,9 @@ fn comment_and_properties(fields: &mut Fields) -> Result<String> {
 }
 
 fn container(kind: Kind, name: &FullName, fields: &mut Fields) -> Result<String> {
+    if kind == Kind::Catalog {
+        fields.allow_open();
+    }
     let location = clause("MANAGED LOCATION", &fields.optional("storage_root")?);
     Ok(format!("CREATE {} {}{location}{}", kind.keyword(), as_sql(name), comment_and_properties(fields)?))
 }

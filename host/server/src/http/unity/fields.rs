@@ -41,13 +41,18 @@ impl Fields {
         Ok(())
     }
 
+    /// For a catalog without a binding, which is open already.
+    pub(super) fn allow_open(&mut self) {
+        self.0.retain(|name, value| name != "isolation_mode" || *value != "OPEN");
+    }
+
     /// Refuses what has not been read.
     pub(super) fn finish(self) -> Result<()> {
         match self.0.iter().find(|(_, value)| !is_unset(value)).map(|(name, _)| name.as_str()) {
             None => Ok(()),
             Some("isolation_mode") => bail!(
                 UnsupportedStatement,
-                "The field isolation_mode is not supported. A catalog is isolated while it has a binding: ALTER CATALOG name BIND WORKSPACE name"
+                "The field isolation_mode cannot be changed here. A catalog is isolated while it has a binding: ALTER CATALOG name BIND WORKSPACE name"
             ),
             Some(name) => bail!(UnsupportedStatement, "The field {name:?} is not supported here."),
         }
