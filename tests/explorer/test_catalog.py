@@ -81,7 +81,16 @@ def test_a_manager_sees_history_grants_and_policies(admin):
     expect(admin.main).to_contain_text("hide_pii")
     admin.photograph("policies")
     admin.open("acme.people.staff", "policies")
-    expect(admin.rows("Attached filter and masks")).to_contain_text(["own_region", "hide_address", "hide_amount"])
+    expect(admin.rows("Filters and masks")).to_contain_text(["own_region", "hide_address", "hide_amount"])
+
+
+def test_a_copy_shows_what_it_inherits(admin, demo):
+    demo.admin(
+        "CREATE FUNCTION blank(v STRING) RETURN IF(is_member('admins'), v, '');"
+        "CREATE TABLE original (v STRING MASK blank); CREATE TABLE duplicate AS SELECT v FROM original"
+    )
+    admin.open("main.default.duplicate", "policies")
+    expect(admin.rows("Filters and masks")).to_contain_text(["blank, inherited from main.default.original.v"])
 
 
 def test_every_tab_of_every_other_kind_loads(admin, demo):
@@ -138,7 +147,7 @@ def test_a_reader_is_told_what_is_closed(emil):
     emil.choose_tab("Grants")
     assert [row[0] for row in emil.cells("Grants")] == ["eu"]
     emil.choose_tab("Policies")
-    expect(emil.rows("Attached filter and masks")).to_have_count(3)
+    expect(emil.rows("Filters and masks")).to_have_count(3)
     expect(emil.main).to_contain_text("Only those who manage this table can list them")
     emil.choose_tab("Who can read")
     expect(emil.page.get_by_label("Decision")).to_contain_text("emil can read part of it")

@@ -50,7 +50,7 @@ export function policiesPanel(object) {
     isRelation &&
       object.kind !== "view" &&
       section(
-        "Attached filter and masks",
+        "Filters and masks",
         deferred(() => attached(object)),
       ),
     section(
@@ -70,7 +70,7 @@ async function attached({ kind, name, columns }) {
     .slice(columns.length)
     .filter(([fact]) => fact === "Row Filter" || fact === "Column Mask")
     .map(([fact, call]) => row(inWords(fact ?? ""), code(call ?? "")));
-  return rows.length ? grid("Attached filter and masks", ["Kind", "Function"], rows) : note("None is attached.");
+  return rows.length ? grid("Filters and masks", ["Kind", "Function"], rows) : note("None is attached or inherited.");
 }
 
 /** @param {api.Securable} object */
