@@ -46,8 +46,8 @@ def mock(running_mock):
 
 def assert_fails(taker, script=EVERYTHING, fault=None):
     message = refusal(taker, script)
-    is_in_data = fault in ("wrong_partition_type", "not_parquet")
-    assert message.startswith("[EXECUTION_ERROR]" if is_in_data else "[SHARING_ERROR]"), message
+    expected = {"wrong_partition_type": "DELTA_ERROR", "not_parquet": "EXECUTION_ERROR"}.get(fault, "SHARING_ERROR")
+    assert message.startswith(f"[{expected}]"), message
     # A file's URL is a secret too.
     assert TOKEN not in message and "listing=" not in message, message
     return message
