@@ -86,3 +86,12 @@ def test_a_killed_create_leaves_nothing(s3_lake: Lake, proxy: Proxy) -> None:
         assert data_files(s3_lake, s3_lake.root)
         assert len(s3_lake.rows("VACUUM DROPPED TABLES")) == 1
         assert s3_lake.files(s3_lake.root) == []
+
+
+def test_a_failed_script_takes_only_its_own_files_out_of_a_location(s3_lake: Lake, proxy: Proxy) -> None:
+    s3_lake.register(credential(proxy.endpoint))
+    before_the_first_commit(proxy, lambda: s3_lake.put("t/theirs.csv", "id\n7\n"))
+    script = "CREATE TABLE t LOCATION '$LAKE/t' AS SELECT 1 AS id; INSERT INTO t VALUES (2); SELECT * FROM missing"
+    assert "missing" in s3_lake.run(s3_lake.sql_command(script, "--atomic")).stderr
+    assert s3_lake.files(f"{s3_lake.root}/t") == ["theirs.csv"]
+    assert s3_lake.rows("SELECT id FROM read_files('$LAKE/t/theirs.csv')") == [(7,)]
