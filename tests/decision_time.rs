@@ -101,6 +101,35 @@ fn only_a_serializable_delete_runs_again_after_an_append() {
 }
 
 #[test]
+fn an_external_table_that_lands_and_is_never_registered_stays_closed() {
+    /// Makes the registration fail, as a kill would stop it.
+    const REFUSE: &str =
+        "CREATE TRIGGER refuse BEFORE INSERT ON objects WHEN new.name = 'lost' BEGIN SELECT raise(ABORT, 'full'); END";
+    let lake = lake();
+    lake.admin("GRANT READ FILES, CREATE EXTERNAL TABLE ON EXTERNAL LOCATION l TO ann");
+    rusqlite::Connection::open(lake.path("home/metastore.db")).unwrap().execute_batch(REFUSE).unwrap();
+    lake.run("admin", "CREATE TABLE lost LOCATION '$DATA/lost' AS SELECT * FROM source").unwrap_err();
+    assert!(lake.run("admin", "VACUUM DROPPED TABLES").unwrap_err().message.contains("never registered"));
+    let file = lake
+        .path("data/lost")
+        .read_dir()
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .find(|path| path.is_file())
+        .unwrap();
+    for attempt in [
+        format!("SELECT * FROM read_files('{}')", file.display()),
+        "CREATE TABLE mine LOCATION '$DATA/lost'".to_owned(),
+    ] {
+        assert_eq!(lake.run("ann", &attempt).unwrap_err().class, ErrorClass::LocationOverlap, "{attempt}");
+    }
+    assert_eq!(
+        lake.admin("CREATE TABLE found LOCATION '$DATA/lost'; VACUUM DROPPED TABLES; SELECT * FROM found"),
+        ["new"]
+    );
+}
+
+#[test]
 fn a_secret_that_is_inserted_after_a_mask_or_a_revoke_reaches_no_running_query() {
     let lake = lake();
     // Its log holds each query up between the decision on `t` and the opening of it.

@@ -97,6 +97,7 @@ impl Run {
         let NewTable { details, columns, .. } = &mut new;
         let mut done = Done::default();
         if external.is_some() && (columns.is_empty() || folder.has_log().await?) {
+            self.require_finished_or_managed(folder.place())?;
             let open = folder.open().await?;
             open.require_properties(&create.properties)?;
             (*columns, details.partition_columns) = (adopted_columns(&open, definition)?, open.partition_columns());

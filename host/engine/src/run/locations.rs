@@ -127,6 +127,20 @@ impl Run {
         Ok(dropped.iter().filter(|claim| claim.folder == *folder).map(|claim| claim.object.id).collect())
     }
 
+    /// The rows of a table whose statement ended before it was registered have no filter or mask yet.
+    pub(super) fn require_finished_or_managed(&self, folder: &Folder) -> Result<()> {
+        if !crate::storage::Journal::locations(&self.engine.home).contains(&folder.url) {
+            return Ok(());
+        }
+        match self.location_of(&folder.url)? {
+            Some(location) if self.caller.check(Privilege::Manage, &location)?.is_allowed() => Ok(()),
+            _ => bail!(
+                LocationOverlap,
+                "{folder} holds a table that was never finished. Only a manager of its location may adopt it."
+            ),
+        }
+    }
+
     /// Managed locations may overlap each other, since every table in them has a folder of its own.
     pub(super) fn new_managed_location(&self, url: &str) -> Result<String> {
         let folder = Folder::parse(url)?;

@@ -213,12 +213,13 @@ impl Run {
         let mut details = Table::default();
         (details.location, details.managed) = (table.plan.location.clone(), table.plan.managed);
         // Its statement has ended, but may have registered the table since this one began.
-        if details.managed && self.on_newest_version()?.store().holds_table_at(&details.location)? {
+        let is_registered = self.on_newest_version()?.store().holds_table_at(&details.location)?;
+        if details.managed && is_registered {
             return Ok(false);
         }
         let folder = self.folder_of(&details)?;
         self.require_writable(&folder)?;
-        table.clear(self.store_at(folder)?, dry_run).await
+        table.clear(self.store_at(folder)?, is_registered, dry_run).await
     }
 }
 

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use deltalake::kernel::Action;
-use lakewarden_policies::Result;
+use lakewarden_policies::{Result, bail};
 use serde::{Deserialize, Serialize};
 
 use super::confined::is_in_log;
@@ -157,7 +157,7 @@ impl Abandoned {
     }
 
     /// Removes its files, and says whether there were any. A managed table must be known not to be registered.
-    pub(crate) async fn clear(&self, store: Confined, dry_run: bool) -> Result<bool> {
+    pub(crate) async fn clear(&self, store: Confined, is_registered: bool, dry_run: bool) -> Result<bool> {
         if !self.plan.managed && self.written.is_empty() {
             return Ok(false);
         }
@@ -177,8 +177,14 @@ impl Abandoned {
             let has_landed = folder.commit_at(0).await?.is_none_or(|actions| {
                 actions.iter().any(|action| matches!(action, Action::Add(file) if is_ours(&file.path)))
             });
-            if has_landed {
+            if has_landed && (is_registered || ours.is_empty()) {
                 return Ok(false);
+            } else if has_landed {
+                // The journal then stays, and keeps the folder closed: its rows never got their filter and masks.
+                bail!(
+                    LocationOverlap,
+                    "It is a whole Delta table that was never registered. A manager of its location can adopt it, or remove its files."
+                );
             }
         }
         if !dry_run {
