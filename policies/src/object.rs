@@ -49,6 +49,9 @@ pub struct Object {
     /// The filters and masks that came with a table's rows or its name, the oldest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub inherited: Vec<TablePolicy>,
+    /// Inherited ones that only earlier versions need, since their sources have replaced all rows under other terms.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub superseded: Vec<TablePolicy>,
     /// For the metastore, a catalog or a schema: the URL under which its new managed tables go.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub managed_location: Option<String>,
@@ -69,6 +72,7 @@ impl Object {
             row_filter: None,
             policies: Vec::new(),
             inherited: Vec::new(),
+            superseded: Vec::new(),
             managed_location: None,
         }
     }
@@ -163,6 +167,7 @@ impl Object {
     /// For a copy that leaves the home: clears locations, properties and the comments on columns.
     pub fn forget_what_no_decision_reads(&mut self) {
         self.properties.clear();
+        self.superseded.clear();
         self.managed_location = None;
         self.columns.iter_mut().for_each(|column| column.comment = None);
         match &mut self.details {

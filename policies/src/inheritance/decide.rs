@@ -156,8 +156,11 @@ impl Decider {
             let first = reaching.first().and_then(|(_, restriction)| *restriction);
             let agreed =
                 first.filter(|first| reaching.iter().all(|(_, other)| other.is_some_and(|it| it.same_as(first))));
-            let constant =
-                reaching.iter().find_map(|(each, own)| own.filter(|own| each.inherited.is_none() && is_constant(own)));
+            let constant = reaching.iter().find_map(|(each, own)| {
+                own.filter(|own| {
+                    each.inherited.is_none() && is_constant(own) && own.require_fit(table, Some(column)).is_ok()
+                })
+            });
             let mut with = agreed.or(constant).cloned().unwrap_or_else(|| nothing(policy, table));
             let scopes = reaching.iter().filter_map(|(each, _)| Some(each.restriction.as_ref()?.scope));
             with.scope = scopes.fold(Scope::Inherited, Scope::min);

@@ -93,6 +93,11 @@ impl TablePolicy {
             == (&other.source, other.scope_owner, &other.audience, &other.call, &other.inputs)
     }
 
+    /// Whether both were set in the same place and do the same job in the holder, though perhaps at different times.
+    pub fn has_origin_of(&self, other: &Self) -> bool {
+        (self.to_string(), self.scope_owner, &self.column) == (other.to_string(), other.scope_owner, &other.column)
+    }
+
     /// Whether holding both would add nothing.
     pub fn repeats(&self, other: &Self) -> bool {
         self.is_same_policy(other)

@@ -93,7 +93,7 @@ impl Run {
         }
         let replaced = place.replaces.as_ref().map(|existing| existing.id);
         let derivation = filling.as_ref().map(|filling| filling.derivation(replaced)).transpose()?.unwrap_or_default();
-        let mut new = NewTable { create, definition, details, columns, derivation };
+        let mut new = NewTable { create, definition, details, columns, derivation, is_adopted: false };
         let NewTable { details, columns, .. } = &mut new;
         let mut done = Done::default();
         if external.is_some() && (columns.is_empty() || folder.has_log().await?) {
@@ -101,6 +101,7 @@ impl Run {
             let open = folder.open().await?;
             open.require_properties(&create.properties)?;
             (*columns, details.partition_columns) = (adopted_columns(&open, definition)?, open.partition_columns());
+            new.is_adopted = true;
         } else {
             require_storable(columns)?;
             for rule in definition.constraints.iter().map(|constraint| &constraint.rule) {

@@ -67,24 +67,45 @@ impl Run {
                 (owner.fitted(plan, &InsertColumns::InOrder, &blueprint)?, self.row_rules(&blueprint, None)?);
             let columns = rules.schema.fields().iter().map(|field| field.name()).collect();
             let derivation = owner.derivation_of_write(WriteTarget::Existing(view.id), rows.plan(), &[columns])?;
+            let offered = derivation.policies.clone();
+            let mut done = Done::default();
             if !full && open.mark(SOURCES).await? == Some(sources) {
                 // A source may have got a tag or a mask.
                 self.protect_for(view, &derivation).await?;
                 self.decided().and_then(|()| self.recheck())?;
-                return Ok(Done::notice(format!("Skipped. No source of {view} has changed.")));
+                done = Done::notice(format!("Skipped. No source of {view} has changed."));
+            } else {
+                let mut write = Write::onto(&open, blueprint)?;
+                self.follow(view, true, derivation).await?;
+                write.mark(SOURCES, sources);
+                let filled =
+                    async { write.remove(None).await.and(write.add_all(rules.admitted(rows).await?).await) }.await;
+                // The number of rows is not told, since a filter on the view may hide some.
+                write.commit(filled.map(|_| self.operation("REFRESH", Reads::Rows))).await?;
             }
-            let mut write = Write::onto(&open, blueprint)?;
-            self.follow(view, true, derivation).await?;
-            write.mark(SOURCES, sources);
-            let filled = async { write.remove(None).await.and(write.add_all(rules.admitted(rows).await?).await) }.await;
-            // The number of rows is not told, since a filter on the view may hide some.
-            write.commit(filled.map(|_| self.operation("REFRESH", Reads::Rows))).await.map(|()| Done::default())
+            self.supersede_in_view(&owner, view.id, &offered).map(|()| done)
         };
         refresh.await.map_err(|error: Error| match error.class {
             _ if self.caller.acts_as(view.owner) => error,
             ErrorClass::ConcurrentWrite => error,
             class => class.error(format_args!("The {view} cannot be refreshed. Its owner is told why.")),
         })
+    }
+
+    fn supersede_in_view(&self, owner: &Self, view: ObjectId, offered: &[TablePolicy]) -> Result<()> {
+        let present = self.load(view)?;
+        let mut record = present.object().clone();
+        owner.supersede(&mut record, offered)?;
+        if record.inherited == present.inherited {
+            return Ok(());
+        }
+        // After any other change, both stay until the next refresh.
+        let writing = self.for_writing()?;
+        if writing.store().holds_object(view)? && writing.load(view)?.object() == present.object() {
+            writing.keep_record(&record)
+        } else {
+            Ok(())
+        }
     }
 
     fn as_owner_of(&self, view: &Securable, query: &View) -> Result<Self> {

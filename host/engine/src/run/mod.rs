@@ -120,7 +120,7 @@ pub(crate) struct Run {
 struct Opened {
     /// A statement sees one version of a table, however often it names it.
     tables: HashMap<ObjectId, Arc<OpenTable>>,
-    /// For a table, the name that a column has today and the one that it had in an earlier version which is read.
+    /// The tables of which an earlier version is read. Each has its renamed columns, by their names today and then.
     renames: HashMap<ObjectId, Vec<(Name, Name)>>,
     /// How the columns that the caller reads were declared, by their lower case.
     column_spellings: HashMap<String, String>,

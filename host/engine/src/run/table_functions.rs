@@ -148,6 +148,7 @@ impl Run {
             return Err(restricted("Reading an earlier version", verdict.object()));
         }
         let today = open.columns();
+        self.opened().renames.entry(verdict.object().id).or_default();
         for old in earlier.columns().iter().filter(|old| old.id.is_some()) {
             if let Some(new) = today.iter().find(|new| new.id == old.id && new.name != old.name) {
                 let names = (Name::new(&new.name)?, Name::new(&old.name)?);

@@ -16,6 +16,7 @@ pub(super) struct NewTable<'a> {
     pub(super) details: Table,
     pub(super) columns: Vec<Column>,
     pub(super) derivation: Derivation,
+    pub(super) is_adopted: bool,
 }
 
 impl Run {
@@ -31,13 +32,11 @@ impl Run {
         if stops {
             self.require_may_lift(&old, offered)?;
         }
-        if let Some(replaced) = &place.replaces {
-            self.reopen(replaced, &mut object, offered)?;
-        }
+        self.supersede(&mut object, offered)?;
         object.columns = self.carry_over(&old.with(object.clone()), new.columns.clone())?;
         new.derivation.tags.tag(&mut object.columns)?;
         if place.replaces.is_none() {
-            object = self.with_former_protection(&old.with(object), offered).await?;
+            object = self.with_former_protection(&old.with(object), offered, new.is_adopted).await?;
         }
         let table = old.with(object);
         let mut object = self.with_masks_and_keys(&table, definition).await?;

@@ -104,6 +104,7 @@ impl Run {
         restored.columns = self.carry_over(&table, earlier.columns())?;
         self.refuse_undoing_files(&table, &restored)?;
         self.check_attachments(&table.with(restored)).await?;
+        self.inherit_before_commit(&table, &table, &self.superseded_of(&table)?)?;
         self.decided()?;
         open.restore(&earlier, &[LOADED_FILES], self.operation("RESTORE", Reads::AllRows)).await?;
 

@@ -43,7 +43,22 @@ impl Body {
                 Expr::ScalarSubquery(query) if !query.outer_ref_columns.is_empty() => return true,
                 Expr::Cast(cast) => results.push(&cast.expr),
                 Expr::Case(case) => {
-                    results.extend(case.when_then_expr.iter().map(|(_, then)| &**then).chain(case.else_expr.as_deref()))
+                    // To give NULL for NULL shows nothing.
+                    let is_it = |value: &Expr| {
+                        value.try_as_col().and_then(|column| self.parameters.maybe_index_of_column(column))
+                            == Some(parameter)
+                    };
+                    let branches = case
+                        .when_then_expr
+                        .iter()
+                        .filter(|(test, _)| !matches!(&**test, Expr::IsNull(value) if is_it(value)));
+                    let takes_all = case
+                        .when_then_expr
+                        .iter()
+                        .any(|(test, _)| matches!(&**test, Expr::IsNotNull(value) if is_it(value)));
+                    results.extend(
+                        branches.map(|(_, then)| &**then).chain(case.else_expr.as_deref().filter(|_| !takes_all)),
+                    )
                 }
                 Expr::ScalarFunction(call) => {
                     let inner = call.func.inner().downcast_ref::<SqlFunction>();

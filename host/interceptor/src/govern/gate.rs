@@ -313,7 +313,7 @@ impl Gate {
                 .restriction
                 .columns()
                 .filter_map(|name| columns.iter().position(|column| column.name() == name.as_str()));
-            let step = if mask.body.can_return(0) { Passage::PartlyMasked } else { Passage::Masked };
+            let step = if mask.body.can_return(0) { Passage::PartlyUnchanged } else { Passage::Masked };
             (step, read.filter(|other| *other != position).collect())
         };
         let passages = (0..columns.len()).map(passage).collect();

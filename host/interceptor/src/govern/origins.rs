@@ -39,6 +39,8 @@ pub struct Origin {
     pub passage: Passage,
     /// Set if it feeds the column only through an equality that picks the rows, or as a mask's argument. That is no lineage.
     pub is_implied: bool,
+    /// Set if the column holds values of the same source anyway, which this one only equals.
+    pub is_redundant: bool,
 }
 
 fn passed_on(origins: Set, step: &Passage) -> Set {
@@ -94,6 +96,14 @@ impl Scope<'_> {
     }
 }
 
+#[derive(Clone)]
+struct Walked {
+    columns: Vec<Set>,
+    /// The columns that pick its rows.
+    picking: Set,
+    correlated: Vec<(Column, Set)>,
+}
+
 #[derive(Default)]
 struct Walk<'a> {
     files: &'a [Arc<dyn TableProvider>],
@@ -105,7 +115,9 @@ struct Walk<'a> {
     /// The columns of the recursive query that is being walked, as far as they are known.
     recursion: Vec<Set>,
     /// The columns of the subqueries in the step that is being walked.
-    subqueries: HashMap<*const LogicalPlan, Vec<Set>>,
+    subqueries: HashMap<*const LogicalPlan, Walked>,
+    /// The outer columns that the subquery which is being walked has found equal to these values.
+    correlated: Vec<(Column, Set)>,
     /// What each function's body reads and touches.
     functions: HashMap<*const SqlFunction, (Set, Set)>,
 }
@@ -169,7 +181,7 @@ impl Walk<'_> {
             }
             _ => return,
         };
-        let mut pairs: Vec<_> = keys.iter().map(|(left, right)| (left.clone(), right.clone())).collect();
+        let (mut pairs, mut equal) = (keys.to_vec(), Vec::new());
         for test in condition.into_iter().flat_map(split_conjunction) {
             match test {
                 Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq | Operator::IsNotDistinctFrom, right }) => {
@@ -178,35 +190,71 @@ impl Walk<'_> {
                 Expr::InSubquery(test) if !test.negated => {
                     pairs.push(((*test.expr).clone(), Expr::ScalarSubquery(test.subquery.clone())))
                 }
+                Expr::SetComparison(test) if test.op == Operator::Eq => {
+                    pairs.push(((*test.expr).clone(), Expr::ScalarSubquery(test.subquery.clone())))
+                }
+                Expr::Exists(test) if !test.negated => equal.extend(self.subquery(&test.subquery, scope).correlated),
                 _ => {}
             }
         }
         for (one, other) in pairs.iter().flat_map(|(left, right)| [(left, right), (right, left)]) {
-            let place = scope.inputs.iter().enumerate().find_map(|(input, (schema, _))| {
-                Some((input, schema.maybe_index_of_column(&unchanged_column(one, schema)?)?))
-            });
-            let Some((input, position)) = place else { continue };
             let values = match other {
-                Expr::ScalarSubquery(query) => self.subquery(query, scope).into_iter().flatten().collect(),
+                Expr::ScalarSubquery(query) => self.subquery(query, scope).columns.into_iter().flatten().collect(),
                 _ => self.expression(other, scope),
             };
-            if let Some(known) = scope.inputs.get_mut(input).and_then(|(_, columns)| columns.get_mut(position)) {
-                // What a table's own column holds is under that table's policies already.
-                let new: Set =
-                    values.into_iter().filter(|value| known.iter().all(|own| own.source != value.source)).collect();
-                known.extend(implied(new));
+            if let Some(column) = scope.inputs.iter().find_map(|(schema, _)| unchanged_column(one, schema)) {
+                equal.push((column, values));
+                continue;
+            }
+            // With `lower(a.email) = lower(b.email)`, a column holds nearly the other's values.
+            let mut read = Vec::new();
+            let _ = one.apply(|part| {
+                read.extend(matches!(part, Expr::Column(_) | Expr::OuterReferenceColumn(..)).then(|| part.clone()));
+                Ok(TreeNodeRecursion::Continue)
+            });
+            match read.as_slice() {
+                [Expr::Column(column)] => equal.push((column.clone(), passed_on(values, &Passage::Computed))),
+                [bare @ Expr::OuterReferenceColumn(_, column)] => {
+                    let step = if bare == one { Passage::Unchanged } else { Passage::Computed };
+                    self.correlated.push((column.clone(), passed_on(values, &step)))
+                }
+                _ => {}
+            }
+        }
+        for (column, values) in equal {
+            for (side, (schema, columns)) in scope.inputs.iter_mut().enumerate() {
+                let Some(known) = schema.maybe_index_of_column(&column).and_then(|position| columns.get_mut(position))
+                else {
+                    continue;
+                };
+                let may_be_missing = matches!(plan, LogicalPlan::Join(join)
+                    if matches!((join.join_type, side), (JoinType::Full, _) | (JoinType::Left, 1) | (JoinType::Right, 0)));
+                let values = passed_on(
+                    values.clone(),
+                    if may_be_missing { &Passage::PartlyUnchanged } else { &Passage::Unchanged },
+                );
+                let mark = |value: Origin| {
+                    let is_own = known.iter().any(|own| own.source == value.source && !own.is_implied);
+                    Origin { is_redundant: value.is_redundant || is_own, ..value }
+                };
+                let new: Vec<_> = implied(values).map(mark).collect();
+                known.extend(new);
             }
         }
     }
 
     /// Each is walked once, or nested ones would take exponential time and count as further readings.
-    fn subquery(&mut self, query: &Subquery, scope: &Scope) -> Vec<Set> {
+    fn subquery(&mut self, query: &Subquery, scope: &Scope) -> Walked {
         let key = Arc::as_ptr(&query.subquery);
         if let Some(known) = self.subqueries.get(&key) {
             return known.clone();
         }
+        let (touched, correlated) = (std::mem::take(&mut self.touched), std::mem::take(&mut self.correlated));
         let columns = self.plan(&query.subquery, Some(scope));
-        self.subqueries.entry(key).or_insert(columns).clone()
+        let picking = self.touched.iter().filter(|origin| origin.column.is_some()).cloned().collect();
+        self.touched.extend(touched);
+        let correlated = std::mem::replace(&mut self.correlated, correlated);
+        self.subqueries.entry(key).or_insert(Walked { columns, picking, correlated }).clone()
     }
 
     fn repeated<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
@@ -315,6 +363,7 @@ impl Walk<'_> {
             reading,
             passage: Passage::Unchanged,
             is_implied: false,
+            is_redundant: false,
         };
         let touched_inside = through(std::mem::replace(&mut self.touched, around));
         self.touched.extend(touched_inside.into_iter().chain([own(None)]));
@@ -350,14 +399,14 @@ impl Walk<'_> {
         let mut found = Set::new();
         // The closure never fails.
         let _ = expr.apply(|part| {
-            let mut subquery = |query: &Subquery| self.subquery(query, scope).into_iter().flatten();
+            let mut subquery = |query: &Subquery| self.subquery(query, scope).columns.into_iter().flatten();
             match part {
                 Expr::Column(column) => found.extend(scope.origins(column, false)),
                 Expr::OuterReferenceColumn(_, column) => found.extend(scope.origins(column, true)),
                 Expr::ScalarSubquery(query) => found.extend(subquery(query)),
                 Expr::InSubquery(test) => found.extend(subquery(&test.subquery)),
                 Expr::SetComparison(test) => found.extend(subquery(&test.subquery)),
-                Expr::Exists(test) => drop(subquery(&test.subquery)),
+                Expr::Exists(test) => found.extend(implied(self.subquery(&test.subquery, scope).picking)),
                 Expr::ScalarFunction(call) => found.extend(self.function(&call.func)),
                 _ => {}
             }

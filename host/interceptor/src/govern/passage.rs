@@ -15,8 +15,8 @@ use crate::dialect::{NEW_VALUE, OPAQUE};
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Passage {
     Unchanged,
-    /// The reader got them through a mask that leaves some as they are.
-    PartlyMasked,
+    /// Only some rows hold them as they are, because of a mask that leaves some, or of an outer join.
+    PartlyUnchanged,
     /// Computed from the raw values of the row, or of its group.
     Computed,
     /// The reader got them through a mask.
@@ -52,7 +52,7 @@ impl Passage {
             }
             _ if is_masked => Self::Masked,
             (Self::Unchanged, Self::Unchanged) => Self::Unchanged,
-            (Self::Unchanged | Self::PartlyMasked, Self::Unchanged | Self::PartlyMasked) => Self::PartlyMasked,
+            (Self::Unchanged | Self::PartlyUnchanged, Self::Unchanged | Self::PartlyUnchanged) => Self::PartlyUnchanged,
             _ => Self::Computed,
         }
     }
@@ -87,6 +87,7 @@ pub(super) fn unchanged_column(expr: &Expr, schema: &DFSchema) -> Option<Column>
         Expr::Column(column) => return Some(column.clone()),
         Expr::Alias(alias) => &alias.expr,
         Expr::Cast(cast) if keeps(cast.expr.get_type(schema).ok()?, cast.field.data_type()) => &cast.expr,
+        Expr::TryCast(cast) if fits(&cast.expr.get_type(schema).ok()?, cast.field.data_type()) => &cast.expr,
         Expr::ScalarFunction(call)
             if [&OPAQUE, &NEW_VALUE, &FIT, &PAD, &NOT_EMPTY].iter().any(|own| own.is_called_by(expr)) =>
         {

@@ -1,7 +1,8 @@
 //! Who may take an inherited filter or mask away.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
+use lakewarden_metastore::Target;
 use lakewarden_policies::*;
 
 use crate::run::Run;
@@ -38,8 +39,24 @@ impl Run {
         if manages || self.is_restricted_by(principal, policy) {
             return Ok(manages);
         }
-        let today = existing(policy.source_id)?.map(|source| self.policies_in_force(&source)).transpose()?;
-        Ok(today.iter().flatten().all(|other| !self.is_restricted_by(principal, other)))
+        let Some(source) = existing(policy.source_id)? else { return Ok(true) };
+        let is_unrestricted =
+            self.policies_in_force(&source)?.iter().all(|other| !self.is_restricted_by(principal, other));
+        Ok(is_unrestricted && self.may_read(principal, source)?)
+    }
+
+    /// By itself or through a view. A policy that does not name someone without any access has not exempted them.
+    fn may_read(&self, principal: &Decider, source: Securable) -> Result<bool> {
+        let (mut pending, mut seen) = (vec![source], HashSet::new());
+        while let Some(relation) = pending.pop() {
+            if principal.check(Privilege::Select, &relation)?.is_allowed() {
+                return Ok(true);
+            }
+            for id in self.store().users_of(&Target::Named(relation.kind(), relation.full_name()))? {
+                pending.extend(Some(self.load(id)?).filter(|user| user.kind() == Kind::View && seen.insert(id)));
+            }
+        }
+        Ok(false)
     }
 
     /// Whoever set the table's property speaks only for the policies that they may lift.
@@ -104,24 +121,26 @@ impl Run {
         Ok(())
     }
 
-    /// For a replacement: a filter that had closed the table gives way to itself, on columns that no earlier version has.
-    pub(in crate::run) fn reopen(&self, old: &Securable, record: &mut Object, offered: &[TablePolicy]) -> Result<()> {
-        let is_mended = |policy: &TablePolicy| {
-            let is_new = |names: &Vec<Name>| names.iter().any(|name| old.column(name).is_none());
-            let mut same = offered.iter().filter(|other| other.is_same_policy(policy));
-            policy.column.is_none()
-                && policy.arguments.is_none()
-                && same.any(|other| other.arguments.as_ref().is_some_and(is_new))
-        };
-        let is_offered = |policy: &TablePolicy| offered.iter().any(|other| other.repeats(policy));
+    /// Once all rows are replaced, a source's policy as it came this time takes the place of what came before.
+    pub(in crate::run) fn supersede(&self, record: &mut Object, offered: &[TablePolicy]) -> Result<()> {
+        // Whoever the new one spares could otherwise read the earlier versions.
+        let spares_no_other =
+            |policy: &&TablePolicy| policy.writer.is_none_or(|writer| writer == self.caller.principal().id);
         for policy in std::mem::take(&mut record.inherited) {
-            if is_mended(&policy) && !is_offered(&policy) && self.may_lift(&self.caller, &policy)? {
-                self.note_lifted(old, &policy)?;
-            } else {
+            let is_outdated = offered.iter().filter(spares_no_other).any(|other| other.has_origin_of(&policy))
+                && !offered.iter().any(|other| other.repeats(&policy));
+            if !is_outdated || !self.may_lift(&self.caller, &policy)? {
                 record.inherited.push(policy);
+            } else if !record.superseded.iter().any(|known| known.repeats(&policy)) {
+                record.superseded.push(policy);
             }
         }
         Ok(())
+    }
+
+    pub(in crate::run) fn superseded_of(&self, table: &Object) -> Result<Vec<TablePolicy>> {
+        let mut policies = table.superseded.clone();
+        super::forget_dropped_functions(self.store(), &mut policies).map(|()| policies)
     }
 
     /// For a statement that sets the property to false, or that sets or unsets it otherwise.

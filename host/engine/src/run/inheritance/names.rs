@@ -15,7 +15,7 @@ impl Run {
             if self.store().former_holder(renamed.full_name())?.is_some_and(|former| former.id != table.id) {
                 // Another writer may have added a column.
                 renamed = self.table_data(&renamed).await.map_or(renamed, |(found, _)| found);
-                self.store().put_object(&self.with_former_protection(&renamed, &[]).await?)?;
+                self.store().put_object(&self.with_former_protection(&renamed, &[], false).await?)?;
             }
         }
         Ok(())
@@ -26,6 +26,7 @@ impl Run {
         &self,
         table: &Securable,
         coming: &[TablePolicy],
+        is_adopted: bool,
     ) -> Result<Object> {
         let former = self.store().former_holder(table.full_name())?.filter(|former| former.id != table.id);
         let former = match (former, table.parent()) {
@@ -39,17 +40,19 @@ impl Run {
         let namesake = |name: &Name| table.column(name).map(|_| name.clone());
         for policy in policies.iter().filter(|policy| policy.column.iter().all(|name| namesake(name).is_some())) {
             let mut moved = policy.moved(policy.column.clone(), namesake);
-            if policy.column.is_none() && moved.arguments.is_none() {
-                // The earlier table's rows had closed it, or the new rows have brought the same filter on other columns.
-                let is_spent = policy.arguments.is_none() && !policy.by_name;
-                if is_spent || table.inherited.iter().chain(coming).any(|own| own.is_same_policy(policy)) {
-                    continue;
-                }
+            // The new rows have brought it along, on their own terms.
+            let is_brought =
+                table.inherited.iter().chain(coming).any(|own| own.has_origin_of(policy) && own.writer.is_none());
+            // The earlier table's rows had closed it. An adopted table may have those very rows.
+            let is_spent = policy.column.is_none() && policy.arguments.is_none() && !policy.by_name && !is_adopted;
+            if is_brought || is_spent {
+                continue;
+            } else if policy.by_name && policy.column.is_none() && moved.arguments.is_none() {
                 moved.arguments = policy.inputs.iter().map(|input| namesake(&Name::new(&input.name).ok()?)).collect();
             }
             // Without its function it cannot tell who is exempt, and would close the table to its maker too.
             let is_orphan = moved.call.is_none() && moved.rule().is_none() && self.may_lift(&self.caller, policy)?;
-            (moved.writer, moved.by_name) = (moved.writer.or(is_orphan.then_some(self.caller.principal().id)), true);
+            (moved.writer, moved.by_name) = (is_orphan.then_some(self.caller.principal().id), true);
             offered.push(moved);
         }
         let table = self.with_former_tags(table, &former).await?;

@@ -12,17 +12,17 @@ use crate::storage::Blueprint;
 pub(in crate::run) type Arrivals<'a> = Vec<(Name, &'a BTreeSet<Origin>)>;
 
 /// The table that a statement writes to.
-#[derive(Clone, Copy, PartialEq)]
-pub(in crate::run) enum WriteTarget {
+#[derive(Clone, Copy)]
+pub(in crate::run) enum WriteTarget<'a> {
     New,
     Existing(ObjectId),
-    /// The plan reads it first, and changes those rows in place.
-    Merged(ObjectId),
+    /// The plan reads it first, and changes those rows in place. These columns are set while others keep their values.
+    Merged(ObjectId, &'a [Name]),
 }
 
-impl WriteTarget {
+impl WriteTarget<'_> {
     fn is(self, table: ObjectId) -> bool {
-        self == Self::Existing(table) || self == Self::Merged(table)
+        matches!(self, Self::Existing(id) | Self::Merged(id, _) if id == table)
     }
 }
 
@@ -30,23 +30,34 @@ impl WriteTarget {
 struct Moves<'a> {
     /// From which column, into which, and how.
     moves: Vec<(&'a str, &'a Name, &'a Passage)>,
+    /// Those that only show which column equals which, and bring no values of their own.
+    equalities: Vec<(&'a str, &'a Name, &'a Passage)>,
     /// A column's name today, and in an earlier version that the statement reads.
     renames: &'a [(Name, Name)],
 }
 
 impl<'a> Moves<'a> {
     fn of(reading: &Origin, arrivals: &'a Arrivals, renames: &'a [(Name, Name)]) -> Self {
-        let moves = arrivals.iter().flat_map(|(target, origins)| {
-            let own =
-                origins.iter().filter(|origin| origin.reading == reading.reading && origin.source == reading.source);
-            own.filter_map(move |origin| Some((origin.column.as_deref()?, target, &origin.passage)))
-        });
-        Self { moves: moves.filter(|(.., passage)| **passage != Passage::Counted).collect(), renames }
+        let moves = |is_redundant: bool| {
+            let moves = arrivals.iter().flat_map(|(target, origins)| {
+                let own = origins
+                    .iter()
+                    .filter(|origin| origin.reading == reading.reading && origin.source == reading.source);
+                let own = own.filter(move |origin| origin.is_redundant == is_redundant);
+                own.filter_map(move |origin| Some((origin.column.as_deref()?, target, &origin.passage)))
+            });
+            moves.filter(|(.., passage)| **passage != Passage::Counted).collect()
+        };
+        Self { moves: moves(false), equalities: moves(true), renames }
     }
 
     /// The target that holds a column unchanged. Its namesake is the first choice.
     fn unchanged(&self, column: &Name) -> Option<Name> {
-        let kept = self.moves.iter().filter(|(from, _, passage)| column.is(from) && **passage == Passage::Unchanged);
+        let kept = self
+            .moves
+            .iter()
+            .chain(&self.equalities)
+            .filter(|(from, _, passage)| column.is(from) && **passage == Passage::Unchanged);
         let is_certain = self.renames.iter().all(|(today, earlier)| today != column && earlier != column);
         kept.map(|(_, target, _)| *target).min_by_key(|target| *target != column).filter(|_| is_certain).cloned()
     }
@@ -70,7 +81,7 @@ impl<'a> Moves<'a> {
         };
         let raw = self.moves.iter().filter(|(from, _, passage)| passage.is_raw() && is_masked(from));
         let mask = |(_, target, passage): &(&str, &Name, &Passage)| {
-            let is_unchanged = matches!(passage, Passage::Unchanged | Passage::PartlyMasked);
+            let is_unchanged = matches!(passage, Passage::Unchanged | Passage::PartlyUnchanged);
             let arrives = |name: &Name| if name == masked { Some((*target).clone()) } else { self.unchanged(name) };
             policy.moved(Some((*target).clone()), |name| arrives(name).filter(|_| is_unchanged))
         };
@@ -89,13 +100,18 @@ impl Run {
     ) -> Result<Vec<TablePolicy>> {
         let (mut offered, mut only_picking) = (Vec::new(), Vec::new());
         for (source, relation) in relations.iter().filter(|_| !kinds.is_empty()) {
-            let policies = self.policies_in_force(relation)?;
-            let renames = self.opened().renames.get(&relation.id).cloned().unwrap_or_default();
+            let (mut policies, renames) =
+                (self.policies_in_force(relation)?, self.opened().renames.get(&relation.id).cloned());
+            if renames.is_some() {
+                policies.extend(self.superseded_of(relation)?);
+            }
+            let renames = renames.unwrap_or_default();
             let readings = origins.touched.iter().filter(|origin| origin.column.is_none() && origin.source == **source);
             for reading in readings.filter(|_| !policies.is_empty()) {
                 let moves = kinds.iter().map(|kind| Moves::of(reading, kind, &renames));
                 let moves: Vec<_> = moves.filter(|moves| !moves.moves.is_empty()).collect();
-                let is_in_place = target == WriteTarget::Merged(relation.id) && reading.reading == 1;
+                let is_in_place =
+                    matches!(target, WriteTarget::Merged(id, _) if id == relation.id) && reading.reading == 1;
                 for policy in &policies {
                     let is_own = target.is(relation.id) || target.is(policy.source_id);
                     match &policy.column {
@@ -117,6 +133,18 @@ impl Run {
         // As in `WHERE day > (SELECT max(day) FROM t)`, where the filter goes along with the rows themselves.
         only_picking.retain(|picking| !offered.iter().any(|other| other.is_same_policy(picking)));
         offered.extend(only_picking);
+        if let WriteTarget::Merged(id, edited) = target {
+            // With another `region`, a row that was copied would pass the filter with its old values.
+            let is_edited = |policy: &&TablePolicy| {
+                let reads = |name: &Name| policy.column.as_ref() != Some(name) && edited.contains(name);
+                !policy.by_name && policy.source_id != id && policy.columns().any(reads)
+            };
+            let copied =
+                relations.values().filter(|relation| relation.id == id).flat_map(|relation| &relation.inherited);
+            let broken = copied.filter(is_edited).filter(|policy| !offered.iter().any(|other| other.repeats(policy)));
+            let broken: Vec<_> = broken.map(|policy| policy.moved(policy.column.clone(), |_| None)).collect();
+            offered.extend(broken);
+        }
         for policy in &mut offered {
             let spares_writer = match policy.column {
                 Some(_) => self.is_restricted_by(&self.caller, policy),

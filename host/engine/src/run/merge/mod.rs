@@ -295,9 +295,16 @@ impl Run {
         let query = from_template(&format!("SELECT {} FROM {from}", items.join(", ")), &merge.expressions)?;
         let name = |(position, _): &(usize, String)| Some(destination.rules.schema.fields().get(*position)?.name());
         let clauses = merge.steps.iter().filter_map(|step| step.values.as_ref());
+        let is_partial = |step: &&Step| {
+            step.when != When::NotMatched
+                && step.values.as_ref().is_some_and(|values| values.len() < destination.rules.schema.fields().len())
+        };
+        let edited =
+            merge.steps.iter().filter(is_partial).flat_map(|step| step.values.iter().flatten()).filter_map(name);
+        let edited = edited.map(|name| Name::new(name)).collect::<Result<Vec<_>>>()?;
         let kinds: Vec<_> = clauses.map(|values| values.iter().filter_map(name).collect()).collect();
         self.derivation_of_write(
-            WriteTarget::Merged(destination.verdict.object().id),
+            WriteTarget::Merged(destination.verdict.object().id, &edited),
             &self.gate().planner().query(query, &names)?,
             &kinds,
         )
