@@ -116,7 +116,11 @@ impl Run {
                     let is_own = target.is(relation.id) || target.is(policy.source_id);
                     match &policy.column {
                         None if is_in_place => {}
-                        None if is_own => offered.extend(self.own_filter(policy, &moves, target)),
+                        None if is_own => offered.extend(self.own_filter(
+                            policy,
+                            &moves,
+                            target.is(policy.source_id) || stands_for_source(relation, policy),
+                        )),
                         None if moves.is_empty() => only_picking.push(policy.moved(None, |_| None)),
                         None => offered.extend(moves.iter().map(|moves| moves.filter(policy))),
                         Some(masked) => {
@@ -137,10 +141,12 @@ impl Run {
             // With another `region`, a row that was copied would pass the filter with its old values.
             let is_edited = |policy: &&TablePolicy| {
                 let reads = |name: &Name| policy.column.as_ref() != Some(name) && edited.contains(name);
-                !policy.by_name && policy.source_id != id && policy.columns().any(reads)
+                policy.columns().any(reads)
             };
-            let copied =
-                relations.values().filter(|relation| relation.id == id).flat_map(|relation| &relation.inherited);
+            let copied = relations
+                .values()
+                .filter(|relation| relation.id == id)
+                .flat_map(|table| table.inherited.iter().filter(|policy| !stands_for_source(table, policy)));
             let broken = copied.filter(is_edited).filter(|policy| !offered.iter().any(|other| other.repeats(policy)));
             let broken: Vec<_> = broken.map(|policy| policy.moved(policy.column.clone(), |_| None)).collect();
             offered.extend(broken);
@@ -157,15 +163,13 @@ impl Run {
     }
 
     /// A table's filter covers the rows that it takes from itself. It is offered only where that is not enough.
-    fn own_filter(&self, policy: &TablePolicy, moves: &[Moves], target: WriteTarget) -> Vec<TablePolicy> {
+    fn own_filter(&self, policy: &TablePolicy, moves: &[Moves], is_source: bool) -> Vec<TablePolicy> {
         // Such a writer moves only values that they see, into rows that they see.
         if self.is_restricted_by(&self.caller, policy) {
             return Vec::new();
         }
         // Whoever edits the source itself decides which rows pass, as long as no row gets another's values.
-        let is_edit = |moves: &&Moves| {
-            (target.is(policy.source_id) || policy.by_name) && policy.columns().all(|column| moves.stays_within(column))
-        };
+        let is_edit = |moves: &&Moves| is_source && policy.columns().all(|column| moves.stays_within(column));
         let moved = moves.iter().filter(|moves| !is_edit(moves)).map(|moves| moves.filter(policy));
         moved.filter(|moved| moved.arguments != policy.arguments).collect()
     }
@@ -189,6 +193,11 @@ impl Run {
         }
         Ok(false)
     }
+}
+
+/// Whether the table is the policy's source, or has taken its place, and so is no copy.
+fn stands_for_source(table: &Securable, policy: &TablePolicy) -> bool {
+    policy.by_name || policy.source_id == table.id || policy.source == *table.full_name()
 }
 
 fn masked_at_source(mask: &TablePolicy) -> Option<Name> {
