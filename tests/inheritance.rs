@@ -168,7 +168,9 @@ fn files_are_checked_for_masks_that_do_not_fit_and_for_tags_that_nearly_match() 
     assert_eq!(tagged.unwrap_err().class, ErrorClass::InvalidArgument);
 
     let lake = self::lake();
-    lake.admin(&format!("{policy}; ALTER TABLE staff ALTER COLUMN id SET TAGS ('pii' = 'id')"));
+    lake.admin(policy);
+    let (_, _, notice) = call(&lake, &["sql", "ALTER TABLE staff ALTER COLUMN id SET TAGS ('pii' = 'id')"]);
+    assert!(notice.contains("closes table main.default.staff"), "{notice}");
     let (_, explained, _) = call(&lake, &["policy", "explain", "bob", "select", "main.default.staff"]);
     assert!(explained.contains("does not fit"), "{explained}");
 }

@@ -469,7 +469,8 @@ fn an_undone_script_removes_only_its_own_files_and_none_that_another_commit_rest
             block_on(session.script("SELECT * FROM missing")).unwrap_err();
         }
         session.rollback();
-        lake.admin("VACUUM DROPPED TABLES");
+        // It tells of the table that it must leave.
+        assert_eq!(lake.run("admin", "VACUUM DROPPED TABLES").is_err(), commits);
         if commits {
             assert_eq!(lake.admin("CREATE TABLE x LOCATION '$DATA/x'; SELECT sum(id) FROM x"), ["6"]);
         } else {

@@ -26,6 +26,7 @@ impl Run {
             target = self.table_data(&target).await.map_or(target, |(found, _)| found);
         }
         let mut object = target.object().clone();
+        let may_misfit = matches!(change, Change::Tags { .. } | Change::CreatePolicy { .. });
         let redefines = matches!(change, Change::ViewBody(_));
         match change {
             Change::Owner(name) => object.owner = self.new_owner(&target, &name)?,
@@ -98,7 +99,9 @@ impl Run {
         if object.name != target.name && object.kind().is_relation() {
             self.relink_views(&self.load(object.id)?)?;
         }
-        if redefines {
+        if may_misfit {
+            return Ok(Done { notice: self.first_misfit(&target.with(object))?, ..Done::default() });
+        } else if redefines {
             self.recheck_policies_using(&target.with(object)).await?;
         } else if object.bindings().is_empty() && !target.bindings().is_empty() {
             return Ok(Done::notice(format!("The {target} has no binding left, so every workspace can use it.")));

@@ -113,6 +113,29 @@ impl Run {
         Ok(())
     }
 
+    /// A notice, if a tag policy reaches a column at or below the object that its function does not fit.
+    pub(super) fn first_misfit(&self, changed: &Securable) -> Result<Option<String>> {
+        if changed.chain().iter().all(|scope| scope.policies.is_empty()) {
+            return Ok(None);
+        }
+        for table in self.store().subtree(changed)?.iter().filter(|object| object.kind().is_relation()) {
+            for (scope, policy) in
+                table.chain().into_iter().flat_map(|scope| scope.policies.iter().map(move |policy| (scope, policy)))
+            {
+                let found = TablePolicy::of_tag_policy(table, scope, policy)?;
+                if let Some(cause) = found.iter().find_map(|found| found.require_fit(self.store(), table).err())
+                    && self.caller.may_inspect(scope)?.is_allowed()
+                {
+                    return Ok(Some(format!(
+                        "The policy {} closes {table} to those whom it reaches. {}",
+                        policy.name, cause.message
+                    )));
+                }
+            }
+        }
+        Ok(None)
+    }
+
     /// Tries the policy on a table whose columns are its aliases, typed as its function wants them.
     pub(super) async fn check_policy(&self, scope: &Securable, policy: &TagPolicy) -> Result<()> {
         require_distinct(policy.matches.iter().map(|found| found.alias.as_str()))?;
