@@ -1,6 +1,5 @@
 //! A statement reads nothing newer than its decision, and a write is decided again when it commits.
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use futures::executor::block_on;
@@ -134,41 +133,34 @@ fn a_secret_that_is_inserted_after_a_mask_or_a_revoke_reaches_no_running_query()
     let lake = lake();
     // Its log holds each query up between the decision on `t` and the opening of it.
     lake.admin("CREATE TABLE slow (v STRING) LOCATION '$DATA/slow'; GRANT SELECT ON slow TO ann");
-    for version in 1..300 {
+    for version in 1..500 {
         std::fs::write(
             lake.path(&format!("data/slow/_delta_log/{version:020}.json")),
             r#"{"commitInfo":{"timestamp":1}}"#,
         )
         .unwrap();
     }
-    let (is_over, answers) = (AtomicBool::new(false), AtomicUsize::new(0));
-    let read = || {
-        let mut leaks = 0;
-        while !is_over.load(Ordering::Relaxed) {
-            let outcome = lake.run("ann", "SELECT v FROM slow UNION ALL SELECT v FROM t");
-            answers.fetch_add(usize::from(outcome.is_ok()), Ordering::Relaxed);
-            leaks += usize::from(format!("{outcome:?}").contains("SECRET"));
-        }
-        leaks
-    };
-    let rounds = [
+    lake.admin("CREATE OR REPLACE FUNCTION hide(v STRING) RETURN IF(is_member('admins'), v, '*')");
+    let read = || lake.run("ann", "SELECT v FROM slow UNION ALL SELECT v FROM t");
+    for (close, open) in [
         ("ALTER TABLE t ALTER COLUMN v SET MASK hide", "ALTER TABLE t ALTER COLUMN v DROP MASK"),
         ("REVOKE SELECT ON t FROM staff", "GRANT SELECT ON t TO staff"),
-    ];
-    lake.admin("CREATE OR REPLACE FUNCTION hide(v STRING) RETURN IF(is_member('admins'), v, '*')");
-    std::thread::scope(|scope| {
-        let readers = [scope.spawn(read), scope.spawn(read)];
-        let changed = rounds.iter().cycle().take(6).try_for_each(|(close, open)| {
-            // An answer shows that the readers are at work on the open table.
-            let (before, started) = (answers.load(Ordering::Relaxed), std::time::Instant::now());
-            while answers.load(Ordering::Relaxed) == before && started.elapsed().as_secs() < 120 {
-                std::thread::sleep(std::time::Duration::from_millis(2));
+        ("ALTER GROUP staff DROP USER ann", "ALTER GROUP staff ADD USER ann"),
+    ] {
+        std::thread::scope(|scope| {
+            let readers = [scope.spawn(read), scope.spawn(read)];
+            // Any order is right. The pause only makes the dangerous one likely.
+            std::thread::sleep(std::time::Duration::from_millis(50));
+            lake.admin(&format!("{close}; INSERT INTO t VALUES ('SECRET')"));
+            for reader in readers {
+                match reader.join().unwrap() {
+                    Ok(rows) => {
+                        assert!(rows.len() >= 2 && !rows.iter().any(|row| row == "SECRET"), "{close}: {rows:?}")
+                    }
+                    Err(error) => assert_eq!(error.class, ErrorClass::PermissionDenied, "{close}: {error}"),
+                }
             }
-            let script = format!("{close}; INSERT INTO t VALUES ('SECRET'); DELETE FROM t WHERE v = 'SECRET'; {open}");
-            lake.run("admin", &script).map(drop)
         });
-        is_over.store(true, Ordering::Relaxed);
-        assert_eq!((changed, readers.map(|reader| reader.join().unwrap())), (Ok(()), [0, 0]));
-    });
-    assert!(answers.into_inner() >= 6);
+        lake.admin(&format!("DELETE FROM t WHERE v = 'SECRET'; {open}"));
+    }
 }
