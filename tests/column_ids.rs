@@ -78,6 +78,16 @@ fn a_rule_follows_a_column_whose_name_another_has_taken() {
 }
 
 #[test]
+fn a_rename_does_not_let_sql_drop_a_mask_that_files_manage() {
+    let lake = mapped();
+    lake.apply(&[("m.sql", "ALTER TABLE t ALTER COLUMN ssn SET MASK hide")]).unwrap();
+    rename(&lake, &["region", "ssn_old", "note", "ssn"]);
+    lake.admin("ALTER TABLE t ALTER COLUMN note COMMENT 'stores the new names'");
+    let dropped = lake.run("admin", "ALTER TABLE t ALTER COLUMN ssn_old DROP MASK");
+    assert_eq!(dropped.unwrap_err().class, ErrorClass::ManagedByFiles);
+}
+
+#[test]
 fn a_record_without_ids_keeps_its_mask_on_the_renamed_column() {
     let lake = mapped();
     lake.admin(ATTACH);

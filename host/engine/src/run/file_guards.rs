@@ -54,7 +54,11 @@ impl Run {
             let mask = after.and_then(|column| column.mask.as_ref());
             note(
                 before.mask.as_ref() != mask,
-                Item::Mask(id, name.clone()),
+                if before.id.is_some() && before.mask.as_ref() != mask {
+                    self.declared_mask(old, &name)?
+                } else {
+                    Item::Mask(id, name.clone())
+                },
                 &format_args!("the mask on the column {name}"),
             );
             for (key, value) in &before.tags {
@@ -67,6 +71,12 @@ impl Run {
             }
         }
         changed.into_iter().try_for_each(|(item, what)| self.require_unmanaged(item, format_args!("{what} of {old}")))
+    }
+
+    /// Files name a mask by its column. If that has no mask now, another writer has renamed it, and it may be this one.
+    fn declared_mask(&self, table: &Securable, column: &Name) -> Result<Item> {
+        let has_moved = |item: &Item| matches!(item, Item::Mask(id, name) if *id == table.id && table.column(name).is_none_or(|found| found.mask.is_none()));
+        Ok(self.store().managed()?.into_keys().find(has_moved).unwrap_or_else(|| Item::Mask(table.id, column.clone())))
     }
 
     /// The place of a rule that reads this key on the object or below it, or of such a policy on one of `scopes`.
