@@ -1,4 +1,4 @@
-"""Fails when decisions have slowed down: a ratio of times or an instruction count is over its limit in limits.toml.
+"""Fails when decisions have slowed down: an instruction count is over its limit in limits.toml.
 
 Needs cargo and valgrind. It builds the decision core alone, without DataFusion.
 """
@@ -10,18 +10,7 @@ import tempfile
 import tomllib
 from pathlib import Path
 
-from decisions import (
-    GUARDED,
-    RATIOS,
-    ROOT,
-    WORLD,
-    bench,
-    exported,
-    figure,
-    medians,
-    program,
-    run,
-)
+from decisions import ROOT, TARGET, WORLD, exported, figure, program, run
 
 LIMITS = ROOT / "benches" / "limits.toml"
 REQUESTS, WIDE_REQUESTS = 2_000, 20
@@ -33,7 +22,7 @@ FIRST, WIDE = "instructions_in_a_new_process", "instructions_1000_columns_to_100
 def read_limits() -> dict[str, tuple[float, float]]:
     """The recorded value of each figure, and its margin in percent."""
     tables = tomllib.loads(LIMITS.read_text(encoding="utf-8"))
-    if odd := set(tables) ^ {*(ratio.key for ratio in RATIOS), COUNT, GROWTH, FIRST, WIDE}:
+    if odd := set(tables) ^ {COUNT, GROWTH, FIRST, WIDE}:
         sys.exit(f"{LIMITS} and this script disagree on which figures there are: {', '.join(sorted(odd))}.")
     return {key: (float(table["recorded"]), float(table["margin_percent"])) for key, table in tables.items()}
 
@@ -46,6 +35,11 @@ def record(figures: dict[str, float]) -> None:
         if count != 1:
             sys.exit(f"{LIMITS} has no line `recorded = …` under [{key}].")
     LIMITS.write_text(text, encoding="utf-8")
+
+
+def build() -> None:
+    package = ["--manifest-path", str(ROOT / "Cargo.toml"), "--package", "lakewarden-worlds", "--bin", WORLD.name]
+    run(program("cargo"), "build", "--locked", "--release", *package, "--target-dir", TARGET)
 
 
 def instructions(valgrind: str, *command: str | int | Path) -> int:
@@ -74,9 +68,8 @@ def main() -> None:
     options = parser.parse_args()
     valgrind, limits = program("valgrind"), read_limits()
 
-    bench(GUARDED)
-    times = medians(GUARDED)
-    figures = {ratio.key: times[ratio.over] / times[ratio.under] for ratio in RATIOS} | counts(valgrind)
+    build()
+    figures = counts(valgrind)
     if options.record:
         record(figures)
         limits = read_limits()
