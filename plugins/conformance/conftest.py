@@ -7,6 +7,8 @@ from cases import DIALECTS
 from engines import ENGINES, Reader
 from home import Home
 
+PEERS = {"postgres", "spark"}
+
 
 @pytest.fixture(scope="session")
 def home(tmp_path_factory: pytest.TempPathFactory) -> Home:
@@ -16,7 +18,9 @@ def home(tmp_path_factory: pytest.TempPathFactory) -> Home:
     return home
 
 
-@pytest.fixture(scope="session", params=DIALECTS)
+@pytest.fixture(
+    scope="session", params=[pytest.param(name, marks=pytest.mark.peer if name in PEERS else ()) for name in DIALECTS]
+)
 def dialect(request: pytest.FixtureRequest) -> str:
     return str(request.param)
 

@@ -6,6 +6,14 @@ pytest.register_assert_rewrite("served")
 
 from served import Served
 
+# The fixtures that start Java and a PostgreSQL server.
+PEERS = {"jdbc", "theirs"}
+
+
+def pytest_itemcollected(item):
+    if PEERS.intersection(item.fixturenames):
+        item.add_marker("peer")
+
 
 @pytest.fixture(scope="session", autouse=True)
 def no_ambient_settings():

@@ -10,6 +10,12 @@ import stubs
 from lakewarden import Policy
 
 
+def pytest_itemcollected(item: pytest.Function) -> None:
+    """A test gets Spark from the fixture, or as its `engine`."""
+    if "spark" in item.fixturenames or (hasattr(item, "callspec") and item.callspec.params.get("engine") == "spark"):
+        item.add_marker("peer")
+
+
 @pytest.fixture
 def path(tmp_path: Path) -> Path:
     return tmp_path / "policy.wasm"
