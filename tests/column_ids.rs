@@ -123,3 +123,27 @@ fn a_char_that_is_stored_padded_reaches_policies_trimmed() {
     let constrained = lake.run("admin", "ALTER TABLE t ADD CONSTRAINT c CHECK (region <> 'EU')");
     assert_eq!(constrained.unwrap_err().class, ErrorClass::ConstraintViolation);
 }
+
+#[test]
+fn other_engines_and_the_next_holder_of_the_name_see_another_writers_rename() {
+    for policies in [ATTACH, TAG] {
+        let lake = mapped();
+        lake.admin(policies);
+        rename(&lake, &["region", "note", "ssn"]);
+        let masks = ask(&lake, "ann", "t", Some("duckdb"))["masks"].clone();
+        assert_eq!(masks, json!({"note": "'*'"}));
+        lake.admin("DROP TABLE t; CREATE TABLE t AS SELECT 'US' AS region, 'raw' AS note");
+        assert_eq!(lake.run("ann", "SELECT note FROM t").unwrap(), ["*"]);
+    }
+}
+
+#[test]
+fn other_engines_see_padding_that_the_record_lacks_and_nothing_of_a_table_without_a_log() {
+    let lake = lake("");
+    lake.admin("ALTER TABLE t SET ROW FILTER no_eu ON (region)");
+    change_fields(&lake, 1, |fields| fields[0]["metadata"] = json!({"__CHAR_VARCHAR_TYPE_STRING": "char(3)"}));
+    assert_eq!(ask(&lake, "ann", "t", Some("duckdb"))["row_filter"], r#"rtrim("region", ' ') <> 'EU'"#);
+    std::fs::rename(lake.path("data/t"), lake.path("data/away")).unwrap();
+    let reply = ask(&lake, "ann", "t", Some("duckdb"));
+    assert!(reply["allow"] == false && reply["reasons"].to_string().contains("could not be read"), "{reply}");
+}

@@ -174,3 +174,52 @@ fn files_are_checked_for_masks_that_do_not_fit_and_for_tags_that_nearly_match() 
     let (_, explained, _) = call(&lake, &["policy", "explain", "bob", "select", "main.default.staff"]);
     assert!(explained.contains("does not fit"), "{explained}");
 }
+
+#[test]
+fn a_dropped_source_lets_only_its_readers_lift_its_policies() {
+    let lift = |lake: &Lake, who: &str| {
+        lake.run(who, "ALTER TABLE mart.default.copy ALTER COLUMN email DROP MASK")
+            .map(drop)
+            .map_err(|error| error.class)
+    };
+    let dropped = || {
+        let lake = lake();
+        lake.admin(&format!(
+            "{ATTACH}; CREATE USER eve; REVOKE SELECT ON CATALOG main FROM `account users`; GRANT SELECT ON staff TO etl;
+             GRANT CREATE TABLE ON CATALOG main TO eve; CREATE TABLE mart.default.copy AS SELECT * FROM staff; DROP TABLE staff"
+        ));
+        lake
+    };
+    let lake = dropped();
+    assert_eq!(lift(&lake, "eve"), Err(ErrorClass::PermissionDenied));
+    lake.run("eve", "CREATE TABLE staff (region STRING)").unwrap();
+    assert_eq!(lift(&lake, "eve"), Err(ErrorClass::PermissionDenied));
+    assert_eq!(lift(&lake, "etl"), Ok(()));
+
+    let lake = dropped();
+    lake.admin("CREATE TABLE staff (region STRING, email STRING); GRANT SELECT ON staff TO eve");
+    assert_eq!(lift(&lake, "eve"), Ok(()));
+}
+
+#[test]
+fn a_name_keeps_a_mask_through_holders_that_lack_its_column() {
+    for with_column in [
+        "DROP TABLE staff; CREATE TABLE staff (region STRING, email STRING)",
+        "ALTER TABLE staff ADD COLUMN email STRING",
+        "ALTER TABLE staff ADD COLUMN email STRING MASK hide",
+        "CREATE OR REPLACE TABLE staff (region STRING, email STRING)",
+        "CREATE TABLE next (region STRING, email STRING); DROP TABLE staff; ALTER TABLE next RENAME TO staff",
+    ] {
+        let lake = lake();
+        lake.admin(&format!(
+            "{ATTACH}; DROP TABLE staff; CREATE TABLE staff (region STRING); {with_column}; INSERT INTO staff VALUES ('EU', 'SECRET')"
+        ));
+        assert_eq!(lake.run("bob", "SELECT email FROM staff").unwrap(), ["***"], "{with_column}");
+        // A mask that was lifted stays lifted.
+        lake.admin(
+            "ALTER TABLE staff ALTER COLUMN email DROP MASK; DROP TABLE staff; CREATE TABLE staff (region STRING);
+             ALTER TABLE staff ADD COLUMN email STRING; INSERT INTO staff VALUES ('EU', 'open')",
+        );
+        assert_eq!(lake.run("bob", "SELECT email FROM staff").unwrap(), ["open"], "{with_column}");
+    }
+}

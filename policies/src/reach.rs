@@ -50,6 +50,12 @@ impl Decider {
         if !table.inherited.is_empty() {
             self.inherit(table, &mut found, hides_nothing)?;
         }
+        if table.table().is_some_and(|details| details.has_unknown_columns) && !found.is_empty() {
+            bail!(
+                InvalidPolicy,
+                "The {table} is closed: its Delta log could not be read, so its policies may be on the wrong columns."
+            );
+        }
         found.filters.sort_by_key(|filter| filter.scope);
         found.refuse_reads_of_masked_columns(table)?;
         Ok(found)

@@ -41,6 +41,9 @@ pub struct Table {
     /// Who set `lakewarden.inheritPolicies` to false. The table still inherits what they may not lift.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub lifted_by: Option<PrincipalId>,
+    /// Set in a copy for other engines if the log could not be read, so that its policies may be on the wrong columns.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_unknown_columns: bool,
 }
 
 impl Table {

@@ -197,3 +197,20 @@ def test_a_mistyped_rule_or_request_is_an_error_and_not_an_empty_answer(server):
 def test_a_kelvin_sign_is_no_k_in_a_users_name(server):
     sql(server, "admin", "CREATE USER kim")
     assert [ask(server, "allow", user, "ExecuteQuery") for user in ["KIM", "\N{KELVIN SIGN}im"]] == [True, False]
+
+
+def test_a_mask_follows_a_rename_by_another_writer(server):
+    server.admin(
+        "CREATE TABLE firm.people.mapped (ssn STRING MASK firm.people.hide, note STRING) LOCATION '$DATA/mapped' "
+        "TBLPROPERTIES ('delta.columnMapping.mode' = 'name'); GRANT SELECT ON firm.people.mapped TO ann"
+    )
+
+    def masked():
+        columns = {name: {"column": column(name)["column"] | {"tableName": "mapped"}} for name in ["ssn", "note"]}
+        return [name for name, asked in columns.items() if ask(server, "columnMask", "ann", "GetColumnMask", asked)]
+
+    assert masked() == ["ssn"]
+    (log,) = server.folder.glob("**/mapped/_delta_log")
+    (line,) = [line for line in (log / f"{0:020}.json").read_text().splitlines() if line.startswith('{"metaData"')]
+    (log / f"{1:020}.json").write_text(line.replace("ssn", "@").replace("note", "ssn").replace("@", "note"))
+    assert masked() == ["note"]

@@ -7,7 +7,7 @@ CREATE TABLE restored (last_id INTEGER NOT NULL) STRICT;
 
 -- From this format on, a table's record can hold inherited filters and masks, and its columns' ids.
 
--- The last table to leave each name, by a drop or a rename.
+-- The tables that have left each name, by a drop or a rename. A later one has a higher rowid.
 CREATE TABLE former_names (
     catalog TEXT NOT NULL,
     schema TEXT NOT NULL,
@@ -15,7 +15,7 @@ CREATE TABLE former_names (
     object INTEGER NOT NULL,
     left_at INTEGER NOT NULL,
     record TEXT NOT NULL,
-    PRIMARY KEY (catalog, schema, name)
+    PRIMARY KEY (catalog, schema, name, object)
 ) STRICT;
 CREATE INDEX former_names_by_object ON former_names (object);
 CREATE INDEX former_names_by_time ON former_names (left_at);

@@ -21,12 +21,11 @@ impl Transaction {
         self.execute(sql, params![catalog, schema, name, id, record]).map(drop)
     }
 
-    /// The last table that left this name, as it was when it left this or a later one.
-    pub fn former_holder(&self, name: &FullName) -> Result<Option<Object>> {
-        let sql =
-            "SELECT record FROM former_names WHERE (catalog, schema, name) = (?, ?, ?) AND left_at > unixepoch() - ?";
+    /// The tables that have left this name, the last one first. Each is as it was when it left this or a later name.
+    pub fn former_holders(&self, name: &FullName) -> Result<Vec<Object>> {
+        let sql = "SELECT record FROM former_names WHERE (catalog, schema, name) = (?, ?, ?) AND left_at > unixepoch() - ? ORDER BY rowid DESC";
         let [catalog, schema, name] = parts(name);
-        let found = self.records::<Object>(sql, params![catalog, schema, name, UNDROP_SECONDS])?.pop();
-        Ok(found.map(std::sync::Arc::unwrap_or_clone))
+        let found = self.records::<Object>(sql, params![catalog, schema, name, UNDROP_SECONDS])?;
+        Ok(found.into_iter().map(std::sync::Arc::unwrap_or_clone).collect())
     }
 }

@@ -114,7 +114,10 @@ impl Run {
                 self.grant(effect, &privileges, &self.authorized(&on, Privilege::Manage)?, &principals)?
             }
             Statement::Drop { target, if_exists, cascade } => match self.authorized(&target, Privilege::Manage) {
-                Ok(object) => self.drop_object(&object, target.kind, cascade)?,
+                Ok(object) => {
+                    self.store_current_columns(&object).await?;
+                    self.drop_object(&object, target.kind, cascade)?
+                }
                 Err(error) => skip_missing(error, if_exists)?,
             },
             Statement::Alter { target, if_exists, change } => match self.authorized_to_alter(&target, &change) {

@@ -89,6 +89,10 @@ impl Run {
                 Some(_) => {}
             }
         }
+        // A column that is added later is protected by the table's name too.
+        let masks = self.masks_of_new_columns(&table.with(record.clone()), table)?;
+        let is_renamed = |mask: &TablePolicy| renames.iter().any(|(_, new)| mask.column.as_ref() == Some(new));
+        record.inherited.extend(masks.into_iter().filter(|mask| !is_renamed(mask)));
         Ok(record)
     }
 }

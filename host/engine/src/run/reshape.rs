@@ -91,7 +91,12 @@ impl Run {
         let (writing, table) = self.record_to_update(table.id).await?;
         let mut record = table.object().clone();
         match (&change, &mut record.details) {
-            (Reshape::Add(added), _) => record = writing.with_masks_and_keys(&table, added).await?,
+            (Reshape::Add(added), _) => {
+                record = writing.with_masks_and_keys(&table, added).await?;
+                for (column, _) in &added.masks {
+                    writing.replace_inherited(&table, &mut record, Some(column))?;
+                }
+            }
             (Reshape::DropConstraint { name, .. }, Details::Table(details)) => {
                 details.keys.retain(|key| !is_named(key, name.as_ref()))
             }
@@ -122,7 +127,9 @@ impl Run {
             }
             wider.columns.push(column.clone());
         }
-        self.with_masks_and_keys(&table.with(wider), added).await?;
+        let wider = table.with(wider);
+        self.with_masks_and_keys(&wider, added).await?;
+        self.announce(&wider, &self.masks_of_new_columns(&wider, table)?)?;
         if added.columns.is_empty() {
             return Ok(blueprint);
         }

@@ -37,6 +37,11 @@ impl Run {
         new.derivation.tags.tag(&mut object.columns)?;
         if place.replaces.is_none() {
             object = self.with_former_protection(&old.with(object), offered, new.is_adopted).await?;
+        } else {
+            let table = old.with(object);
+            let mut masks = self.masks_of_new_columns(&table, &old)?;
+            masks.retain(|mask| !offered.iter().any(|own| own.has_origin_of(mask) && own.writer.is_none()));
+            object = self.inherit(&table, &masks, true)?;
         }
         let table = old.with(object);
         let mut object = self.with_masks_and_keys(&table, definition).await?;

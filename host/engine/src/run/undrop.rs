@@ -21,7 +21,7 @@ impl Run {
     pub(super) fn show_dropped(&self, within: FullName, limit: Option<usize>) -> Result<Reply> {
         let (schema, mut rows) = (self.visible(&Target { kind: Kind::Schema, name: within })?, Vec::new());
         for dropped in self.store().dropped_in(schema.id)? {
-            let (decider, table) = self.as_it_was(&schema, &dropped)?;
+            let (decider, table) = self.as_it_was(&self.caller, &schema, &dropped)?;
             if decider.may_inspect(&table)?.is_allowed() {
                 rows.push(json!({
                     "catalogName": schema.catalog().map(|catalog| catalog.name.as_str()),
@@ -41,14 +41,21 @@ impl Run {
         typed_reply(columns, &rows)
     }
 
-    /// The table, and a decider for the caller that sees the grants that it had. If its owner is gone, its schema's has it.
-    fn as_it_was(&self, schema: &Securable, dropped: &Dropped) -> Result<(Decider, Securable)> {
+    /// The table, and a decider for the principal that sees the grants that it had. If its owner is gone, its schema's has it.
+    fn as_it_was(&self, principal: &Decider, schema: &Securable, dropped: &Dropped) -> Result<(Decider, Securable)> {
         let mut table = dropped.table.clone();
         if !self.store().holds_principal(table.owner)? {
             table.owner = schema.owner;
         }
         let facts = Arc::new(WithDropped { store: self.unit.store.clone(), dropped: dropped.clone() });
-        Ok((Decider::new(facts, &self.settings.principal, &self.settings.workspace)?, schema.child(table)))
+        Ok((Decider::new(facts, &principal.principal().name, &principal.workspace().name)?, schema.child(table)))
+    }
+
+    /// As [`Run::as_it_was`], if a table with this id can still come back.
+    pub(super) fn dropped_as_seen_by(&self, principal: &Decider, id: ObjectId) -> Result<Option<(Decider, Securable)>> {
+        let Some(schema) = self.store().schema_of_dropped(id)? else { return Ok(None) };
+        let dropped = self.store().dropped_in(schema)?.into_iter().find(|dropped| dropped.table.id == id);
+        dropped.map(|dropped| self.as_it_was(principal, &self.load(schema)?, &dropped)).transpose()
     }
 
     pub(super) fn undrop(&self, which: &Undrop) -> Result<Done> {
@@ -67,7 +74,7 @@ impl Run {
             matches!(which, Undrop::WithId(id) if *id == dropped.table.id) || name.as_ref() == Some(&dropped.table.name)
         };
         let dropped = self.store().dropped_in(schema.id)?.into_iter().find(is_meant).ok_or_else(gone)?;
-        let (decider, table) = self.as_it_was(&schema, &dropped)?;
+        let (decider, table) = self.as_it_was(&self.caller, &schema, &dropped)?;
         // An id can be guessed, and a denial would name the table.
         if name.is_none() && !decider.may_inspect(&table)?.is_allowed() {
             return Err(gone());

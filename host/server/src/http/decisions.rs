@@ -1,5 +1,6 @@
-//! The current policies, for other engines. Each form is built once for a version of the metastore.
+//! The current policies, for other engines. Each form is built again when the metastore, or a protected table's columns, change.
 
+use lakewarden_policies::{FullName, Object};
 use std::sync::Arc;
 
 use axum::Extension;
@@ -20,41 +21,66 @@ use super::{Caller, Reply};
 use crate::errors::blocking;
 use crate::server::Shared;
 
-type Built<T> = Arc<Mutex<Option<(i64, T)>>>;
+type Cache<T> = Arc<Mutex<Option<Built<T>>>>;
+
+struct Built<T> {
+    version: i64,
+    /// What it was built from, in order of id.
+    objects: Vec<Arc<Object>>,
+    value: T,
+}
 
 #[derive(Default)]
 pub(super) struct Decisions {
     /// With its ETag.
-    module: Built<(Bytes, String)>,
-    policies: Built<Arc<Policies>>,
+    module: Cache<(Bytes, String)>,
+    policies: Cache<Arc<Policies>>,
 }
 
+/// `tables` are those that the answer is about, or with `None` all.
 async fn current<T: Clone + Send + 'static>(
-    built: &Built<T>,
+    cache: &Cache<T>,
     shared: &Shared,
     caller: &Caller,
+    tables: Option<Vec<FullName>>,
     build: fn(Contents) -> Result<T>,
 ) -> Result<T> {
     caller.session.require(Privilege::ReadPolicies, "readPolicies").await?;
-    let (engine, mut built) = (shared.engine.clone(), built.clone().lock_owned().await);
+    let (engine, cache) = (shared.engine.clone(), cache.clone());
     // It goes on if the client leaves, so one that is impatient finds the result at its next try.
     blocking(move || {
         // Read first, so that the contents are never older than their label.
         let version = engine.version()?;
-        match built.as_ref() {
-            Some((of, value)) if *of == version => Ok(value.clone()),
-            _ => Ok(built.insert((version, build(engine.contents()?)?)).1.clone()),
+        let records = engine.current_records(tables.as_deref())?;
+        let mut cache = cache.blocking_lock();
+        let is_current = |built: &&Built<T>| {
+            let known =
+                |record: &Object| built.objects.get(built.objects.partition_point(|known| known.id < record.id));
+            built.version == version
+                && records.iter().all(|record| known(record).is_some_and(|known| **known == *record))
+        };
+        if let Some(built) = cache.as_ref().filter(is_current) {
+            return Ok(built.value.clone());
         }
+        let contents = engine.contents()?;
+        let (objects, value) = (contents.objects.clone(), build(contents)?);
+        *cache = Some(Built { version, objects, value: value.clone() });
+        Ok(value)
     })
     .await
 }
 
 impl Decisions {
-    pub(super) async fn policies(&self, shared: &Shared, caller: &Caller) -> Result<Arc<Policies>> {
+    pub(super) async fn policies(
+        &self,
+        shared: &Shared,
+        caller: &Caller,
+        tables: Vec<FullName>,
+    ) -> Result<Arc<Policies>> {
         let load = |all: Contents| {
             Ok(Arc::new(Bundle::new(&all.principals, &all.members, &all.objects, &all.grants, &all.rules)?.load()))
         };
-        current(&self.policies, shared, caller, load).await
+        current(&self.policies, shared, caller, Some(tables), load).await
     }
 }
 
@@ -69,7 +95,7 @@ pub(super) async fn module(
         let tag = format!("\"{}\"", BASE64_URL_SAFE_NO_PAD.encode(digest(&SHA256, &module)));
         Ok((module.into(), tag))
     };
-    let (module, tag) = current(&decisions.module, &shared, &caller, compile).await?;
+    let (module, tag) = current(&decisions.module, &shared, &caller, None, compile).await?;
     let mut held =
         headers.get_all(IF_NONE_MATCH).iter().filter_map(|tags| tags.to_str().ok()).flat_map(|tags| tags.split(','));
     let is_held = held.any(|held| held.trim().trim_start_matches("W/") == tag);

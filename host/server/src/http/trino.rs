@@ -2,7 +2,9 @@
 //!
 //! An operation that is not named here is denied. Trino's own idea of a user's groups is not used.
 
+use lakewarden_policies::FullName;
 use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use axum::extract::{Path, State};
@@ -74,6 +76,17 @@ struct Object {
     column_name: Option<String>,
     #[serde(default)]
     columns: Vec<String>,
+}
+
+impl Action {
+    /// Those whose filters or masks the answer can rest on. A listing of tables rests on none.
+    fn tables(&self) -> Vec<FullName> {
+        let resources =
+            self.filter_resources.iter().chain([&self.resource]).filter(|_| self.operation != "FilterTables");
+        let names: BTreeSet<_> =
+            resources.filter_map(|resource| FullName::parse(&resource.object.name(3)?).ok()).collect();
+        names.into_iter().collect()
+    }
 }
 
 impl Object {
@@ -234,7 +247,8 @@ async fn ask(
     Path(rule): Path<String>,
     request: Reply<Input<Request>>,
 ) -> Reply<Json<Value>> {
-    let policies = decisions.policies(&shared, &caller).await?;
+    let tables = request.as_ref().map(|request| request.0.input.action.tables()).unwrap_or_default();
+    let policies = decisions.policies(&shared, &caller, tables).await?;
     let Question { context, action } = request?.0.input;
     let (session, object) = (caller.session.clone(), &action.resource.object);
     let touches_rows = rule == "allow" && ROW_OPERATIONS.contains(&action.operation.as_str());

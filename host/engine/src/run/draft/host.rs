@@ -1,5 +1,7 @@
 //! Judges the SQL in policy files, with the code that judges the same SQL in a statement.
 
+use futures::{StreamExt, stream};
+use lakewarden_metastore::Contents;
 use std::future::Future;
 use std::sync::Arc;
 
@@ -40,6 +42,58 @@ impl Judge {
         let run = Run::of(self.engine.clone(), &settings, self.unit.clone(), Self::unobserved(&settings), owner);
         Ok(Run { stand_ins: Some(Given::new()), ..run })
     }
+}
+
+/// How many logs are read at once.
+const LOGS_AT_ONCE: usize = 8;
+
+impl Judge {
+    /// The records of those among these tables that another writer can make stale, with the columns of their logs.
+    pub(super) fn current_records(&self, tables: Vec<Securable>, unreadable: Unreadable) -> Result<Vec<Object>> {
+        let mut run = self.as_owner(METASTORE)?;
+        run.use_kept_tables()?;
+        self.on_engine_threads(async move {
+            let run = &run;
+            let refresh = |table: Securable| async move {
+                let mut record = table.object().clone();
+                match (run.refreshed(&table).await, &mut record.details, unreadable) {
+                    (Ok(found), ..) if found.columns != table.columns => record = found.object().clone(),
+                    (Err(_), Details::Table(details), Unreadable::Close) => details.has_unknown_columns = true,
+                    _ => {}
+                }
+                record
+            };
+            let mut refreshes = Vec::new();
+            for table in tables {
+                refreshes.extend(run.may_be_stale(&table)?.then(|| refresh(table)));
+            }
+            Ok(stream::iter(refreshes).buffered(LOGS_AT_ONCE).collect().await)
+        })
+    }
+
+    /// The transaction's contents, in which each protected table has the columns of its log.
+    pub(super) fn current_contents(&self, unreadable: Unreadable) -> Result<Contents> {
+        let mut contents = self.unit.store.contents()?;
+        if self.reads_logs {
+            let is_external = |object: &&Arc<Object>| object.table().is_some_and(|table| !table.managed);
+            let tables =
+                contents.objects.iter().filter(is_external).map(|table| Securable::load(&*self.unit.store, table.id));
+            for record in self.current_records(tables.collect::<Result<_>>()?, unreadable)? {
+                let position = contents.objects.partition_point(|object| object.id < record.id);
+                contents.objects.get_mut(position).into_iter().for_each(|object| *object = record.clone().into());
+            }
+        }
+        Ok(contents)
+    }
+}
+
+/// What becomes of a protected table whose log cannot be read.
+#[derive(Clone, Copy)]
+pub(super) enum Unreadable {
+    /// For decisions, which must not rest on columns that may have been renamed.
+    Close,
+    /// For checking policy files, which shows no rows.
+    KeepRecord,
 }
 
 impl Host for Judge {

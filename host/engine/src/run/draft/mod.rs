@@ -4,6 +4,7 @@ mod host;
 mod script;
 mod stand_in;
 
+use host::Unreadable;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -37,9 +38,28 @@ pub struct Draft {
 }
 
 impl Engine {
-    /// The whole metastore, ungoverned, for `policy_files` to export or explain.
+    /// The whole metastore, ungoverned, for `policy_files` to export or explain, or for a module.
+    ///
+    /// It reads the log of each protected external table, since another writer may have renamed its columns.
     pub fn contents(&self) -> Result<Contents> {
-        self.metastore.read()?.contents()
+        self.judge()?.current_contents(Unreadable::Close)
+    }
+
+    /// The records of [`Engine::contents`] that can change without a new version, among these tables or among all.
+    pub fn current_records(&self, among: Option<&[FullName]>) -> Result<Vec<Object>> {
+        let judge = self.judge()?;
+        let store = &*judge.unit.store;
+        let tables = match among {
+            Some(names) => {
+                names.iter().filter_map(|name| Securable::find(store, Kind::Table, name).transpose()).collect()
+            }
+            None => store.subtree(&Securable::load(store, METASTORE)?),
+        };
+        judge.current_records(tables?, Unreadable::Close)
+    }
+
+    fn judge(&self) -> Result<Judge> {
+        Ok(Judge { engine: self.clone(), unit: Arc::new(Unit::new(self.metastore.read()?)), reads_logs: true })
     }
 
     /// Writes the home's state as a policy directory, and gives the names of its files.
@@ -49,7 +69,7 @@ impl Engine {
 
     /// A copy of the home's metastore. Nothing done to it reaches the home.
     pub fn draft(&self) -> Result<Draft> {
-        let contents = self.contents()?;
+        let contents = self.judge()?.current_contents(Unreadable::KeepRecord)?;
         Draft::new(self.clone(), contents.scratch()?, contents, true)
     }
 
@@ -100,7 +120,7 @@ impl Draft {
     /// For a machine with no home: a copy of a snapshot or, without one, what a new home holds.
     pub fn offline(snapshot: Option<Contents>) -> Result<Self> {
         let engine = Engine::over(PathBuf::new(), Metastore::in_memory()?)?;
-        let contents = snapshot.map_or_else(|| engine.contents(), Ok)?;
+        let contents = snapshot.map_or_else(|| engine.metastore.read()?.contents(), Ok)?;
         Self::new(engine, contents.scratch()?, contents, false)
     }
 
@@ -141,14 +161,20 @@ impl Draft {
         Ok(names)
     }
 
+    /// What is staged, with the tables' columns as in [`Engine::contents`].
     pub fn contents(&self) -> Result<Contents> {
+        self.problems.require_no_errors()?;
+        self.judge.current_contents(Unreadable::Close)
+    }
+
+    fn staged(&self) -> Result<Contents> {
         self.problems.require_no_errors()?;
         self.judge.unit.store.contents()
     }
 
     /// The change in access since the draft began.
     pub fn plan(&self) -> Result<Plan> {
-        Plan::between(&self.base, &self.contents()?)
+        Plan::between(&self.base, &self.staged()?)
     }
 
     /// Runs the tests of the directory that is staged.
@@ -159,7 +185,7 @@ impl Draft {
 
     /// Fails when the change looks like the wrong directory or a forgotten variable, rather than an edit.
     pub fn refuse_wholesale_change(&self) -> Result<()> {
-        refuse_wholesale_change(&self.base, &self.contents()?)
+        refuse_wholesale_change(&self.base, &self.staged()?)
     }
 
     /// Keeps what is staged, in one transaction, and says what that changed.

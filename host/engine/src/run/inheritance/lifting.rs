@@ -34,15 +34,28 @@ impl Run {
     }
 
     pub(super) fn may_lift(&self, principal: &Decider, policy: &TablePolicy) -> Result<bool> {
-        let existing = |id| self.store().holds_object(id)?.then(|| self.load(id)).transpose();
         let manages = self.manages(principal, policy)?;
         if manages || self.is_restricted_by(principal, policy) {
             return Ok(manages);
         }
-        let Some(source) = existing(policy.source_id)? else { return Ok(true) };
-        let is_unrestricted =
-            self.policies_in_force(&source)?.iter().all(|other| !self.is_restricted_by(principal, other));
-        Ok(is_unrestricted && self.may_read(principal, source)?)
+        if let Some(source) = self.load_if_there(policy.source_id)? {
+            return self.reads_all_of(principal, source);
+        }
+        if let Some((decider, source)) = self.dropped_as_seen_by(principal, policy.source_id)?
+            && self.reads_all_of(&decider, source)?
+        {
+            return Ok(true);
+        }
+        // Whoever may create a table could take the name, so its owner must be one who could lift the policy.
+        let Some(successor) = Securable::find(self.store(), Kind::Table, &policy.source)? else { return Ok(false) };
+        Ok(self.manages(&principal.as_principal(successor.owner)?, policy)?
+            && self.reads_all_of(principal, successor)?)
+    }
+
+    fn reads_all_of(&self, principal: &Decider, source: Securable) -> Result<bool> {
+        let mut policies = self.policies_in_force(&source)?;
+        super::forget_dropped_functions(self.store(), &mut policies)?;
+        Ok(policies.iter().all(|other| !self.is_restricted_by(principal, other)) && self.may_read(principal, source)?)
     }
 
     /// By itself or through a view. A policy that does not name someone without any access has not exempted them.

@@ -97,7 +97,7 @@ impl Run {
     }
 
     /// Tells the caller and the audit.
-    fn announce(&self, table: &Securable, policies: &[TablePolicy]) -> Result<()> {
+    pub(super) fn announce(&self, table: &Securable, policies: &[TablePolicy]) -> Result<()> {
         let line = |policy: &TablePolicy| {
             let policy_name = policy.describe(self.store())?;
             Ok(match (&policy.column, policy.runs_on(self.store(), table)) {

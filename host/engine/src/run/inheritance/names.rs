@@ -10,9 +10,9 @@ impl Run {
     pub(in crate::run) async fn follow_rename(&self, old: &Securable) -> Result<()> {
         let tables = self.store().subtree(old)?;
         for table in tables.iter().filter(|table| table.kind().stores_rows() && table.shared_as().is_none()) {
-            self.store().remember_name(table)?;
+            self.store().remember_name(&self.with_current_columns(table).await)?;
             let mut renamed = self.load(table.id)?;
-            if self.store().former_holder(renamed.full_name())?.is_some_and(|former| former.id != table.id) {
+            if !self.former_holders(&renamed)?.is_empty() {
                 // Another writer may have added a column.
                 renamed = self.table_data(&renamed).await.map_or(renamed, |(found, _)| found);
                 self.store().put_object(&self.with_former_protection(&renamed, &[], false).await?)?;
@@ -28,15 +28,13 @@ impl Run {
         coming: &[TablePolicy],
         is_adopted: bool,
     ) -> Result<Object> {
-        let former = self.store().former_holder(table.full_name())?.filter(|former| former.id != table.id);
-        let former = match (former, table.parent()) {
-            (Some(former), _) if self.store().holds_object(former.id)? => self.load(former.id)?,
-            (Some(former), Some(schema)) => schema.child(former),
-            _ => return Ok(table.object().clone()),
-        };
+        let Some(former) = self.former_holders(table)?.into_iter().next() else { return Ok(table.object().clone()) };
+        let former =
+            if self.store().holds_object(former.id)? { self.with_current_columns(&former).await } else { former };
         let mut offered = Vec::new();
         let mut policies = self.policies_in_force(&former)?;
         forget_dropped_functions(self.store(), &mut policies)?;
+        policies.extend(self.former_masks(table, &former)?);
         let namesake = |name: &Name| table.column(name).map(|_| name.clone());
         for policy in policies.iter().filter(|policy| policy.column.iter().all(|name| namesake(name).is_some())) {
             let mut moved = policy.moved(policy.column.clone(), namesake);

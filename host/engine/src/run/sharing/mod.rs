@@ -60,7 +60,7 @@ impl Run {
     }
 
     /// `None` if it has been dropped.
-    fn load_if_there(&self, id: ObjectId) -> Result<Option<Securable>> {
+    pub(super) fn load_if_there(&self, id: ObjectId) -> Result<Option<Securable>> {
         self.store().holds_object(id)?.then(|| self.load(id)).transpose()
     }
 
