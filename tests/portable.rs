@@ -1,6 +1,6 @@
 //! What other engines are told. `plugins/conformance` runs the SQL on them.
 
-use lakewarden_policies::portable::Bundle;
+use lakewarden_portable::Bundle;
 use serde_json::{Value, json};
 
 use crate::lake::Lake;

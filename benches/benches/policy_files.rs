@@ -132,7 +132,7 @@ impl Host for WithoutSql {
         no_sql()
     }
 
-    fn query(&self, _: &Name, _: &Name, _: &str, _: Given) -> Result<Answer> {
+    fn query(&self, _: &Name, _: &Name, _: &str, _: TestRows) -> Result<Answer> {
         no_sql()
     }
 }

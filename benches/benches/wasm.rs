@@ -13,7 +13,7 @@ use arrow_array::{ArrayRef, StringArray};
 use criterion::{Criterion, SamplingMode, criterion_group, criterion_main};
 use lakewarden_metastore::Contents;
 use lakewarden_module::Guest;
-use lakewarden_policies::portable::Bundle;
+use lakewarden_portable::Bundle;
 use lakewarden_sandbox::{Limits, Sandbox};
 
 const ROWS: usize = 10_000_000;

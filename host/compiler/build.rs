@@ -26,7 +26,7 @@ fn main() -> Result<(), Box<dyn Error>> {
 
 fn build(rustc: &OsString, out: &Path) -> Result<Vec<u8>, Box<dyn Error>> {
     let root = Path::new("../..").canonicalize()?;
-    for source in ["Cargo.toml", "Cargo.lock", "policies/src", "policies/cedar", "plugins/guest"] {
+    for source in ["Cargo.toml", "Cargo.lock", "policies/src", "policies/cedar", "policies/portable", "plugins/guest"] {
         println!("cargo::rerun-if-changed={}", root.join(source).display());
     }
     // Beside the profiles' folders, so that clippy, tests and benches share one build.
@@ -38,6 +38,7 @@ fn build(rustc: &OsString, out: &Path) -> Result<Vec<u8>, Box<dyn Error>> {
         sources.chain([root.clone()]).map(|folder| format!("--remap-path-prefix={}=", folder.display())).collect();
     // Otherwise the linker pads every call's index to five bytes.
     flags.push("-Clink-arg=--compress-relocations".to_owned());
+    let profile = if env::var("PROFILE")? == "release" { "guest" } else { "guest-dev" };
     let status = Command::new(env::var_os("CARGO").ok_or("CARGO is not set")?)
         .args([
             "build",
@@ -45,7 +46,7 @@ fn build(rustc: &OsString, out: &Path) -> Result<Vec<u8>, Box<dyn Error>> {
             "--package",
             "lakewarden-guest",
             "--profile",
-            "guest",
+            profile,
             "--target",
             TARGET,
             "--target-dir",
@@ -60,5 +61,5 @@ fn build(rustc: &OsString, out: &Path) -> Result<Vec<u8>, Box<dyn Error>> {
         return Err("the guest did not build".into());
     }
     println!("cargo::rustc-cfg=has_guest");
-    Ok(std::fs::read(target.join(TARGET).join("guest/lakewarden_guest.wasm"))?)
+    Ok(std::fs::read(target.join(TARGET).join(profile).join("lakewarden_guest.wasm"))?)
 }

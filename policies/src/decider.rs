@@ -1,11 +1,10 @@
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::Arc;
 
 use crate::cedar::{self, Outcome, Subject};
-use crate::memo::{FastMap, Shape};
+use crate::memo::CacheKey;
 use crate::sql::Identity;
+use crate::translate::{Dialect, Translator};
 use crate::*;
-
-const MAX_KEPT_DECISIONS: usize = 1_024;
 
 /// Decides for one principal in one workspace, on one version of the facts.
 pub struct Decider {
@@ -14,8 +13,8 @@ pub struct Decider {
     workspace: Securable,
     /// The most that any question is subject to.
     bindings: Bindings,
-    identity: OnceLock<Identity>,
-    kept: Mutex<FastMap<(ObjectId, Privilege), Arc<Decision>>>,
+    /// Only a recipient has one of its own, with its properties.
+    identity: Option<Identity>,
 }
 
 /// Which of a catalog's workspace bindings a question is subject to.
@@ -99,23 +98,26 @@ impl Decider {
     /// Answers as if every catalog were bound to this workspace. For checking policies, never for reading rows.
     #[must_use]
     pub fn ignoring_bindings(self) -> Self {
-        Self { bindings: Bindings::Ignored, kept: Mutex::default(), ..self }
+        Self { bindings: Bindings::Ignored, ..self }
     }
 
     fn build(facts: Arc<dyn Facts>, principal: Arc<Principal>, workspace: Securable) -> Result<Self> {
         let subject = Subject::load(&*facts, principal, &workspace)?;
-        Ok(Self {
-            facts,
-            subject,
-            workspace,
-            bindings: Bindings::All,
-            identity: OnceLock::new(),
-            kept: Mutex::default(),
-        })
+        Ok(Self { facts, subject, workspace, bindings: Bindings::All, identity: None })
+    }
+
+    pub fn facts(&self) -> &dyn Facts {
+        &*self.facts
     }
 
     pub fn principal(&self) -> &Principal {
         &self.subject.principal
+    }
+
+    /// Whether a filter, or the mask of a column, plainly leaves this principal everything.
+    pub fn is_spared(&self, table: &Securable, restriction: &Restriction, masked: Option<&Name>) -> bool {
+        let only = Restrictions::of_one(restriction.clone(), masked);
+        Translator::new(self, Dialect::Spark).all(table, &only) == Ok((None, Default::default()))
     }
 
     pub fn workspace(&self) -> &Securable {
@@ -134,9 +136,7 @@ impl Decider {
     }
 
     pub fn identity(&self) -> &Identity {
-        let groups = self.subject.identities.iter().filter(|identity| identity.is_group());
-        self.identity
-            .get_or_init(|| Identity::new(self.principal().name.clone(), groups.map(|group| group.name.clone())))
+        self.identity.as_ref().unwrap_or_else(|| self.subject.identity())
     }
 
     /// Whether the principal may enter the workspace.
@@ -162,29 +162,14 @@ impl Decider {
         Ok(Decision { verdict, restrictions })
     }
 
-    /// As [`Decider::decide`], for the object as the facts hold it. The decision is kept for as long as this decider lives.
-    pub fn decide_and_keep(&self, privilege: Privilege, on: ObjectId) -> Result<Arc<Decision>> {
-        let mut kept = self.kept.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(decision) = kept.get(&(on, privilege)) {
-            return Ok(decision.clone());
-        }
-        if kept.len() >= MAX_KEPT_DECISIONS {
-            kept.clear();
-        }
-        let decision = Arc::new(self.decide(privilege, &Securable::load(&*self.facts, on)?)?);
-        kept.insert((on, privilege), decision.clone());
-        Ok(decision)
-    }
-
     /// Whether an owner, a grant or a rule at this schema or above could allow anything on a table or function in it.
     ///
     /// If not, only what is filed under that table or function itself can.
     pub fn may_inherit_from(&self, schema: &Securable) -> Result<bool> {
         let found = self.look_up(schema)?;
         let is_inherited = |Grant { effect, privilege }: Grant| {
-            let kinds = [Kind::Table, Kind::View, Kind::MaterializedView, Kind::Function];
-            effect == Effect::Allow
-                && (privilege == Privilege::Browse || kinds.into_iter().any(|kind| privilege.applies_to(kind)))
+            let mut kinds = Kind::ALL.iter().filter(|kind| kind.parent() == Kind::Schema);
+            effect == Effect::Allow && (privilege == Privilege::Browse || kinds.any(|kind| privilege.applies_to(*kind)))
         };
         Ok(found.chain.iter().any(|link| self.acts_as(link.owner))
             || found.grants.iter().any(|(.., grant)| is_inherited(*grant))
@@ -218,8 +203,6 @@ impl Decider {
     }
 
     fn look_up<'a>(&self, on: &'a Securable) -> Result<Found<'a>> {
-        self.subject.prefetch();
-        prefetch::tags(on);
         let (chain, rules, mut grants) = (on.chain(), self.rules(on)?, Vec::with_capacity(8));
         // Grants on the metastore reach nothing below it.
         for (depth, link) in chain.iter().enumerate().skip(usize::from(chain.len() > 1)) {
@@ -239,7 +222,8 @@ impl Decider {
         let uses = uses.filter_map(|link| Some((link.kind().use_privilege()?, link)));
         let also_select = (privilege == Privilege::Modify).then_some((Privilege::Select, on));
 
-        let (principal, mut slice, mut shape) = (self.principal().name.clone(), Vec::with_capacity(8), Shape::of(()));
+        let (principal, mut slice, mut shape) =
+            (self.principal().name.clone(), Vec::with_capacity(8), CacheKey::of(()));
         let mut verdict = Verdict { principal, privilege, on: on.clone(), missing: None, reasons: Vec::new() };
         for (privilege, on) in uses.chain([(privilege, on)]).chain(also_select) {
             self.fill_slice(bindings.max(self.bindings), privilege, on, found, &mut slice);
@@ -271,7 +255,7 @@ impl Decider {
         let depth = on.full_name().0.len();
         let grants = found.grants.iter().filter(|(on, _, grant)| *on <= depth && grant.privilege.covers(privilege));
         slice.extend(grants.filter_map(|(on, to, grant)| {
-            Some(Member::Grant(*grant, found.chain.get(*on)?, self.subject.identities.get(*to)?))
+            Some(Member::Grant(*grant, found.chain.get(*on)?, self.subject.principals.get(*to)?))
         }));
         if let Some(catalog) =
             found.chain.get(1).filter(|catalog| bindings != Bindings::Ignored && !catalog.bindings().is_empty())
@@ -290,7 +274,7 @@ impl Decider {
         privilege: Privilege,
         on: &Securable,
         slice: &[Member],
-        shape: &mut Shape,
+        shape: &mut CacheKey,
         reasons: &mut Vec<Reason>,
     ) -> Result<bool> {
         if slice.is_empty() {

@@ -5,7 +5,6 @@ use crate::{Effect, Error, ErrorClass, Grant, Kind, Name, Privilege, Restriction
 
 /// Why Cedar allowed or denied.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub enum Reason {
     /// The principal owns the object.
     Owner(Securable),
@@ -45,7 +44,6 @@ impl fmt::Display for Reason {
 
 /// The first privilege that was missing, from the top down.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Missing {
     pub privilege: Privilege,
     pub on: Securable,

@@ -1,19 +1,87 @@
 use std::fmt;
+use std::sync::Arc;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Every failure in Lakewarden. It prints as `[CLASS] message`.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 #[error("[{class}] {message}")]
-#[non_exhaustive]
 pub struct Error {
     pub class: ErrorClass,
     pub message: String,
+    source: Option<Arc<dyn std::error::Error + Send + Sync>>,
+}
+
+/// Errors are equal if they say the same.
+impl PartialEq for Error {
+    fn eq(&self, other: &Self) -> bool {
+        (self.class, &self.message) == (other.class, &other.message)
+    }
+}
+
+impl Eq for Error {}
+
+impl Error {
+    pub fn cancelled() -> Self {
+        ErrorClass::Cancelled.error("The statement was cancelled.")
+    }
+
+    /// For a task that has panicked.
+    pub fn crashed() -> Self {
+        ErrorClass::InternalError
+            .error("The statement stopped on a fault in Lakewarden or a library. Please report it.")
+    }
+
+    /// Keeps the cause as data. It must hold no secret and no row, since it can reach a log.
+    #[must_use]
+    pub fn caused_by(self, source: impl std::error::Error + Send + Sync + 'static) -> Self {
+        Self { source: Some(Arc::new(source)), ..self }
+    }
+
+    /// Its cause, if that has this type.
+    pub fn cause<T: std::error::Error + 'static>(&self) -> Option<&T> {
+        self.source.as_deref()?.downcast_ref()
+    }
+
+    /// Where the statement stopped making sense, for a syntax error.
+    pub fn position(&self) -> Option<Position> {
+        self.cause::<SyntaxError>()?.position
+    }
+}
+
+/// A place in a statement's text. Both numbers count from 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Position {
+    pub line: usize,
+    pub column: usize,
+}
+
+/// The parts of a `PARSE_SYNTAX_ERROR`.
+#[derive(Clone, Debug, thiserror::Error)]
+pub struct SyntaxError {
+    /// Such as `Expected a name`.
+    pub problem: String,
+    /// The token that stood there instead. It can be a mistyped secret.
+    pub found: Option<String>,
+    pub position: Option<Position>,
+}
+
+impl fmt::Display for SyntaxError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.problem)?;
+        self.found.iter().try_for_each(|found| write!(f, ", found: {found}"))?;
+        self.position.iter().try_for_each(|Position { line, column }| write!(f, " at Line: {line}, Column: {column}"))
+    }
+}
+
+impl From<SyntaxError> for Error {
+    fn from(error: SyntaxError) -> Self {
+        ErrorClass::ParseSyntaxError.error(&error).caused_by(error)
+    }
 }
 
 /// The stable part of an error, for programs to match on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub enum ErrorClass {
     PermissionDenied,
     /// Holds the kind of thing, such as `TABLE_OR_VIEW`.
@@ -55,7 +123,7 @@ pub enum ErrorClass {
 
 impl ErrorClass {
     pub fn error(self, message: impl fmt::Display) -> Error {
-        Error { class: self, message: message.to_string() }
+        Error { class: self, message: message.to_string(), source: None }
     }
 }
 

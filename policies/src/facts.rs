@@ -3,7 +3,8 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use crate::{
-    ErrorClass, FullName, Grant, Kind, METASTORE, Name, Object, ObjectId, Principal, PrincipalId, Result, Rule, Tags,
+    ErrorClass, FullName, Grant, Identities, Kind, METASTORE, Name, Object, ObjectId, Principal, PrincipalId, Result,
+    Rule, Tags,
 };
 
 /// One unchanging version of the metastore, as far as decisions read it.
@@ -26,13 +27,18 @@ pub trait Facts: Send + Sync {
     fn grants_among(
         &self,
         object: ObjectId,
-        principals: &[PrincipalId],
+        principals: &Arc<[PrincipalId]>,
         found: &mut dyn FnMut(usize, Grant),
     ) -> Result<()> {
         for (position, principal) in principals.iter().enumerate() {
             self.grants(object, *principal)?.into_iter().for_each(|grant| found(position, grant));
         }
         Ok(())
+    }
+
+    /// The principal with all its groups. Facts that many deciders share can cache it.
+    fn identities(&self, principal: Arc<Principal>) -> Result<Arc<Identities>> {
+        Identities::load(self, principal)
     }
 
     /// What [`Securable::find`] gives. Facts that keep their catalogs and schemas can save it the walk.

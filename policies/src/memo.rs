@@ -12,9 +12,9 @@ pub(crate) type FastSet<K> = std::collections::HashSet<K, foldhash::fast::Random
 
 /// The bytes of several values, whole. It is no digest, so two keys are equal only if their values are.
 #[derive(Clone, PartialEq)]
-pub(crate) struct Shape(Vec<u8>);
+pub(crate) struct CacheKey(Vec<u8>);
 
-impl Shape {
+impl CacheKey {
     pub(crate) fn of(first: impl Hash) -> Self {
         let mut key = Self(Vec::with_capacity(192));
         key.add(first);
@@ -36,7 +36,7 @@ impl Shape {
     }
 }
 
-impl Hasher for Shape {
+impl Hasher for CacheKey {
     fn write(&mut self, bytes: &[u8]) {
         self.0.extend_from_slice(bytes);
     }
@@ -77,7 +77,7 @@ impl<V: Clone> Memo<V> {
         Self { known: LazyLock::new(RwLock::default), capacity, key_bytes: AtomicUsize::new(0), max_key_bytes }
     }
 
-    pub(crate) fn get(&self, key: &Shape, compute: impl FnOnce() -> Result<V>) -> Result<V> {
+    pub(crate) fn get(&self, key: &CacheKey, compute: impl FnOnce() -> Result<V>) -> Result<V> {
         if let Some(known) = self.known.read().unwrap_or_else(PoisonError::into_inner).get(&*key.0) {
             return Ok(known.clone());
         }

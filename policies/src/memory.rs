@@ -7,8 +7,8 @@ use crate::*;
 #[derive(Clone, Debug)]
 pub struct MemoryFacts {
     objects: FastMap<ObjectId, Arc<Object>>,
-    /// With the id, so that a child's grants can be looked up before its record has been read.
-    children: FastMap<(ObjectId, &'static str, Name), (ObjectId, Arc<Object>)>,
+
+    children: FastMap<(ObjectId, &'static str, Name), Arc<Object>>,
     principals: FastMap<PrincipalId, Arc<Principal>>,
     principal_ids: FastMap<Name, PrincipalId>,
     groups: FastMap<PrincipalId, Vec<PrincipalId>>,
@@ -31,8 +31,6 @@ struct Loaded {
 
 #[derive(Clone, Debug)]
 struct LoadedSchema {
-    /// Here too, so that a child can be looked up before the schema's record has been read.
-    id: ObjectId,
     securable: Securable,
     /// A copy of the rules anchored at this schema.
     rules: Vec<Arc<Rule>>,
@@ -95,35 +93,21 @@ impl MemoryFacts {
         let object = object.into();
         self.last_id = self.last_id.max(object.id.0);
         if let Some(parent) = object.parent {
-            self.children.insert((parent, object.kind().namespace(), object.name.clone()), (object.id, object.clone()));
+            self.children.insert((parent, object.kind().namespace(), object.name.clone()), object.clone());
         }
         self.objects.insert(object.id, object);
         self.loaded.take();
     }
 
     /// Builds now what the first decision would.
-    pub(crate) fn prepared(self) -> Self {
+    #[must_use]
+    pub fn prepared(self) -> Self {
         self.loaded();
         self
     }
 
     fn grants_on(&self, object: ObjectId) -> &[(PrincipalId, Grant)] {
         self.grants.get(&object).map_or(&[], Vec::as_slice)
-    }
-
-    /// Finds a child, and prefetches what a decision on it will read.
-    fn find_in(&self, schema: &LoadedSchema, kind: Kind, name: &Name) -> Option<Securable> {
-        let rules = || schema.rules.iter().take(prefetch::MAX_ITEMS);
-        rules().for_each(|rule| prefetch::rule(rule));
-        let (id, child) = self.children.get(&(schema.id, kind.namespace(), name.clone()))?;
-        prefetch::object(child);
-        prefetch::object(&schema.securable);
-        prefetch::front(&schema.securable.full_name().0);
-        prefetch::front(self.grants_on(*id));
-        prefetch::front(self.grants_on(schema.id));
-        rules().for_each(|rule| rule.prefetch_reads());
-        prefetch::columns(child);
-        Some(schema.securable.child(child.clone()))
     }
 
     fn loaded(&self) -> &Loaded {
@@ -140,7 +124,7 @@ impl MemoryFacts {
                 let securable = catalog.child(self.objects.get(&schema.id)?.clone());
                 let name = [catalog.name.clone(), schema.name.clone()];
                 let rules = self.rules.get(name.as_slice()).cloned().unwrap_or_default();
-                Some((name, LoadedSchema { id: schema.id, securable, rules }))
+                Some((name, LoadedSchema { securable, rules }))
             });
             Loaded {
                 schemas: schemas.collect(),
@@ -189,13 +173,15 @@ impl Facts for MemoryFacts {
     }
 
     fn child(&self, parent: ObjectId, kind: Kind, name: &Name) -> Result<Option<Arc<Object>>> {
-        Ok(self.children.get(&(parent, kind.namespace(), name.clone())).map(|(_, child)| child.clone()))
+        Ok(self.children.get(&(parent, kind.namespace(), name.clone())).cloned())
     }
 
     fn securable(&self, kind: Kind, name: &FullName) -> Result<Option<Securable>> {
-        let in_schema = name.0.split_last().filter(|_| kind.is_relation() || kind == Kind::Function);
+        let in_schema = name.0.split_last().filter(|_| kind.parent() == Kind::Schema);
         match in_schema.and_then(|(last, above)| Some((self.schema(above)?, last))) {
-            Some((schema, last)) => Ok(self.find_in(schema, kind, last)),
+            Some((schema, last)) => {
+                Ok(self.child(schema.securable.id, kind, last)?.map(|child| schema.securable.child(child)))
+            }
             None => Securable::find_level_by_level(self, kind, name),
         }
     }
@@ -235,7 +221,7 @@ impl Facts for MemoryFacts {
     fn grants_among(
         &self,
         object: ObjectId,
-        principals: &[PrincipalId],
+        principals: &Arc<[PrincipalId]>,
         found: &mut dyn FnMut(usize, Grant),
     ) -> Result<()> {
         let grants = self.grants_on(object);

@@ -27,7 +27,6 @@ pub fn require_tag_value(value: &str) -> Result<()> {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Object {
     pub id: ObjectId,
     pub parent: Option<ObjectId>,
@@ -153,7 +152,14 @@ impl Object {
         match &self.details {
             Details::ExternalLocation(location) => Some(&location.url),
             Details::Table(table) => table.url(),
-            _ => self.managed_location.as_deref(),
+            Details::Metastore | Details::Catalog(_) | Details::Schema => self.managed_location.as_deref(),
+            Details::Workspace
+            | Details::View(_)
+            | Details::Function(_)
+            | Details::StorageCredential(_)
+            | Details::Share(_)
+            | Details::Recipient(_)
+            | Details::Provider(_) => None,
         }
     }
 
@@ -178,7 +184,14 @@ impl Object {
             Details::StorageCredential(credential) => credential.options.clear(),
             Details::ExternalLocation(location) => location.url.clear(),
             Details::Provider(provider) => provider.endpoint.clear(),
-            _ => {}
+            Details::Metastore
+            | Details::Workspace
+            | Details::Catalog(_)
+            | Details::Schema
+            | Details::View(_)
+            | Details::Function(_)
+            | Details::Share(_)
+            | Details::Recipient(_) => {}
         }
     }
 
@@ -192,7 +205,6 @@ impl Object {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum Details {
     Metastore,
     Workspace,
@@ -216,7 +228,6 @@ impl Details {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Catalog {
     /// With none, every workspace may use the catalog.
     pub bindings: Vec<WorkspaceBinding>,
@@ -232,7 +243,6 @@ pub struct WorkspaceBinding {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct View {
     pub body: Body,
     /// The query's name for each of the view's columns. A column added to a source later stays out.
@@ -240,7 +250,6 @@ pub struct View {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Function {
     pub parameters: Vec<Parameter>,
     pub returns: String,
@@ -252,11 +261,8 @@ pub struct Function {
 impl Function {
     /// Its SQL body becomes a call of that code, so that whatever takes a function takes this one.
     pub fn implement_with(&mut self, code: WasmCode) -> Result<()> {
-        let parameters: Vec<_> = self
-            .parameters
-            .iter()
-            .map(|parameter| format!("`{}`", parameter.name.as_str().replace('`', "``")))
-            .collect();
+        let parameters: Vec<_> =
+            self.parameters.iter().map(|parameter| crate::sql::backticked(parameter.name.as_str())).collect();
         self.body.text = format!("{}({})", code.name()?, parameters.join(", "));
         self.wasm = Some(code);
         Ok(())
@@ -285,7 +291,6 @@ pub struct Parameter {
 
 /// Stored SQL, with what its names meant where it was written.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Body {
     pub text: String,
     /// The `catalog.schema` that completes short names.
@@ -295,7 +300,6 @@ pub struct Body {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Column {
     /// In the case that it was declared with.
     pub name: String,

@@ -17,7 +17,6 @@ pub const ACCOUNT_USERS: PrincipalId = PrincipalId(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum PrincipalKind {
     User,
     ServicePrincipal,
@@ -40,7 +39,6 @@ impl fmt::Display for PrincipalKind {
 /// A value that rules can read from a principal.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum Attribute {
     Flag(bool),
     Number(i64),
@@ -64,7 +62,6 @@ impl fmt::Display for Attribute {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Principal {
     pub id: PrincipalId,
     pub name: Name,
@@ -87,3 +84,6 @@ impl Principal {
         self.kind == PrincipalKind::Group
     }
 }
+
+/// Every token starts with it, so that scanners for secrets can find one.
+pub const TOKEN_PREFIX: &str = "lwt_";

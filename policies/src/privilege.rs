@@ -2,104 +2,11 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{ErrorClass, Result};
-
-/// The kind of a securable object.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
-pub enum Kind {
-    Metastore,
-    Workspace,
-    ExternalLocation,
-    Catalog,
-    Schema,
-    Table,
-    View,
-    Function,
-    StorageCredential,
-    MaterializedView,
-    Share,
-    Recipient,
-    Provider,
-}
-
-impl Kind {
-    pub fn keyword(self) -> &'static str {
-        match self {
-            Self::Metastore => "METASTORE",
-            Self::Workspace => "WORKSPACE",
-            Self::ExternalLocation => "EXTERNAL LOCATION",
-            Self::Catalog => "CATALOG",
-            Self::Schema => "SCHEMA",
-            Self::Table => "TABLE",
-            Self::View => "VIEW",
-            Self::Function => "FUNCTION",
-            Self::StorageCredential => "STORAGE CREDENTIAL",
-            Self::MaterializedView => "MATERIALIZED VIEW",
-            Self::Share => "SHARE",
-            Self::Recipient => "RECIPIENT",
-            Self::Provider => "PROVIDER",
-        }
-    }
-
-    /// Siblings in one namespace have different names. It also names the kind in error classes.
-    pub fn namespace(self) -> &'static str {
-        match self {
-            Self::Table | Self::View | Self::MaterializedView => "TABLE_OR_VIEW",
-            Self::StorageCredential => "STORAGE_CREDENTIAL",
-            Self::ExternalLocation => "EXTERNAL_LOCATION",
-            other => other.keyword(),
-        }
-    }
-
-    /// The kinds on the way down from the metastore, ending with this one.
-    pub fn lineage(self) -> Vec<Self> {
-        match self {
-            Self::Metastore => vec![],
-            Self::Workspace | Self::ExternalLocation | Self::StorageCredential | Self::Catalog => vec![self],
-            Self::Share | Self::Recipient | Self::Provider => vec![self],
-            Self::Schema => vec![Self::Catalog, self],
-            Self::Table | Self::View | Self::MaterializedView | Self::Function => {
-                vec![Self::Catalog, Self::Schema, self]
-            }
-        }
-    }
-
-    /// Whether a query can read it.
-    pub fn is_relation(self) -> bool {
-        self.stores_rows() || self == Self::View
-    }
-
-    /// Whether it has Delta files of its own, and so can have a row filter and masks.
-    pub fn stores_rows(self) -> bool {
-        matches!(self, Self::Table | Self::MaterializedView)
-    }
-
-    /// Whether it is a share, a recipient or a provider. Nothing is granted to principals on those.
-    pub fn is_for_sharing(self) -> bool {
-        matches!(self, Self::Share | Self::Recipient | Self::Provider)
-    }
-
-    /// What a principal needs on an object of this kind to reach anything inside it.
-    pub fn use_privilege(self) -> Option<Privilege> {
-        match self {
-            Self::Catalog => Some(Privilege::UseCatalog),
-            Self::Schema => Some(Privilege::UseSchema),
-            _ => None,
-        }
-    }
-}
-
-impl fmt::Display for Kind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.keyword().to_lowercase())
-    }
-}
+use crate::{ErrorClass, Kind, Result};
 
 macro_rules! privileges {
     ($($(#[$doc:meta])* $variant:ident $action:literal on $($kind:ident)|*;)+) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-        #[non_exhaustive]
         pub enum Privilege {
             $($(#[$doc])* #[serde(rename = $action)] $variant,)+
         }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use sqlparser::ast::{Expr, Value};
 
 use crate::cedar::{self, Outcome};
-use crate::memo::Shape;
+use crate::memo::CacheKey;
 use crate::*;
 
 /// Where a filter or mask in a slice came from.
@@ -87,7 +87,7 @@ impl Decider {
         let mut slice = self.tag_policies(table, true);
         slice.extend(rules.iter().filter(|rule| rule.masks_columns()).map(|rule| Source::Rule(rule)));
         let (shared, of_table) = (slice.len(), self.shape(cedar::UNMASK, &slice, table)?);
-        let (mut shape, mut previous, mut satisfied) = (Shape::of(()), Shape::of(()), Arc::<[usize]>::default());
+        let (mut shape, mut previous, mut satisfied) = (CacheKey::of(()), CacheKey::of(()), Arc::<[usize]>::default());
         // Tag policies tell columns apart only by their tags, but a rule can name one.
         let names_columns = rules.iter().any(|rule| rule.masks_columns() && rule.names_columns());
         let mut spares_plain = shared == 0;
@@ -136,8 +136,8 @@ impl Decider {
     }
 
     /// The policies of a slice, and all that they can tell of the principal and the table.
-    fn shape(&self, action: &str, slice: &[Source], table: &Securable) -> Result<Shape> {
-        let mut shape = Shape::of((action, slice.len()));
+    fn shape(&self, action: &str, slice: &[Source], table: &Securable) -> Result<CacheKey> {
+        let mut shape = CacheKey::of((action, slice.len()));
         for source in slice {
             shape.add(std::mem::discriminant(source));
             match source {
@@ -160,7 +160,7 @@ impl Decider {
     /// The positions of the filters, or with `column` the masks, whose conditions hold.
     fn satisfied(
         &self,
-        shape: &Shape,
+        shape: &CacheKey,
         slice: &[Source],
         table: &Securable,
         column: Option<&Column>,
@@ -262,8 +262,9 @@ impl Decider {
         found: &ColumnMatch,
         table: &Securable,
     ) -> Result<Vec<Name>> {
-        let (slice, of_policy) = ([Source::Tagged(scope, policy)], Shape::of((cedar::MATCH_COLUMN, &found.condition)));
-        let (mut shape, mut columns, mut untagged_matches) = (Shape::of(()), Vec::new(), None);
+        let (slice, of_policy) =
+            ([Source::Tagged(scope, policy)], CacheKey::of((cedar::MATCH_COLUMN, &found.condition)));
+        let (mut shape, mut columns, mut untagged_matches) = (CacheKey::of(()), Vec::new(), None);
         for column in &table.columns {
             if column.tags.is_empty() && untagged_matches == Some(false) {
                 continue;

@@ -5,13 +5,12 @@ use std::sync::Arc;
 
 use sqlparser::ast::Expr;
 
-use crate::memo::{Memo, Shape};
+use crate::memo::{CacheKey, Memo};
 use crate::sql::Identity;
 use crate::*;
 
 /// Where a filter or mask was set. A wider scope sorts first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
 pub enum Scope {
     Files,
     Inherited,
@@ -22,7 +21,6 @@ pub enum Scope {
 
 /// What a name inside a filter or mask stands for.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct Binding {
     pub parameter: Parameter,
     pub argument: Argument,
@@ -30,7 +28,6 @@ pub struct Binding {
 
 /// A row filter, or the expression of a mask. It prints as a call, such as `main.hr.in_eu(region)`.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Restriction {
     /// The function or rule that errors name.
     pub name: String,
@@ -50,7 +47,7 @@ pub struct Restriction {
 fn folded_body(text: &str, caller: &Identity) -> Result<Arc<Expr>> {
     static PARSED: Memo<Arc<(Expr, sql::Questions)>> = Memo::of_large_values(2_000, 1 << 20);
     static FOLDED: Memo<Arc<Expr>> = Memo::of_large_values(20_000, 2 << 20);
-    let mut shape = Shape::of(text);
+    let mut shape = CacheKey::of(text);
     let parsed = PARSED.get(&shape, || {
         let body = sql::Lexed::new(text)?.function_body()?;
         let questions = sql::Questions::in_tree(&body);
@@ -128,7 +125,7 @@ impl Restriction {
     /// Fails if the types' names show that it cannot run on this table, as a filter or as the mask of a column.
     pub fn require_fit(&self, table: &Object, masked: Option<&Name>) -> Result<()> {
         let arguments = self.bindings.iter().map(|binding| binding.argument.clone());
-        self.function.as_ref().map_or(Ok(()), |function| portable::require_fit(function, arguments, table, masked))
+        self.function.as_ref().map_or(Ok(()), |function| translate::require_fit(function, arguments, table, masked))
     }
 
     /// Whether both compute the same thing from the same columns.
@@ -137,11 +134,6 @@ impl Restriction {
         let is_same_function =
             function(self) == function(other) && (self.function.is_none() || self.name == other.name);
         is_same_function && self.bindings == other.bindings && self.expression == other.expression
-    }
-
-    /// For one whose text is the same for others, but calls something that asks who reads.
-    pub fn set_apart_for(&mut self, principal: &Name) {
-        self.name = format!("{} for {principal}", self.name);
     }
 }
 
@@ -159,7 +151,6 @@ pub struct Mask {
 }
 
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Restrictions {
     /// All of them apply, the widest scope's first.
     pub filters: Vec<Restriction>,
@@ -182,6 +173,11 @@ impl Restrictions {
     pub fn require_fit(&self, table: &Object) -> Result<()> {
         self.filters.iter().try_for_each(|filter| filter.require_fit(table, None))?;
         self.masks.iter().try_for_each(|mask| mask.with.require_fit(table, Some(&mask.column)))
+    }
+
+    /// The filters, and then the masks.
+    pub fn iter(&self) -> impl Iterator<Item = &Restriction> {
+        self.filters.iter().chain(self.masks.iter().map(|mask| &mask.with))
     }
 
     pub fn is_empty(&self) -> bool {

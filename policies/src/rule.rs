@@ -8,7 +8,6 @@ use crate::{FullName, Kind, Name, Privilege, Securable};
 ///
 /// [`Rule::read_file`] makes them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Rule {
     pub id: String,
     /// Cedar, with every name in lower case.
@@ -70,20 +69,11 @@ impl Rule {
                 "User" => principal(Some(false)),
                 "Group" => principal(Some(true)),
                 "Owner" => principal(None),
-                "Workspace" => object(Kind::Workspace),
-                "ExternalLocation" => object(Kind::ExternalLocation),
-                "StorageCredential" => object(Kind::StorageCredential),
-                "Share" => object(Kind::Share),
-                "Recipient" => object(Kind::Recipient),
-                "Provider" => object(Kind::Provider),
-                "Catalog" => object(Kind::Catalog),
-                "Schema" => object(Kind::Schema),
-                "Table" => object(Kind::Table),
-                "Function" => object(Kind::Function),
+
                 "Column" => FullName::parse(id)
                     .ok()
                     .and_then(|mut table| table.0.pop().map(|column| Named::Column(table, column))),
-                _ => None,
+                other => Kind::ALL.iter().find(|kind| kind.entity_type() == other).and_then(|kind| object(*kind)),
             };
             Some((id.as_str(), named?))
         })

@@ -17,7 +17,6 @@ const MAX_NETWORKS: usize = 100;
 
 /// What was dropped since it was added is passed over, as ids are never used twice.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Share {
     pub items: Vec<SharedItem>,
     pub recipients: BTreeSet<ObjectId>,
@@ -25,7 +24,6 @@ pub struct Share {
 
 /// A table, a view or a schema.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct SharedItem {
     pub object: ObjectId,
     /// `schema.table`, or for a schema one part.
@@ -53,7 +51,6 @@ pub enum PartitionValue {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Recipient {
     pub properties: BTreeMap<Name, String>,
     /// Addresses and networks. With none, any address will do.
@@ -64,7 +61,6 @@ pub struct Recipient {
 
 /// Its token, if it has one, is kept apart.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Provider {
     pub endpoint: String,
 }
@@ -82,7 +78,7 @@ impl Object {
     }
 
     /// For a catalog that holds another organization's share: its provider, and the share's name.
-    pub fn taken_share(&self) -> Option<&(ObjectId, String)> {
+    pub fn foreign_share(&self) -> Option<&(ObjectId, String)> {
         if let Details::Catalog(catalog) = &self.details { catalog.share.as_ref() } else { None }
     }
 
@@ -93,6 +89,9 @@ impl Object {
 }
 
 impl Share {
+    /// The property of the metastore that turns sharing on or off.
+    pub const SWITCH_PROPERTY: &str = "delta_sharing";
+
     /// Fails for a name that the protocol does not allow. Its clients also read `#` and `?` as parts of a URL.
     pub fn require_name(name: &Name) -> Result<()> {
         if name.as_str().contains([' ', '/', '.', '#', '?']) {
@@ -148,7 +147,8 @@ impl SharedItem {
         let own = object.full_name().0.iter().skip(1).cloned().collect::<Vec<_>>();
         if !object.kind().is_relation() && object.kind() != Kind::Schema {
             bail!(InvalidArgument, "A share holds tables, views and schemas, and not the {object}.");
-        } else if object.catalog().is_some_and(|catalog| catalog.taken_share().is_some() || catalog.name.is("system")) {
+        } else if object.catalog().is_some_and(|catalog| catalog.foreign_share().is_some() || catalog.name.is("system"))
+        {
             bail!(InvalidArgument, "The {object} can be shared only through a view.");
         } else if alias.as_ref().is_some_and(|alias| alias.0.len() != own.len()) {
             bail!(InvalidArgument, "A table is shared as schema.name, and a schema under one name.");
@@ -190,7 +190,7 @@ impl SharedItem {
                 PartitionValue::Constant(value) => Some(value),
                 PartitionValue::Property(key) => recipient.properties.get(key),
             };
-            let column = format!("`{}`", column.as_str().replace('`', "``"));
+            let column = crate::sql::backticked(column.as_str());
             Ok(match value.map(|value| quote_string(value)) {
                 None => "false".to_owned(),
                 Some(pattern) if *like => format!("CAST({column} AS STRING) LIKE {pattern}"),
@@ -231,6 +231,9 @@ fn network(text: &str) -> Option<IpNet> {
 }
 
 impl Recipient {
+    /// The property of the metastore that holds the usual lifetime of a recipient's token.
+    pub const TOKEN_SECONDS_PROPERTY: &str = "recipient_token_seconds";
+
     /// A sharing identifier is this, and then an Ed25519 public key in hexadecimal.
     pub const ID_PREFIX: &str = "lakewarden:";
 

@@ -8,13 +8,11 @@ use crate::{Name, ObjectId, PrincipalId, View};
 
 /// How to reach a cloud's storage. Its secrets are kept apart, so that no copy of an object holds one.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct StorageCredential {
     pub options: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct ExternalLocation {
     pub url: String,
     pub read_only: bool,
@@ -24,7 +22,6 @@ pub struct ExternalLocation {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Table {
     /// A URL, or for a managed table in the home a path inside it, so that a home can be moved.
     pub location: String,
@@ -61,3 +58,14 @@ pub struct Key {
     /// For a foreign key, the table that it refers to and the columns there.
     pub references: Option<(ObjectId, Vec<Name>)>,
 }
+
+/// The options of a storage credential that are encrypted, and never shown.
+pub const SECRET_OPTIONS: &[&str] = &[
+    "access_key_id",
+    "secret_access_key",
+    "session_token",
+    "account_key",
+    "sas_token",
+    "client_secret",
+    "service_account_key",
+];

@@ -7,7 +7,6 @@ use crate::{Call, Facts, Name, PrincipalId, Result, Securable, Tags};
 
 /// What `CREATE POLICY` stores: a filter or mask that finds its tables and columns by their tags.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct TagPolicy {
     pub name: Name,
     pub call: Call,

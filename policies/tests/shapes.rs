@@ -77,8 +77,9 @@ fn outcome(case: Case, rule: Option<&str>) -> String {
     assert_eq!(flaws, []);
     rules.into_iter().for_each(|(rule, _)| facts.add_rule(rule));
 
+    let table = Securable::load(&facts, ObjectId(52)).unwrap();
     let decider = Decider::new(Arc::new(facts), &name(case.user), &name(case.workspace)).unwrap();
-    decider.decide_and_keep(Privilege::Select, ObjectId(52)).map_or_else(
+    decider.decide(Privilege::Select, &table).map_or_else(
         |error| error.class.to_string(),
         |decision| {
             let filters: Vec<_> =
@@ -175,18 +176,4 @@ fn a_rule_added_after_a_look_up_reaches_the_tables_of_its_schema() {
     let text = r#"@id("closed") forbid (principal, action == Action::"select", resource in Schema::"c.s");"#;
     facts.add_rule(Rule::read_file(text).0.remove(0).0);
     assert!(!may_select(&facts));
-}
-
-#[test]
-fn a_kept_decision_is_not_kept_once_bindings_are_ignored() {
-    let mut facts = MemoryFacts::default();
-    let ann = facts.add_principal("ann", PrincipalKind::User).unwrap();
-    let (workspace, mut bound) =
-        (facts.add_object(METASTORE, "prod", Details::Workspace, ADMINS).unwrap(), Catalog::default());
-    bound.bindings.push(WorkspaceBinding { workspace, read_only: false });
-    let catalog = facts.add_object(METASTORE, "c", Details::Catalog(bound), ann).unwrap();
-    let decider = Decider::new(Arc::new(facts), &name("ann"), &name("default")).unwrap();
-    let [first, again] = [(); 2].map(|()| decider.decide_and_keep(Privilege::UseCatalog, catalog).unwrap());
-    assert!(Arc::ptr_eq(&first, &again) && !first.is_allowed());
-    assert!(decider.ignoring_bindings().decide_and_keep(Privilege::UseCatalog, catalog).unwrap().is_allowed());
 }

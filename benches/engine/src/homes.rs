@@ -6,7 +6,7 @@ use std::time::Instant;
 use lakewarden_engine::Engine;
 use lakewarden_metastore::Metastore;
 use lakewarden_module::Guest;
-use lakewarden_policies::portable::Bundle;
+use lakewarden_portable::Bundle;
 use lakewarden_worlds::{Size, World};
 use serde_json::{Value, json};
 

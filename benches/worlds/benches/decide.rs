@@ -2,7 +2,6 @@
 //!
 //! - `ours/GRANTS`: 200,000 requests in turn, each from two names to a verdict with its filters and masks. None is kept.
 //! - `stock/POLICIES`: Cedar alone with one policy for each grant. `stock/1` is the floor.
-//! - `kept`: one decision again, from the decider that made it.
 //! - `groups/N`: a user in that many groups, on the large world's tables.
 //! - `columns/N`: a table with that many tagged columns, all masked.
 #![allow(clippy::unwrap_used, clippy::indexing_slicing, reason = "a broken set-up should stop the run")]
@@ -39,13 +38,6 @@ fn ours(criterion: &mut Criterion) {
     for grants in [1_000, 10_000, 100_000, 1_000_000] {
         in_turn(criterion, &format!("ours/{grants}"), || warm(&World::new(Size::of_grants(grants)), REQUESTS));
     }
-    let (prepared, requests) = warm(&World::new(Size::SMALL), 100);
-    let kept =
-        |request: &Request| (&prepared.deciders[&request.principal], prepared.decide(request).verdict().object().id);
-    let mut again = requests.iter().map(kept).collect::<Vec<_>>().into_iter().cycle();
-    criterion.bench_function("kept", |bench| {
-        bench.iter(|| again.next().map(|(decider, table)| decider.decide_and_keep(Privilege::Select, table).unwrap()));
-    });
 }
 
 fn groups(criterion: &mut Criterion) {

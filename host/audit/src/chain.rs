@@ -5,21 +5,21 @@ use lakewarden_policies::{Result, bail};
 use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
 use sha2::{Digest, Sha256};
 
-use crate::{Audit, Event, Record, failure};
+use crate::failure;
+use crate::record::{Event, Record};
+use crate::store::Audit;
 
 /// Statements wait while a step runs.
 const PRUNED_IN_A_STEP: i64 = 20_000;
 
 /// The newest record.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct Head {
     pub sequence: i64,
     pub hash: String,
 }
 
 #[derive(Debug)]
-#[non_exhaustive]
 pub struct Verification {
     pub records: u64,
     pub head: Head,

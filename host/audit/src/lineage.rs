@@ -5,7 +5,8 @@ use lakewarden_policies::Result;
 use rusqlite::{Connection, params};
 use serde::{Deserialize, Serialize};
 
-use crate::{Audit, failure};
+use crate::failure;
+use crate::store::Audit;
 
 const DAY_SECONDS: i64 = 86_400;
 const PAGE: i64 = 5_000;
@@ -58,8 +59,7 @@ pub struct Lineage {
 
 /// A flow, with the last statement of its principal and day that made it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct KeptFlow {
+pub struct StoredFlow {
     pub flow: Flow,
     pub target: Dataset,
     pub time: DateTime<Utc>,
@@ -84,7 +84,7 @@ impl Lineage {
             execute("UPDATE flows SET in_graph = 0 WHERE target = ? AND in_graph", params![target])?;
         }
         for flow in &self.flows {
-            let kept = KeptFlow {
+            let kept = StoredFlow {
                 flow: flow.clone(),
                 target: self.target.clone(),
                 time,
@@ -116,20 +116,20 @@ impl Lineage {
     }
 }
 
-fn kept_flow(record: &str) -> Result<KeptFlow> {
+fn kept_flow(record: &str) -> Result<StoredFlow> {
     serde_json::from_str(record).map_err(failure)
 }
 
 impl Audit {
     /// The next page of flows between columns, or else between whole tables, each with the `after` that follows it.
-    pub fn flows(&self, of_columns: bool, after: i64) -> Result<Vec<(i64, KeptFlow)>> {
+    pub fn flows(&self, of_columns: bool, after: i64) -> Result<Vec<(i64, StoredFlow)>> {
         let sql = "SELECT id, record FROM flows WHERE id > ? AND (target_column <> '') = ? ORDER BY id LIMIT ?";
         let rows = self.rows(sql, params![after, of_columns, PAGE], |row| <(i64, String)>::try_from(row))?;
         rows.into_iter().map(|(id, record)| Ok((id, kept_flow(&record)?))).collect()
     }
 
     /// The direct flows into or out of any of these, but for those whose target has been replaced since.
-    pub fn flows_at(&self, datasets: &[Dataset], direction: Direction) -> Result<Vec<KeptFlow>> {
+    pub fn flows_at(&self, datasets: &[Dataset], direction: Direction) -> Result<Vec<StoredFlow>> {
         let end = if direction == Direction::Upstream { "target" } else { "source" };
         let sql = format!(
             "SELECT record FROM flows WHERE {end} IN (SELECT value FROM json_each(?)) AND in_graph ORDER BY id"

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use crate::{Dataset, Event, Record};
+use crate::lineage::Dataset;
+use crate::record::{Event, Record};
 
 const RUN_EVENT: &str = "https://openlineage.io/spec/2-0-2/OpenLineage.json#/$defs/RunEvent";
 const COLUMN_LINEAGE: &str =

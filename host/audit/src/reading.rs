@@ -6,13 +6,14 @@ use chrono::{DateTime, Utc};
 use lakewarden_policies::Result;
 use rusqlite::params;
 
-use crate::{Action, Audit, Event, Outcome, Record, failure};
+use crate::failure;
+use crate::record::{Action, Event, Outcome, Record};
+use crate::store::Audit;
 
 const PAGE: i64 = 1_000;
 
 /// An action, with how it ended if that is known.
 #[derive(Debug)]
-#[non_exhaustive]
 pub struct Entry {
     pub sequence: i64,
     pub time: DateTime<Utc>,

@@ -3,10 +3,9 @@
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-use crate::Lineage;
+use crate::lineage::Lineage;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Record {
     pub sequence: i64,
     /// The SHA-256 of the line before.
@@ -18,7 +17,6 @@ pub struct Record {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum Event {
     Action(Box<Action>),
     Outcome(Outcome),
@@ -34,7 +32,6 @@ pub enum Event {
 /// A statement, call or login, as it was decided.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct Action {
     pub id: String,
     pub name: String,
@@ -60,7 +57,6 @@ pub struct Action {
 
 /// Where a request came from.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Origin {
     pub service: String,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -79,7 +75,6 @@ impl Origin {
 /// One privilege that was asked for.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct Access {
     pub object: String,
     pub kind: String,
@@ -104,7 +99,6 @@ pub struct Failure {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Outcome {
     /// The sequence of its action.
     pub action: i64,

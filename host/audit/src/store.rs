@@ -8,8 +8,9 @@ use chrono::{DateTime, Utc};
 use lakewarden_policies::Result;
 use rusqlite::{Connection, ErrorCode, Params, Row, TransactionBehavior};
 
+use crate::failure;
+use crate::record::Event;
 use crate::writer::Writer;
-use crate::{Event, failure};
 
 /// Each entry raises the format version by one. Released entries never change.
 const MIGRATIONS: &[&str] = &[include_str!("../migrations/1.sql")];

@@ -10,8 +10,9 @@ use lakewarden_policies::Result;
 use rusqlite::{Connection, TransactionBehavior};
 
 use crate::chain::{Head, extend};
+use crate::failure;
+use crate::record::Event;
 use crate::store::connect;
-use crate::{Event, failure};
 
 /// How long a record that nobody waits for stays back, to share the sync of one that somebody does.
 const PATIENCE: Duration = Duration::from_millis(100);

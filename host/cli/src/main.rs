@@ -17,10 +17,9 @@ use std::process::ExitCode;
 
 use clap::parser::ValueSource;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use failure::{Failure, tell};
 use lakewarden_engine::audit::Origin;
 use lakewarden_engine::{Engine, ErrorClass, Session};
-
-use failure::{Failure, tell};
 
 /// Queries allocate and free large buffers, which the system allocator hands back to the kernel each time.
 #[global_allocator]

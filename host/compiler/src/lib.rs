@@ -8,14 +8,13 @@ mod manifest;
 mod snapshot;
 
 use lakewarden_metastore::Contents;
-use lakewarden_policies::portable::Bundle;
 use lakewarden_policies::{ErrorClass, Result, bail};
+use lakewarden_portable::Bundle;
 pub use manifest::Manifest;
 
 /// Empty in a build that had no compiler for WebAssembly.
 const GUEST: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/guest.wasm"));
 
-#[non_exhaustive]
 pub struct Compiled {
     pub module: Vec<u8>,
     /// Filters and masks that some dialect cannot express.

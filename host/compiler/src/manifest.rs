@@ -1,6 +1,6 @@
 use lakewarden_metastore::digest;
-use lakewarden_policies::portable::{ABI_VERSION, Bundle};
 use lakewarden_policies::{ErrorClass, Result, bail};
+use lakewarden_portable::{ABI_VERSION, Bundle};
 use serde::{Deserialize, Serialize};
 use wasm_encoder::{CustomSection, Section};
 use wasmparser::{Parser, Payload};
@@ -10,7 +10,6 @@ const SECTION: &str = "lakewarden";
 /// What a module says of itself, as JSON in a custom section. It may gain fields.
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct Manifest {
     pub abi_version: i32,
     pub lakewarden_version: String,

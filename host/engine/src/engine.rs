@@ -1,25 +1,24 @@
+//! One home, and the settings of the engine that works on it.
+
+use std::future::Future;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
-use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
-use datafusion::execution::memory_pool::{FairSpillPool, MemoryPool};
-use datafusion::execution::object_store::ObjectStoreUrl;
-use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
-use lakewarden_audit::Audit;
-use lakewarden_interceptor::Optimization;
-use lakewarden_metastore::{Metastore, Transaction};
-use lakewarden_policies::{Name, Result};
-use lakewarden_sandbox::{Limits, Sandbox};
+use chrono::Utc;
+use lakewarden_audit::{Event, Lineage, Observer, Recorder};
+use lakewarden_catalog::Settings;
+use lakewarden_dialect::Optimization;
+use lakewarden_metastore::Metastore;
+use lakewarden_policies::Result;
+use lakewarden_query::Resources;
+use lakewarden_storage::{METASTORE_FILE, Spill, open_home};
 use tokio::runtime::{Handle, RuntimeFlavor};
 
-use crate::lanes::{Lane, Lanes};
-use crate::sharing::Sharing;
-use crate::storage::{
-    AUDIT_FILE, Clients, KEY_FILE, KeptTables, METASTORE_FILE, Spill, io_error, no_caches, open_home,
-};
-use crate::threads::{Task, Threads};
-use crate::{Observer, Session};
+use crate::runtime::threads::{Task, Threads};
+use crate::runtime::workload::{Workload, Workloads};
+use crate::runtime::yielding::Yielding;
+use crate::sharing_settings::SharingSettings;
 
 /// A task can keep its thread for some time before it moves. With spare threads, the system shares the cores meanwhile.
 const EXPRESS_THREADS_PER_CORE: usize = 4;
@@ -29,20 +28,13 @@ const EXPRESS_THREADS_PER_CORE: usize = 4;
 /// Statements run on the engine's own threads, so its futures can be awaited from any executor.
 #[derive(Clone)]
 pub struct Engine {
-    pub(crate) home: PathBuf,
-    pub(crate) key_file: PathBuf,
     pub(crate) metastore: Metastore,
-    pub(crate) audit: Arc<Audit>,
+    pub(crate) resources: Arc<Resources>,
     pub(crate) is_audited: bool,
-    pub(crate) optimization: Optimization,
-    pub(crate) clients: Arc<Clients>,
-    pub(crate) kept_tables: Arc<KeptTables>,
-    pub(crate) sharing: Sharing,
-    memory: Option<(Arc<dyn MemoryPool>, Arc<Spill>)>,
-    pub(crate) observers: Vec<Arc<dyn Observer>>,
+    pub(crate) sharing: SharingSettings,
+    observers: Vec<Arc<dyn Observer>>,
     threads: Arc<Threads>,
-    pub(crate) lanes: Option<Arc<Lanes>>,
-    sandbox: Arc<OnceLock<Result<Sandbox>>>,
+    pub(crate) workloads: Option<Arc<Workloads>>,
 }
 
 impl Engine {
@@ -62,30 +54,33 @@ impl Engine {
     }
 
     pub(crate) fn over(home: PathBuf, metastore: Metastore) -> Result<Self> {
-        let threads = Arc::new(Threads::start(|threads| threads)?);
-        let key_file = std::env::var_os("LAKEWARDEN_KEY_FILE").map_or_else(|| home.join(KEY_FILE), PathBuf::from);
         Ok(Self {
-            audit: Arc::new(Audit::at(home.join(AUDIT_FILE))),
+            metastore: metastore.waiting_inside(wait_for_lock),
+            resources: Resources::new(home).into(),
             is_audited: true,
-            optimization: Optimization::Full,
-            home,
-            key_file,
-            metastore,
-            clients: Arc::default(),
-            kept_tables: Arc::default(),
-            sharing: Sharing::default(),
-            memory: None,
+            sharing: SharingSettings::default(),
             observers: Vec::new(),
-            threads,
-            lanes: None,
-            sandbox: Arc::default(),
+            threads: Threads::start(|threads| threads)?.into(),
+            workloads: None,
         })
+    }
+
+    /// Holds all that decisions read in memory, and follows each change by the change log. It suits a process that runs for long.
+    ///
+    /// Without it, each statement reads what it needs from the metastore's file.
+    pub fn with_metastore_in_memory(self) -> Result<Self> {
+        Ok(Self { metastore: self.metastore.with_index()?, ..self })
+    }
+
+    /// Where recipients reach this home's server, in place of `LAKEWARDEN_PUBLIC_URL`, and how long a file's URL lasts.
+    pub fn with_sharing(self, public_url: &str, url_lifetime: Duration) -> Result<Self> {
+        Ok(Self { sharing: SharingSettings::new(public_url, url_lifetime)?, ..self })
     }
 
     /// Keeps the key that encrypts secrets there, and not in `LAKEWARDEN_KEY_FILE` or else the home.
     #[must_use]
     pub fn with_key_file(mut self, file: impl Into<PathBuf>) -> Self {
-        self.key_file = file.into();
+        Arc::make_mut(&mut self.resources).key_file = file.into();
         self
     }
 
@@ -93,18 +88,18 @@ impl Engine {
     ///
     /// Past it, sorts and aggregates spill to the home's folder `spill`. A step that cannot spill fails with `LIMIT_EXCEEDED`.
     pub fn with_memory_limit(mut self, bytes: usize) -> Result<Self> {
-        let spill = Spill::create(&self.home).map_err(|error| io_error(self.home.display(), error))?;
-        self.memory = Some((Arc::new(FairSpillPool::new(bytes)), Arc::new(spill)));
+        Arc::make_mut(&mut self.resources).limit_memory(bytes)?;
         Ok(self)
     }
 
     /// Keeps short statements from waiting behind long ones.
     ///
-    /// A statement that has worked for more than `budget` goes on at a low priority, once it has one of the `turns`.
-    pub fn with_express_lane(mut self, budget: Duration, turns: usize) -> Result<Self> {
+    /// A statement that has worked for more than `budget` goes on at a low priority, once it has one of the `slots`.
+    pub fn with_express_lane(mut self, budget: Duration, slots: usize) -> Result<Self> {
         let count = EXPRESS_THREADS_PER_CORE * std::thread::available_parallelism().map_or(1, usize::from);
         self.threads = Arc::new(Threads::start(|threads| threads.worker_threads(count))?);
-        self.lanes = Some(Arc::new(Lanes::new(budget, turns)?));
+        self.workloads = Some(Arc::new(Workloads::new(budget, slots)?));
+        Arc::make_mut(&mut self.resources).last_rule = Some(Arc::new(Yielding));
         Ok(self)
     }
 
@@ -113,33 +108,13 @@ impl Engine {
     /// An answer that differs from the usual one shows a fault in the optimizer.
     #[must_use]
     pub fn without_optimizer(mut self) -> Self {
-        self.optimization = Optimization::None;
+        Arc::make_mut(&mut self.resources).optimization = Optimization::None;
         self
     }
 
     /// Grows with each change of the metastore.
     pub fn version(&self) -> Result<i64> {
-        self.metastore.read()?.version()
-    }
-
-    /// What one statement runs with. It holds no store, or a Delta log could name any file on the machine.
-    pub(crate) fn runtime(&self) -> Arc<RuntimeEnv> {
-        let mut builder = RuntimeEnvBuilder::new().with_cache_manager(no_caches());
-        if let Some((memory, spill)) = &self.memory {
-            let folders = DiskManagerMode::Directories(vec![spill.path().to_owned()]);
-            builder = builder
-                .with_disk_manager_builder(DiskManagerBuilder::default().with_mode(folders))
-                .with_memory_pool(memory.clone());
-        }
-        let without_disk = DiskManagerBuilder::default().with_mode(DiskManagerMode::Disabled);
-        let runtime = builder
-            .clone()
-            .build()
-            .or_else(|_| builder.with_disk_manager_builder(without_disk).build())
-            .unwrap_or_default();
-        // It is there, so this cannot fail.
-        let _ = runtime.deregister_object_store(ObjectStoreUrl::local_filesystem().as_ref());
-        Arc::new(runtime)
+        Ok(self.metastore.read()?.version())
     }
 
     /// Sends the events of sessions that are opened from now on to `observer`.
@@ -149,27 +124,35 @@ impl Engine {
         self
     }
 
-    /// A session for a principal whom the caller has authenticated. It keeps that identity.
-    pub fn session(&self, principal: &str, workspace: &str) -> Result<Session> {
-        Session::new(self.clone(), Name::of_principal(principal)?, Name::new(workspace)?)
-    }
-
-    /// It starts at the first use of a Wasm function.
-    pub(crate) fn sandbox(&self) -> Result<&Sandbox> {
-        let cache = Some(self.home.join("compiled")).filter(|folder| folder.is_absolute());
-        self.sandbox.get_or_init(|| Sandbox::new(Limits::default(), cache.as_deref())).as_ref().map_err(Clone::clone)
-    }
-
     pub(crate) fn spawn<T: Send + 'static>(&self, work: impl Future<Output = T> + Send + 'static) -> Task<T> {
         self.threads.spawn(work)
     }
 
-    /// Takes the metastore's write lock. Its holder may need this thread, so the wait must not keep it.
-    pub(crate) fn write_lock(&self) -> Result<Transaction> {
-        Lane::pin();
-        match Handle::try_current().map(|runtime| runtime.runtime_flavor()) {
-            Ok(RuntimeFlavor::MultiThread) => tokio::task::block_in_place(|| self.metastore.write()),
-            _ => self.metastore.write(),
+    /// For one statement. `action` is the audit's name for it.
+    pub(crate) fn recorder(&self, settings: &Settings, action: &str, sql: String) -> Arc<Recorder> {
+        let (audit, who) = (
+            self.is_audited.then(|| self.resources.audit.clone()),
+            [settings.principal.clone(), settings.workspace.clone()],
+        );
+        Recorder::new(audit, self.observers.clone(), who, settings.origin.clone(), action, sql)
+    }
+
+    /// The statement has landed, and so must not seem to have failed.
+    pub(crate) fn record_lineage(&self, all: impl IntoIterator<Item = Lineage>) {
+        for lineage in all {
+            let statement = lineage.statement_id.clone();
+            if let Err(error) = self.resources.audit.append(Utc::now(), Event::Lineage(lineage.into())) {
+                tracing::error!(statement, %error, "Lineage could not be recorded");
+            }
         }
+    }
+}
+
+/// The holder of the metastore's write lock may need this thread, so the wait must not keep it.
+fn wait_for_lock(wait: &mut dyn FnMut()) {
+    Workload::pin();
+    match Handle::try_current().map(|runtime| runtime.runtime_flavor()) {
+        Ok(RuntimeFlavor::MultiThread) => tokio::task::block_in_place(wait),
+        _ => wait(),
     }
 }

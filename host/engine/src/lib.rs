@@ -1,49 +1,52 @@
-//! Governed SQL on Delta tables, as a library.
+//! Governed SQL on Delta tables, as a library: [`Engine`], [`Session`], the commands, and the threads that they run on.
 //!
 //! ```text
-//! SQL ─► parse ─► resolve names ─► decide ─► govern ─► verify ─► execute
-//!                 (one metastore   (Cedar)   (opaque   (no bare  (DataFusion
-//!                  version)                   leaves)   scans)    on Delta)
+//! SQL ─► parse ─► authorize ─► bind ─► verify ─────► audit ─► execute
+//!        sql      catalog      query   interceptor   audit    engine, storage
 //! ```
 //!
 //! ```
 #![doc = include_str!("../examples/embed.rs")]
 //! ```
 
-mod accounts;
-mod auditing;
-mod encode;
+mod api;
+mod commands;
+mod context;
+mod dispatch;
+mod draft;
 mod engine;
-mod entries;
-mod events;
 pub mod explore;
-mod files;
-mod import;
-mod lanes;
+mod inheritance;
+mod provider;
+mod records;
+mod reply;
 mod rows;
-mod run;
+mod runtime;
 mod session;
-pub mod sharing;
-mod sign_in;
+mod sharing_settings;
 mod statement;
-mod storage;
-mod threads;
-mod yielding;
+mod unit;
+mod writes;
 
-pub use accounts::{Account, AccountKind};
+pub use api::draft::Draft;
 pub use datafusion::arrow;
-pub use encode::{Encoder, cells};
 pub use engine::Engine;
-pub use entries::{AwsKeys, Entry, EntryColumn, TableAccess};
-pub use events::{Check, Decided, Finished, Observer};
-pub use files::FileFormat;
-pub use import::{Import, ImportMode};
+pub use explore::entries::{Entry, EntryColumn, TableAccess};
 pub use lakewarden_audit as audit;
+pub use lakewarden_audit::{Check, Decided, Finished, Observer, may_hold_secret};
+pub use lakewarden_catalog::{Account, AccountKind, Done};
 pub use lakewarden_policies::sql::split_script;
-pub use lakewarden_policies::{Error, ErrorClass, Kind, Privilege, Result};
+pub use lakewarden_policies::{Error, ErrorClass, Kind, Privilege, Result, TOKEN_PREFIX};
 pub use lakewarden_policy_files as policy_files;
-pub use rows::{Done, Outcome, Rows};
-pub use run::Draft;
+pub use lakewarden_sql::{FileFormat, Impact, Import, ImportMode};
+pub use lakewarden_storage::{AwsKeys, Encoder, cells};
+pub use rows::{Outcome, Rows};
 pub use session::Session;
-pub use sign_in::TOKEN_PREFIX;
-pub use statement::{Impact, may_hold_secret};
+
+/// What a server needs to answer the recipients of shares.
+pub mod sharing {
+    pub use crate::api::recipients::RecipientSession;
+    pub use crate::provider::lines::json_line;
+    pub use crate::provider::requests::{Answer, Part, Question, SharedBytes};
+    pub use crate::sharing_settings::ROOT;
+}

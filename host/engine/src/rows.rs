@@ -7,12 +7,14 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use futures::stream::BoxStream;
 use futures::{FutureExt, Stream, StreamExt};
+use lakewarden_audit::Recorder;
+use lakewarden_catalog::Done;
+use lakewarden_policies::{Error, Result};
 use tokio::sync::mpsc;
 
-use crate::events::{Trace, cancelled};
-use crate::lanes::Lane;
-use crate::threads::{Deadline, Task, crashed};
-use crate::{Engine, Result};
+use crate::engine::Engine;
+use crate::runtime::threads::{Deadline, Task};
+use crate::runtime::workload::Workload;
 
 /// What a statement gives.
 #[must_use]
@@ -22,29 +24,11 @@ pub enum Outcome {
     Done(Done),
 }
 
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Done {
-    pub rows_written: Option<u64>,
-    /// Something that the user should know, such as that there was nothing to do.
-    pub notice: Option<String>,
-}
-
-impl Done {
-    pub(crate) fn wrote(rows: u64) -> Self {
-        Self { rows_written: Some(rows), ..Self::default() }
-    }
-
-    pub(crate) fn notice(text: String) -> Self {
-        Self { notice: Some(text), ..Self::default() }
-    }
-}
-
 /// A result, computed as it is read. Dropping it cancels the query.
 pub struct Rows {
     schema: SchemaRef,
     batches: mpsc::Receiver<Result<RecordBatch>>,
-    trace: Arc<Trace>,
+    recorder: Arc<Recorder>,
     taken: u64,
     pub(crate) notice: Option<String>,
     _work: (Task<()>, Engine),
@@ -55,8 +39,8 @@ impl Rows {
         engine: &Engine,
         schema: SchemaRef,
         batches: BoxStream<'static, Result<RecordBatch>>,
-        trace: Arc<Trace>,
-        lane: Option<Arc<Lane>>,
+        recorder: Arc<Recorder>,
+        workload: Option<Arc<Workload>>,
         deadline: Deadline,
     ) -> Self {
         let (sender, receiver) = mpsc::channel(1);
@@ -65,7 +49,7 @@ impl Rows {
             // A panic must not look like the end of the rows.
             let mut batches = AssertUnwindSafe(batches).catch_unwind();
             while let Some(batch) = batches.next().await {
-                let batch = batch.unwrap_or_else(|_| Err(crashed()));
+                let batch = batch.unwrap_or_else(|_| Err(Error::crashed()));
                 let failed = batch.is_err();
                 if sender.send(batch).await.is_err() || failed {
                     break;
@@ -74,11 +58,11 @@ impl Rows {
         };
         // The query ends at its deadline even if nobody reads.
         let task = engine.spawn(async move {
-            if let Err(error) = deadline.bound(Lane::follow(lane, pump.boxed())).await {
+            if let Err(error) = deadline.bound(Workload::follow(workload, pump.boxed())).await {
                 let _ = last_word.send(Err(error)).await;
             }
         });
-        Self { schema, batches: receiver, trace, taken: 0, notice: None, _work: (task, engine.clone()) }
+        Self { schema, batches: receiver, recorder, taken: 0, notice: None, _work: (task, engine.clone()) }
     }
 
     pub fn schema(&self) -> SchemaRef {
@@ -98,8 +82,8 @@ impl Stream for Rows {
         let next = ready!(self.batches.poll_recv(context));
         match &next {
             Some(Ok(batch)) => self.taken += batch.num_rows() as u64,
-            Some(Err(error)) => self.trace.finished(self.taken, Some(error)),
-            None => self.trace.finished(self.taken, None),
+            Some(Err(error)) => self.recorder.finished(self.taken, Some(error)),
+            None => self.recorder.finished(self.taken, None),
         }
         Poll::Ready(next)
     }
@@ -107,6 +91,6 @@ impl Stream for Rows {
 
 impl Drop for Rows {
     fn drop(&mut self) {
-        self.trace.finished(self.taken, Some(&cancelled()));
+        self.recorder.finished(self.taken, Some(&Error::cancelled()));
     }
 }

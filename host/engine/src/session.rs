@@ -1,4 +1,6 @@
-use std::collections::HashMap;
+//! A principal's connection, through which every statement and call is made.
+
+use std::future::Future;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,70 +8,51 @@ use std::time::Duration;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use futures::{FutureExt, TryStreamExt};
-use lakewarden_audit::Origin;
+use lakewarden_audit::{Origin, Recorder, Wording, without_secrets};
+use lakewarden_catalog::{Caller, Done, Settings};
+use lakewarden_policies::sql::split_script;
 use lakewarden_policies::{Error, FullName, Name, Privilege, Result, bail};
+use lakewarden_sql::{Impact, Import, ImportMode, parse};
 
-use crate::auditing::Wording;
-use crate::events::Trace;
-use crate::lanes::Lane;
-use crate::run::{self, Reply, Request, Run, Unit};
-use crate::sharing::Pass;
-use crate::sign_in::Proof;
-use crate::statement::{Impact, Prepared, parse, without_secrets};
-use crate::threads::Deadline;
-use crate::{Done, Engine, Import, ImportMode, Outcome, Rows, split_script};
+use crate::commands::copy::check_import;
+use crate::context::StatementContext;
+use crate::dispatch::result_columns;
+use crate::engine::Engine;
+use crate::reply::Reply;
+use crate::rows::{Outcome, Rows};
+use crate::runtime::threads::Deadline;
+use crate::runtime::workload::Workload;
+use crate::statement::{Request, run_statement};
+use crate::unit::UnitOfWork;
 
 /// One principal's connection. Privileges are checked anew for each statement.
 pub struct Session {
     engine: Engine,
-    pub(crate) settings: Settings,
-    atomic: Option<Arc<Unit>>,
+    pub(crate) settings: Arc<Settings>,
+    atomic: Option<Arc<UnitOfWork>>,
     time_limit: Option<Duration>,
 }
 
-/// What statements such as `USE` and `PREPARE` change.
-#[derive(Clone)]
-pub(crate) struct Settings {
-    pub(crate) principal: Name,
-    pub(crate) workspace: Name,
-    pub(crate) schema: FullName,
-    pub(crate) prepared: HashMap<Name, Arc<Prepared>>,
-    pub(crate) may_switch_identity: bool,
-    pub(crate) checks_retention: bool,
-    pub(crate) is_postgres: bool,
-    pub(crate) proof: Option<Proof>,
-    /// Set for the recipient of shares, who is no principal of the metastore.
-    pub(crate) pass: Option<Pass>,
-    pub(crate) origin: Origin,
-}
-
-impl Settings {
-    pub(crate) fn new(principal: Name, workspace: Name) -> Result<Self> {
-        let schema = FullName::parse("main.default")?;
-        Ok(Self {
-            principal,
-            workspace,
-            schema,
-            prepared: HashMap::new(),
-            may_switch_identity: false,
-            checks_retention: true,
-            is_postgres: false,
-            proof: None,
-            pass: None,
-            origin: Origin::new("library"),
-        })
+impl Engine {
+    /// A session for a principal whom the caller has authenticated. It keeps that identity.
+    pub fn session(&self, principal: &str, workspace: &str) -> Result<Session> {
+        Session::new(self.clone(), Name::of_principal(principal)?, Name::new(workspace)?)
     }
 }
 
 impl Session {
-    pub(crate) fn new(engine: Engine, principal: Name, workspace: Name) -> Result<Self> {
-        Ok(Self { engine, settings: Settings::new(principal, workspace)?, atomic: None, time_limit: None })
+    pub(crate) fn settings_mut(&mut self) -> &mut Settings {
+        Arc::make_mut(&mut self.settings)
+    }
+
+    fn new(engine: Engine, principal: Name, workspace: Name) -> Result<Self> {
+        Ok(Self { engine, settings: Settings::new(principal, workspace)?.into(), atomic: None, time_limit: None })
     }
 
     /// Allows `SET SESSION AUTHORIZATION` and `SET WORKSPACE`. Only for a user who can read the home anyway.
     #[must_use]
     pub fn with_identity_switching(mut self) -> Self {
-        self.settings.may_switch_identity = true;
+        self.settings_mut().may_switch_identity = true;
         self
     }
 
@@ -77,7 +60,7 @@ impl Session {
     /// converts values as PostgreSQL does, and arrays that PostgreSQL would order differently are refused.
     #[must_use]
     pub fn for_postgres(mut self) -> Self {
-        self.settings.is_postgres = true;
+        self.settings_mut().is_postgres = true;
         self
     }
 
@@ -88,7 +71,7 @@ impl Session {
 
     /// Where later statements come from, for the audit.
     pub fn set_origin(&mut self, origin: Origin) {
-        self.settings.origin = origin;
+        self.settings_mut().origin = origin;
     }
 
     /// A second session with this one's identity and settings, outside any atomic script.
@@ -117,7 +100,7 @@ impl Session {
 
     /// As `USE`, but it checks nothing. Each name that it completes is checked when it is used.
     pub fn set_schema(&mut self, catalog: &str, schema: &str) -> Result<()> {
-        self.settings.schema = FullName(vec![Name::new(catalog)?, Name::new(schema)?]);
+        self.settings_mut().schema = FullName(vec![Name::new(catalog)?, Name::new(schema)?]);
         Ok(())
     }
 
@@ -135,16 +118,21 @@ impl Session {
     /// The columns that a statement would give. It changes nothing, and a query is only planned.
     pub async fn describe(&self, statement: &str) -> Result<SchemaRef> {
         let text = statement.to_owned();
-        self.call("describeStatement", format!("-- describe\n{}", without_secrets(statement)), false, |run| {
-            run.columns_of(text)
-        })
+        self.call(
+            "describeStatement",
+            format!("-- describe\n{}", without_secrets(statement)),
+            false,
+            |context| async move { result_columns(&context, &text).await },
+        )
         .await
     }
 
     /// Fails unless the principal holds this privilege on the metastore. `action` is the audit's name for what it is for.
     pub async fn require(&self, privilege: Privilege, action: &str) -> Result<()> {
-        self.call(action, format!("-- {action}"), false, move |run| async move { run.require_on_metastore(privilege) })
-            .await
+        self.call(action, format!("-- {action}"), false, move |context| async move {
+            context.caller().require_on_metastore(privilege)
+        })
+        .await
     }
 
     /// Audits a request that the caller answers itself. It fails as a statement would if the session has ended.
@@ -154,10 +142,10 @@ impl Session {
 
     /// Audits a script that could not be split into statements, and gives the error back.
     pub async fn refuse(&self, script: &str, error: Error) -> Error {
-        let trace = self.trace("statement", without_secrets(script));
-        trace.identify("statement".to_owned(), Wording::Unread, None);
+        let recorder = self.recorder("statement", without_secrets(script));
+        recorder.identify("statement".to_owned(), Wording::Unread, None);
         let refusal = std::future::ready(Err::<(), _>(error.clone()));
-        self.spawn(&trace, Deadline::after(None), refusal).await.err().unwrap_or(error)
+        self.spawn(&recorder, Deadline::after(None), refusal).await.err().unwrap_or(error)
     }
 
     /// As [`split_script`], with a failure audited.
@@ -185,18 +173,22 @@ impl Session {
     /// Fails if an import would be refused whatever its files hold.
     pub async fn check_import(&self, table: &str, mode: ImportMode) -> Result<()> {
         let table = table.to_owned();
-        self.call("checkImport", format!("-- check import {table:?}"), false, move |run| async move {
-            run.check_import(&table, mode)
+        self.call("checkImport", format!("-- check import {table:?}"), false, move |context| async move {
+            check_import(context.caller(), &table, mode)
         })
         .await
     }
 
-    fn trace(&self, action: &str, description: String) -> Arc<Trace> {
-        Trace::new(&self.engine, &self.settings, action, description)
+    fn recorder(&self, action: &str, description: String) -> Arc<Recorder> {
+        self.engine.recorder(&self.settings, action, description)
     }
 
-    fn lane(&self) -> Option<Arc<Lane>> {
-        self.engine.lanes.as_ref().filter(|_| self.atomic.is_none()).map(|lanes| lanes.enter(&self.settings.principal))
+    fn workload(&self) -> Option<Arc<Workload>> {
+        self.engine
+            .workloads
+            .as_ref()
+            .filter(|_| self.atomic.is_none())
+            .map(|workloads| workloads.enter(&self.settings.principal))
     }
 
     /// Does work that has no SQL, as a statement of its own: on one version of the metastore, and with both events.
@@ -205,59 +197,60 @@ impl Session {
         action: &str,
         description: String,
         writes: bool,
-        work: impl FnOnce(Run) -> F + Send + 'static,
+        work: impl FnOnce(StatementContext) -> F + Send + 'static,
     ) -> Result<T> {
-        let (engine, settings, trace) = (self.engine.clone(), self.settings.clone(), self.trace(action, description));
+        let (engine, settings, recorder) =
+            (self.engine.clone(), self.settings.clone(), self.recorder(action, description));
         let deadline = Deadline::after(self.time_limit);
         let work = {
-            let trace = trace.clone();
+            let recorder = recorder.clone();
             async move {
-                let unit = Arc::new(Unit::new(if writes { engine.write_lock() } else { engine.metastore.read() }?));
-                let output = work(Run::new(engine, &settings, unit.clone(), trace.clone())?).await?;
-                trace.decided(None)?;
-                if writes { unit.commit().map(|()| output) } else { Ok(output) }
+                let unit = UnitOfWork::new(if writes { engine.metastore.write() } else { engine.metastore.read() }?);
+                let output = work(StatementContext::begin(&engine, &settings, unit.clone(), recorder.clone())?).await?;
+                let audited = recorder.allowed()?;
+                if writes { unit.commit(audited).map(|()| output) } else { Ok(output) }
             }
         };
-        let outcome = self.spawn(&trace, deadline, Lane::follow(self.lane(), work.boxed())).await;
-        trace.finished(0, outcome.as_ref().err());
+        let outcome = self.spawn(&recorder, deadline, Workload::follow(self.workload(), work.boxed())).await;
+        recorder.finished(0, outcome.as_ref().err());
         outcome
     }
 
     /// A refusal is recorded on the engine's threads too, since that waits for the disk.
     fn spawn<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(
         &self,
-        trace: &Arc<Trace>,
+        recorder: &Arc<Recorder>,
         deadline: Deadline,
         work: F,
     ) -> impl Future<Output = Result<T>> + use<T, F> {
-        let trace = trace.clone();
+        let recorder = recorder.clone();
         let work =
-            async move { deadline.bound(work).await.flatten().inspect_err(|error| trace.finished(0, Some(error))) };
+            async move { deadline.bound(work).await.flatten().inspect_err(|error| recorder.finished(0, Some(error))) };
         self.engine.spawn(work).finish()
     }
 
     async fn run(&mut self, description: String, request: Request) -> Result<Outcome> {
         let (engine, mut settings, atomic) = (self.engine.clone(), self.settings.clone(), self.atomic.clone());
-        let (trace, lane, deadline) =
-            (self.trace("statement", description), self.lane(), Deadline::after(self.time_limit));
+        let (recorder, workload, deadline) =
+            (self.recorder("statement", description), self.workload(), Deadline::after(self.time_limit));
         let work = {
-            let trace = trace.clone();
-            async move { Ok((run::statement(engine, &mut settings, atomic, trace, &request).await?, settings)) }
+            let recorder = recorder.clone();
+            async move { Ok((run_statement(&engine, &mut settings, atomic, recorder, &request).await?, settings)) }
         };
-        let task = self.spawn(&trace, deadline, Lane::follow(lane.clone(), work.boxed()));
+        let task = self.spawn(&recorder, deadline, Workload::follow(workload.clone(), work.boxed()));
         let (reply, settings) = task.await.inspect_err(|error| {
-            trace.finished(0, Some(error));
+            recorder.finished(0, Some(error));
             self.atomic.iter().for_each(|unit| unit.abandon());
         })?;
         self.settings = settings;
         Ok(match reply {
             Reply::Rows(schema, batches, notice) => {
-                let mut rows = Rows::new(&self.engine, schema, batches, trace, lane, deadline);
+                let mut rows = Rows::new(&self.engine, schema, batches, recorder, workload, deadline);
                 rows.notice = notice;
                 Outcome::Rows(rows)
             }
             Reply::Done(done) => {
-                trace.finished(done.rows_written.unwrap_or_default(), None);
+                recorder.finished(done.rows_written.unwrap_or_default(), None);
                 Outcome::Done(done)
             }
         })
@@ -281,16 +274,16 @@ impl Session {
         if self.atomic.is_some() {
             bail!(InvalidArgument, "An atomic script is running already.");
         }
-        self.atomic = Some(Arc::new(Unit::new(self.engine.write_lock()?)));
+        self.atomic = Some(UnitOfWork::atomic(self.engine.metastore.write()?));
         Ok(())
     }
 
     /// Fails, and keeps nothing, if a statement since [`Session::begin`] was refused.
     pub fn commit(&mut self) -> Result<()> {
         let Some(unit) = self.atomic.take() else { return Ok(()) };
-        let trace = self.trace("commit", "-- commit the atomic script".to_owned());
-        let committed = trace.decided(None).and_then(|()| unit.commit());
-        trace.finished(0, committed.as_ref().err());
+        let recorder = self.recorder("commit", "-- commit the atomic script".to_owned());
+        let committed = recorder.allowed().and_then(|audited| unit.commit(audited));
+        recorder.finished(0, committed.as_ref().err());
         committed.map(|()| self.engine.record_lineage(std::mem::take(&mut *unit.lineage())))
     }
 
@@ -298,7 +291,7 @@ impl Session {
     pub fn rollback(&mut self) {
         if let Some(unit) = self.atomic.take() {
             unit.abandon();
-            self.trace("rollback", "-- undo the atomic script".to_owned()).finished(0, None);
+            self.recorder("rollback", "-- undo the atomic script".to_owned()).finished(0, None);
         }
     }
 
@@ -307,20 +300,20 @@ impl Session {
     /// With an empty `parent` they are the catalogs, and what the current catalog and schema hold.
     pub fn visible_names(&self, parent: &str) -> Result<Vec<String>> {
         let parent = if parent.is_empty() { FullName::default() } else { FullName::parse(parent)? };
-        let trace = self.trace("listNames", format!("-- list names {parent}"));
-        let names = self.on_newest_version(trace.clone()).and_then(|run| run.completions(&parent));
-        let names = names.and_then(|names| trace.decided(None).map(|()| names));
-        trace.finished(0, names.as_ref().err());
+        let recorder = self.recorder("listNames", format!("-- list names {parent}"));
+        let names = self.on_newest_version(recorder.clone()).and_then(|caller| caller.completions(&parent));
+        let names = names.and_then(|names| recorder.allowed().map(|_| names));
+        recorder.finished(0, names.as_ref().err());
         names
     }
 
     /// Fails as the next statement would if the token, the principal or the workspace no longer admits the session.
     pub fn check(&self) -> Result<()> {
-        self.on_newest_version(Trace::unobserved(&self.settings).into()).map(drop)
+        self.on_newest_version(Recorder::unobserved()).map(drop)
     }
 
-    fn on_newest_version(&self, trace: Arc<Trace>) -> Result<Run> {
-        Run::new(self.engine.clone(), &self.settings, Arc::new(Unit::new(self.engine.metastore.read()?)), trace)
+    fn on_newest_version(&self, recorder: Arc<Recorder>) -> Result<Caller> {
+        Caller::begin(self.engine.metastore.read()?.into(), self.settings.clone(), recorder)
     }
 }
 
@@ -328,8 +321,10 @@ impl Drop for Session {
     fn drop(&mut self) {
         self.rollback();
         // A server's sessions are many, and it flushes when it stops. Other programs may end at once.
-        if self.settings.proof.is_none() && self.settings.pass.is_none() {
-            let _ = self.engine.audit.flush();
+        if self.settings.credential.is_none() && self.settings.recipient.is_none() {
+            if let Err(error) = self.engine.resources.audit.flush() {
+                tracing::error!(%error, "The audit could not be flushed");
+            }
         }
     }
 }

@@ -1,25 +1,35 @@
-//! Puts decisions into DataFusion plans.
+//! Puts decisions into DataFusion plans: the gate, the security barrier and the verifier.
 //!
 //! ```text
-//! a verdict + any TableProvider ─► Gate::govern ──► a plan that is safe to query
-//! SQL + governed plans         ──► Planner      ──► a logical plan with Spark's meanings
-//! that plan                    ──► Gate::verify ──► a plan that may run
+//! a ReadGrant + any TableProvider ─► Gate::govern_table ─► a plan that is safe to query
+//! SQL + governed plans            ─► Planner            ─► a logical plan with Spark's meanings
+//! that plan                       ─► Gate::verify       ─► a plan that may run
 //! ```
 //!
 //! The crate knows nothing of Delta or of the metastore.
 
-mod dialect;
-mod errors;
-mod govern;
-mod optimizer;
+mod access;
+mod as_written;
+mod barrier;
+mod barrier_exec;
+mod estimate;
+mod function;
+mod gate;
+mod guard;
+mod join_keys;
+mod origins;
+mod passage;
+mod policy;
+mod pruned;
+mod pushdown;
+mod row_check;
+mod scrub;
+mod verify;
 
-pub use dialect::lengths::{DECLARED_TYPE, declared_type, fit_length, is_char};
-pub use dialect::partition::partition_text;
-pub use dialect::types::{arrow_type, sql_type};
-pub use dialect::{
-    ArrayOrder, Names, Planner, References, name_columns, output_name, postgres_cast, postgres_text, postgres_value,
-    references,
-};
-pub use errors::{carry, explain_error};
-pub use govern::{Access, Gate, Guard, Origin, Origins, Passage, RowCheck, Source, Verified};
-pub use optimizer::Optimization;
+pub use access::{Access, CallersOwn, Unrestricted};
+pub use gate::Gate;
+pub use guard::Guard;
+pub use origins::{Origin, Origins, Set, Source};
+pub use passage::Passage;
+pub use row_check::RowCheck;
+pub use verify::Verified;

@@ -7,19 +7,23 @@ CREATE TABLE restored (last_id INTEGER NOT NULL) STRICT;
 
 -- From this format on, a table's record can hold inherited filters and masks, and its columns' ids.
 
--- The tables that have left each name, by a drop or a rename. A later one has a higher rowid.
+-- The tables that have left each name, by a drop or a rename.  A later one has a higher turn.
 CREATE TABLE former_names (
     catalog TEXT NOT NULL,
     schema TEXT NOT NULL,
     name TEXT NOT NULL,
     object INTEGER NOT NULL,
     left_at INTEGER NOT NULL,
+    turn INTEGER NOT NULL,
     record TEXT NOT NULL,
     PRIMARY KEY (catalog, schema, name, object)
 ) STRICT;
 CREATE INDEX former_names_by_object ON former_names (object);
 CREATE INDEX former_names_by_time ON former_names (left_at);
 INSERT OR REPLACE INTO former_names
-SELECT catalogs.name, schemas.name, dropped.record ->> 'name', dropped.id, dropped_at, dropped.record
-FROM dropped JOIN objects schemas ON schemas.id = dropped.record ->> 'parent' JOIN objects catalogs ON catalogs.id = schemas.parent
-ORDER BY dropped_at, dropped.id;
+SELECT catalogs.name, schemas.name, dropped.record ->> 'name', dropped.id, dropped_at,
+    row_number() OVER (ORDER BY dropped_at, dropped.id), dropped.record
+FROM dropped JOIN objects schemas ON schemas.id = dropped.record ->> 'parent' JOIN objects catalogs ON catalogs.id = schemas.parent;
+
+-- The change log. For each recent version, the JSON of the keys of the records that it changed and that decisions read.
+CREATE TABLE changes (version INTEGER PRIMARY KEY, keys TEXT NOT NULL) STRICT;

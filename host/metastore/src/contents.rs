@@ -4,11 +4,13 @@ use std::sync::Arc;
 use lakewarden_policies::*;
 use serde::{Deserialize, Serialize};
 
-use crate::{Item, Metastore, Transaction};
+use crate::lookup::Lookup;
+use crate::record::Membership;
+use crate::sqlite::Sqlite;
+use crate::{Item, Transaction};
 
 /// A whole metastore as plain data, for work that looks at all of it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Contents {
     pub principals: Vec<Arc<Principal>>,
     /// A group, and a member of it.
@@ -42,13 +44,10 @@ impl From<ModuleBytes> for String {
 }
 
 impl Transaction {
-    /// Parents come before their children.
-    pub fn objects(&self) -> Result<Vec<Arc<Object>>> {
-        self.records("SELECT record FROM objects ORDER BY id", [])
-    }
-
     pub fn contents(&self) -> Result<Contents> {
-        let member = |row: &rusqlite::Row| Ok((PrincipalId(row.get(0)?), PrincipalId(row.get(1)?)));
+        let mut members: Vec<_> =
+            self.find::<Membership>(Lookup::Memberships)?.iter().map(|it| (it.group, it.member)).collect();
+        members.sort();
         let objects = self.objects()?;
         let hashes: BTreeSet<_> = objects.iter().filter_map(|object| Some(object.wasm()?.module.clone())).collect();
         Ok(Contents {
@@ -57,9 +56,9 @@ impl Transaction {
                 .map(|hash| self.module(&hash).map(|bytes| (hash, ModuleBytes(bytes))))
                 .collect::<Result<_>>()?,
             principals: self.principals()?,
-            members: self.rows("SELECT group_id, member FROM members ORDER BY 1, 2", [], member)?,
+            members,
             objects,
-            grants: self.grants_where("true ORDER BY 1, 2, 3, 4", [])?,
+            grants: self.sorted_grants(Lookup::Grants)?.iter().map(|it| (it.on, it.to, it.grant)).collect(),
             rules: self.all_rules()?.into_iter().map(Arc::unwrap_or_clone).collect(),
             managed: self.managed()?.into_iter().collect(),
         })
@@ -69,10 +68,9 @@ impl Transaction {
 impl Contents {
     /// A copy in memory that can be changed without touching any home.
     pub fn scratch(&self) -> Result<Transaction> {
-        let copy = Metastore::in_memory()?.write()?;
-        for table in ["grants", "members", "objects", "principals"] {
-            copy.execute(&format!("DELETE FROM {table}"), [])?;
-        }
+        let ids =
+            self.objects.iter().map(|object| object.id.0).chain(self.principals.iter().map(|principal| principal.id.0));
+        let copy = Transaction::locked(Sqlite::blank(ids.max().unwrap_or_default())?);
         self.principals.iter().try_for_each(|principal| copy.put_principal(principal))?;
         self.members.iter().try_for_each(|(group, member)| copy.add_member(*group, *member))?;
         for object in &self.objects {
@@ -85,8 +83,7 @@ impl Contents {
         self.modules.values().try_for_each(|module| copy.put_module(&module.0).map(drop))?;
         copy.set_rules(&self.rules)?;
         copy.set_managed(self.managed.iter().map(|(item, place)| (item, place)))?;
-        let last_id = "max((SELECT max(id) FROM objects), (SELECT max(id) FROM principals))";
-        copy.execute(&format!("UPDATE counters SET last_id = {last_id}"), [])?;
+
         Ok(copy)
     }
 

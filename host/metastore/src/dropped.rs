@@ -1,86 +1,134 @@
-//! Dropped tables: 7 days in which they can come back, and then the removal of what is left.
+//! Dropped tables and the names that tables have left. Both are remembered for 7 days.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 
-use lakewarden_policies::*;
-use rusqlite::{Params, params};
+use lakewarden_policies::{FullName, Object, ObjectId, Result, Securable};
 
-use crate::{Transaction, bad_record};
+use crate::Transaction;
+use crate::lookup::Lookup;
+use crate::objects::folders_above;
+use crate::record::{Dropped, FormerName, Key, Link, Record, now};
 
-pub(crate) const UNDROP_SECONDS: i64 = 7 * 86_400;
+const UNDROP_SECONDS: i64 = 7 * 86_400;
 /// How long a purge that has failed waits, so that a store which is down does not slow every statement.
 const PURGE_RETRY_SECONDS: i64 = 3_600;
 
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Dropped {
-    pub table: Object,
-    /// In Unix seconds.
-    pub dropped_at: i64,
-    pub grants: Vec<(PrincipalId, Grant)>,
+impl Dropped {
+    fn can_come_back(&self) -> bool {
+        self.dropped_at > now() - UNDROP_SECONDS
+    }
+
+    fn is_managed(&self) -> bool {
+        self.table.table().is_some_and(|table| table.managed)
+    }
 }
 
 impl Transaction {
-    pub(crate) fn remember_dropped(&self, id: ObjectId) -> Result<()> {
-        let grants = serde_json::to_string(&self.grants_on(id)?).map_err(bad_record)?;
-        let sql =
-            "INSERT INTO dropped SELECT id, url, unixepoch(), record, ?, unixepoch() + ? FROM objects WHERE id = ?";
-        self.execute(sql, params![grants, UNDROP_SECONDS, id.0]).map(drop)
+    pub(crate) fn remember_dropped(&self, table: &Object) -> Result<()> {
+        let (grants, dropped_at) = (self.grants_on(table.id)?, now());
+        self.put_dropped(Dropped { table: table.clone(), dropped_at, grants, purge_at: dropped_at + UNDROP_SECONDS })
+    }
+
+    fn put_dropped(&self, dropped: Dropped) -> Result<()> {
+        self.put(Record::Dropped(Box::new(dropped)))
+    }
+
+    /// The last dropped comes first.
+    fn find_dropped(&self, lookup: Lookup, keep: impl Fn(&Dropped) -> bool) -> Result<Vec<Dropped>> {
+        let mut found: Vec<_> =
+            self.find::<Box<Dropped>>(lookup)?.into_iter().map(|dropped| *dropped).filter(keep).collect();
+        found.sort_by_key(|dropped| Reverse((dropped.dropped_at, dropped.table.id)));
+        Ok(found)
     }
 
     /// The tables of a schema that can still come back, the last dropped first.
     pub fn dropped_in(&self, schema: ObjectId) -> Result<Vec<Dropped>> {
-        self.dropped_where("record ->> 'parent' = ? AND dropped_at > unixepoch() - ?", [schema.0, UNDROP_SECONDS])
+        self.find_dropped(Lookup::DroppedIn(schema), Dropped::can_come_back)
     }
 
-    /// The schema of a table that can still come back.
-    pub fn schema_of_dropped(&self, id: ObjectId) -> Result<Option<ObjectId>> {
-        let sql = "SELECT objects.id FROM dropped JOIN objects ON objects.id = dropped.record ->> 'parent' WHERE dropped.id = ?";
-        Ok(self.rows(sql, [id.0], |row| row.get(0).map(ObjectId))?.pop())
+    /// A table that can still come back, and the schema that it would come back to.
+    pub fn dropped(&self, id: ObjectId) -> Result<Option<(Securable, Dropped)>> {
+        let Some(dropped) = self.find_dropped(Lookup::Dropped(id), Dropped::can_come_back)?.pop() else {
+            return Ok(None);
+        };
+        let schema = dropped.table.parent.map(|schema| self.load_if_there(schema)).transpose()?.flatten();
+        Ok(schema.map(|schema| (schema, dropped)))
     }
 
     /// As [`Transaction::overlapping`], for tables dropped in the last 7 days, and managed ones whose files are left.
     pub fn overlapping_dropped(&self, url: &str) -> Result<Vec<Arc<Object>>> {
-        let is_closed = format!("dropped_at > unixepoch() - {UNDROP_SECONDS} OR record ->> '$.details.table.managed'");
-        self.overlapping_in(&format!("dropped WHERE ({is_closed})"), url)
+        let mut found = Vec::new();
+        for lookup in
+            [Lookup::DroppedBelow(url.to_owned())].into_iter().chain(folders_above(url).map(Lookup::DroppedAt))
+        {
+            found.extend(self.find_dropped(lookup, |dropped| dropped.can_come_back() || dropped.is_managed())?);
+        }
+        Ok(found.into_iter().map(|dropped| Arc::new(dropped.table)).collect())
     }
 
-    /// Whether a table, dropped or not, has exactly this [`Table::location`]. It reads every record.
+    /// Whether a table, dropped or not, has exactly this location. It reads every record.
     pub fn holds_table_at(&self, location: &str) -> Result<bool> {
-        let sql = "SELECT 1 FROM (SELECT record FROM objects UNION ALL SELECT record FROM dropped)
-                   WHERE record ->> '$.details.table.location' = ? LIMIT 1";
-        Ok(!self.rows(sql, [location], |_| Ok(()))?.is_empty())
+        let is_there = |dropped: &Dropped| dropped.table.table().is_some_and(|table| table.location == location);
+        Ok(self.find_one::<Link>(Lookup::TableWithLocation(location.to_owned()))?.is_some()
+            || !self.find_dropped(Lookup::DroppedToPurgeBy(i64::MAX), is_there)?.is_empty())
     }
 
     /// Tables past their 7 days. With `due_only`, those that a failed purge has put off are left out.
     pub fn expired(&self, due_only: bool) -> Result<Vec<Dropped>> {
-        let due = if due_only { "purge_at <= unixepoch()" } else { "true" };
-        self.dropped_where(&format!("{due} AND dropped_at <= unixepoch() - ?"), [UNDROP_SECONDS])
+        self.find_dropped(Lookup::DroppedToPurgeBy(if due_only { now() } else { i64::MAX }), |dropped| {
+            !dropped.can_come_back()
+        })
     }
 
     /// Gives the dropped tables in managed locations another 7 days, and says how many there are.
     pub fn restart_undrop_period(&self) -> Result<usize> {
-        let sql = "UPDATE dropped SET dropped_at = unixepoch(), purge_at = unixepoch() + ?
-            WHERE url IS NOT NULL AND record ->> '$.details.table.managed'";
-        self.execute(sql, [UNDROP_SECONDS])
+        let all = self.find_dropped(Lookup::DroppedToPurgeBy(i64::MAX), |dropped| {
+            dropped.is_managed() && dropped.table.url().is_some()
+        })?;
+        let (count, dropped_at) = (all.len(), now());
+        all.into_iter().try_for_each(|dropped| {
+            self.put_dropped(Dropped { dropped_at, purge_at: dropped_at + UNDROP_SECONDS, ..dropped })
+        })?;
+        Ok(count)
     }
 
     pub fn put_off_purge(&self, id: ObjectId) -> Result<()> {
-        self.execute("UPDATE dropped SET purge_at = unixepoch() + ? WHERE id = ?", [PURGE_RETRY_SECONDS, id.0])
-            .map(drop)
+        let found = self.find_dropped(Lookup::Dropped(id), |_| true)?.pop();
+        found.map_or(Ok(()), |dropped| self.put_dropped(Dropped { purge_at: now() + PURGE_RETRY_SECONDS, ..dropped }))
     }
 
     pub fn forget_dropped(&self, id: ObjectId) -> Result<()> {
-        self.execute("DELETE FROM dropped WHERE id = ?", [id.0]).map(drop)
+        self.delete(Key::Dropped(id))
     }
 
-    fn dropped_where(&self, test: &str, params: impl Params) -> Result<Vec<Dropped>> {
-        let sql =
-            format!("SELECT record, dropped_at, grants FROM dropped WHERE {test} ORDER BY dropped_at DESC, id DESC");
-        let read = |(record, dropped_at, grants): (String, i64, String)| {
-            Ok(Dropped { table: serde_json::from_str(&record)?, dropped_at, grants: serde_json::from_str(&grants)? })
-        };
-        let rows = self.rows(&sql, params, |row| row.try_into())?;
-        rows.into_iter().map(read).collect::<Result<_, _>>().map_err(bad_record)
+    /// Notes that a table is about to lose its name.
+    pub fn remember_name(&self, table: &Securable) -> Result<()> {
+        let (name, record, left_at) = (table.full_name().clone(), Arc::new(table.object().clone()), now());
+        for old in self.find::<FormerName>(Lookup::FormerNamesLeftBy(left_at - UNDROP_SECONDS))? {
+            self.delete(Key::FormerName(old.name, old.table.id))?;
+        }
+        for earlier in self.find::<FormerName>(Lookup::FormerNamesOf(table.id))? {
+            self.put(Record::FormerName(FormerName { table: record.clone(), ..earlier }))?;
+        }
+        let last_turn =
+            self.find::<FormerName>(Lookup::FormerHolders(name.clone()))?.iter().map(|former| former.turn).max();
+        self.put(Record::FormerName(FormerName {
+            name,
+            left_at,
+            turn: last_turn.unwrap_or_default() + 1,
+            table: record,
+        }))
+    }
+
+    /// The tables that have left this name, the last one first. Each is as it was when it left this or a later name.
+    pub fn former_holders(&self, name: &FullName) -> Result<Vec<Arc<Object>>> {
+        let mut found = self.find::<FormerName>(Lookup::FormerHolders(name.clone()))?;
+        found.sort_by_key(|former| Reverse(former.turn));
+        Ok(found
+            .into_iter()
+            .filter(|former| former.left_at > now() - UNDROP_SECONDS)
+            .map(|former| former.table)
+            .collect())
     }
 }

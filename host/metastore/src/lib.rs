@@ -1,21 +1,26 @@
-//! Objects, principals and grants in one SQLite file that several processes can share.
+//! The metastore holds objects, principals and grants, and several processes can share it. It checks no privilege.
 //!
-//! All access goes through a [`Transaction`], which sees one version from start to end and
-//! loads records by key, as they are asked for. The crate checks no privilege.
+//! ```text
+//! Transaction ─► Lookup ─► Snapshot ─► Index in memory (a server), which follows the change log
+//!      │                       └─────► Backend (SQLite), by key
+//!      └───────► Change ─────────────► Backend, at the commit
+//! ```
+//!
+//! All access goes through a [`Transaction`], which sees one version from its start to its end.
 
-mod answers;
+mod backend;
 mod contents;
 mod dropped;
-mod format;
-mod former_names;
+mod index;
+mod lookup;
 mod managed;
-mod modules;
 mod objects;
 mod principals;
-mod propagation;
-mod recipients;
-mod restored;
+mod record;
 mod search;
+mod seed;
+mod snapshot;
+mod sqlite;
 mod store;
 mod system;
 mod tokens;
@@ -23,35 +28,10 @@ mod transaction;
 mod uses;
 
 pub use contents::{Contents, ModuleBytes};
-pub use dropped::Dropped;
-pub use format::FORMAT_VERSION;
-pub use managed::Item;
-pub use modules::digest;
-pub use recipients::RecipientToken;
-pub use search::Within;
+pub use lookup::Within;
+pub use record::{Dropped, Item, RecipientToken, Token, digest, now};
+pub use sqlite::FORMAT_VERSION;
 pub use store::Metastore;
 pub use system::{columns_in, is_system};
-pub use tokens::Token;
-pub use transaction::Transaction;
-pub use uses::Target;
-
-use lakewarden_policies::{Error, ErrorClass};
-use rusqlite::ErrorCode;
-
-fn failure(error: rusqlite::Error) -> Error {
-    let advice = match error.sqlite_error_code() {
-        Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked) => {
-            "is locked by another process. Try again when it ends"
-        }
-        Some(ErrorCode::ReadOnly | ErrorCode::CannotOpen | ErrorCode::PermissionDenied) => {
-            "is read-only or cannot be opened. Check the permissions of the home"
-        }
-        Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt) => "is damaged. Restore it from a backup",
-        _ => "could not be used",
-    };
-    ErrorClass::MetastoreError.error(format_args!("The metastore {advice} ({error})."))
-}
-
-fn bad_record(error: serde_json::Error) -> Error {
-    ErrorClass::MetastoreError.error(format_args!("The metastore holds a record that cannot be read ({error})."))
-}
+pub use transaction::{Transaction, outdated};
+pub use uses::Reference;

@@ -1,72 +1,62 @@
-//! What policy files have put into the metastore.
+//! What holds for the whole metastore: the rules and items of policy files, and the tags that follow the data.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use lakewarden_policies::*;
-use rusqlite::params;
-use serde::{Deserialize, Serialize};
+use lakewarden_policies::{Name, Result, Rule, bail};
 
-use crate::{Transaction, bad_record};
-
-/// One thing that files manage, and that SQL therefore may not undo.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Item {
-    /// That it exists, and its attributes.
-    Principal(PrincipalId),
-    /// A group's whole list of members.
-    Members(PrincipalId),
-    /// A function, a workspace, a share or a recipient.
-    Object(ObjectId),
-    Owner(ObjectId),
-    Bindings(ObjectId),
-    Grant(ObjectId, PrincipalId, Grant),
-    /// On an object or one of its columns, with this key.
-    Tag(ObjectId, Option<Name>, Name),
-    Policy(ObjectId, Name),
-    RowFilter(ObjectId),
-    Mask(ObjectId, Name),
-    /// A file names it, so it must keep its name.
-    NamedObject(ObjectId),
-    NamedPrincipal(PrincipalId),
-    /// A variable that was set on the command line, and its value.
-    Variable(String, String),
-}
-
-fn key(item: &Item) -> Result<String> {
-    serde_json::to_string(item).map_err(bad_record)
-}
+use crate::Transaction;
+use crate::lookup::Lookup;
+use crate::record::{Item, Key, Managed, Record};
 
 impl Transaction {
     /// The file and line that declare an item, if files manage it.
     pub fn managed_at(&self, item: &Item) -> Result<Option<String>> {
-        Ok(self.rows("SELECT place FROM managed WHERE item = ?", [key(item)?], |row| row.get(0))?.pop())
+        Ok(self.find_one::<Managed>(Lookup::Managed(item.clone()))?.map(|managed| managed.place))
     }
 
     pub fn managed(&self) -> Result<BTreeMap<Item, String>> {
-        let rows = self.rows("SELECT item, place FROM managed", [], |row| <(String, String)>::try_from(row))?;
-        rows.into_iter().map(|(item, place)| Ok((serde_json::from_str(&item).map_err(bad_record)?, place))).collect()
+        Ok(self.find::<Managed>(Lookup::AllManaged)?.into_iter().map(|managed| (managed.item, managed.place)).collect())
     }
 
     pub fn set_managed<'a>(&self, items: impl IntoIterator<Item = (&'a Item, &'a String)>) -> Result<()> {
-        self.execute("DELETE FROM managed", [])?;
-        items.into_iter().try_for_each(|(item, place)| {
-            self.execute("INSERT INTO managed VALUES (?, ?)", [&key(item)?, place]).map(drop)
-        })
+        let mut old = self.managed()?;
+        for (item, place) in items {
+            if old.remove(item).as_ref() != Some(place) {
+                self.put(Record::Managed(Managed { item: item.clone(), place: place.clone() }))?;
+            }
+        }
+        old.into_keys().try_for_each(|item| self.delete(Key::Managed(item)))
     }
 
+    /// In order of id.
     pub fn all_rules(&self) -> Result<Vec<Arc<Rule>>> {
-        self.records("SELECT record FROM rules ORDER BY id", [])
+        let mut rules = self.find::<Arc<Rule>>(Lookup::Rules)?;
+        rules.sort_by(|left, right| left.id.cmp(&right.id));
+        Ok(rules)
     }
 
     pub fn set_rules<'a>(&self, rules: impl IntoIterator<Item = &'a Rule>) -> Result<()> {
-        self.lock().rules.clear();
-        self.execute("DELETE FROM rules", [])?;
-        rules.into_iter().try_for_each(|rule| {
-            let record = serde_json::to_string(rule).map_err(bad_record)?;
-            self.execute("INSERT INTO rules VALUES (?, ?, ?)", params![rule.id, rule.anchor.plain(), record]).map(drop)
-        })
+        self.all_rules()?.iter().try_for_each(|rule| self.delete(Key::Rule(rule.id.clone())))?;
+        let mut ids = BTreeSet::new();
+        for rule in rules {
+            if !ids.insert(&rule.id) {
+                bail!(InvalidPolicy, "Two rules have the id {}.", rule.id);
+            }
+            self.put(Record::Rule(Arc::new(rule.clone())))?;
+        }
+        Ok(())
+    }
+
+    pub fn propagating_tags(&self) -> Result<BTreeSet<Name>> {
+        self.find(Lookup::PropagatingTags).map(BTreeSet::from_iter)
+    }
+
+    pub fn set_propagating(&self, key: &Name, propagates: bool) -> Result<()> {
+        if propagates {
+            self.put(Record::PropagatingTag(key.clone()))
+        } else {
+            self.delete(Key::PropagatingTag(key.clone()))
+        }
     }
 }

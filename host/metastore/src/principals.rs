@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use lakewarden_policies::*;
-use rusqlite::params;
 
-use crate::{Transaction, bad_record};
+use crate::Transaction;
+use crate::lookup::Lookup;
+use crate::record::{Key, Membership, Profile, Record};
 
 impl Transaction {
     pub fn create_principal(&self, name: Name, kind: PrincipalKind) -> Result<Principal> {
@@ -26,29 +27,33 @@ impl Transaction {
     }
 
     pub fn put_principal(&self, principal: &Principal) -> Result<()> {
-        let record = serde_json::to_string(principal).map_err(bad_record)?;
-        self.lock().principals.remove(&principal.id);
-        let sql = "INSERT INTO principals VALUES (?1, ?2, ?3) ON CONFLICT (id) DO UPDATE SET name = ?2, record = ?3";
-        self.execute(sql, params![principal.id.0, principal.name.as_str(), record]).map(drop)
+        self.put(Record::Principal(Arc::new(principal.clone())))
+    }
+
+    pub fn holds_principal(&self, id: PrincipalId) -> Result<bool> {
+        Ok(self.find_one::<Arc<Principal>>(Lookup::Principal(id))?.is_some())
     }
 
     /// Removes a principal with its grants and memberships. It must own nothing.
     pub fn delete_principal(&self, id: PrincipalId) -> Result<()> {
-        self.lock().principals.remove(&id);
-        self.execute("DELETE FROM principals WHERE id = ?", [id.0]).map(drop)
+        self.sorted_grants(Lookup::GrantsTo(id))?
+            .into_iter()
+            .try_for_each(|granted| self.delete(Key::Grant(granted)))?;
+        for lookup in [Lookup::GroupsOf(id), Lookup::MembersOf(id)] {
+            self.find(lookup)?.into_iter().try_for_each(|membership| self.delete(Key::Membership(membership)))?;
+        }
+        self.delete(Key::Principal(id))
     }
 
     /// In order of name.
     pub fn principals(&self) -> Result<Vec<Arc<Principal>>> {
-        self.records("SELECT record FROM principals ORDER BY name", [])
+        self.find(Lookup::Principals).map(by_name)
     }
 
     /// Direct members, in order of name.
     pub fn members(&self, group: PrincipalId) -> Result<Vec<Arc<Principal>>> {
-        self.records(
-            "SELECT record FROM members JOIN principals ON id = member WHERE group_id = ? ORDER BY name",
-            [group.0],
-        )
+        let members = self.find::<Membership>(Lookup::MembersOf(group))?;
+        members.iter().map(|it| self.principal(it.member)).collect::<Result<_>>().map(by_name)
     }
 
     pub fn add_member(&self, group: PrincipalId, member: PrincipalId) -> Result<()> {
@@ -59,23 +64,22 @@ impl Transaction {
             let (group, member) = (self.principal(group)?, self.principal(member)?);
             bail!(InvalidArgument, "Adding {} to {} would make a cycle of groups.", member.name, group.name);
         }
-        self.execute("INSERT OR IGNORE INTO members VALUES (?, ?)", [member.0, group.0]).map(drop)
+        self.put(Record::Membership(Membership { group, member }))
     }
 
     /// Says whether it was a direct member.
     pub fn remove_member(&self, group: PrincipalId, member: PrincipalId) -> Result<bool> {
-        Ok(self.execute("DELETE FROM members WHERE member = ? AND group_id = ?", [member.0, group.0])? > 0)
+        let was_member = self.groups_of(member)?.contains(&group);
+        self.delete(Key::Membership(Membership { group, member })).map(|()| was_member)
     }
 
     /// What an identity provider has said of a principal.
     pub fn profile(&self, id: PrincipalId) -> Result<serde_json::Map<String, serde_json::Value>> {
-        let found = self.records("SELECT profile FROM profiles WHERE principal = ?", [id.0])?.pop();
-        Ok(found.map(Arc::unwrap_or_clone).unwrap_or_default())
+        Ok(self.find_one::<Profile>(Lookup::Profile(id))?.map(|profile| profile.fields).unwrap_or_default())
     }
 
     pub fn put_profile(&self, id: PrincipalId, profile: &serde_json::Map<String, serde_json::Value>) -> Result<()> {
-        let profile = serde_json::to_string(profile).map_err(bad_record)?;
-        self.execute("INSERT OR REPLACE INTO profiles VALUES (?, ?)", params![id.0, profile]).map(drop)
+        self.put(Record::Profile(Profile { principal: id, fields: profile.clone() }))
     }
 
     /// Fails when no active user or service principal is left in `admins`, which nobody could then repair.
@@ -89,4 +93,9 @@ impl Transaction {
         }
         bail!(InvalidArgument, "That would leave nobody in admins. Add another admin first.")
     }
+}
+
+fn by_name(mut principals: Vec<Arc<Principal>>) -> Vec<Arc<Principal>> {
+    principals.sort_by(|left, right| left.name.cmp(&right.name));
+    principals
 }

@@ -1,92 +1,102 @@
-use std::path::{Path, PathBuf};
+//! Opens a metastore, and begins its transactions.
+
+use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::{Duration, Instant};
 
-use lakewarden_policies::Result;
-use rusqlite::config::DbConfig;
-use rusqlite::{Connection, ErrorCode};
+use lakewarden_policies::{ErrorClass, Result};
 
-use crate::{FORMAT_VERSION, Transaction, failure, format};
+use crate::backend::{Access, Backend};
+use crate::index::Index;
+use crate::record::{Record, Restored};
+use crate::seed;
+use crate::snapshot::Snapshot;
+use crate::sqlite::Sqlite;
+use crate::transaction::{Locker, Mode, Transaction};
 
-const IN_MEMORY: &str = ":memory:";
-const LOCK_WAIT: Duration = Duration::from_secs(10);
-
-/// A metastore file. Clones share their connections.
+/// Clones share their connections, and what is held in memory.
 #[derive(Clone)]
 pub struct Metastore {
-    path: PathBuf,
-    idle: Arc<Mutex<Vec<Connection>>>,
+    backend: Arc<dyn Backend>,
+    locker: Locker,
+    /// That of the newest version which any transaction has seen.
+    index: Option<Arc<Mutex<Arc<Index>>>>,
 }
 
 impl Metastore {
     /// Creates the file on first use, with `admin`, `admins`, `account users` and `main.default`.
     pub fn open(path: &Path) -> Result<Self> {
-        let store = Self { path: path.to_owned(), idle: Arc::default() };
-        if format::version(&store.read()?)? < FORMAT_VERSION {
-            let transaction = store.write()?;
-            format::migrate(&transaction)?;
-            transaction.commit()?;
-        }
-        Ok(store)
+        Self::over(Sqlite::at(path))
     }
 
     /// A new metastore that lives in memory, and can have one transaction at a time.
     pub fn in_memory() -> Result<Self> {
-        Self::open(Path::new(IN_MEMORY))
+        Self::over(Sqlite::in_memory())
     }
 
-    pub(crate) fn is_in_memory(&self) -> bool {
-        self.path == Path::new(IN_MEMORY)
+    fn over(sqlite: Sqlite) -> Result<Self> {
+        if let Some((format, view)) = sqlite.migration()? {
+            let transaction = Transaction::locked(view);
+            seed::complete(&transaction, format)?;
+            transaction.commit()?;
+        }
+        let backend = Arc::new(sqlite);
+        Ok(Self { backend: backend.clone(), locker: Arc::new(move || backend.begin(Access::Write)), index: None })
     }
 
-    /// A snapshot of the newest version. It blocks nobody.
+    /// Loads all that decisions read into memory. Each later transaction catches up by the change log.
+    pub fn with_index(self) -> Result<Self> {
+        let index = Index::load(&*self.backend.begin(Access::Read)?)?;
+        Ok(Self { index: Some(Arc::new(Mutex::new(index.into()))), ..self })
+    }
+
+    /// Each wait for the write lock then runs inside `around`, so that an async runtime can free its thread.
+    #[must_use]
+    pub fn waiting_inside(self, around: fn(&mut dyn FnMut())) -> Self {
+        let wait = self.locker.clone();
+        let locker = move || {
+            let mut view = None;
+            around(&mut || view = Some(wait()));
+            view.unwrap_or_else(|| Err(ErrorClass::InternalError.error("The lock was never asked for.")))
+        };
+        Self { locker: Arc::new(locker), ..self }
+    }
+
+    /// Migrates a backup's copy and marks it as restored. Afterwards the one file holds all of it, and can be renamed.
+    pub fn mark_restored(path: &Path) -> Result<()> {
+        let store = Self::open(path)?;
+        let transaction = store.write()?;
+        transaction.put(Record::Restored(Restored { last_id: transaction.new_id()? }))?;
+        transaction.commit()?;
+        Sqlite::at(path).empty_the_wal()
+    }
+
+    /// The newest version, for reading only. It blocks nobody.
     pub fn read(&self) -> Result<Transaction> {
-        // A deferred transaction takes its snapshot at its first read.
-        self.begin(true, &["BEGIN", "SELECT 1 FROM sqlite_schema LIMIT 1"])
+        Ok(Transaction::new(self.snapshot()?, Mode::Reading))
     }
 
-    /// The newest version, with the one write lock. Dropping it without a commit undoes its changes.
+    /// The newest version, with changes that block nobody until [`Transaction::lock`] or the commit.
+    pub fn stage(&self) -> Result<Transaction> {
+        Ok(Transaction::new(self.snapshot()?, Mode::Staging(self.locker.clone(), Vec::new())))
+    }
+
+    /// The newest version, with the one write lock.
     pub fn write(&self) -> Result<Transaction> {
-        self.begin(false, &["BEGIN IMMEDIATE"])
+        (self.locker)().map(Transaction::locked)
     }
 
-    fn begin(&self, only_reads: bool, statements: &[&str]) -> Result<Transaction> {
-        let idle = self.idle.lock().unwrap_or_else(PoisonError::into_inner).pop();
-        let connection = idle.map_or_else(|| self.connect(), Ok).map_err(failure)?;
-        // Setting it discards every prepared statement.
-        if connection.pragma_query_value(None, "query_only", |row| row.get::<_, bool>(0)).map_err(failure)?
-            != only_reads
-        {
-            connection.pragma_update(None, "query_only", only_reads).map_err(failure)?;
+    fn snapshot(&self) -> Result<Snapshot> {
+        let mut view = self.backend.begin(Access::Read)?;
+        let Some(shared) = &self.index else { return Ok(Snapshot::new(view, None)) };
+        let mut index = shared.lock().unwrap_or_else(PoisonError::into_inner);
+        if index.version > view.version() {
+            // Another thread began later, and was quicker.
+            view = self.backend.begin(Access::Read)?;
         }
-        for statement in statements {
-            connection.prepare_cached(statement).and_then(|mut statement| statement.exists([])).map_err(failure)?;
+        if index.version != view.version() {
+            *index = index.caught_up(&*view)?.into();
         }
-        Ok(Transaction::new(self.clone(), connection))
-    }
-
-    pub(crate) fn release(&self, connection: Connection) {
-        if connection.is_autocommit() || connection.execute_batch("ROLLBACK").is_ok() {
-            self.idle.lock().unwrap_or_else(PoisonError::into_inner).push(connection);
-        }
-    }
-
-    pub(crate) fn connect(&self) -> rusqlite::Result<Connection> {
-        let connection = Connection::open(&self.path)?;
-        connection.busy_timeout(LOCK_WAIT)?;
-        connection.set_prepared_statement_cache_capacity(64);
-        // Otherwise a statement with `LIMIT ?` is prepared again at each use.
-        connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
-        // Switching a new file to WAL does not wait for other processes by itself.
-        let started = Instant::now();
-        while let Err(error) = connection.pragma_update(None, "journal_mode", "WAL") {
-            if error.sqlite_error_code() != Some(ErrorCode::DatabaseBusy) || started.elapsed() > LOCK_WAIT {
-                return Err(error);
-            }
-            std::thread::sleep(Duration::from_millis(10));
-        }
-        connection.execute_batch("PRAGMA foreign_keys = ON; PRAGMA synchronous = FULL")?;
-        Ok(connection)
+        Ok(Snapshot::new(view, Some(index.clone())))
     }
 }
 
@@ -112,7 +122,7 @@ mod tests {
         assert!(before.principal_named(&name("ann")).unwrap().is_none());
         let after = reader.read().unwrap();
         assert!(after.principal_named(&name("ann")).unwrap().is_some());
-        assert_eq!(after.version().unwrap(), before.version().unwrap() + 1);
+        assert_eq!(after.version(), before.version() + 1);
     }
 
     #[test]
@@ -124,7 +134,7 @@ mod tests {
     }
 
     #[test]
-    fn a_reader_cannot_write_on_a_connection_that_a_writer_used() {
+    fn a_reader_cannot_write() {
         let store = Metastore::in_memory().unwrap();
         for user in ["ann", "bob"] {
             assert!(store.read().unwrap().create_principal(name(user), PrincipalKind::User).is_err());
@@ -136,7 +146,7 @@ mod tests {
     fn a_newer_format_is_refused() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("m.db");
-        Connection::open(&path).unwrap().pragma_update(None, "user_version", 99).unwrap();
+        rusqlite::Connection::open(&path).unwrap().pragma_update(None, "user_version", 99).unwrap();
         assert!(Metastore::open(&path).err().unwrap().message.contains("format 99"));
     }
 }

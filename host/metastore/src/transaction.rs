@@ -1,121 +1,237 @@
-use std::collections::HashMap;
+//! A snapshot, with what has been asked of it and the changes that were made to it.
+
+use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use lakewarden_policies::*;
-use rusqlite::{Connection, Params, Row, params};
-use serde::de::DeserializeOwned;
 
-use crate::answers::{Answers, Grants};
-use crate::{Metastore, bad_record, failure};
+use crate::backend::View;
+use crate::lookup::Lookup;
+use crate::record::{self, Change, Granted, Link, Membership, Record, Stored};
+use crate::snapshot::Snapshot;
 
-/// One version of the metastore, with the changes made to it so far.
-pub struct Transaction {
-    pub(crate) store: Metastore,
-    state: Mutex<State>,
+/// Each lookup walks the staged changes, so a transaction that makes more than this takes the lock.
+const MAX_STAGED: usize = 1_000;
+
+/// Waits for the write lock.
+pub(crate) type Locker = Arc<dyn Fn() -> Result<Box<dyn View>> + Send + Sync>;
+
+/// One version of the metastore, with the changes made to it so far. Dropping it without a commit undoes those.
+pub struct Transaction(Mutex<State>);
+
+pub(crate) enum Mode {
+    Reading,
+    /// Its changes are a value until it takes the lock.
+    Staging(Locker, Vec<Change>),
+    /// It holds the write lock, and its changes go straight to the backend.
+    Locked,
 }
 
-#[derive(Default)]
-pub(crate) struct State {
-    connection: Option<Connection>,
-    pub(crate) objects: HashMap<ObjectId, Arc<Object>>,
-    pub(crate) principals: HashMap<PrincipalId, Arc<Principal>>,
-    pub(crate) rules: HashMap<FullName, Vec<Arc<Rule>>>,
-    pub(crate) answers: Answers,
+struct State {
+    mode: Mode,
+    snapshot: Snapshot,
+    /// The records that it sees differently from its snapshot. `None` stands for one that is deleted.
+    overlay: BTreeMap<record::Key, Option<Record>>,
+    /// What it has looked up without the lock, so that a newer version can be asked the same.
+    asked: Vec<Lookup>,
+    /// It has also asked for these principals, and for the groups of each.
+    identities: Vec<Arc<Identities>>,
+}
+
+/// A failure of this class runs the statement again, on the newest version.
+pub fn outdated() -> Error {
+    ErrorClass::ConcurrentWrite.error("Access or a definition changed while the statement ran. Run it again.")
 }
 
 impl State {
-    pub(crate) fn connection(&self) -> Result<&Connection> {
-        self.connection.as_ref().ok_or_else(|| ErrorClass::InternalError.error("The transaction has ended."))
+    fn find(&mut self, lookup: Lookup, found: &mut dyn FnMut(Record)) -> Result<()> {
+        let overlay = &self.overlay;
+        if overlay.is_empty() {
+            self.snapshot.find(&lookup, found)?;
+        } else {
+            self.snapshot.find(&lookup, &mut |record| {
+                if !overlay.contains_key(&record.key()) {
+                    found(record);
+                }
+            })?;
+            overlay.values().flatten().filter_map(|record| lookup.select(record)).for_each(found);
+        }
+        if !matches!(self.mode, Mode::Locked) {
+            // A listing asks the same many times.
+            if self.asked.len() == self.asked.capacity() && self.asked.len() >= 4_096 {
+                self.asked.sort();
+                self.asked.dedup();
+                self.asked.reserve(self.asked.len());
+            }
+            self.asked.push(lookup);
+        }
+        Ok(())
+    }
+
+    fn asked(&self) -> Vec<Lookup> {
+        let ids = self.identities.iter().flat_map(|identities| identities.ids().iter().copied());
+        let mut asked: Vec<_> = ids
+            .flat_map(|id| [Lookup::Principal(id), Lookup::GroupsOf(id)])
+            .chain(self.asked.iter().cloned())
+            .collect();
+        asked.sort();
+        asked.dedup();
+        asked
+    }
+
+    fn lock(&mut self) -> Result<()> {
+        let Mode::Staging(locker, changes) = &self.mode else { return Ok(()) };
+        self.snapshot.view()?;
+        let mut newest = Snapshot::new(locker()?, None);
+        if newest.version != self.snapshot.version {
+            for lookup in self.asked() {
+                if newest.sorted(&lookup)? != self.snapshot.sorted(&lookup)? {
+                    return Err(outdated());
+                }
+            }
+        }
+        changes.iter().try_for_each(|change| newest.apply(change))?;
+        (self.mode, self.snapshot) = (Mode::Locked, newest);
+        self.overlay.clear();
+        Ok(())
     }
 }
 
 impl Transaction {
-    pub(crate) fn new(store: Metastore, connection: Connection) -> Self {
-        let state = State { connection: Some(connection), ..State::default() };
-        Self { store, state: Mutex::new(state) }
+    pub(crate) fn new(snapshot: Snapshot, mode: Mode) -> Self {
+        let asked = Vec::with_capacity(if matches!(mode, Mode::Locked) { 0 } else { 32 });
+        Self(Mutex::new(State { mode, snapshot, overlay: BTreeMap::new(), asked, identities: Vec::new() }))
+    }
+
+    pub(crate) fn locked(view: Box<dyn View>) -> Self {
+        Self::new(Snapshot::new(view, None), Mode::Locked)
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Grows with each committed change.
-    pub fn version(&self) -> Result<i64> {
-        Ok(self.rows("SELECT version FROM counters", [], |row| row.get(0))?.pop().unwrap_or_default())
+    pub fn version(&self) -> i64 {
+        self.state().snapshot.version
+    }
+
+    pub fn may_write(&self) -> bool {
+        !matches!(self.state().mode, Mode::Reading)
+    }
+
+    /// Takes the write lock for staged changes, so that nothing can get in the way of the commit.
+    ///
+    /// It fails with [`outdated`] if anything that the transaction has read has changed since.
+    pub fn lock(&self) -> Result<()> {
+        self.state().lock()
     }
 
     /// Ends the transaction and keeps its changes.
     pub fn commit(&self) -> Result<()> {
-        self.forget_unused_modules()?;
-        self.execute("UPDATE counters SET version = version + 1", [])?;
-        self.execute("COMMIT", [])?;
-        self.end();
-        Ok(())
-    }
-
-    /// Writes the version that a reading transaction sees into a new file.
-    pub fn copy_to(&self, file: &std::path::Path) -> Result<()> {
-        let (state, mut copy) = (self.lock(), Connection::open(file).map_err(failure)?);
-        let backup = rusqlite::backup::Backup::new(state.connection()?, &mut copy).map_err(failure)?;
-        backup.run_to_completion(i32::MAX, std::time::Duration::from_millis(10), None).map_err(failure)
+        let mut state = self.state();
+        state.lock()?;
+        state.snapshot.end()?.commit()
     }
 
     /// Ends the transaction, and undoes what was not committed.
     pub fn end(&self) {
-        if let Some(connection) = self.lock().connection.take() {
-            self.store.release(connection);
+        drop(self.state().snapshot.end());
+    }
+
+    /// Writes the version that a reading transaction sees into a new file.
+    pub fn copy_to(&self, file: &Path) -> Result<()> {
+        self.state().snapshot.view()?.copy_to(file)
+    }
+
+    /// Whether every decision that was made on this version would come out the same on `newer`.
+    pub fn decides_as(&self, newer: &Self) -> Result<bool> {
+        if newer.version() == self.version() {
+            return Ok(true);
+        }
+        let answer = |transaction: &Self, lookup: &Lookup| {
+            let mut records = Vec::new();
+            transaction.state().find(lookup.clone(), &mut |record| records.push(without_remarks(record)))?;
+            records.sort_by_cached_key(Record::key);
+            Ok::<_, Error>(records)
+        };
+        let asked = self.state().asked();
+        for lookup in asked.iter().filter(|lookup| lookup.is_for_decisions()) {
+            if answer(self, lookup)? != answer(newer, lookup)? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Takes in a record that the same statement has since written in another transaction.
+    pub fn catch_up(&self, object: Object) {
+        let mut state = self.state();
+        if matches!(state.mode, Mode::Reading) {
+            state.overlay.insert(record::Key::Object(object.id), Some(Record::Object(object.into())));
         }
     }
 
-    pub(crate) fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    pub(crate) fn find<T: Stored>(&self, lookup: Lookup) -> Result<Vec<T>> {
+        let mut found = Vec::new();
+        self.state().find(lookup, &mut |record| found.extend(T::from_record(record)))?;
+        Ok(found)
     }
 
-    pub(crate) fn execute(&self, sql: &str, params: impl Params) -> Result<usize> {
-        self.lock()
-            .connection()?
-            .prepare_cached(sql)
-            .and_then(|mut statement| statement.execute(params))
-            .map_err(failure)
+    pub(crate) fn find_one<T: Stored>(&self, lookup: Lookup) -> Result<Option<T>> {
+        let mut found = None;
+        self.state().find(lookup, &mut |record| found = T::from_record(record))?;
+        Ok(found)
     }
 
-    pub(crate) fn rows<T>(
-        &self,
-        sql: &str,
-        params: impl Params,
-        read: impl FnMut(&Row) -> rusqlite::Result<T>,
-    ) -> Result<Vec<T>> {
-        let state = self.lock();
-        let mut statement = state.connection()?.prepare_cached(sql).map_err(failure)?;
-        statement.query_map(params, read).and_then(Iterator::collect).map_err(failure)
+    pub(crate) fn put(&self, record: Record) -> Result<()> {
+        self.change(Change::Put(record))
     }
 
-    /// Runs a query whose one column is JSON.
-    pub(crate) fn records<T: DeserializeOwned>(&self, sql: &str, params: impl Params) -> Result<Vec<Arc<T>>> {
-        let texts = self.rows(sql, params, |row| row.get::<_, String>(0))?;
-        texts.iter().map(|text| serde_json::from_str(text).map(Arc::new).map_err(bad_record)).collect()
+    pub(crate) fn delete(&self, key: record::Key) -> Result<()> {
+        self.change(Change::Delete(key))
     }
 
-    /// It reads the shorter of two lists, as far as it can tell without counting.
-    pub(crate) fn grants_to_any(&self, object: ObjectId, principals: &[PrincipalId]) -> Result<Grants> {
-        let enough = 4 * principals.len();
-        let mut grants = self.grants_where("object = ? LIMIT ?", [object.0, enough as i64])?;
-        if grants.len() == enough {
-            let of =
-                |principal: &PrincipalId| self.grants_where("object = ? AND principal = ?", [object.0, principal.0]);
-            grants = principals.iter().map(of).collect::<Result<Vec<_>>>()?.concat();
+    fn change(&self, change: Change) -> Result<()> {
+        let state = &mut *self.state();
+        match &mut state.mode {
+            Mode::Reading => bail!(InternalError, "A transaction that only reads was asked to write."),
+            Mode::Locked => state.snapshot.apply(&change),
+            Mode::Staging(_, changes) => {
+                state
+                    .overlay
+                    .insert(change.key(), if let Change::Put(record) = &change { Some(record.clone()) } else { None });
+                changes.push(change);
+                if changes.len() > MAX_STAGED { state.lock() } else { Ok(()) }
+            }
         }
-        // In the order of `Contents`, so that a module gives the same reasons.
-        grants.sort_by_key(|(_, to, grant)| (*to, grant.privilege.action(), grant.effect));
-        Ok(grants.into_iter().filter_map(|(_, to, grant)| Some((principals.binary_search(&to).ok()?, grant))).collect())
     }
 
+    /// A staged transaction takes its id at once, or any two that create something would conflict.
     pub(crate) fn new_id(&self) -> Result<i64> {
-        let ids = self.rows("UPDATE counters SET last_id = last_id + 1 RETURNING last_id", [], |row| row.get(0))?;
-        ids.first().copied().ok_or_else(|| dangling("counter", 1))
+        let state = &mut *self.state();
+        match &state.mode {
+            Mode::Reading => bail!(InternalError, "A transaction that only reads was asked for an id."),
+            Mode::Locked => state.snapshot.view()?.new_id(),
+            Mode::Staging(locker, _) => {
+                let mut view = locker()?;
+                let id = view.new_id()?;
+                view.commit().map(|()| id)
+            }
+        }
     }
 }
 
-impl Drop for Transaction {
-    fn drop(&mut self) {
-        self.end();
+/// No decision reads comments or properties.
+fn without_remarks(mut record: Record) -> Record {
+    if let Record::Object(object) = &mut record {
+        let object = Arc::make_mut(object);
+        object.comment = None;
+        object.properties.clear();
+        object.columns.iter_mut().for_each(|column| column.comment = None);
     }
+    record
 }
 
 fn dangling(what: &str, id: i64) -> Error {
@@ -124,68 +240,67 @@ fn dangling(what: &str, id: i64) -> Error {
 
 impl Facts for Transaction {
     fn object(&self, id: ObjectId) -> Result<Arc<Object>> {
-        if let Some(object) = self.lock().objects.get(&id) {
-            return Ok(object.clone());
-        }
-        let found = self.records::<Object>("SELECT record FROM objects WHERE id = ?", [id.0])?.pop();
-        let object = found.ok_or_else(|| dangling("object", id.0))?;
-        self.lock().objects.insert(id, object.clone());
-        Ok(object)
+        self.find_one(Lookup::Object(id))?.ok_or_else(|| dangling("object", id.0))
     }
 
     fn child(&self, parent: ObjectId, kind: Kind, name: &Name) -> Result<Option<Arc<Object>>> {
-        let sql = "SELECT id FROM objects WHERE parent = ? AND namespace = ? AND name = ?";
-        let id = self.rows(sql, params![parent.0, kind.namespace(), name.as_str()], |row| row.get(0))?.pop();
-        self.lock().answers.children.insert((parent, kind, name.clone()), id.map(ObjectId));
-        id.map(|id| self.object(ObjectId(id))).transpose()
+        let link = self.find_one::<Link>(Lookup::Child { parent, namespace: kind.namespace(), name: name.clone() })?;
+        link.map(|link| self.object(link.id)).transpose()
     }
 
     fn principal(&self, id: PrincipalId) -> Result<Arc<Principal>> {
-        if let Some(principal) = self.lock().principals.get(&id) {
-            return Ok(principal.clone());
-        }
-        let found = self.records::<Principal>("SELECT record FROM principals WHERE id = ?", [id.0])?.pop();
-        let principal = found.ok_or_else(|| dangling("principal", id.0))?;
-        self.lock().principals.insert(id, principal.clone());
-        Ok(principal)
+        self.find_one(Lookup::Principal(id))?.ok_or_else(|| dangling("principal", id.0))
     }
 
     fn principal_named(&self, name: &Name) -> Result<Option<Arc<Principal>>> {
-        let found = self.records("SELECT record FROM principals WHERE name = ?", [name.as_str()])?.pop();
-        self.lock().answers.named.insert(name.clone(), found.clone());
-        Ok(found)
+        self.find_one(Lookup::PrincipalNamed(name.clone()))
     }
 
     fn groups_of(&self, member: PrincipalId) -> Result<Vec<PrincipalId>> {
-        let groups =
-            self.rows("SELECT group_id FROM members WHERE member = ?", [member.0], |row| row.get(0).map(PrincipalId))?;
-        self.lock().answers.groups.insert(member, groups.clone());
-        Ok(groups)
+        Ok(self.find::<Membership>(Lookup::GroupsOf(member))?.iter().map(|it| it.group).collect())
+    }
+
+    fn identities(&self, principal: Arc<Principal>) -> Result<Arc<Identities>> {
+        let index = {
+            let state = self.state();
+            // A recipient is no principal of the metastore, and can be renamed.
+            state
+                .snapshot
+                .index
+                .clone()
+                .filter(|_| state.overlay.is_empty() && principal.kind != PrincipalKind::Recipient)
+        };
+        let Some(index) = index else { return Identities::load(self, principal) };
+        let Some(known) = index.identities.get(&principal.id) else {
+            return Identities::load(self, principal.clone())
+                .inspect(|loaded| index.identities.insert(principal.id, loaded.clone()));
+        };
+        self.state().identities.push(known.clone());
+        Ok(known)
     }
 
     fn rules(&self, anchor: &FullName) -> Result<Vec<Arc<Rule>>> {
-        if let Some(rules) = self.lock().rules.get(anchor) {
-            return Ok(rules.clone());
-        }
-        let rules = self.records("SELECT record FROM rules WHERE anchor = ? ORDER BY id", [anchor.plain()])?;
-        self.lock().rules.insert(anchor.clone(), rules.clone());
+        let mut rules = self.find::<Arc<Rule>>(Lookup::RulesAt(anchor.clone()))?;
+        rules.sort_by(|left, right| left.id.cmp(&right.id));
         Ok(rules)
     }
 
     fn grants_among(
         &self,
         object: ObjectId,
-        principals: &[PrincipalId],
+        principals: &Arc<[PrincipalId]>,
         found: &mut dyn FnMut(usize, Grant),
     ) -> Result<()> {
-        let grants = self.grants_to_any(object, principals)?;
-        grants.iter().for_each(|(position, grant)| found(*position, *grant));
-        self.lock().answers.note_grants(object, principals, grants);
+        let mut grants = self.find::<Granted>(Lookup::GrantsAmong(object, principals.clone()))?;
+        grants.sort_by_key(Granted::order);
+        for Granted { to, grant, .. } in grants {
+            principals.binary_search(&to).into_iter().for_each(|position| found(position, grant));
+        }
         Ok(())
     }
 
     fn grants(&self, object: ObjectId, principal: PrincipalId) -> Result<Vec<Grant>> {
-        let grants = self.grants_where("object = ? AND principal = ?", [object.0, principal.0])?;
-        Ok(grants.into_iter().map(|(_, _, grant)| grant).collect())
+        let mut grants = Vec::new();
+        self.grants_among(object, &[principal].into(), &mut |_, grant| grants.push(grant)).map(|()| grants)
     }
 }

@@ -1,12 +1,9 @@
-//! An index of what each object refers to.
+//! What each object refers to, so that a drop finds its dependents by key.
 
-use lakewarden_policies::*;
-use rusqlite::params;
-
-use crate::Transaction;
+use lakewarden_policies::{Audience, Details, FullName, Kind, Name, Object, ObjectId, PrincipalId};
 
 /// Something that an object can refer to.
-pub enum Target<'a> {
+pub enum Reference<'a> {
     /// A function that a filter, mask or policy calls, a catalog's workspace or provider, or a location's credential.
     Object(ObjectId),
     /// A principal that a tag policy names.
@@ -19,8 +16,8 @@ pub enum Target<'a> {
     Module(&'a str),
 }
 
-impl Target<'_> {
-    fn key(&self) -> String {
+impl Reference<'_> {
+    pub(crate) fn key(&self) -> String {
         match self {
             Self::Object(id) => format!("object {}", id.0),
             Self::Principal(id) => format!("principal {}", id.0),
@@ -31,37 +28,40 @@ impl Target<'_> {
     }
 }
 
-impl Transaction {
-    pub fn users_of(&self, target: &Target) -> Result<Vec<ObjectId>> {
-        self.rows("SELECT object FROM uses WHERE target = ?", [target.key()], |row| row.get(0).map(ObjectId))
+/// The key of each thing that the object refers to.
+pub(crate) fn uses_of(object: &Object) -> Vec<String> {
+    let mut used: Vec<_> = object.calls().map(|call| Reference::Object(call.function)).collect();
+    match &object.details {
+        Details::Catalog(catalog) => {
+            used.extend(catalog.bindings.iter().map(|binding| Reference::Object(binding.workspace)));
+            used.extend(catalog.share.iter().map(|(provider, _)| Reference::Object(*provider)));
+        }
+        Details::ExternalLocation(location) => used.extend(location.credential.map(Reference::Object)),
+        Details::Function(function) => used.extend(function.wasm.iter().map(|code| Reference::Module(&code.module))),
+        // A share passes over what has been dropped.
+        Details::Share(_) => {}
+        Details::Metastore
+        | Details::Workspace
+        | Details::Schema
+        | Details::Table(_)
+        | Details::View(_)
+        | Details::StorageCredential(_)
+        | Details::Recipient(_)
+        | Details::Provider(_) => {}
     }
-
-    pub(crate) fn index_uses(&self, object: &Object) -> Result<()> {
-        let mut targets: Vec<_> = object.calls().map(|call| Target::Object(call.function)).collect();
-        targets.extend(object.bindings().iter().map(|binding| Target::Object(binding.workspace)));
-        targets.extend(object.taken_share().map(|(provider, _)| Target::Object(*provider)));
-        targets.extend(object.wasm().map(|code| Target::Module(&code.module)));
-        if let Details::ExternalLocation(location) = &object.details {
-            targets.extend(location.credential.map(Target::Object));
-        }
-        for policy in &object.policies {
-            targets.extend(policy.to.iter().chain(&policy.except).map(|id| Target::Principal(*id)));
-            targets.extend(policy.tag_keys().into_iter().map(Target::Tag));
-        }
-        for policy in &object.inherited {
-            // Cedar cannot be asked without them.
-            if let Audience::Rule { owners, .. } = &policy.audience {
-                targets.extend(owners.iter().copied().map(Target::Principal));
-            }
-        }
-        if let Some(body) = object.body() {
-            targets.extend(body.relations.iter().map(|name| Target::Named(Kind::Table, name)));
-            targets.extend(body.functions.iter().map(|name| Target::Named(Kind::Function, name)));
-        }
-        self.execute("DELETE FROM uses WHERE object = ?", [object.id.0])?;
-        for target in targets {
-            self.execute("INSERT OR IGNORE INTO uses VALUES (?, ?)", params![target.key(), object.id.0])?;
-        }
-        Ok(())
+    for policy in &object.policies {
+        used.extend(policy.to.iter().chain(&policy.except).map(|id| Reference::Principal(*id)));
+        used.extend(policy.tag_keys().into_iter().map(Reference::Tag));
     }
+    for policy in &object.inherited {
+        // Cedar cannot be asked without them.
+        if let Audience::Rule { owners, .. } = &policy.audience {
+            used.extend(owners.iter().copied().map(Reference::Principal));
+        }
+    }
+    if let Some(body) = object.body() {
+        used.extend(body.relations.iter().map(|name| Reference::Named(Kind::Table, name)));
+        used.extend(body.functions.iter().map(|name| Reference::Named(Kind::Function, name)));
+    }
+    used.iter().map(Reference::key).collect()
 }

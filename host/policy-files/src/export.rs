@@ -270,6 +270,5 @@ fn attribute(value: &Attribute) -> Value {
         Attribute::Text(text) => text.as_str().into(),
         Attribute::Numbers(numbers) => numbers.clone().into(),
         Attribute::Texts(texts) => texts.clone().into(),
-        other => other.to_string().into(),
     }
 }

@@ -23,11 +23,11 @@ pub trait Host {
     fn check_policy(&self, scope: &Securable, policy: &TagPolicy) -> Result<()>;
 
     /// Runs a query on which every table has only the rows in `given`.
-    fn query(&self, principal: &Name, workspace: &Name, query: &str, given: Given) -> Result<Answer>;
+    fn query(&self, principal: &Name, workspace: &Name, query: &str, given: TestRows) -> Result<Answer>;
 }
 
 /// For each table, rows as JSON objects whose keys are its columns.
-pub type Given = HashMap<ObjectId, Vec<serde_json::Value>>;
+pub type TestRows = HashMap<ObjectId, Vec<serde_json::Value>>;
 
 #[derive(Debug)]
 pub struct Answer {
@@ -38,7 +38,6 @@ pub struct Answer {
 }
 
 /// What a statement in a `.sql` file declares. Every name is complete.
-#[non_exhaustive]
 pub enum Statement {
     Use(FullName),
     Function {

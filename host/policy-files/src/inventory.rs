@@ -8,7 +8,6 @@ use serde::Serialize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum Edit {
     Add,
     Change,
@@ -20,7 +19,6 @@ pub enum Edit {
 }
 
 #[derive(Debug, Serialize)]
-#[non_exhaustive]
 pub struct Declaration {
     pub edit: Edit,
     /// Such as `user ann`, or `GRANT SELECT ON TABLE c.s.t TO ann`.

@@ -23,7 +23,7 @@ mod testing;
 
 pub use access::{AccessChange, Detail, Explanation, Plan, RestrictionChange, SharingChange, explain, who_can};
 pub use export::{export, export_cedar, init};
-pub use host::{Answer, Given, Host, Statement};
+pub use host::{Answer, Host, Statement, TestRows};
 pub use inventory::{Declaration, Edit};
 pub use lakewarden_metastore::Contents;
 pub use problems::Problems;

@@ -5,22 +5,6 @@ use lakewarden_policies::*;
 
 use crate::problems::suggestion;
 
-const KINDS: [(&str, Kind); 13] = [
-    ("share", Kind::Share),
-    ("recipient", Kind::Recipient),
-    ("provider", Kind::Provider),
-    ("workspace", Kind::Workspace),
-    ("external location", Kind::ExternalLocation),
-    ("storage credential", Kind::StorageCredential),
-    ("materialized view", Kind::MaterializedView),
-    ("catalog", Kind::Catalog),
-    ("schema", Kind::Schema),
-    ("database", Kind::Schema),
-    ("table", Kind::Table),
-    ("view", Kind::View),
-    ("function", Kind::Function),
-];
-
 /// Such as `table shop.sales.orders`. Without a kind, the number of parts says what it is.
 #[derive(Clone)]
 pub(crate) struct Reference {
@@ -40,7 +24,10 @@ impl Reference {
             return Ok(Self::new(Kind::Metastore, FullName::default()));
         }
         let after = |word: &str| text.strip_prefix(word).filter(|rest| rest.starts_with(' ')).map(str::trim);
-        if let Some((kind, name)) = KINDS.into_iter().find_map(|(word, kind)| Some((kind, after(word)?))) {
+        let kinds = Kind::ALL.iter().filter(|kind| **kind != Kind::Metastore).map(|kind| (kind.to_string(), *kind));
+        if let Some((kind, name)) =
+            kinds.chain([("database".to_owned(), Kind::Schema)]).find_map(|(word, kind)| Some((kind, after(&word)?)))
+        {
             return Ok(Self::new(kind, FullName::parse(name)?));
         }
         let mut name = FullName::parse(after("column").unwrap_or(&text))?;

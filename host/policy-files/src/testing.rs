@@ -5,11 +5,11 @@ use std::fmt;
 use lakewarden_policies::*;
 use serde_json::Value;
 
-use crate::access::{Census, answer};
+use crate::access::{AccessIndex, answer};
 use crate::lookup::{self, Question};
 use crate::problems::{Placed, Problem};
 use crate::read::{Expectation, GivenRows, QueryResult, Test};
-use crate::{Answer, Directory, Given, Host, count};
+use crate::{Answer, Directory, Host, TestRows, count};
 
 /// What came of each test. It prints as a report for a terminal.
 pub struct TestRun(Vec<Outcome>);
@@ -26,17 +26,17 @@ impl Directory {
         if self.tests.is_empty() {
             bail!(InvalidArgument, "There is no [[test]] to run. Tests go in tests/*.toml.");
         }
-        let census = Census::new(&host.store().contents()?)?;
+        let index = AccessIndex::new(&host.store().contents()?)?;
         let outcome = |test: &Test| Outcome {
             name: test.name.clone(),
             file: test.place.file.name.clone(),
-            failure: run(test, host, &census).err(),
+            failure: run(test, host, &index).err(),
         };
         Ok(TestRun(self.tests.iter().map(outcome).collect()))
     }
 }
 
-fn run(test: &Test, host: &dyn Host, census: &Census) -> Placed<()> {
+fn run(test: &Test, host: &dyn Host, index: &AccessIndex) -> Placed<()> {
     let store = &**host.store();
     let principal = test.principal.place.of(lookup::principal(store, &test.principal.value))?;
     let workspace = match &test.workspace {
@@ -47,7 +47,7 @@ fn run(test: &Test, host: &dyn Host, census: &Census) -> Placed<()> {
     match &test.expects {
         Expectation::Decision { action, on, allow } => {
             let question = on.place.of(Question::new(store, action, on.value.clone()))?;
-            let found = answer(census, store, &principal, &question, &workspace)?;
+            let found = answer(index, store, &principal, &question, &workspace)?;
             if found.allow == *allow {
                 Ok(())
             } else {
@@ -70,8 +70,8 @@ fn run(test: &Test, host: &dyn Host, census: &Census) -> Placed<()> {
     }
 }
 
-fn stand_ins(host: &dyn Host, given: &[GivenRows]) -> Placed<Given> {
-    let mut tables = Given::new();
+fn stand_ins(host: &dyn Host, given: &[GivenRows]) -> Placed<TestRows> {
+    let mut tables = TestRows::new();
     for GivenRows { table: name, rows } in given {
         let table = name.place.of(name.value.find(host.store()))?;
         if !table.kind().stores_rows() {

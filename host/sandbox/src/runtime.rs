@@ -1,6 +1,4 @@
-use std::collections::HashMap;
 use std::path::Path;
-use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use arrow_schema::DataType;
@@ -10,7 +8,7 @@ use wasmtime::{Cache, CacheConfig, Config, Engine, Module};
 use crate::{Function, fault};
 
 pub const MAX_MODULE_BYTES: usize = 16 << 20;
-const MAX_CACHED_MODULES: usize = 64;
+const MAX_CACHED_MODULES: u64 = 64;
 /// How often running code is made to look at the clock.
 pub(crate) const TICK: Duration = Duration::from_millis(100);
 
@@ -32,7 +30,7 @@ impl Default for Limits {
 pub struct Sandbox {
     engine: Engine,
     limits: Limits,
-    modules: Mutex<HashMap<String, Module>>,
+    modules: moka::sync::Cache<String, Module>,
 }
 
 impl Sandbox {
@@ -50,7 +48,7 @@ impl Sandbox {
             }
         };
         std::thread::Builder::new().name("lakewarden-clock".to_owned()).spawn(tick).map_err(fault)?;
-        Ok(Self { engine, limits, modules: Mutex::default() })
+        Ok(Self { engine, limits, modules: moka::sync::Cache::new(MAX_CACHED_MODULES) })
     }
 
     /// A function with no state yet. `load` gives the module's bytes, unless `hash` is compiled already.
@@ -61,14 +59,8 @@ impl Sandbox {
         handler: &str,
         returns: &DataType,
     ) -> Result<Function> {
-        let modules = || self.modules.lock().unwrap_or_else(PoisonError::into_inner);
-        let known = modules().get(hash).cloned();
-        // The lock is not held meanwhile, so a large module holds up no other.
-        let module = known.map_or_else(|| self.compile(&load()?), Ok)?;
-        if modules().len() >= MAX_CACHED_MODULES {
-            modules().clear();
-        }
-        modules().insert(hash.to_owned(), module.clone());
+        let module =
+            self.modules.try_get_with_by_ref(hash, || self.compile(&load()?)).map_err(|error| (*error).clone())?;
         Function::new(module, handler, returns, self.limits)
     }
 

@@ -10,8 +10,8 @@ use reqwest::StatusCode;
 use url::Url;
 
 use crate::Config;
+use crate::client::locked;
 use crate::errors::{blocking, internal, invalid};
-use crate::visit::locked;
 
 /// Strangers must not be able to fill the disk. The metrics count every refusal.
 const REFUSALS_IN_A_MINUTE: u32 = 600;

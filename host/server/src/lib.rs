@@ -9,9 +9,11 @@
 //! No protocol decides anything, or sees a raw table: each turns its requests into calls on the caller's session.
 
 mod audit;
+mod client;
 mod config;
 mod errors;
 mod flight;
+mod handles;
 mod http;
 mod listen;
 mod metrics;
@@ -20,8 +22,6 @@ mod parameters;
 mod plain;
 mod postgres;
 mod server;
-mod shelf;
-mod visit;
 
 pub use config::{Config, parse_size};
 pub use server::Server;

@@ -21,9 +21,9 @@ use tower::ServiceExt;
 use tracing::Instrument;
 
 use crate::Config;
+use crate::client::ClientConnection;
 use crate::errors::invalid;
 use crate::server::{Protocol, Shared};
-use crate::visit::Visit;
 
 /// How long a client may fall silent in the middle of a request.
 pub(crate) const STALL_TIME: Duration = Duration::from_secs(30);
@@ -67,7 +67,7 @@ pub(crate) async fn accept<F: Future<Output = ()> + Send + 'static>(
     protocol: Protocol,
     listener: TcpListener,
     shared: &Shared,
-    serve: impl Fn(TcpStream, Arc<Visit>) -> F,
+    serve: impl Fn(TcpStream, Arc<ClientConnection>) -> F,
 ) {
     let mut connections = JoinSet::new();
     loop {
@@ -80,7 +80,7 @@ pub(crate) async fn accept<F: Future<Output = ()> + Send + 'static>(
                 Ok((socket, peer)) => {
                     // Without it, replies only come later.
                     let _ = socket.set_nodelay(true);
-                    let (open, served) = (shared.metrics.connection(protocol), serve(socket, shared.lobby.arrive(protocol, peer.ip())));
+                    let (open, served) = (shared.metrics.connection(protocol), serve(socket, shared.limiter.arrive(protocol, peer.ip())));
                     let span = tracing::error_span!("connection", protocol = protocol.name(), %peer);
                     connections.spawn(async move { (served.await, open).0 }.instrument(span));
                 }
@@ -102,12 +102,18 @@ pub(crate) async fn http(
     router: Router,
     shared: Arc<Shared>,
 ) {
-    let serve = |socket, visit| converse(socket, tls.clone(), router.clone(), visit, shared.clone());
+    let serve = |socket, client| converse(socket, tls.clone(), router.clone(), client, shared.clone());
     accept(protocol, listener, &shared, serve).await;
 }
 
-async fn converse(socket: TcpStream, tls: Option<TlsAcceptor>, router: Router, visit: Arc<Visit>, shared: Arc<Shared>) {
-    let mut overstayed = std::pin::pin!(visit.overstayed());
+async fn converse(
+    socket: TcpStream,
+    tls: Option<TlsAcceptor>,
+    router: Router,
+    client: Arc<ClientConnection>,
+    shared: Arc<Shared>,
+) {
+    let mut overstayed = std::pin::pin!(client.overstayed());
     let socket: Box<dyn Socket> = match tls {
         None => Box::new(socket),
         Some(tls) => tokio::select! {
@@ -122,7 +128,7 @@ async fn converse(socket: TcpStream, tls: Option<TlsAcceptor>, router: Router, v
     builder.http1().timer(TokioTimer::new()).header_read_timeout(STALL_TIME);
     builder.http2().timer(TokioTimer::new()).max_concurrent_streams(MAX_STREAMS);
     builder.http2().keep_alive_interval(2 * STALL_TIME).keep_alive_timeout(STALL_TIME);
-    let (of_request, span) = (visit.clone(), tracing::Span::current());
+    let (of_request, span) = (client.clone(), tracing::Span::current());
     let service = tower::service_fn(move |mut request: Request<_>| {
         request.extensions_mut().insert(of_request.clone());
         router.clone().oneshot(request).instrument(span.clone())
@@ -136,7 +142,7 @@ async fn converse(socket: TcpStream, tls: Option<TlsAcceptor>, router: Router, v
     }
     connection.as_mut().graceful_shutdown();
     // Only one who has signed in is waited for.
-    if tokio::time::timeout(Duration::from_secs(1), connection.as_mut()).await.is_err() && visit.is_seated() {
+    if tokio::time::timeout(Duration::from_secs(1), connection.as_mut()).await.is_err() && client.has_permit() {
         let _ = connection.await;
     }
 }

@@ -10,8 +10,8 @@ use serde_json::Value;
 use url::{Host, Url};
 
 use crate::Config;
+use crate::client::locked;
 use crate::errors::internal;
-use crate::visit::locked;
 
 /// So long, a key that the issuer has withdrawn can still be trusted.
 const KEYS_LIFETIME: Duration = Duration::from_secs(600);

@@ -6,10 +6,10 @@ use datafusion::arrow::array::{Array, AsArray};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, IntervalMonthDayNanoType, IntervalUnit};
 use datafusion::arrow::util::display::array_value_to_string;
-use lakewarden_interceptor::sql_type;
 use lakewarden_policies::sql::keywords::Keyword;
 use lakewarden_policies::sql::{Lexed, Token, quote_string};
 use lakewarden_policies::{Result, bail};
+use lakewarden_sql::sql_type;
 
 use crate::errors::invalid;
 

@@ -12,9 +12,9 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
 use crate::audit::{LineageSender, Refusals, keep_pruning};
+use crate::client::{ClientConnection, Limiter};
 use crate::metrics::Metrics;
 use crate::oidc::Oidc;
-use crate::visit::{Lobby, Visit};
 use crate::{Config, flight, http, listen, parse_size, postgres};
 
 const DEFAULT_HTTP: &str = "127.0.0.1:8080";
@@ -41,7 +41,7 @@ impl Protocol {
 pub(crate) struct Shared {
     pub(crate) engine: Engine,
     pub(crate) metrics: Arc<Metrics>,
-    pub(crate) lobby: Lobby,
+    pub(crate) limiter: Limiter,
     pub(crate) statement_limit: Duration,
     pub(crate) request_bytes: usize,
     pub(crate) upload_bytes: usize,
@@ -56,7 +56,7 @@ impl Shared {
     /// `user` is whom the client says that the token belongs to, if it says.
     pub(crate) async fn sign_in(
         &self,
-        visit: &Visit,
+        client: &ClientConnection,
         agent: Option<&str>,
         (user, token): (Option<&str>, &str),
         workspace: &str,
@@ -72,17 +72,17 @@ impl Shared {
             }
             _ => Ok(session),
         });
-        let mut session = session.inspect_err(|error| self.refuse(visit, visit.origin(agent), error))?;
+        let mut session = session.inspect_err(|error| self.refuse(client, client.origin(agent), error))?;
         session.set_time_limit(Some(self.statement_limit));
-        session.set_origin(visit.origin(agent));
-        if visit.meets(&session) {
-            self.engine.record_sign_in(visit.origin(agent), Ok(&session));
+        session.set_origin(client.origin(agent));
+        if client.meets(&session) {
+            self.engine.record_sign_in(client.origin(agent), Ok(&session));
         }
         Ok(session)
     }
 
-    pub(crate) fn refuse(&self, visit: &Visit, origin: Origin, error: &Error) {
-        self.metrics.refused_sign_in(visit.protocol, error);
+    pub(crate) fn refuse(&self, client: &ClientConnection, origin: Origin, error: &Error) {
+        self.metrics.refused_sign_in(client.protocol, error);
         if self.refusals.may_record_another() {
             self.engine.record_sign_in(origin, Err(error));
         }
@@ -147,11 +147,12 @@ impl Server {
         let engine = if config.audit { engine } else { engine.without_audit()? };
         let shared = Shared {
             engine: engine
+                .with_metastore_in_memory()?
                 .with_memory_limit(parse_size(&config.memory_limit)?)?
                 .with_express_lane(budget, config.concurrent_queries as usize)?
                 .with_observer(metrics.clone()),
             metrics,
-            lobby: Lobby::new(config.connections as usize),
+            limiter: Limiter::new(config.connections as usize),
             statement_limit: Duration::from_secs(config.statement_seconds.into()),
             request_bytes: parse_size(&config.request_limit)?,
             upload_bytes: parse_size(&config.upload_limit)?,

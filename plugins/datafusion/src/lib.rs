@@ -10,9 +10,11 @@ use datafusion::common::{DFSchema, ResolvedTableReference, Result, plan_datafusi
 use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder};
 use datafusion::logical_expr::{Expr, ident};
 use datafusion::prelude::{SessionConfig, SessionContext};
-use lakewarden_interceptor::{Guard, carry};
+use lakewarden_functions::errors::carry;
+use lakewarden_interceptor::Guard;
 pub use lakewarden_module::Policy;
 use lakewarden_module::{Decision, Request};
+use lakewarden_policies::sql::backticked;
 
 /// A context whose tables are registered under the names that the policies know.
 pub struct Governed {
@@ -53,8 +55,7 @@ impl Governed {
     }
 
     fn decide(&self, principal: &str, name: &ResolvedTableReference) -> Result<Decision> {
-        let resource =
-            [&name.catalog, &name.schema, &name.table].map(|part| format!("`{}`", part.replace('`', "``"))).join(".");
+        let resource = [&name.catalog, &name.schema, &name.table].map(|part| backticked(part)).join(".");
         let decision = self
             .policy
             .decide(&Request::new(principal, "select", &resource).dialect("datafusion").workspace(&self.workspace));

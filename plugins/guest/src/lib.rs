@@ -1,9 +1,9 @@
-//! The exports of `policy.wasm`. All deciding is done by `lakewarden_policies::portable`.
+//! The exports of `policy.wasm`. All deciding is done by `lakewarden_portable`.
 #![allow(unsafe_code, reason = "the interface passes buffers as addresses")]
 
 use std::sync::OnceLock;
 
-use lakewarden_policies::portable::{ABI_VERSION, Bundle, MAX_REQUEST_BYTES, Policies};
+use lakewarden_portable::{ABI_VERSION, Bundle, MAX_REQUEST_BYTES, Policies};
 
 /// Cedar allocates a great deal, and the standard allocator is slow at it.
 #[cfg(target_family = "wasm")]

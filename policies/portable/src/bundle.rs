@@ -1,15 +1,15 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
+use lakewarden_policies::sql::{Identity, Lexed};
+use lakewarden_policies::translate::{Dialect, Input, Translator};
+use lakewarden_policies::*;
 use serde::{Deserialize, Serialize};
 
-use super::{Dialect, Policies, Translator};
-use crate::sql::{Identity, Lexed};
-use crate::*;
+use crate::Policies;
 
 /// What decisions read of a metastore, and nothing else.
 #[derive(Clone, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Bundle {
     pub principals: Vec<Principal>,
     members: Vec<(PrincipalId, PrincipalId)>,
@@ -114,7 +114,7 @@ impl Bundle {
     /// A sentence for each filter or mask that some dialect cannot express, for at least some principals.
     pub fn warnings(&self) -> Result<Vec<String>> {
         let facts = Arc::new(self.facts());
-        let nobody = Decider::new(facts.clone(), &Name::built_in("account users"), &Name::built_in("default"))?;
+        let nobody = Decider::new(facts.clone(), &Name::new("account users")?, &Name::new("default")?)?;
         let mut uses: BTreeSet<_> = self.objects.iter().flat_map(uses_in).collect();
         for name in self.rules.iter().filter_map(|rule| rule.mask.as_ref()) {
             uses.extend(
@@ -139,14 +139,6 @@ impl Bundle {
         };
         Ok(dialects.into_iter().map(sentence).collect())
     }
-}
-
-/// An argument, as far as it matters for translating.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Input {
-    /// With its type, unless tags will choose the column.
-    Column(Option<String>),
-    Constant(String),
 }
 
 fn uses_in(object: &Object) -> Vec<(ObjectId, Vec<Input>)> {

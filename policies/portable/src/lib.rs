@@ -3,33 +3,21 @@
 //! The Wasm module is this code behind four exports.
 
 mod bundle;
-mod calls;
-mod convert;
-mod dialect;
-mod fit;
-mod operators;
-mod regex;
-mod term;
-mod translate;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use serde::{Deserialize, Serialize};
-
-use crate::memo::FastMap;
-use crate::*;
 pub use bundle::Bundle;
-use dialect::Dialect;
-pub(crate) use fit::require_fit;
-pub(crate) use term::Type;
-use translate::Translator;
+use foldhash::fast::RandomState;
+use lakewarden_policies::translate::{Dialect, Translator, sources};
+use lakewarden_policies::*;
+use serde::{Deserialize, Serialize};
 
 /// What `lw_abi_version` returns. Requests and replies may gain fields without changing it.
 pub const ABI_VERSION: i32 = 1;
 pub const MAX_REQUEST_BYTES: usize = 1 << 20;
-/// The engine's limits on views and functions inside each other.
-const MAX_DEPTH: usize = 32;
+
+/// The engine's limit on the views and functions that one statement uses.
 const MAX_BODIES: usize = 5_000;
 const MAX_ADMITTED: usize = 20_000;
 
@@ -53,21 +41,13 @@ struct Reply {
     columns: Vec<String>,
 }
 
-impl Decider {
-    /// Whether a filter, or the mask of a column, plainly leaves this principal everything.
-    pub fn is_spared(&self, table: &Securable, restriction: &Restriction, masked: Option<&Name>) -> bool {
-        let only = Restrictions::of_one(restriction.clone(), masked);
-        Translator::new(self, Dialect::Spark).all(table, &only) == Ok((None, BTreeMap::new()))
-    }
-}
-
 /// A bundle, indexed for deciding.
 pub struct Policies {
     facts: Arc<MemoryFacts>,
     personal: BTreeSet<ObjectId>,
     expires: Option<i64>,
     /// By principal and workspace. The facts never change, so these cannot go stale.
-    admitted: Mutex<FastMap<[Name; 2], Arc<Decider>>>,
+    admitted: Mutex<HashMap<[Name; 2], Arc<Decider>, RandomState>>,
 }
 
 impl Policies {
@@ -137,16 +117,8 @@ impl Policies {
     /// The action says which kind of object a name of one or three parts means.
     fn question(&self, action: &str, resource: &str) -> Result<(Privilege, Securable)> {
         let name = if resource.is_empty() { FullName::default() } else { FullName::parse(resource)? };
-        let kinds = [
-            Kind::Metastore,
-            Kind::Catalog,
-            Kind::ExternalLocation,
-            Kind::Workspace,
-            Kind::StorageCredential,
-            Kind::Schema,
-            Kind::Table,
-            Kind::Function,
-        ];
+        // A catalog comes first, since a location or a credential can have its name.
+        let kinds = [Kind::Catalog].into_iter().chain(Kind::ALL.iter().copied());
         let mut refusal = None;
         for kind in kinds {
             let Some(object) = Securable::find(&*self.facts, kind, &name)? else { continue };
@@ -172,7 +144,7 @@ impl Policies {
     fn require_same_for_everyone(&self, readers: &[&Decider], object: &Securable, steps: &mut usize) -> Result<()> {
         let (Some(body), Some(caller)) = (object.body(), readers.first()) else { return Ok(()) };
         *steps += 1;
-        if readers.len() > MAX_DEPTH || *steps > MAX_BODIES {
+        if readers.len() > SecurityContext::MAX_DEPTH || *steps > MAX_BODIES {
             bail!(LimitExceeded, "Views and functions nest too deep in {object}.");
         } else if self.personal.contains(&object.id) {
             bail!(InvalidPolicy, "The {object} depends on who calls it, which another engine cannot enforce.");
@@ -193,21 +165,4 @@ impl Policies {
         }
         Ok(())
     }
-}
-
-/// What a body names. It fails, as the engine does, unless its owner may still use all of that.
-fn sources(owner: &Decider, body: &Body) -> Result<Vec<Securable>> {
-    let mut found = Vec::new();
-    for (kind, privilege, names) in
-        [(Kind::Table, Privilege::Select, &body.relations), (Kind::Function, Privilege::Execute, &body.functions)]
-    {
-        for name in names {
-            let Some(source) = Securable::find(&*owner.facts, kind, name)? else {
-                bail!(InvalidPolicy, "{name} no longer exists.")
-            };
-            owner.check(privilege, &source)?.require()?;
-            found.push(source);
-        }
-    }
-    Ok(found)
 }

@@ -1,12 +1,11 @@
 //! Builds the few entities that one request can touch.
 
 use std::collections::{HashMap, HashSet};
-use std::hash::BuildHasher;
 use std::sync::{Arc, LazyLock};
 
 use cedar_policy::{Context, Entities, Entity, EntityId, EntityTypeName, EntityUid, RestrictedExpression as Value};
 
-use super::{column_id, entity_type, internal};
+use super::{column_id, internal};
 use crate::*;
 
 static TYPES: LazyLock<HashMap<&str, EntityTypeName>> = LazyLock::new(|| {
@@ -21,7 +20,7 @@ fn uid(entity_type: &str, id: &str) -> Result<EntityUid> {
 }
 
 fn object_uid(object: &Securable) -> Result<EntityUid> {
-    uid(entity_type(object.kind()), &object.full_name().plain())
+    uid(object.kind().entity_type(), &object.full_name().plain())
 }
 
 /// A request with the entities that it needs.
@@ -32,47 +31,21 @@ pub(crate) struct Request {
 
 /// A principal in a workspace, ready to be asked about.
 pub(crate) struct Subject {
-    pub(crate) principal: Arc<Principal>,
+    identities: Arc<Identities>,
     pub(super) workspace: Name,
-    /// The principal itself, and every group that holds it, in order of id.
-    pub(crate) ids: Vec<PrincipalId>,
-    /// In the same order.
-    pub(crate) identities: Vec<Arc<Principal>>,
-    /// The digest of each identity's name, with its position, sorted. Unlike a set, it can be prefetched.
-    names: Vec<(u16, usize)>,
+}
+
+impl std::ops::Deref for Subject {
+    type Target = Identities;
+
+    fn deref(&self) -> &Identities {
+        &self.identities
+    }
 }
 
 impl Subject {
     pub(crate) fn load(facts: &dyn Facts, principal: Arc<Principal>, workspace: &Securable) -> Result<Self> {
-        let mut ids = facts.groups_above(principal.id)?;
-        ids.extend([principal.id, ACCOUNT_USERS]);
-        ids.sort_unstable();
-        ids.dedup();
-        let load = |id: &PrincipalId| if *id == principal.id { Ok(principal.clone()) } else { facts.principal(*id) };
-        let identities = ids.iter().map(load).collect::<Result<Vec<_>>>()?;
-        let mut names: Vec<_> = identities.iter().map(|identity| digest(&identity.name)).zip(0..).collect();
-        names.sort_unstable();
-        Ok(Self { principal, workspace: workspace.name.clone(), ids, identities, names })
-    }
-
-    pub(crate) fn prefetch(&self) {
-        prefetch::front(&self.ids);
-        prefetch::front(&self.identities);
-        prefetch::starts!(self.principal.name, self.principal.kind, self.principal.attributes);
-        prefetch::front(&self.names);
-    }
-
-    /// Whether the principal is this one, or is in this group.
-    pub(crate) fn is(&self, id: PrincipalId) -> bool {
-        self.ids.binary_search(&id).is_ok()
-    }
-
-    pub(crate) fn is_named(&self, name: &Name) -> bool {
-        let wanted = digest(name);
-        let from_first = self.names.iter().skip(self.names.partition_point(|(digest, _)| *digest < wanted));
-        from_first
-            .take_while(|(digest, _)| *digest == wanted)
-            .any(|(_, position)| self.identities.get(*position).is_some_and(|identity| identity.name == *name))
+        Ok(Self { identities: facts.identities(principal)?, workspace: workspace.name.clone() })
     }
 
     pub(super) fn workspace_id(&self) -> String {
@@ -81,7 +54,7 @@ impl Subject {
 
     fn entity(&self) -> Result<Entity> {
         let (principal, mut parents) = (&self.principal, HashSet::new());
-        for identity in &self.identities {
+        for identity in &self.principals {
             parents.insert(uid("Owner", identity.name.as_str())?);
             parents.extend((identity.id != principal.id).then(|| uid("Group", identity.name.as_str())).transpose()?);
         }
@@ -122,11 +95,6 @@ impl Subject {
         let entities = Entities::from_entities([principal, resource].into_iter().chain(other), None);
         Ok(Request { request: request.map_err(internal)?, entities: entities.map_err(internal)? })
     }
-}
-
-/// Names can share one, so callers compare the names too.
-pub(super) fn digest(name: &Name) -> u16 {
-    foldhash::fast::FixedState::default().hash_one(name) as u16
 }
 
 fn attribute_value(attribute: &Attribute) -> Value {

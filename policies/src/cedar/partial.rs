@@ -15,7 +15,7 @@ use super::entities::{Request, Subject};
 use super::reading::{Flaw, flaw};
 use super::residual::Translator;
 use super::{READ_ROW, UNMASK, internal, slice};
-use crate::memo::{Memo, Shape};
+use crate::memo::{CacheKey, Memo};
 use crate::*;
 
 type Filter = Arc<(Arc<Expr>, Vec<Name>)>;
@@ -71,7 +71,7 @@ fn schema_text<'a>(attributes: &AttributeTypes, columns: impl Iterator<Item = &'
 
 fn schema(text: String) -> Result<Arc<Validator>> {
     static PARSED: Memo<Arc<Validator>> = Memo::new(256);
-    PARSED.get(&Shape::of(&text), || Ok(Arc::new(Validator::new(text.parse::<Schema>().map_err(internal)?))))
+    PARSED.get(&CacheKey::of(&text), || Ok(Arc::new(Validator::new(text.parse::<Schema>().map_err(internal)?))))
 }
 
 /// What remains of a forbid once the request is known but for its context. `None` if it cannot apply.
@@ -105,7 +105,7 @@ impl Rule {
     /// The rows that this forbid leaves to a principal, as SQL over the columns given with it. `None` is all rows.
     pub(crate) fn row_filter(&self, facts: &dyn Facts, subject: &Subject, table: &Securable) -> Result<Option<Filter>> {
         static FILTERS: Memo<Option<Filter>> = Memo::new(50_000);
-        let mut shape = Shape::of(());
+        let mut shape = CacheKey::of(());
         self.observe(facts, subject, table, &mut shape)?;
         self.row_columns.iter().for_each(|name| shape.add(table.column(name).map(|column| &column.data_type)));
         FILTERS.get(&shape, || {

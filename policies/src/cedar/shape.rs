@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 
 use super::Subject;
 use super::slice::parse_numbered;
-use crate::memo::Shape;
+use crate::memo::CacheKey;
 use crate::*;
 
 /// Worked out from a rule at its first use. A copy of the rule starts without, since it may be changed.
@@ -65,23 +65,13 @@ impl Rule {
         self.prepared.0.get_or_init(prepare).as_ref().map_err(Clone::clone)
     }
 
-    /// Reads the rule, so call it well after [`prefetch::rule`].
-    pub(crate) fn prefetch_reads(&self) {
-        if let Some(Ok(reads)) = self.prepared.0.get() {
-            prefetch::start(&reads.principals);
-            reads.objects.iter().take(1).for_each(|name| prefetch::start(&name.0));
-        }
-        self.actions.iter().take(1).chain(self.attributes.first()).for_each(|text| prefetch::start(text.as_bytes()));
-        self.tag_keys.first().into_iter().for_each(|key| prefetch::starts!(*key));
-    }
-
     /// Adds the rule, and what it can tell of the principal, the workspace and the object.
     pub(crate) fn observe(
         &self,
         facts: &dyn Facts,
         subject: &Subject,
         on: &Securable,
-        shape: &mut Shape,
+        shape: &mut CacheKey,
     ) -> Result<()> {
         let (reads, principal) = (self.reads()?, &subject.principal);
         shape.add((reads.text_number, on.kind(), principal.is_group(), &subject.workspace));
@@ -100,7 +90,7 @@ impl Rule {
     }
 
     /// Adds what else it can tell of a column.
-    pub(crate) fn observe_column(&self, column: &Column, shape: &mut Shape) -> Result<()> {
+    pub(crate) fn observe_column(&self, column: &Column, shape: &mut CacheKey) -> Result<()> {
         self.reads()?.columns.iter().for_each(|name| shape.add(name.is(&column.name)));
         self.tag_keys.iter().for_each(|key| shape.add(column.tags.get(key)));
         Ok(())
@@ -109,7 +99,7 @@ impl Rule {
 
 impl TagCondition {
     /// Adds the value of each tag that it tests.
-    pub(crate) fn observe<'a>(&self, tag: &impl Fn(&Name) -> Option<&'a String>, shape: &mut Shape) {
+    pub(crate) fn observe<'a>(&self, tag: &impl Fn(&Name) -> Option<&'a String>, shape: &mut CacheKey) {
         match self {
             Self::Has(key) => shape.add(tag(key).is_some()),
             Self::HasValue(key, _) => shape.add(tag(key)),

@@ -8,7 +8,7 @@ use cedar_policy::{AuthorizationError, Authorizer, Decision, Policy, PolicyId, P
 use super::entities::Request;
 use super::internal;
 use crate::Result;
-use crate::memo::{Memo, Shape};
+use crate::memo::{CacheKey, Memo};
 
 static AUTHORIZER: LazyLock<Authorizer> = LazyLock::new(Authorizer::new);
 
@@ -16,7 +16,7 @@ static AUTHORIZER: LazyLock<Authorizer> = LazyLock::new(Authorizer::new);
 pub(super) fn parse_numbered(text: &str) -> Result<(u64, Arc<Policy>)> {
     static PARSED: Memo<(u64, Arc<Policy>)> = Memo::new(20_000);
     static LAST_NUMBER: AtomicU64 = AtomicU64::new(0);
-    PARSED.get(&Shape::of(text), || {
+    PARSED.get(&CacheKey::of(text), || {
         let number = LAST_NUMBER.fetch_add(1, Ordering::Relaxed) + 1;
         Ok((number, Arc::new(Policy::parse(Some(PolicyId::new(number.to_string())), text).map_err(internal)?)))
     })
@@ -37,7 +37,7 @@ pub(crate) enum Outcome {
 
 /// Cedar's answer on these policies. It is asked once for each `shape`, which must hold all that they can tell of the request.
 pub(crate) fn evaluate<T>(
-    shape: &Shape,
+    shape: &CacheKey,
     slice: &[T],
     text: impl Fn(&T) -> Result<String>,
     request: impl FnOnce() -> Result<Request>,

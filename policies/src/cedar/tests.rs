@@ -68,8 +68,8 @@ fn the_schema_groups_actions_as_the_code_does() {
 #[test]
 fn groups_whose_names_share_a_digest_are_told_apart() {
     let named = |number: usize| Name::new(&format!("group {number}")).unwrap();
-    let wanted = entities::digest(&named(0));
-    let mut alike = (0..).map(named).filter(|name| entities::digest(name) == wanted);
+    let wanted = crate::identities::digest(&named(0));
+    let mut alike = (0..).map(named).filter(|name| crate::identities::digest(name) == wanted);
     let [first, second, stranger] = std::array::from_fn(|_| alike.next().unwrap());
     let mut facts = MemoryFacts::default();
     let user = facts.add_principal("ann", PrincipalKind::User).unwrap();

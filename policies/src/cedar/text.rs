@@ -2,22 +2,6 @@
 
 use crate::*;
 
-pub(super) fn entity_type(kind: Kind) -> &'static str {
-    match kind {
-        Kind::Metastore => "Metastore",
-        Kind::Workspace => "Workspace",
-        Kind::ExternalLocation => "ExternalLocation",
-        Kind::Catalog => "Catalog",
-        Kind::Schema => "Schema",
-        Kind::StorageCredential => "StorageCredential",
-        Kind::Table | Kind::View | Kind::MaterializedView => "Table",
-        Kind::Function => "Function",
-        Kind::Share => "Share",
-        Kind::Recipient => "Recipient",
-        Kind::Provider => "Provider",
-    }
-}
-
 pub(super) fn column_id(table: &Securable, column: &Column) -> Result<String> {
     Ok(table.full_name().child(&Name::new(&column.name)?).plain())
 }
@@ -27,7 +11,7 @@ fn string(text: &str) -> String {
 }
 
 fn entity(object: &Securable) -> String {
-    format!("{}::{}", entity_type(object.kind()), string(&object.full_name().plain()))
+    format!("{}::{}", object.kind().entity_type(), string(&object.full_name().plain()))
 }
 
 fn principal_test(principal: &Principal) -> String {

@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 
 use sqlparser::ast::{Expr, Value, visit_expressions};
 
-use crate::portable::Type;
+use crate::translate::Type;
 use crate::*;
 
 /// Says of a lone filter or mask on a table that it hides nothing. An engine can tell that in more cases than the core.

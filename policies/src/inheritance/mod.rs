@@ -6,16 +6,15 @@ mod in_force;
 use std::fmt;
 use std::sync::Arc;
 
+pub use decide::HidesNothing;
 use serde::{Deserialize, Serialize};
 
 use crate::*;
-pub use decide::HidesNothing;
 
 /// One filter or mask of a table, for all principals. It is complete in itself, so another table can inherit it.
 ///
 /// Its JSON form is part of the metastore's format.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct TablePolicy {
     /// The table that it was first in force on, by the name that it had then.
     pub source: FullName,
@@ -146,7 +145,7 @@ impl TablePolicy {
     pub fn require_fit(&self, facts: &dyn Facts, holder: &Object) -> Result<()> {
         let Some(call) = self.call_in_holder() else { return Ok(()) };
         let arguments = self.column.clone().map(Argument::Column).into_iter().chain(call.arguments);
-        portable::require_fit(&Securable::load(facts, call.function)?, arguments, holder, self.column.as_ref())
+        translate::require_fit(&Securable::load(facts, call.function)?, arguments, holder, self.column.as_ref())
     }
 
     /// Whether it can run on the holder's columns. Otherwise it hides all that it covers.

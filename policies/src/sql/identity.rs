@@ -5,7 +5,7 @@ use std::sync::Arc;
 use sqlparser::ast::{CastKind, DataType, Expr, Value, Visit, VisitMut, visit_expressions, visit_expressions_mut};
 
 use super::{Lexed, Token, as_plain_call, as_string, boolean, call, string};
-use crate::memo::{FastSet, Shape};
+use crate::memo::{CacheKey, FastSet};
 use crate::{ErrorClass, Name, Result};
 
 const USER_FUNCTIONS: [&str; 3] = ["current_user", "session_user", "user"];
@@ -58,7 +58,7 @@ impl Identity {
     }
 
     /// Whether a body can give different callers different answers.
-    pub(crate) fn is_read_by(body: &Lexed) -> bool {
+    pub fn is_read_by(body: &Lexed) -> bool {
         body.tokens()
             .any(|token| matches!(token, Token::Word(word) if FUNCTIONS.contains(&word.value.to_lowercase().as_str())))
     }
@@ -88,7 +88,7 @@ impl Identity {
     }
 
     /// Adds all that folding would put into the tree.
-    pub(crate) fn answer(&self, questions: &Questions, shape: &mut Shape) {
+    pub(crate) fn answer(&self, questions: &Questions, shape: &mut CacheKey) {
         shape.add(questions.user.then_some((&self.user, &self.properties)));
         match &questions.groups {
             Some(groups) => groups.iter().for_each(|group| shape.add(self.groups.contains(group))),

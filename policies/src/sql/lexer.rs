@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use sqlparser::tokenizer::Token;
 
-use crate::{Error, ErrorClass, Result};
+use crate::{Error, Result};
 
 /// Longest first.
 const OPERATORS: &[(&str, Token)] = &[
@@ -85,7 +85,12 @@ impl<'a> Lexer<'a> {
     fn unclosed(&self, what: &str, start: usize) -> Error {
         let mut lines = self.text.get(..start).unwrap_or_default().split('\n');
         let (line, column) = (lines.clone().count(), lines.next_back().unwrap_or_default().chars().count() + 1);
-        ErrorClass::ParseSyntaxError.error(format_args!("A {what} is not closed at Line: {line}, Column: {column}"))
+        crate::SyntaxError {
+            problem: format!("A {what} is not closed"),
+            found: None,
+            position: Some(crate::Position { line, column }),
+        }
+        .into()
     }
 
     fn skip_blanks(&mut self) -> Result<()> {

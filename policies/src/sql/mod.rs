@@ -21,7 +21,12 @@ pub(crate) fn is_plain_name(name: &str) -> bool {
 
 /// A name as SQL, in backticks where it needs them.
 pub fn quote_name(name: &str) -> String {
-    if is_plain_name(name) { name.to_owned() } else { format!("`{}`", name.replace('`', "``")) }
+    if is_plain_name(name) { name.to_owned() } else { backticked(name) }
+}
+
+/// A name as SQL, always in backticks, so that it cannot be taken for a keyword.
+pub fn backticked(name: &str) -> String {
+    format!("`{}`", name.replace('`', "``"))
 }
 
 /// A string literal. `sqlparser` prints some strings ambiguously, so its output is never parsed again.

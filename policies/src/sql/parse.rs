@@ -8,7 +8,7 @@ use sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan};
 use super::dialect::Grammar;
 use super::lexer::Lexer;
 use super::limits::{self, MAX_NESTING, MAX_STATEMENT_BYTES, MAX_TOKENS};
-use crate::{Error, ErrorClass, Result, bail};
+use crate::{Error, ErrorClass, Position, Result, SyntaxError, bail};
 
 /// The byte range of each statement in a script, without its `;` and the comments around it.
 pub fn split_script(script: &str) -> Result<Vec<Range<usize>>> {
@@ -28,10 +28,22 @@ pub fn syntax_error(error: ParserError) -> Error {
         ParserError::RecursionLimitExceeded => {
             ErrorClass::LimitExceeded.error(format_args!("Expressions may nest at most {MAX_NESTING} deep."))
         }
-        ParserError::ParserError(message) | ParserError::TokenizerError(message) => {
-            ErrorClass::ParseSyntaxError.error(message)
-        }
+        ParserError::ParserError(message) | ParserError::TokenizerError(message) => parts_of(&message).into(),
     }
+}
+
+/// `sqlparser` gives its errors only as text.
+fn parts_of(message: &str) -> SyntaxError {
+    let located = message.rsplit_once(" at Line: ").and_then(|(rest, place)| {
+        let (line, column) = place.split_once(", Column: ")?;
+        Some((rest, Some(Position { line: line.parse().ok()?, column: column.parse().ok()? })))
+    });
+    let (rest, position) = located.unwrap_or((message, None));
+    let (problem, found) = match rest.split_once(", found") {
+        Some((problem, found)) => (problem, Some(found.trim_start_matches([':', ' ']).to_owned())),
+        None => (rest, None),
+    };
+    SyntaxError { problem: problem.to_owned(), found, position }
 }
 
 /// The tokens of one statement, within the limits on size and nesting.

@@ -4,7 +4,7 @@ use sqlparser::ast::{BinaryOperator as Op, Expr};
 
 use super::regex::Pattern;
 use super::term::{BIGINT, INT, Term, Type};
-use super::translate::{Frame, Translator, refuse};
+use super::translator::{Frame, Translator, refuse};
 use crate::{Result, sql};
 
 /// Each gives NULL when any argument is NULL. Other spellings follow the first.

@@ -3,7 +3,7 @@
 use sqlparser::ast::Value;
 
 use super::term::{BIGINT, Constant, Term, Type};
-use super::translate::{Translator, refuse};
+use super::translator::{Translator, refuse};
 use crate::{Result, bail};
 
 impl Translator<'_> {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::LazyLock;
 
 use super::term::{Term, Type};
-use super::translate::refuse;
+use super::translator::refuse;
 use crate::{Result, bail};
 
 /// A template can repeat an argument, which multiplies the text at each level of nesting.
@@ -12,7 +12,7 @@ const MAX_SQL_BYTES: usize = 4 << 20;
 const POSTGRES_NAME_BYTES: usize = 63;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Dialect {
+pub enum Dialect {
     DataFusion,
     DuckDb,
     Polars,
@@ -36,10 +36,9 @@ static TEMPLATES: LazyLock<HashMap<(&str, &str), &str>> = LazyLock::new(|| {
 });
 
 impl Dialect {
-    pub(super) const ALL: [Self; 6] =
-        [Self::DataFusion, Self::DuckDb, Self::Polars, Self::Postgres, Self::Spark, Self::Trino];
+    pub const ALL: [Self; 6] = [Self::DataFusion, Self::DuckDb, Self::Polars, Self::Postgres, Self::Spark, Self::Trino];
 
-    pub(super) fn name(self) -> &'static str {
+    pub fn name(self) -> &'static str {
         match self {
             Self::DataFusion => "datafusion",
             Self::DuckDb => "duckdb",
@@ -50,7 +49,7 @@ impl Dialect {
         }
     }
 
-    pub(super) fn named(name: &str) -> Result<Self> {
+    pub fn named(name: &str) -> Result<Self> {
         match Self::ALL.into_iter().find(|dialect| dialect.name().eq_ignore_ascii_case(name)) {
             Some(dialect) => Ok(dialect),
             None => bail!(
@@ -68,7 +67,7 @@ impl Dialect {
             Self::Postgres if column.len() > POSTGRES_NAME_BYTES => {
                 refuse(format_args!("a column name of over {POSTGRES_NAME_BYTES} bytes"))
             }
-            Self::Spark => Ok(format!("`{}`", column.replace('`', "``"))),
+            Self::Spark => Ok(crate::sql::backticked(column)),
             _ => Ok(format!("\"{}\"", column.replace('"', "\"\""))),
         }
     }

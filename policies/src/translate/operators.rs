@@ -3,7 +3,7 @@
 use sqlparser::ast::BinaryOperator as Op;
 
 use super::term::{BIGINT, Term, Type};
-use super::translate::{Translator, refuse};
+use super::translator::{Translator, refuse};
 use crate::Result;
 
 impl Translator<'_> {

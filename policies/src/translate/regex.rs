@@ -4,7 +4,7 @@ use regex_syntax::ast::parse::ParserBuilder;
 use regex_syntax::ast::*;
 
 use super::Dialect;
-use super::translate::refuse;
+use super::translator::refuse;
 use crate::Result;
 
 /// PostgreSQL's limit.

@@ -4,9 +4,8 @@ use std::collections::{BTreeMap, HashSet};
 
 use sqlparser::ast::{BinaryOperator, CastKind, DataType, Expr, TrimWhereField, UnaryOperator, Value};
 
-use super::bundle::Input;
+use super::Dialect;
 use super::term::{Term, Type};
-use super::{Dialect, MAX_DEPTH, sources};
 use crate::sql::{Lexed, Token};
 use crate::*;
 
@@ -18,7 +17,7 @@ pub(super) fn refuse<T>(what: impl std::fmt::Display) -> Result<T> {
     Err(ErrorClass::InvalidPolicy.error(format_args!("{what} is not on the list of what can be expressed")))
 }
 
-pub(super) struct Translator<'a> {
+pub struct Translator<'a> {
     decider: &'a Decider,
     pub(super) dialect: Dialect,
     /// Whether a branch that this principal never takes must be expressible too.
@@ -36,16 +35,16 @@ pub(super) struct Frame<'a> {
 const OUTSIDE: Frame = Frame { function: None, parameters: Vec::new(), depth: 0 };
 
 impl<'a> Translator<'a> {
-    pub(super) fn new(decider: &'a Decider, dialect: Dialect) -> Self {
+    pub fn new(decider: &'a Decider, dialect: Dialect) -> Self {
         Self { decider, dialect, is_exhaustive: false, steps: 0.into() }
     }
 
-    pub(super) fn exhaustive(decider: &'a Decider, dialect: Dialect) -> Self {
+    pub fn exhaustive(decider: &'a Decider, dialect: Dialect) -> Self {
         Self { is_exhaustive: true, ..Self::new(decider, dialect) }
     }
 
     /// The one row filter and the masks by column, without those that hide nothing.
-    pub(super) fn all(
+    pub fn all(
         &self,
         table: &Securable,
         restrictions: &Restrictions,
@@ -126,7 +125,7 @@ impl<'a> Translator<'a> {
     }
 
     /// Translates a function on made-up columns, to see whether it can be done.
-    pub(super) fn try_out(&self, function: &Securable, inputs: &[Input]) -> Result<()> {
+    pub fn try_out(&self, function: &Securable, inputs: &[Input]) -> Result<()> {
         let Details::Function(definition) = &function.details else { return Ok(()) };
         let argument = |(input, parameter): (&Input, &Parameter)| match input {
             Input::Column(data_type) => {
@@ -140,7 +139,7 @@ impl<'a> Translator<'a> {
 
     fn inline(&self, function: &Securable, arguments: Vec<Term>, depth: usize) -> Result<Term> {
         let Details::Function(definition) = &function.details else { return refuse(function) };
-        if depth > MAX_DEPTH || arguments.len() != definition.parameters.len() {
+        if depth > SecurityContext::MAX_DEPTH || arguments.len() != definition.parameters.len() {
             bail!(InvalidPolicy, "the call of {function} nests too deep, or has the wrong number of arguments");
         }
         let parameters = definition.parameters.iter().zip(arguments);
@@ -335,4 +334,29 @@ impl Frame<'_> {
             None => refuse(name),
         }
     }
+}
+
+/// An argument, as far as it matters for translating.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub enum Input {
+    /// With its type, unless tags will choose the column.
+    Column(Option<String>),
+    Constant(String),
+}
+
+/// What a body names. It fails, as the engine does, unless its owner may still use all of that.
+pub fn sources(owner: &Decider, body: &Body) -> Result<Vec<Securable>> {
+    let mut found = Vec::new();
+    for (kind, privilege, names) in
+        [(Kind::Table, Privilege::Select, &body.relations), (Kind::Function, Privilege::Execute, &body.functions)]
+    {
+        for name in names {
+            let Some(source) = Securable::find(&*owner.facts, kind, name)? else {
+                bail!(InvalidPolicy, "{name} no longer exists.")
+            };
+            owner.check(privilege, &source)?.require()?;
+            found.push(source);
+        }
+    }
+    Ok(found)
 }

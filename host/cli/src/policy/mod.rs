@@ -7,15 +7,15 @@ mod source;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
+pub(crate) use arguments::Command;
+use arguments::*;
 use lakewarden_engine::policy_files::{self, Contents, Detail, Directory, Plan, SNAPSHOT_FILE};
 use lakewarden_engine::{Draft, ErrorClass};
+use source::Source;
 use tokio::runtime::Handle;
 
 use crate::failure::{Failure, tell};
 use crate::remote::{self, Server};
-pub(crate) use arguments::Command;
-use arguments::*;
-use source::Source;
 
 /// Cedar recurses as deep as a rule nests.
 const STACK_BYTES: usize = 512 << 20;

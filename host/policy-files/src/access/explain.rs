@@ -7,12 +7,11 @@ use lakewarden_metastore::{Contents, Item, Transaction};
 use lakewarden_policies::*;
 use serde::Serialize;
 
-use super::Census;
+use super::AccessIndex;
 use crate::lookup::{self, Action, Question, Reference};
 
 /// Its JSON form may gain fields.
 #[derive(Debug, Serialize)]
-#[non_exhaustive]
 pub struct Explanation {
     pub principal: Name,
     pub workspace: Name,
@@ -36,21 +35,27 @@ pub fn explain(
     let store = &contents.scratch()?;
     let question = Question::new(store, action, Reference::parse(object)?)?;
     let workspace = lookup::find(store, Kind::Workspace, &FullName(vec![Name::new(workspace)?]))?;
-    answer(&Census::new(contents)?, store, &*lookup::principal(store, &Name::new(principal)?)?, &question, &workspace)
+    answer(
+        &AccessIndex::new(contents)?,
+        store,
+        &*lookup::principal(store, &Name::new(principal)?)?,
+        &question,
+        &workspace,
+    )
 }
 
 /// The users and service principals who are allowed. Without `workspace`, in each one where that can differ.
 pub fn who_can(contents: &Contents, action: &str, object: &str, workspace: Option<&str>) -> Result<Vec<Explanation>> {
     let store = &contents.scratch()?;
-    let (question, census) = (Question::new(store, action, Reference::parse(object)?)?, Census::new(contents)?);
+    let (question, index) = (Question::new(store, action, Reference::parse(object)?)?, AccessIndex::new(contents)?);
     let workspaces = match workspace {
         Some(name) => vec![lookup::find(store, Kind::Workspace, &FullName(vec![Name::new(name)?]))?],
-        None => census.workspaces_for(&question.object)?,
+        None => index.workspaces_for(&question.object)?,
     };
     let mut allowed = Vec::new();
     for workspace in &workspaces {
-        for name in census.holders(&question.object, question.privilege(), workspace)?.iter() {
-            allowed.push(answer(&census, store, &census.person(name)?.principal, &question, workspace)?);
+        for name in index.holders(&question.object, question.privilege(), workspace)?.iter() {
+            allowed.push(answer(&index, store, &index.person(name)?.principal, &question, workspace)?);
         }
     }
     allowed.retain(|explanation| explanation.allow);
@@ -58,14 +63,14 @@ pub fn who_can(contents: &Contents, action: &str, object: &str, workspace: Optio
 }
 
 pub(crate) fn answer(
-    census: &Census,
+    index: &AccessIndex,
     store: &Transaction,
     principal: &Principal,
     question: &Question,
     workspace: &Securable,
 ) -> Result<Explanation> {
     let (decider, object, privilege) =
-        (census.decider(principal, Some(workspace))?, &question.object, question.privilege());
+        (index.decider(principal, Some(workspace))?, &question.object, question.privilege());
     let entry = decider.enter()?;
     let verdict = if entry.is_allowed() { decider.check(privilege, object)? } else { entry };
     let mut found = Explanation {
@@ -104,7 +109,7 @@ pub(crate) fn answer(
         if decider.is_spared(object, restriction, masked) {
             return Ok(None);
         }
-        let Some(text) = census.spell(restriction, masked, &decider)? else { return Ok(None) };
+        let Some(text) = index.spell(restriction, masked, &decider)? else { return Ok(None) };
         Result::<_>::Ok(Some(format!(
             "{text}, from {}{}",
             restriction.origin,

@@ -4,12 +4,12 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use lakewarden_policies::*;
 
-use super::census::{Census, Outline, People, Tested};
+use super::index::{AccessIndex, Outline, People, Tested};
 
 /// A workspace, a privilege, and all that can matter about an object.
 pub(super) type Key = (ObjectId, Privilege, Outline, Vec<(PrincipalId, Grant)>);
 
-impl Census {
+impl AccessIndex {
     fn grants_of(&self, object: &Securable, privilege: Privilege) -> Vec<(PrincipalId, Grant)> {
         let matters = |grant: &Grant| needed(privilege).any(|needed| grant.privilege.covers(needed));
         self.grants.get(&object.id).into_iter().flatten().filter(|(_, grant)| matters(grant)).copied().collect()

@@ -4,18 +4,18 @@
 //! every policy form a class, as do the principals who look the same to a class's policies, and Cedar
 //! decides once for each pair of classes.
 
-mod census;
 mod explain;
 mod holders;
-mod outflow;
+mod index;
 mod plan;
 mod reach;
 mod render;
-mod sight;
+mod sharing_diff;
+mod visibility;
 
-pub(crate) use census::Census;
 pub(crate) use explain::answer;
 pub use explain::{Explanation, explain, who_can};
-pub use outflow::SharingChange;
+pub(crate) use index::AccessIndex;
 pub use plan::{AccessChange, Plan, RestrictionChange};
 pub use render::Detail;
+pub use sharing_diff::SharingChange;

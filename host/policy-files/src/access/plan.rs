@@ -7,14 +7,13 @@ use lakewarden_metastore::Contents;
 use lakewarden_policies::*;
 use serde::Serialize;
 
-use super::census::{Census, Memo, People};
-use super::outflow::{self, SharingChange};
-use super::sight::{Class, Sight};
+use super::index::{AccessIndex, Memo, People};
+use super::sharing_diff::{self, SharingChange};
+use super::visibility::{Class, Sight};
 use crate::inventory::{Declaration, declarations};
 
 /// Who gains and loses what. Its JSON form may gain fields.
 #[derive(Debug, Serialize)]
-#[non_exhaustive]
 pub struct Plan {
     pub gains: Vec<AccessChange>,
     pub losses: Vec<AccessChange>,
@@ -31,7 +30,6 @@ pub struct Plan {
 
 /// Each of the principals gains, or loses, each of the privileges on each of the objects.
 #[derive(Debug, Serialize)]
-#[non_exhaustive]
 pub struct AccessChange {
     pub principals: Vec<Name>,
     pub privileges: Vec<Privilege>,
@@ -42,7 +40,6 @@ pub struct AccessChange {
 }
 
 #[derive(Debug, Serialize)]
-#[non_exhaustive]
 pub struct RestrictionChange {
     pub principals: Vec<Name>,
     pub objects: Vec<String>,
@@ -87,21 +84,21 @@ impl Sets {
 /// An object in a workspace, on one side of the change. Either may not exist there.
 #[derive(Clone, Copy)]
 struct Side<'a> {
-    census: &'a Census,
+    index: &'a AccessIndex,
     found: Option<(&'a Securable, &'a Securable)>,
 }
 
 impl Side<'_> {
     fn holders(self, privilege: Privilege) -> Result<People> {
-        let nobody = || Ok(self.census.intern(Vec::new()));
-        self.found.map_or_else(nobody, |(object, workspace)| self.census.holders(object, privilege, workspace))
+        let nobody = || Ok(self.index.intern(Vec::new()));
+        self.found.map_or_else(nobody, |(object, workspace)| self.index.holders(object, privilege, workspace))
     }
 
     fn reading(self) -> Result<Option<(People, Rc<Class>)>> {
         let table = self.found.filter(|(object, _)| object.kind().is_relation());
         table
             .map(|(table, workspace)| {
-                Ok((self.census.readers(table, workspace)?, self.census.class_of(table, workspace)?))
+                Ok((self.index.readers(table, workspace)?, self.index.class_of(table, workspace)?))
             })
             .transpose()
     }
@@ -124,10 +121,10 @@ struct Comparison {
 
 impl Plan {
     pub fn between(before: &Contents, after: &Contents) -> Result<Self> {
-        let censuses = [Census::new(before)?, Census::new(after)?];
+        let censuses = [AccessIndex::new(before)?, AccessIndex::new(after)?];
         let mut objects = BTreeMap::<_, [Option<&Securable>; 2]>::new();
-        for (side, census) in censuses.iter().enumerate() {
-            for object in census.objects() {
+        for (side, index) in censuses.iter().enumerate() {
+            for object in index.objects() {
                 objects
                     .entry((object.full_name(), object.kind()))
                     .or_default()
@@ -142,8 +139,8 @@ impl Plan {
         let (mut comparison, [old, new]) = (Comparison::default(), &censuses);
         for &[was, is] in objects.values() {
             let Some(object) = is.or(was) else { continue };
-            let varies_in = |census: &Census, object: Option<&Securable>| {
-                object.map_or(Ok(false), |object| census.varies_by_workspace(object))
+            let varies_in = |index: &AccessIndex, object: Option<&Securable>| {
+                object.map_or(Ok(false), |object| index.varies_by_workspace(object))
             };
             let varies = varies_in(old, was)? || varies_in(new, is)?;
             for &[old_workspace, new_workspace] in &workspaces {
@@ -155,15 +152,15 @@ impl Plan {
                 };
                 if varies || is_the_one {
                     let sides = [
-                        Side { census: old, found: was.zip(old_workspace) },
-                        Side { census: new, found: is.zip(new_workspace) },
+                        Side { index: old, found: was.zip(old_workspace) },
+                        Side { index: new, found: is.zip(new_workspace) },
                     ];
                     comparison.add(object, varies.then(|| workspace.name.clone()), sides)?;
                 }
             }
         }
         let plan = comparison.finish(declarations(before, after)?, [groups(new), groups(old)]);
-        Ok(Self { sharing: outflow::changes(old, new)?, ..plan })
+        Ok(Self { sharing: sharing_diff::changes(old, new)?, ..plan })
     }
 
     pub fn changes_access(&self) -> bool {
@@ -175,10 +172,10 @@ impl Plan {
     }
 }
 
-fn groups(census: &Census) -> Vec<(Name, Vec<Name>)> {
-    let groups = census.principals.iter().filter(|principal| principal.is_group());
+fn groups(index: &AccessIndex) -> Vec<(Name, Vec<Name>)> {
+    let groups = index.principals.iter().filter(|principal| principal.is_group());
     let mut groups: Vec<_> =
-        groups.filter_map(|group| Some((group.name.clone(), census.members.get(&group.id)?.clone()))).collect();
+        groups.filter_map(|group| Some((group.name.clone(), index.members.get(&group.id)?.clone()))).collect();
     groups.sort_by_key(|(_, members)| std::cmp::Reverse(members.len()));
     groups
 }
@@ -210,8 +207,8 @@ impl Comparison {
                 let was = old
                     .as_ref()
                     .filter(|(readers, _)| readers.holds(reader))
-                    .map(|(_, class)| before.census.sight(class, reader));
-                for shift in shifts(&was.transpose()?.unwrap_or_default(), &*after.census.sight(class, reader)?) {
+                    .map(|(_, class)| before.index.visibility(class, reader));
+                for shift in shifts(&was.transpose()?.unwrap_or_default(), &*after.index.visibility(class, reader)?) {
                     people.entry(shift).or_default().push(reader.clone());
                 }
             }
@@ -256,11 +253,11 @@ impl Comparison {
 }
 
 fn shifts(before: &Sight, after: &Sight) -> Vec<Shift> {
-    let filter = |sight: &Sight| {
-        let parts: Vec<_> = sight
+    let filter = |visibility: &Sight| {
+        let parts: Vec<_> = visibility
             .filters
             .iter()
-            .map(|text| if sight.filters.len() > 1 { format!("({text})") } else { text.clone() })
+            .map(|text| if visibility.filters.len() > 1 { format!("({text})") } else { text.clone() })
             .collect();
         Some(parts.join(" AND ")).filter(|text| !text.is_empty())
     };
@@ -270,7 +267,7 @@ fn shifts(before: &Sight, after: &Sight) -> Vec<Shift> {
     if after.closed.is_none() {
         found.push(Shift { kind: "filter", column: None, before: filter(before), after: filter(after) });
         for column in before.masks.keys().chain(after.masks.keys()).collect::<BTreeSet<_>>() {
-            let [before, after] = [before, after].map(|sight| sight.masks.get(column).cloned());
+            let [before, after] = [before, after].map(|visibility| visibility.masks.get(column).cloned());
             found.push(Shift { kind: "mask", column: Some(column.clone()), before, after });
         }
     }

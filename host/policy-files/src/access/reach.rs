@@ -2,7 +2,7 @@
 
 use lakewarden_policies::*;
 
-use super::census::{Census, Memo};
+use super::index::{AccessIndex, Memo};
 
 /// A rule's id, and what it can test about a table: the named links of its chain, its owner and its tags.
 type TableKey = (String, Vec<ObjectId>, PrincipalId, Vec<Option<String>>);
@@ -14,7 +14,7 @@ pub(super) struct Memos {
     tables: Memo<TableKey, std::rc::Rc<Memo<Option<ColumnKey>, bool>>>,
 }
 
-impl Census {
+impl AccessIndex {
     pub(crate) fn may_reach(&self, rule: &Rule, table: &Securable, column: Option<&Column>) -> bool {
         self.reach_test(rule, table)(column)
     }

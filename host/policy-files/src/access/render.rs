@@ -9,7 +9,6 @@ use crate::{Declaration, Edit, count};
 
 /// How much of long lists to show.
 #[derive(Clone, Copy, PartialEq)]
-#[non_exhaustive]
 pub enum Detail {
     /// Whole groups by their name, and the first few of other lists.
     Summary,

@@ -11,15 +11,15 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use lakewarden_policies::{ErrorClass, Result, Rule, bail};
-
-use crate::problems::{File, Place, Problems};
 pub(crate) use declarations::*;
 pub(crate) use expectations::{Expectation, GivenRows, QueryResult, Test};
 use files::Language;
+use lakewarden_policies::{ErrorClass, Result, Rule, bail};
 use node::Node;
 pub(crate) use sharing::{DeclaredItem, DeclaredShare};
 use variables::Variables;
+
+use crate::problems::{File, Place, Problems};
 
 /// The contents of a policy directory.
 #[derive(Default)]

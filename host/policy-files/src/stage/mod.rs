@@ -16,7 +16,7 @@ use std::collections::{BTreeMap, HashSet};
 use lakewarden_metastore::{Contents, Item, Transaction};
 use lakewarden_policies::*;
 
-use crate::access::Census;
+use crate::access::AccessIndex;
 use crate::lookup::{self, Reference};
 use crate::problems::{At, Place, Placed, Problems};
 use crate::{Directory, Host};
@@ -67,11 +67,11 @@ impl Directory {
         stage.unchanged_rules =
             rules_with_masks(store)?.into_iter().filter(|rule| old_rules.contains(rule)).map(|(id, ..)| id).collect();
 
-        let census = Census::new(&store.contents()?)?;
-        stage.check_calls(&census);
-        stage.check_tags(&census)?;
-        stage.check_rules(&census)?;
-        stage.warn(&census)?;
+        let index = AccessIndex::new(&store.contents()?)?;
+        stage.check_calls(&index);
+        stage.check_tags(&index)?;
+        stage.check_rules(&index)?;
+        stage.warn(&index)?;
         Ok(stage.problems)
     }
 }

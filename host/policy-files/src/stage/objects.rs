@@ -1,6 +1,6 @@
 //! Workspaces, owners, bindings, grants and tags.
 
-use lakewarden_metastore::{Item, Target};
+use lakewarden_metastore::{Item, Reference};
 use lakewarden_policies::*;
 
 use super::Stage;
@@ -121,8 +121,8 @@ impl Stage<'_> {
         let mut free = Vec::new();
         for &id in ids {
             let object = Securable::load(self.store, id)?;
-            let mut users = self.store.users_of(&Target::Object(id))?;
-            users.extend(self.store.users_of(&Target::Named(object.kind(), object.full_name()))?);
+            let mut users = self.store.users_of(&Reference::Object(id))?;
+            users.extend(self.store.users_of(&Reference::Named(object.kind(), object.full_name()))?);
             let gone = format!("The files no longer declare the {object}");
             match (self.managed.get(&Item::NamedObject(id)), users.into_iter().find(|user| !ids.contains(user))) {
                 (Some(place), _) => self.problems.add(place.error(format_args!("{gone}, but this names it."))),

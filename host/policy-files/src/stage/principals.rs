@@ -1,6 +1,6 @@
 //! Users, service principals, groups and their members.
 
-use lakewarden_metastore::{Item, Target};
+use lakewarden_metastore::{Item, Reference};
 use lakewarden_policies::*;
 
 use super::Stage;
@@ -75,7 +75,7 @@ impl Stage<'_> {
         let problem = match (
             self.managed.get(&Item::NamedPrincipal(id)),
             first(self.store.owned_by(id)?)?,
-            first(self.store.users_of(&Target::Principal(id))?)?,
+            first(self.store.users_of(&Reference::Principal(id))?)?,
         ) {
             (Some(place), _, _) => place.error(format_args!("{gone}, but this names it.")),
             (_, Some(owned), _) => refusal(format!("it owns {owned}. Give that another owner.")),

@@ -6,7 +6,7 @@ use lakewarden_metastore::Item;
 use lakewarden_policies::*;
 
 use super::Stage;
-use crate::access::Census;
+use crate::access::AccessIndex;
 use crate::count;
 use crate::lookup::{self, Reference};
 use crate::problems::{Problem, suggestion};
@@ -41,17 +41,17 @@ impl Stage<'_> {
         }
     }
 
-    pub(super) fn check_rules(&mut self, census: &Census) -> Result<()> {
+    pub(super) fn check_rules(&mut self, index: &AccessIndex) -> Result<()> {
         for written in self.directory.rules.values() {
-            self.check_attributes(written, census);
-            if !self.validate(written, census, None) {
+            self.check_attributes(written, index);
+            if !self.validate(written, index, None) {
                 continue;
             }
-            self.check_possible(written, census)?;
-            let (rule, scope) = (&written.rule, census.below(&written.rule.anchor));
+            self.check_possible(written, index)?;
+            let (rule, scope) = (&written.rule, index.below(&written.rule.anchor));
             let tables = || scope.iter().filter(|object| object.kind().is_relation());
             let reaches = match rule.filters_rows() || rule.masks_columns() {
-                true => self.check_filter(written, census, tables()) | self.check_mask(written, census, tables()),
+                true => self.check_filter(written, index, tables()) | self.check_mask(written, index, tables()),
                 false => {
                     scope.iter().any(|object| object.effective_tags().keys().any(|key| rule.tag_keys.contains(key)))
                 }
@@ -73,8 +73,8 @@ impl Stage<'_> {
         Ok(())
     }
 
-    fn validate(&mut self, written: &WrittenRule, census: &Census, table: Option<&Securable>) -> bool {
-        let flaws = written.rule.validate(census.attribute_types(), table.map(Securable::object));
+    fn validate(&mut self, written: &WrittenRule, index: &AccessIndex, table: Option<&Securable>) -> bool {
+        let flaws = written.rule.validate(index.attribute_types(), table.map(Securable::object));
         let flaws = flaws.unwrap_or_else(|error| vec![(0, error.message)]);
         let on_table = table.map(|table| format!(" on {table}")).unwrap_or_default();
         for (offset, message) in &flaws {
@@ -94,30 +94,30 @@ impl Stage<'_> {
     }
 
     /// A forbid that can never hold hides nothing, whatever its author believes.
-    fn check_possible(&mut self, WrittenRule { rule, place, .. }: &WrittenRule, census: &Census) -> Result<()> {
-        if !rule.can_ever_apply(census.attribute_types())? {
+    fn check_possible(&mut self, WrittenRule { rule, place, .. }: &WrittenRule, index: &AccessIndex) -> Result<()> {
+        if !rule.can_ever_apply(index.attribute_types())? {
             let problem = place.error(format_args!(
                 "The rule {} can never apply. Members are `in` a Group, objects are `in` their parent, a column is \
                  context.row.name, a tag is hasTag(\"key\"), and an owner is an Owner.",
                 rule.id
             ));
             let may_be_meant = rule.text.contains("false")
-                || rule.attributes.iter().any(|key| !census.attribute_types().contains_key(key));
+                || rule.attributes.iter().any(|key| !index.attribute_types().contains_key(key));
             self.problems.add(if rule.forbids && !may_be_meant { problem } else { problem.into_warning() });
         }
         Ok(())
     }
 
-    fn check_attributes(&mut self, written: &WrittenRule, census: &Census) {
+    fn check_attributes(&mut self, written: &WrittenRule, index: &AccessIndex) {
         for key in &written.rule.attributes {
-            let Some(sample) = census.attribute_types().get(key) else {
-                let hint = suggestion(key, census.attribute_types().keys().map(String::as_str));
+            let Some(sample) = index.attribute_types().get(key) else {
+                let hint = suggestion(key, index.attribute_types().keys().map(String::as_str));
                 self.problems.add(written.at(key).warning(format_args!("Nobody has the attribute {key}.{hint}")));
                 continue;
             };
             let differs = |value: &&Attribute| std::mem::discriminant(*value) != std::mem::discriminant(sample);
             if let Some((name, value)) =
-                census.people().find_map(|person| Some((&person.name, person.attributes.get(key).filter(differs)?)))
+                index.people().find_map(|person| Some((&person.name, person.attributes.get(key).filter(differs)?)))
             {
                 self.problems.add(written.at(key).error(format_args!(
                     "The attribute {key} needs one type, but {name} has {value} and another has {sample}."
@@ -130,12 +130,12 @@ impl Stage<'_> {
     fn check_filter<'a>(
         &mut self,
         written: &WrittenRule,
-        census: &Census,
+        index: &AccessIndex,
         tables: impl Iterator<Item = &'a Securable>,
     ) -> bool {
         let (rule, mut reaches) = (&written.rule, false);
         let (mut typings, mut lacking) = (HashSet::new(), BTreeMap::<_, Vec<_>>::new());
-        for table in tables.filter(|table| rule.filters_rows() && census.may_reach(rule, table, None)) {
+        for table in tables.filter(|table| rule.filters_rows() && index.may_reach(rule, table, None)) {
             reaches = true;
             for name in rule.row_columns.iter().filter(|name| table.column(name).is_none()) {
                 match rule.names(table) {
@@ -146,7 +146,7 @@ impl Stage<'_> {
             if typings
                 .insert(rule.row_columns.iter().map(|name| Some(&table.column(name)?.data_type)).collect::<Vec<_>>())
             {
-                self.validate(written, census, Some(table));
+                self.validate(written, index, Some(table));
             }
         }
         for (name, tables) in lacking {
@@ -164,13 +164,13 @@ impl Stage<'_> {
     fn check_mask<'a>(
         &mut self,
         written: &WrittenRule,
-        census: &Census,
+        index: &AccessIndex,
         tables: impl Iterator<Item = &'a Securable>,
     ) -> bool {
         let rule = &written.rule;
         let mut by_type = HashMap::new();
         for table in tables.filter(|_| rule.masks_columns()) {
-            for column in census.masked_by(rule, table) {
+            for column in index.masked_by(rule, table) {
                 by_type.entry(&column.data_type).or_insert((table, column));
             }
         }

@@ -7,7 +7,7 @@ use lakewarden_policies::*;
 
 use super::Stage;
 use crate::Statement;
-use crate::access::Census;
+use crate::access::AccessIndex;
 use crate::lookup::Reference;
 use crate::problems::{At, Place, Placed, Problem};
 
@@ -159,9 +159,9 @@ impl Stage<'_> {
     }
 
     /// Every filter, mask and policy in the metastore, since the files can break those that SQL made too.
-    pub(super) fn check_calls(&mut self, census: &Census) {
+    pub(super) fn check_calls(&mut self, index: &AccessIndex) {
         let mut checked = HashMap::new();
-        for holder in census.objects() {
+        for holder in index.objects() {
             let masks =
                 holder.columns.iter().filter_map(|column| Some((Name::new(&column.name).ok(), column.mask.as_ref()?)));
             for (masked, call) in holder.row_filter.iter().map(|call| (None, call)).chain(masks) {
@@ -199,19 +199,19 @@ impl Stage<'_> {
     }
 }
 
-/// Moves a syntax error from the start of `text` to the line and column that its message ends with.
+/// Moves a syntax error from the start of `text` to its own line and column.
 fn located(start: &Place, text: &str, mut error: Error) -> Problem {
-    let position = |message: &str| {
-        let (cause, position) = message.trim_end_matches('.').rsplit_once(" at Line: ")?;
-        let (line, column) = position.split_once(", Column: ")?;
-        let lines_before =
-            text.split_inclusive('\n').take(line.parse::<usize>().ok()?.checked_sub(1)?).map(str::len).sum::<usize>();
-        let chars_before = text.get(lines_before..)?.chars().take(column.parse::<usize>().ok()?.checked_sub(1)?);
-        Some((format!("{cause}."), lines_before + chars_before.map(char::len_utf8).sum::<usize>()))
-    };
     let mut offset = 0;
-    if let Some(found) = position(&error.message) {
-        (error.message, offset) = found;
+    if let Some((Position { line, column }, syntax)) = error.position().zip(error.cause::<SyntaxError>()) {
+        offset = text.split_inclusive('\n').take(line.saturating_sub(1)).map(str::len).sum();
+        offset += text
+            .get(offset..)
+            .unwrap_or_default()
+            .chars()
+            .take(column.saturating_sub(1))
+            .map(char::len_utf8)
+            .sum::<usize>();
+        error.message = format!("{}.", SyntaxError { position: None, ..syntax.clone() });
     }
     start.ahead(offset).blame(error)
 }

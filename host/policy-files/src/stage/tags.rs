@@ -6,21 +6,21 @@ use lakewarden_metastore::Item;
 use lakewarden_policies::*;
 
 use super::Stage;
-use crate::access::Census;
+use crate::access::AccessIndex;
 use crate::problems::{Place, Problem};
 
 impl Stage<'_> {
-    pub(super) fn check_tags(&mut self, census: &Census) -> Result<()> {
-        for scope in census.objects() {
+    pub(super) fn check_tags(&mut self, index: &AccessIndex) -> Result<()> {
+        for scope in index.objects() {
             for policy in &scope.policies {
                 let place = self.managed.get(&Item::Policy(scope.id, policy.name.clone())).cloned();
-                self.check_near_misses(census, scope.full_name(), &TestedValues::of_policy(policy), place.as_ref());
-                self.check_types(census, scope, policy, place.as_ref())?;
+                self.check_near_misses(index, scope.full_name(), &TestedValues::of_policy(policy), place.as_ref());
+                self.check_types(index, scope, policy, place.as_ref())?;
             }
         }
         for written in self.directory.rules.values() {
             let tested = TestedValues::of_rule(&written.rule)?;
-            self.check_near_misses(census, &written.rule.anchor, &tested, Some(&written.place));
+            self.check_near_misses(index, &written.rule.anchor, &tested, Some(&written.place));
         }
         Ok(())
     }
@@ -33,11 +33,17 @@ impl Stage<'_> {
         });
     }
 
-    fn check_near_misses(&mut self, census: &Census, scope: &FullName, tested: &TestedValues, place: Option<&Place>) {
+    fn check_near_misses(
+        &mut self,
+        index: &AccessIndex,
+        scope: &FullName,
+        tested: &TestedValues,
+        place: Option<&Place>,
+    ) {
         if tested.is_empty() {
             return;
         }
-        let below = census.below(scope);
+        let below = index.below(scope);
         let above = below.first().and_then(Securable::parent).map(Securable::chain).unwrap_or_default();
         for object in above.into_iter().chain(below) {
             for (column, key, error) in tested.near_misses(object) {
@@ -49,15 +55,15 @@ impl Stage<'_> {
     /// A function that does not fit a column that its policy finds would close the table.
     fn check_types(
         &mut self,
-        census: &Census,
+        index: &AccessIndex,
         scope: &Securable,
         policy: &TagPolicy,
         place: Option<&Place>,
     ) -> Result<()> {
         let (mut reported, keys) = (HashSet::new(), policy.tag_keys());
-        for table in census.below(scope.full_name()).iter().filter(|table| table.kind().is_relation()) {
+        for table in index.below(scope.full_name()).iter().filter(|table| table.kind().is_relation()) {
             for found in TablePolicy::of_tag_policy(table, scope, policy)? {
-                let Err(cause) = found.require_fit(census.facts(), table) else { continue };
+                let Err(cause) = found.require_fit(index.facts(), table) else { continue };
                 let tags = found.columns().flat_map(|column| {
                     keys.iter().map(|key| Item::Tag(table.id, Some(column.clone()), (*key).clone()))
                 });

@@ -6,16 +6,16 @@ use lakewarden_metastore::Item;
 use lakewarden_policies::*;
 
 use super::Stage;
-use crate::access::Census;
+use crate::access::AccessIndex;
 use crate::lookup::{Question, Reference};
 use crate::problems::Problem;
 use crate::read::Expectation;
 
 impl Stage<'_> {
-    pub(super) fn warn(&mut self, census: &Census) -> Result<()> {
-        self.warn_of_useless_grants(census)?;
-        self.warn_of_idle_policies(census)?;
-        self.warn_of_closed_tables(census)?;
+    pub(super) fn warn(&mut self, index: &AccessIndex) -> Result<()> {
+        self.warn_of_useless_grants(index)?;
+        self.warn_of_idle_policies(index)?;
+        self.warn_of_closed_tables(index)?;
         for test in &self.directory.tests {
             let mut results =
                 vec![test.principal.place.of(crate::lookup::principal(self.store, &test.principal.value)).map(drop)];
@@ -27,13 +27,13 @@ impl Stage<'_> {
         Ok(())
     }
 
-    fn warn_of_useless_grants(&mut self, census: &Census) -> Result<()> {
+    fn warn_of_useless_grants(&mut self, index: &AccessIndex) -> Result<()> {
         let mut given = Vec::new();
         for (item, place) in &self.managed {
             if let Item::Grant(on, to, Grant { effect: Effect::Allow, privilege }) = item
                 && !matches!(privilege, Privilege::Browse)
             {
-                given.push((census.object(*on)?, *to, Some(*privilege), place));
+                given.push((index.object(*on)?, *to, Some(*privilege), place));
             }
         }
         for written in self.directory.rules.values().filter(|written| !written.rule.forbids) {
@@ -52,7 +52,7 @@ impl Stage<'_> {
             let is_owner = privilege == Some(Privilege::Manage) && parent.chain().iter().any(|link| link.owner == to);
             if !is_owner
                 && seen.insert((parent.id, to))
-                && let Some((who, Missing { privilege, on, .. })) = census.lacks_use(to, parent)?
+                && let Some((who, Missing { privilege, on, .. })) = index.lacks_use(to, parent)?
             {
                 self.problems.add(place.warning(format_args!("This gives {who} nothing without {privilege} on {on}.")));
             }
@@ -60,12 +60,12 @@ impl Stage<'_> {
         Ok(())
     }
 
-    fn warn_of_idle_policies(&mut self, census: &Census) -> Result<()> {
+    fn warn_of_idle_policies(&mut self, index: &AccessIndex) -> Result<()> {
         for (item, place) in &self.managed {
             let Item::Policy(scope, name) = item else { continue };
-            let scope = census.object(*scope)?;
+            let scope = index.object(*scope)?;
             let Some(policy) = scope.policies.iter().find(|policy| policy.name == *name) else { continue };
-            if !census.below(scope.full_name()).iter().any(|table| !table.columns.is_empty() && policy.reaches(table)) {
+            if !index.below(scope.full_name()).iter().any(|table| !table.columns.is_empty() && policy.reaches(table)) {
                 self.problems.add(place.warning(format_args!(
                     "The policy {name} reaches nothing yet: no table in {scope} has the tags that it tests."
                 )));
@@ -75,21 +75,21 @@ impl Stage<'_> {
     }
 
     /// Two masks on one column, and the like. One table is named for each cause.
-    fn warn_of_closed_tables(&mut self, census: &Census) -> Result<()> {
+    fn warn_of_closed_tables(&mut self, index: &AccessIndex) -> Result<()> {
         if self.problems.errors() > 0 {
             return Ok(());
         }
         let (mut asked, mut causes) = (HashSet::new(), HashSet::new());
-        for table in census.objects().iter().filter(|object| !object.columns.is_empty()) {
-            for workspace in census.workspaces_for(table)? {
-                let class = census.class_of(table, &workspace)?;
-                let readers = class.may_conflict.then(|| census.readers(table, &workspace)).transpose()?;
+        for table in index.objects().iter().filter(|object| !object.columns.is_empty()) {
+            for workspace in index.workspaces_for(table)? {
+                let class = index.class_of(table, &workspace)?;
+                let readers = class.may_conflict.then(|| index.readers(table, &workspace)).transpose()?;
                 let Some(readers) = readers.filter(|readers| asked.insert((class.id(), readers.id()))) else {
                     continue;
                 };
                 for reader in readers.iter() {
                     if let Some(cause) =
-                        census.sight(&class, reader)?.closed.clone().filter(|cause| causes.insert(cause.clone()))
+                        index.visibility(&class, reader)?.closed.clone().filter(|cause| causes.insert(cause.clone()))
                     {
                         let warning =
                             ErrorClass::InvalidPolicy.error(format_args!("{reader} cannot read {table}: {cause}"));

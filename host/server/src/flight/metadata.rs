@@ -5,8 +5,8 @@ use arrow_flight::sql::{Command, SqlInfo, SqlSupportedTransaction};
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{Field, Schema};
 use lakewarden_engine::{Entry, Kind, Session};
-use lakewarden_interceptor::arrow_type;
 use lakewarden_policies::Result;
+use lakewarden_sql::arrow_type;
 
 use super::service::unsupported;
 use crate::errors::internal;

@@ -14,24 +14,24 @@ use axum::middleware::{Next, from_fn_with_state};
 use axum::response::Response;
 
 use crate::errors::status;
+use crate::handles::HandleStore;
 use crate::http::admit;
 use crate::server::Shared;
-use crate::shelf::Shelf;
 
 const TICKET_LIFETIME: Duration = Duration::from_secs(600);
 const HANDLE_LIFETIME: Duration = Duration::from_secs(12 * 3_600);
 
 struct Flight {
     shared: Arc<Shared>,
-    tickets: Arc<Shelf<statements::Pending>>,
-    prepared: Shelf<statements::Prepared>,
+    tickets: Arc<HandleStore<statements::Pending>>,
+    prepared: HandleStore<statements::Prepared>,
 }
 
 pub(crate) fn router(shared: &Arc<Shared>) -> Router {
     let flight = Flight {
         shared: shared.clone(),
-        tickets: Arc::new(Shelf::new("TICKET", TICKET_LIFETIME)),
-        prepared: Shelf::new("PREPARED_STATEMENT", HANDLE_LIFETIME),
+        tickets: Arc::new(HandleStore::new("TICKET", TICKET_LIFETIME)),
+        prepared: HandleStore::new("PREPARED_STATEMENT", HANDLE_LIFETIME),
     };
     let service = FlightServiceServer::new(flight).max_decoding_message_size(shared.request_bytes);
     Router::new().fallback_service(service).layer(from_fn_with_state(shared.clone(), gate))

@@ -24,12 +24,12 @@ use tonic::Status;
 use uuid::Uuid;
 
 use super::Flight;
+use crate::client::locked;
 use crate::errors::{cancelled, internal, invalid, status};
+use crate::handles::HandleStore;
 use crate::http::Caller;
 use crate::parameters::{Template, literal};
 use crate::plain::{plain_batch, plain_schema};
-use crate::shelf::Shelf;
-use crate::visit::locked;
 
 /// How many identities one connection keeps settings for.
 const MAX_SESSIONS: usize = 1_000;
@@ -57,7 +57,7 @@ pub(super) struct Prepared {
 }
 
 /// Takes a ticket off the shelf when its stream ends, however that is.
-struct Redeemed(Arc<Shelf<Pending>>, Session, Uuid);
+struct Redeemed(Arc<HandleStore<Pending>>, Session, Uuid);
 
 impl Drop for Redeemed {
     fn drop(&mut self) {
@@ -92,7 +92,7 @@ pub(super) fn encode(
 impl Caller {
     /// With what earlier statements on this connection have set.
     fn continued(&self) -> Result<Session> {
-        let sessions = locked(&self.visit.sessions);
+        let sessions = locked(&self.client.sessions);
         let mut session =
             sessions.iter().find(|kept| kept.has_identity_of(&self.session)).unwrap_or(&self.session).fork();
         session.renew(&self.session).map(|()| session)
@@ -102,7 +102,7 @@ impl Caller {
         let mut session = self.continued()?;
         let (impact, outcome) = (session.impact(statement).await, session.sql(statement).await?);
         if impact == Ok(Impact::ChangesSession) {
-            let mut sessions = locked(&self.visit.sessions);
+            let mut sessions = locked(&self.client.sessions);
             sessions.retain(|kept| !kept.has_identity_of(&session));
             if sessions.len() >= MAX_SESSIONS {
                 bail!(

@@ -1,6 +1,5 @@
 //! The current policies, for other engines. Each form is built again when the metastore, or a protected table's columns, change.
 
-use lakewarden_policies::{FullName, Object};
 use std::sync::Arc;
 
 use axum::Extension;
@@ -12,8 +11,8 @@ use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine as _};
 use lakewarden_engine::Privilege;
 use lakewarden_engine::policy_files::Contents;
-use lakewarden_policies::Result;
-use lakewarden_policies::portable::{Bundle, Policies};
+use lakewarden_policies::{FullName, Object, Result};
+use lakewarden_portable::{Bundle, Policies};
 use ring::digest::{SHA256, digest};
 use tokio::sync::Mutex;
 

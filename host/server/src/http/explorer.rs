@@ -5,8 +5,8 @@ use axum::routing::{get, post};
 use axum::{Extension, Json};
 use futures::TryStreamExt;
 use lakewarden_engine::{Kind, Outcome, Rows, cells};
-use lakewarden_interceptor::sql_type;
 use lakewarden_policies::{Result, bail};
+use lakewarden_sql::sql_type;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 

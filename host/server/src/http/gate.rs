@@ -18,10 +18,10 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use super::{remote, scim, trino};
+use crate::client::ClientConnection;
 use crate::errors::{codes, internal, invalid};
 use crate::listen::STALL_TIME;
 use crate::server::Shared;
-use crate::visit::Visit;
 
 const WORKSPACE_HEADER: &str = "x-lakewarden-workspace";
 
@@ -29,7 +29,7 @@ const WORKSPACE_HEADER: &str = "x-lakewarden-workspace";
 pub(crate) struct Caller {
     pub(crate) session: Arc<Session>,
     pub(crate) token: Arc<str>,
-    pub(crate) visit: Arc<Visit>,
+    pub(crate) client: Arc<ClientConnection>,
 }
 
 pub(super) type Reply<T> = Result<T, Refusal>;
@@ -87,22 +87,25 @@ pub(super) fn token_of(request: &Request) -> Option<String> {
 
 /// Signs the request in, and leaves its [`Caller`] among its extensions.
 pub(crate) async fn admit(shared: &Shared, request: &mut Request) -> Result<()> {
-    let visit =
-        request.extensions().get::<Arc<Visit>>().cloned().ok_or_else(|| internal("The request has no connection."))?;
+    let client = request
+        .extensions()
+        .get::<Arc<ClientConnection>>()
+        .cloned()
+        .ok_or_else(|| internal("The request has no connection."))?;
     let agent = request.headers().get(USER_AGENT).and_then(|agent| agent.to_str().ok()).map(str::to_owned);
     let Some(token) = token_of(request) else {
         let error = ErrorClass::Unauthenticated.error("Send a token, in the header `Authorization: Bearer TOKEN`.");
-        shared.refuse(&visit, visit.origin(agent.as_deref()), &error);
+        shared.refuse(&client, client.origin(agent.as_deref()), &error);
         return Err(error);
     };
     let workspace =
         request.headers().get(WORKSPACE_HEADER).map(|name| String::from_utf8_lossy(name.as_bytes()).into_owned());
     let workspace = workspace.or_else(|| from_url(request, "workspace"));
     let session =
-        shared.sign_in(&visit, agent.as_deref(), (None, &token), workspace.as_deref().unwrap_or("default")).await?;
-    let seated = visit.take_seat(shared, &session);
-    request.extensions_mut().insert(Caller { session: Arc::new(session), token: token.into(), visit });
-    seated.inspect_err(|_| {
+        shared.sign_in(&client, agent.as_deref(), (None, &token), workspace.as_deref().unwrap_or("default")).await?;
+    let permitted = client.take_permit(shared, &session);
+    request.extensions_mut().insert(Caller { session: Arc::new(session), token: token.into(), client });
+    permitted.inspect_err(|_| {
         request.extensions_mut().insert(StatusCode::SERVICE_UNAVAILABLE);
     })
 }

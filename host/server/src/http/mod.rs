@@ -19,13 +19,13 @@ use axum::middleware::from_fn_with_state;
 use axum::response::IntoResponse;
 use axum::routing::get;
 use axum::{Extension, Json, Router};
+use gate::Reply;
+pub(crate) use gate::{Caller, admit};
 use lakewarden_engine::Privilege;
 use lakewarden_policies::ErrorClass;
 use serde_json::json;
 
 use crate::server::Shared;
-use gate::Reply;
-pub(crate) use gate::{Caller, admit};
 
 type Routes = Router<Arc<Shared>>;
 

@@ -11,16 +11,16 @@ use axum::response::{Html, IntoResponse, Response};
 use axum::routing::{get, head, post};
 use axum::{Extension, Json};
 use lakewarden_engine::audit::Origin;
-use lakewarden_engine::sharing::{Guest, Part, Question, json_line};
+use lakewarden_engine::sharing::{Part, Question, RecipientSession, json_line};
 use lakewarden_policies::{Error, ErrorClass, Result};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Routes;
 use super::gate::{token_of, whole_body};
+use crate::client::ClientConnection;
 use crate::errors::{codes, internal, invalid};
 use crate::server::Shared;
-use crate::visit::Visit;
 
 const CAPABILITIES: &str = "delta-sharing-capabilities";
 const VERSION: &str = "delta-table-version";
@@ -59,28 +59,28 @@ impl IntoResponse for Refusal {
 #[derive(Clone)]
 struct Stranger {
     shared: Arc<Shared>,
-    visit: Arc<Visit>,
+    client: Arc<ClientConnection>,
     origin: Origin,
 }
 
 impl Stranger {
-    /// A secret that is refused counts as a refused login, and one that is taken earns the connection a seat.
+    /// A secret that is refused counts as a refused login, and one that is taken earns the connection a permit.
     fn weigh<T>(&self, outcome: Result<T>) -> Result<T, Refusal> {
         match outcome {
-            Ok(_) if !self.visit.take_guests_seat(&self.shared) => Err(Refusal(
+            Ok(_) if !self.client.take_recipient_permit(&self.shared) => Err(Refusal(
                 StatusCode::TOO_MANY_REQUESTS,
                 "The server has all the connections that it allows.".to_owned(),
             )),
             Ok(value) => Ok(value),
             Err(error) => {
-                self.shared.refuse(&self.visit, self.origin.clone(), &error);
+                self.shared.refuse(&self.client, self.origin.clone(), &error);
                 Err(error.into())
             }
         }
     }
 }
 
-type Who = Extension<Arc<Guest>>;
+type Who = Extension<Arc<RecipientSession>>;
 
 fn listing(page: Result<Value>) -> Result<Response, Refusal> {
     Ok(([(CONTENT_TYPE, "application/json")], json_line(&page?)).into_response())
@@ -126,12 +126,12 @@ async fn frame(State(shared): State<Arc<Shared>>, mut request: Request, next: Ne
     // The pattern, since a URL can hold a secret.
     let (method, route) =
         (request.method().clone(), request.extensions().get::<MatchedPath>().map(|route| route.as_str().to_owned()));
-    let Some(visit) = request.extensions().get::<Arc<Visit>>().cloned() else {
+    let Some(client) = request.extensions().get::<Arc<ClientConnection>>().cloned() else {
         return Refusal::from(internal("The request has no connection.")).into_response();
     };
-    let mut origin = visit.origin(request.headers().get(USER_AGENT).and_then(|agent| agent.to_str().ok()));
+    let mut origin = client.origin(request.headers().get(USER_AGENT).and_then(|agent| agent.to_str().ok()));
     "sharing".clone_into(&mut origin.service);
-    request.extensions_mut().insert(Stranger { shared, visit, origin });
+    request.extensions_mut().insert(Stranger { shared, client, origin });
     let mut response = next.run(request).await;
     let status = response.status();
     if status.is_client_error()
@@ -161,7 +161,7 @@ async fn admit(
 }
 
 async fn table(
-    guest: &Guest,
+    guest: &RecipientSession,
     (share, schema, table): (String, String, String),
     part: Part,
     question: Question,

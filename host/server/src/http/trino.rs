@@ -2,17 +2,15 @@
 //!
 //! An operation that is not named here is denied. Trino's own idea of a user's groups is not used.
 
-use lakewarden_policies::FullName;
-use std::collections::BTreeMap;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use axum::extract::{Path, State};
 use axum::routing::post;
 use axum::{Extension, Json};
-use lakewarden_policies::portable::Policies;
 use lakewarden_policies::sql::quote_name;
-use lakewarden_policies::{ErrorClass, Result};
+use lakewarden_policies::{ErrorClass, FullName, Result};
+use lakewarden_portable::Policies;
 use serde::Deserialize;
 use serde_json::{Value, json};
 

@@ -3,7 +3,7 @@
 use bytes::BufMut;
 use datafusion::arrow::array::{Array, AsArray};
 use datafusion::arrow::datatypes::*;
-use lakewarden_interceptor::postgres_text;
+use lakewarden_functions::scalar::postgres::print::postgres_text;
 
 use super::types::{EPOCH_DAYS, EPOCH_MICROS, pg_type};
 

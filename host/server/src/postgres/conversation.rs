@@ -17,11 +17,11 @@ use tokio_util::sync::CancellationToken;
 
 use super::dialect::{Sql, statements};
 use super::results::{Columns, Cursor};
-use super::statements::{Client, Foreseen, Given};
+use super::statements::{Client, Foreseen, TestRows};
 use super::values;
 use super::wire::{CHANGED_COLUMNS, Fault, Input, Outcome, Output};
+use crate::client::locked;
 use crate::errors::cancelled;
-use crate::visit::locked;
 
 const CHECK_IDLE_EVERY: Duration = Duration::from_secs(30);
 const MAX_STATEMENTS: usize = 5_000;
@@ -84,7 +84,7 @@ fn require_room(what: &str, count: usize, most: usize, bytes: usize) -> Outcome<
     Ok(())
 }
 
-/// So that an idle connection gives its seat up once its token or principal is gone.
+/// So that an idle connection gives its permit up once its token or principal is gone.
 async fn signed_out(session: &Session) -> Error {
     loop {
         tokio::time::sleep(CHECK_IDLE_EVERY).await;
@@ -231,11 +231,11 @@ impl<'a> Conversation<'a> {
             _ => {}
         }
         Ok(match self.client.run(sql, parameters).await? {
-            Given::Rows { schema, notice, batches } => {
+            TestRows::Rows { schema, notice, batches } => {
                 notice.iter().try_for_each(|notice| self.output.notice(notice))?;
                 Progress::Rows(Cursor::new(Columns::new(&schema, formats)?, batches))
             }
-            Given::Done { tag, notice } => {
+            TestRows::Done { tag, notice } => {
                 notice.iter().try_for_each(|notice| self.output.notice(notice))?;
                 Progress::Done(tag)
             }

@@ -18,8 +18,8 @@ use tokio_rustls::TlsAcceptor;
 use super::conversation::Conversation;
 use super::statements::Client;
 use super::wire::{Fault, Input, Outcome, Output, split};
+use crate::client::{ClientConnection, locked};
 use crate::server::Shared;
-use crate::visit::{Visit, locked};
 
 const TLS_HANDSHAKE: u8 = 0x16;
 
@@ -47,9 +47,9 @@ fn options(text: &str) -> Outcome<Vec<(String, String)>> {
 }
 
 impl Door {
-    pub(super) async fn receive(self: Arc<Self>, socket: TcpStream, visit: Arc<Visit>) {
+    pub(super) async fn receive(self: Arc<Self>, socket: TcpStream, connection: Arc<ClientConnection>) {
         let mut given_up = std::pin::pin!(async {
-            self.shared.stopping.run_until_cancelled(visit.overstayed()).await;
+            self.shared.stopping.run_until_cancelled(connection.overstayed()).await;
         });
         let (mut input, mut output, is_secure) = tokio::select! {
             opened = self.open(socket) => match opened {
@@ -59,7 +59,7 @@ impl Door {
             () = &mut given_up => return,
         };
         let client = tokio::select! {
-            client = self.sign_in(&mut input, &mut output, is_secure, &visit) => client,
+            client = self.sign_in(&mut input, &mut output, is_secure, &connection) => client,
             () = &mut given_up => Err(Fault::Fatal("57014", "Signing in took too long.".to_owned())),
         };
         let fault = match client {
@@ -101,7 +101,13 @@ impl Door {
         }
     }
 
-    async fn sign_in(&self, input: &mut Input, output: &mut Output, is_secure: bool, visit: &Visit) -> Outcome<Client> {
+    async fn sign_in(
+        &self,
+        input: &mut Input,
+        output: &mut Output,
+        is_secure: bool,
+        connection: &ClientConnection,
+    ) -> Outcome<Client> {
         let Startup { protocol_number_minor, parameters, .. } = match input.next().await? {
             Frontend::Startup(startup) => startup,
             Frontend::CancelRequest(request) => {
@@ -133,13 +139,15 @@ impl Door {
         let agent = parameters.get("application_name").map(String::as_str);
         let user = Some(parameters.get("user").map_or("", String::as_str)).filter(|user| *user != "token");
         let session =
-            self.shared.sign_in(visit, agent, (user, &token), workspace.as_deref().unwrap_or("default")).await?;
+            self.shared.sign_in(connection, agent, (user, &token), workspace.as_deref().unwrap_or("default")).await?;
         let mut client = Client::new(enter(session, &parameters).await?, self.shared.statement_limit);
         // Drivers send wishes that they can do without, and read back what they got.
         parameters.iter().for_each(|(name, value)| drop(client.set(name, Some(value))));
         settings.iter().try_for_each(|(name, value)| client.set(name, Some(value)))?;
         client.at_start = client.saved();
-        visit.take_seat(&self.shared, &client.session).map_err(|error| Fault::Fatal("53300", error.to_string()))?;
+        connection
+            .take_permit(&self.shared, &client.session)
+            .map_err(|error| Fault::Fatal("53300", error.to_string()))?;
         Ok(client)
     }
 

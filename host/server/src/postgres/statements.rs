@@ -21,7 +21,7 @@ use super::wire::{Fault, Outcome};
 use crate::errors::internal;
 use crate::parameters::literal;
 
-pub(super) enum Given {
+pub(super) enum TestRows {
     Rows { schema: SchemaRef, notice: Option<String>, batches: BoxStream<'static, Result<RecordBatch>> },
     Done { tag: String, notice: Option<String> },
 }
@@ -33,7 +33,7 @@ pub(super) enum Foreseen {
     NoRows,
 }
 
-impl Given {
+impl TestRows {
     fn done(tag: &str) -> Self {
         Self::Done { tag: tag.to_owned(), notice: None }
     }
@@ -188,15 +188,15 @@ impl Client {
             }
             Route::Catalog | Route::Show(_) => {
                 match self.run(sql, &vec![Arc::new(NullArray::new(1)) as _; types.len()]).await? {
-                    Given::Rows { schema, .. } => Ok(Some(schema)),
-                    Given::Done { .. } => Ok(None),
+                    TestRows::Rows { schema, .. } => Ok(Some(schema)),
+                    TestRows::Done { .. } => Ok(None),
                 }
             }
             _ => Ok(None),
         }
     }
 
-    pub(super) async fn run(&mut self, sql: &Sql, parameters: &[ArrayRef]) -> Outcome<Given> {
+    pub(super) async fn run(&mut self, sql: &Sql, parameters: &[ArrayRef]) -> Outcome<TestRows> {
         let words = sql.words();
         let route = route(sql, &words);
         if self.has_failed() && !matches!(words.first(), Some(&("rollback" | "abort" | "commit" | "end"))) {
@@ -221,11 +221,11 @@ impl Client {
             }
             Route::Catalog => {
                 let (query, settings) = (sql.for_catalog.clone().unwrap_or_default(), self.all_settings());
-                Given::batch(self.catalog.answer(&self.session, settings, query, parameters).await?)
+                TestRows::batch(self.catalog.answer(&self.session, settings, query, parameters).await?)
             }
             Route::Show(name) => {
                 let value: ArrayRef = Arc::new(StringArray::from(vec![self.setting(name)]));
-                Given::batch(RecordBatch::try_from_iter([(name, value)]).map_err(internal)?)
+                TestRows::batch(RecordBatch::try_from_iter([(name, value)]).map_err(internal)?)
             }
             Route::Set(name, value) => {
                 let (before, is_local) = (self.saved(), words.get(1) == Some(&"local"));
@@ -237,19 +237,19 @@ impl Client {
                     None if is_local => self.restore(before)?,
                     _ => {}
                 }
-                Given::done(&tag(&words, 0))
+                TestRows::done(&tag(&words, 0))
             }
             Route::Reset => {
                 self.restore(self.at_start.clone())?;
                 if words.first() == Some(&"discard") {
                     drop(self.session.sql("DEALLOCATE ALL").await?);
                 }
-                Given::done(&words.join(" ").to_uppercase())
+                TestRows::done(&words.join(" ").to_uppercase())
             }
         })
     }
 
-    async fn in_engine(&mut self, text: &str, words: &[&str]) -> Outcome<Given> {
+    async fn in_engine(&mut self, text: &str, words: &[&str]) -> Outcome<TestRows> {
         let is_read_only = self.setting(READ_ONLY).is_some_and(|value| value == "on")
             || self.transaction.as_ref().is_some_and(|transaction| transaction.read_only);
         let writes = (is_read_only || self.transaction.is_some())
@@ -261,16 +261,18 @@ impl Client {
         let ran = self.session.sql(text).await?;
         self.transaction.iter_mut().for_each(|transaction| transaction.writes += usize::from(writes));
         Ok(match ran {
-            Ran::Rows(rows) => {
-                Given::Rows { schema: rows.schema(), notice: rows.notice().map(str::to_owned), batches: rows.boxed() }
-            }
+            Ran::Rows(rows) => TestRows::Rows {
+                schema: rows.schema(),
+                notice: rows.notice().map(str::to_owned),
+                batches: rows.boxed(),
+            },
             Ran::Done(done) => {
-                Given::Done { tag: tag(words, done.rows_written.unwrap_or_default()), notice: done.notice }
+                TestRows::Done { tag: tag(words, done.rows_written.unwrap_or_default()), notice: done.notice }
             }
         })
     }
 
-    fn follow_transaction(&mut self, words: &[&str]) -> Outcome<Given> {
+    fn follow_transaction(&mut self, words: &[&str]) -> Outcome<TestRows> {
         let read_only = words.windows(2).any(|pair| pair == ["read", "only"]);
         let savepoint = |transaction: &Transaction, name: &str| {
             let position = transaction.savepoints.iter().rposition(|(saved, _)| saved == name);
@@ -317,6 +319,6 @@ impl Client {
             let message = format!("Nothing was rolled back. Each statement lands by itself, so {kept} write(s) stay.");
             return Err(ErrorClass::UnsupportedStatement.error(message).into());
         }
-        Ok(Given::done(tag))
+        Ok(TestRows::done(tag))
     }
 }

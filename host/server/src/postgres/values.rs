@@ -8,8 +8,10 @@ use datafusion::arrow::array::{ArrayRef, BinaryArray, ListArray, NullArray, Stri
 use datafusion::arrow::buffer::OffsetBuffer;
 use datafusion::arrow::compute::{CastOptions, cast_with_options};
 use datafusion::arrow::datatypes::{DataType, Field};
-use lakewarden_interceptor::{explain_error, postgres_cast, sql_type};
+use lakewarden_functions::errors::explain_error;
+use lakewarden_functions::scalar::postgres::casts::postgres_cast;
 use lakewarden_policies::ErrorClass;
+use lakewarden_sql::sql_type;
 use pgwire::api::Type;
 use pgwire::messages::extendedquery::Bind;
 

@@ -17,7 +17,7 @@ use crate::listen::{STALL_TIME, Socket};
 /// Before a client has signed in. An identity provider's token fits.
 const STRANGER_BYTES: usize = 10_000;
 const CHUNK_BYTES: usize = 64 << 10;
-/// After it, a client that has vanished gives up its seat.
+/// After it, a client that has vanished gives up its permit.
 const IDLE_TIME: Duration = Duration::from_secs(12 * 3_600);
 
 /// JDBC prepares again when this comes from the routine that PostgreSQL names.

@@ -15,12 +15,12 @@ use lakewarden_engine::{Import, ImportMode, Privilege};
 use lakewarden_policies::Result;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use sql::Sessions;
+use upload::Announced;
 
 use super::{Caller, Reply, Routes};
 use crate::errors::{blocking, invalid};
 use crate::server::Shared;
-use sql::Sessions;
-use upload::Announced;
 
 const SESSION_LIFETIME: Duration = Duration::from_secs(12 * 3_600);
 const CLOUD_SCHEMES: [&str; 6] = ["s3", "s3a", "s3n", "gs", "abfs", "abfss"];
@@ -124,7 +124,8 @@ async fn apply(
         let mut apply = || -> Result<Value> {
             let directory = Directory::read(upload.folder(), &options.variables)?;
             caller.session.check()?;
-            let mut draft = shared.engine.draft_to_apply_from(caller.session.principal(), caller.visit.origin(None))?;
+            let mut draft =
+                shared.engine.draft_to_apply_from(caller.session.principal(), caller.client.origin(None))?;
             let found = draft.stage(&directory)?;
             problems = found.to_string();
             found.require_no_errors()?;

@@ -21,17 +21,17 @@ use serde_json::{Value, json};
 use uuid::Uuid;
 
 use crate::errors::{cancelled, internal};
+use crate::handles::HandleStore;
 use crate::http::atomic::in_turn;
 use crate::http::gate::Input;
 use crate::http::{Caller, Reply};
 use crate::plain::plain_batch;
 use crate::server::Shared;
-use crate::shelf::Shelf;
 
 const MAX_ATOMIC_RESULT_BYTES: usize = 64 << 20;
 
 /// Each with the bytes of the statements that made it.
-pub(super) type Sessions = Shelf<usize>;
+pub(super) type Sessions = HandleStore<usize>;
 
 #[derive(Deserialize)]
 pub(super) struct Script {

@@ -9,16 +9,16 @@ use axum::http::StatusCode;
 use axum::http::header::{CONTENT_TYPE, LOCATION};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
+use document::Collection;
 use lakewarden_engine::{AccountKind, Privilege};
 use lakewarden_policies::{Error, ErrorClass, Result};
+use path::{Filter, field};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::gate::Input;
 use super::{Caller, Reply, Routes};
 use crate::errors::invalid;
-use document::Collection;
-use path::{Filter, field};
 
 pub(super) const ROOT: &str = "/scim/v2";
 const MAX_PAGE: usize = 1_000;

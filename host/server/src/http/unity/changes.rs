@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use axum::extract::{Path, Query, State};
 use axum::{Extension, Json};
-use lakewarden_policies::sql::quote_string;
+use lakewarden_policies::sql::{backticked, quote_string};
 use lakewarden_policies::{FullName, Kind, Name, Result};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::fields::Fields;
-use super::sql::{Properties, as_sql, listed, pairs, quoted};
+use super::sql::{Properties, as_sql, listed, pairs};
 use super::{Collection, described, full_name};
 use crate::errors::invalid;
 use crate::http::atomic::in_turn;
@@ -79,7 +79,7 @@ pub(super) async fn update(
         name.0.push(new);
         statements.push(format!("ALTER {before} RENAME TO {}", as_sql(&name)));
     }
-    statements.extend(update.owner.map(|owner| format!("ALTER {} OWNER TO {}", object(&name), quoted(&owner))));
+    statements.extend(update.owner.map(|owner| format!("ALTER {} OWNER TO {}", object(&name), backticked(&owner))));
     run_together(&shared, &caller, &statements).await?;
     // A former owner may no longer see it.
     Ok(described(&caller, kind, &name).await.unwrap_or(Json(json!({}))))

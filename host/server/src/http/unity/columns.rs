@@ -1,13 +1,14 @@
 //! The columns of a new table or view, and the parameters of a new function.
 
 use datafusion::arrow::datatypes::DataType;
-use lakewarden_interceptor::{arrow_type, sql_type};
+use lakewarden_policies::sql::backticked;
 use lakewarden_policies::{Result, bail};
+use lakewarden_sql::{arrow_type, sql_type};
 use serde_json::Value;
 
 use super::describe::type_name;
 use super::fields::Fields;
-use super::sql::{clause, quoted};
+use super::sql::clause;
 
 pub(super) struct Column {
     pub(super) name: String,
@@ -88,6 +89,6 @@ impl Column {
 
     pub(super) fn declaration(&self) -> String {
         let not_null = if self.nullable { "" } else { " NOT NULL" };
-        format!("{} {}{not_null}{}", quoted(&self.name), self.data_type, clause("COMMENT", &self.comment))
+        format!("{} {}{not_null}{}", backticked(&self.name), self.data_type, clause("COMMENT", &self.comment))
     }
 }

@@ -2,13 +2,14 @@
 
 use axum::{Extension, Json};
 use lakewarden_engine::Kind;
-use lakewarden_interceptor::{arrow_type, sql_type};
+use lakewarden_policies::sql::backticked;
 use lakewarden_policies::{FullName, Name, Result, bail};
+use lakewarden_sql::{arrow_type, sql_type};
 use serde_json::Value;
 
 use super::columns::{Column, checked_type};
 use super::fields::Fields;
-use super::sql::{Properties, as_sql, clause, listed, pairs, quoted};
+use super::sql::{Properties, as_sql, clause, listed, pairs};
 use super::{Collection, described};
 use crate::http::gate::Input;
 use crate::http::{Caller, Reply};
@@ -68,7 +69,7 @@ fn table(name: &FullName, placement: &str, fields: &mut Fields) -> Result<String
     let declared = listed("", columns.iter().map(Column::declaration));
     columns.retain(|column| column.partition_index.is_some());
     columns.sort_by_key(|column| column.partition_index);
-    let partitions = listed("PARTITIONED BY", columns.iter().map(|column| quoted(&column.name)));
+    let partitions = listed("PARTITIONED BY", columns.iter().map(|column| backticked(&column.name)));
     let (name, location) = (as_sql(name), clause("LOCATION", &location));
     Ok(format!("CREATE TABLE {name}{declared}{partitions}{location}{}", comment_and_properties(fields)?))
 }
@@ -92,7 +93,7 @@ async fn view(caller: &Caller, name: &FullName, fields: &mut Fields) -> Result<S
             }
         }
     }
-    let names = listed("", columns.iter().map(|column| quoted(&column.name) + &clause("COMMENT", &column.comment)));
+    let names = listed("", columns.iter().map(|column| backticked(&column.name) + &clause("COMMENT", &column.comment)));
     Ok(format!("CREATE VIEW {}{names}{} AS {query}", as_sql(name), comment_and_properties(fields)?))
 }
 

@@ -2,8 +2,8 @@
 
 use datafusion::arrow::datatypes::{DataType, Field};
 use lakewarden_engine::{Entry, EntryColumn, Kind};
-use lakewarden_interceptor::{arrow_type, sql_type};
 use lakewarden_policies::{FullName, Name};
+use lakewarden_sql::{arrow_type, sql_type};
 use serde_json::{Value, json};
 use uuid::Uuid;
 

@@ -12,6 +12,7 @@ use axum::extract::{Path, Query};
 use axum::routing::{get, post};
 use axum::{Extension, Json};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use describe::describe;
 use lakewarden_engine::Kind;
 use lakewarden_policies::{FullName, Result, bail};
 use serde::Deserialize;
@@ -21,7 +22,6 @@ use uuid::Uuid;
 use super::gate::Input;
 use super::{Caller, Reply, Routes};
 use crate::errors::invalid;
-use describe::describe;
 
 const DEFAULT_PAGE: usize = 100;
 const MAX_PAGE: usize = 1_000;

@@ -3,17 +3,12 @@
 use std::collections::BTreeMap;
 
 use lakewarden_policies::FullName;
-use lakewarden_policies::sql::quote_string;
+use lakewarden_policies::sql::{backticked, quote_string};
 
 pub(super) type Properties = BTreeMap<String, String>;
 
-/// Always in backticks, so that no name is taken for a keyword.
-pub(super) fn quoted(name: &str) -> String {
-    format!("`{}`", name.replace('`', "``"))
-}
-
 pub(super) fn as_sql(name: &FullName) -> String {
-    name.0.iter().map(|part| quoted(part.as_str())).collect::<Vec<_>>().join(".")
+    name.0.iter().map(|part| backticked(part.as_str())).collect::<Vec<_>>().join(".")
 }
 
 pub(super) fn clause(keyword: &str, text: &Option<String>) -> String {

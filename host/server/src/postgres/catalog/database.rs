@@ -7,8 +7,8 @@ use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Arra
 use datafusion::arrow::datatypes::DataType;
 use datafusion::sql::sqlparser::tokenizer::Token;
 use lakewarden_engine::{Entry, Kind, cells};
-use lakewarden_interceptor::arrow_type;
 use lakewarden_policies::{Error, ErrorClass, Result, bail};
+use lakewarden_sql::arrow_type;
 use regex::RegexBuilder;
 use rusqlite::functions::FunctionFlags;
 use rusqlite::limits::Limit;

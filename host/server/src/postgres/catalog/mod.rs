@@ -7,6 +7,7 @@ mod functions;
 mod rewrite;
 mod types;
 
+use database::Database;
 use datafusion::arrow::array::{ArrayRef, RecordBatch};
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::Token;
@@ -15,7 +16,6 @@ use lakewarden_policies::Result;
 
 use super::settings::place;
 use crate::errors::blocking;
-use database::Database;
 
 const TABLES: [&str; 12] = [
     "pg_attribute",

@@ -3,9 +3,10 @@
 use std::ops::Range;
 
 use datafusion::sql::sqlparser::tokenizer::Token;
+use lakewarden_policies::sql::backticked;
 use lakewarden_policies::{Result, bail};
 
-use super::draft::{Draft, backticked, text_of};
+use super::draft::{Draft, text_of};
 use super::{Kind, Piece, Scope, operators};
 
 const MAX_NAME_CHARS: usize = 255;

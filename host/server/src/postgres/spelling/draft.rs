@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
 use datafusion::sql::sqlparser::tokenizer::{Token, Whitespace};
-use lakewarden_policies::sql::quote_string;
+use lakewarden_policies::sql::{backticked, quote_string};
 
 static END: Token = Token::EOF;
 
@@ -17,10 +17,6 @@ pub(in crate::postgres) fn text_of(token: &Token) -> Option<&str> {
         Token::DollarQuotedString(text) => Some(&text.value),
         _ => None,
     }
-}
-
-pub(super) fn backticked(name: &str) -> String {
-    format!("`{}`", name.replace('`', "``"))
 }
 
 fn spelled(token: &Token) -> String {

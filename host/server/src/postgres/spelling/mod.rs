@@ -16,12 +16,11 @@ mod type_names;
 
 use std::ops::Range;
 
-use datafusion::sql::sqlparser::tokenizer::Token;
-use lakewarden_policies::{Result, bail};
-
 pub(super) use casts::starts_with_date;
+use datafusion::sql::sqlparser::tokenizer::Token;
 use draft::Draft;
 pub(super) use draft::text_of;
+use lakewarden_policies::{Result, bail};
 
 /// A level of parentheses, of which the engine allows 100, takes up to one step for each rank of operators.
 const MAX_DEPTH: usize = 700;

@@ -1,0 +1,79 @@
+//! The parts of `ALTER` that change only the catalog: owners, names, bindings and the members of workspaces.
+
+use lakewarden_metastore::{Item, Transaction};
+use lakewarden_policies::*;
+use lakewarden_sql::{Member, Target};
+
+use super::resolve::complete;
+use crate::caller::Caller;
+use crate::dependents::refuse_breaking_rename;
+use crate::managed::require_unmanaged;
+use crate::placement::require_unreserved;
+use crate::principals::require_member;
+
+pub fn new_owner(caller: &Caller, object: &Securable, name: &Name) -> Result<PrincipalId> {
+    let owner = caller.store().require_principal(name)?.id;
+    if object.kind() == Kind::Workspace {
+        bail!(InvalidArgument, "Workspaces belong to admins.");
+    }
+    // A group may be free of its member's filters and masks.
+    if object.kind() == Kind::Share && owner != caller.decider().principal().id && !caller.decider().acts_as(ADMINS) {
+        bail!(PermissionDenied, "The {object} reads as its owner, so only admins may hand it to {name}.");
+    }
+    let runs_as_owner = object.body().is_some() || object.kind() == Kind::MaterializedView;
+    if runs_as_owner && !caller.decider().acts_as(owner) && !caller.decider().acts_as(ADMINS) {
+        bail!(
+            PermissionDenied,
+            "The {object} runs with its owner's rights, so only admins may hand it to {name}. You may take it, or give it to a group of yours."
+        );
+    }
+    Ok(owner)
+}
+
+pub fn new_name(caller: &Caller, object: &Securable, name: FullName) -> Result<Name> {
+    let Some(parent) = object.parent().filter(|_| object.id != DEFAULT_WORKSPACE) else {
+        bail!(InvalidArgument, "The {object} is built in, and keeps its name.");
+    };
+    let mut path = complete(&Target { kind: object.kind(), name }, parent.full_name())?;
+    let Some(name) = path.0.pop().filter(|_| path == *parent.full_name()) else {
+        bail!(UnsupportedStatement, "A rename stays within {parent}, whose grants and policies cover the {object}.");
+    };
+    require_unreserved(object.kind(), &name)?;
+    if let Some(existing) = caller.store().child(parent.id, object.kind(), &name)? {
+        bail!(AlreadyExists(object.kind().namespace()), "The {} exists already.", parent.child(existing));
+    }
+    refuse_breaking_rename(caller, object)?;
+    Ok(name)
+}
+
+/// Binds with `Some(read_only)`, and unbinds with `None`.
+pub fn bind_workspace(caller: &Caller, catalog: &mut Object, workspace: Name, read_only: Option<bool>) -> Result<()> {
+    let target = Target { kind: Kind::Workspace, name: FullName(vec![workspace]) };
+    let workspace = caller.find(caller.decider(), &target, &caller.settings().schema, Privilege::UseWorkspace)?.id;
+    if let Details::Catalog(catalog) = &mut catalog.details {
+        catalog.bindings.retain(|binding| binding.workspace != workspace);
+        catalog.bindings.extend(read_only.map(|read_only| WorkspaceBinding { workspace, read_only }));
+    }
+    Ok(())
+}
+
+pub fn admit_members(store: &Transaction, workspace: &Securable, members: &[Member], admit: bool) -> Result<()> {
+    require_not_default_workspace(workspace)?;
+    let (store, grant) = (store, Grant::allow(Privilege::UseWorkspace));
+    members.iter().try_for_each(|member| {
+        let member = require_member(store, member)?;
+        if admit {
+            return store.add_grant(workspace.id, member.id, grant);
+        }
+        let what = format_args!("that {} is in {workspace}", member.name);
+        require_unmanaged(store, Item::Grant(workspace.id, member.id, grant), what)?;
+        store.remove_grant(workspace.id, member.id, grant)
+    })
+}
+
+pub(crate) fn require_not_default_workspace(object: &Securable) -> Result<()> {
+    if object.id == DEFAULT_WORKSPACE {
+        bail!(InvalidArgument, "The workspace default is built in, and open to everyone.");
+    }
+    Ok(())
+}

@@ -1,0 +1,44 @@
+//! Who a session is, and what its statements have set.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use lakewarden_audit::Origin;
+use lakewarden_policies::{FullName, Name, Result};
+use lakewarden_sql::Prepared;
+
+use crate::credentials::{RecipientCredential, UserCredential};
+
+/// What statements such as `USE` and `PREPARE` change.
+#[derive(Clone)]
+pub struct Settings {
+    pub principal: Name,
+    pub workspace: Name,
+    pub schema: FullName,
+    pub prepared: HashMap<Name, Arc<Prepared>>,
+    pub may_switch_identity: bool,
+    pub checks_retention: bool,
+    pub is_postgres: bool,
+    pub credential: Option<UserCredential>,
+    /// Set for the recipient of shares, who is no principal of the metastore.
+    pub recipient: Option<RecipientCredential>,
+    pub origin: Origin,
+}
+
+impl Settings {
+    pub fn new(principal: Name, workspace: Name) -> Result<Self> {
+        let schema = FullName::parse("main.default")?;
+        Ok(Self {
+            principal,
+            workspace,
+            schema,
+            prepared: HashMap::new(),
+            may_switch_identity: false,
+            checks_retention: true,
+            is_postgres: false,
+            credential: None,
+            recipient: None,
+            origin: Origin::new("library"),
+        })
+    }
+}

@@ -1,0 +1,10 @@
+//! The calls of [`crate::Engine`] and [`crate::Session`] that have no SQL.
+
+mod accounts;
+mod auditing;
+mod backup;
+pub(crate) mod draft;
+mod entries;
+pub(crate) mod explore;
+pub(crate) mod recipients;
+mod sign_in;

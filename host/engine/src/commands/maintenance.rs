@@ -1,0 +1,143 @@
+//! `TRUNCATE`, `RESTORE`, `OPTIMIZE` and `VACUUM`.
+
+use std::time::Duration;
+
+use futures::StreamExt;
+use lakewarden_catalog::{Authorized, Done, carry_over, refuse_undoing_files, right, superseded_of};
+use lakewarden_policies::*;
+use lakewarden_query::{
+    as_found, earlier_version, open_history, open_maintenance, restricted_operation, unrestricted_on,
+};
+use lakewarden_sql::{MaintenanceTask, TimeTravel};
+use lakewarden_storage::{
+    Maintenance, Reads, Retention, TableMetadata, TableSnapshot, VACUUM_END, VACUUM_START, Write,
+};
+
+use crate::commands::attach::check_attachments;
+use crate::context::StatementContext;
+use crate::inheritance::inherit::inherit_before_commit;
+use crate::records::record_to_update;
+use crate::reply::{Listing, Reply};
+use crate::writes::layout::LOADED_FILES;
+use crate::writes::row_rules::{open_to_write, operation_of};
+
+pub(crate) async fn maintain(
+    context: &StatementContext,
+    table: &Authorized<right::Maintain>,
+    task: MaintenanceTask,
+) -> Result<Reply> {
+    let caller = context.caller();
+    let open = open_maintenance(context.binder(), table).await?;
+    if !matches!(task, MaintenanceTask::Vacuum { dry_run: true, .. }) {
+        open_to_write(context, table).await?;
+    }
+    open.require_writable().await?;
+    // REFRESH, unlike MODIFY, comes without SELECT.
+    let sees_all = caller.decider().check(Privilege::Select, table)?.is_allowed()
+        && unrestricted_on(context.binder(), table, &**open, &[], &caller.security_context()).await?.is_some();
+    let needs_all = match &task {
+        MaintenanceTask::Truncate => Some("TRUNCATE"),
+        MaintenanceTask::Restore(_) => Some("RESTORE"),
+        MaintenanceTask::Optimize { only, zorder } => {
+            (only.len() + zorder.len() > 0).then_some("OPTIMIZE with WHERE or ZORDER BY")
+        }
+        MaintenanceTask::Vacuum { hours: Some(hours), .. } if open.is_shortened_by(*hours) => {
+            Some("VACUUM with a short RETAIN")
+        }
+        MaintenanceTask::Vacuum { dry_run, .. } => dry_run.then_some("VACUUM DRY RUN"),
+    };
+    if let Some(operation) = needs_all.filter(|_| !sees_all) {
+        return Err(restricted_operation(operation, table));
+    }
+    // A failure can name a file, and so the values of a partition.
+    let withheld = |error: Error| match error.class {
+        ErrorClass::DeltaError if !sees_all => error
+            .class
+            .error(format_args!("The files of {table} cannot be used. Someone who sees all of it is told why.")),
+        _ => error,
+    };
+    let notice = match task {
+        MaintenanceTask::Truncate => {
+            let mut write = Write::onto(&open, TableMetadata::of(&open).await?)?;
+            let audited = context.audit()?;
+            let removed = write.remove(None).await.map(|()| operation_of(caller, audited, "TRUNCATE", Reads::Rows));
+            write.commit(removed).await.map(|()| None)?
+        }
+        MaintenanceTask::Restore(moment) => Some(restore(context, table, &open, *moment).await?),
+        MaintenanceTask::Optimize { only, zorder } => {
+            let mut record = as_found(context.store(), table, &**open)?.object().clone();
+            let mut spelled = |name: &Name| record.column_mut(name).map(|column| column.name.clone());
+            let only = only
+                .into_iter()
+                .map(|(name, test, value)| Ok((spelled(&name)?, test, value)))
+                .collect::<Result<Vec<_>>>()?;
+            let zorder = zorder.iter().map(spelled).collect::<Result<_>>()?;
+            let audited = context.audit()?;
+            let operation = operation_of(caller, audited, "OPTIMIZE", Reads::Nothing);
+            let (removed, added) = open
+                .optimize(&only, zorder, context.stores().resources().runtime()?, operation)
+                .await
+                .map_err(withheld)?;
+            Some(format!("Rewrote {removed} file(s) as {added}."))
+        }
+        MaintenanceTask::Vacuum { hours, dry_run } => {
+            let period = hours.map(|hours| Duration::try_from_secs_f64(hours * 3_600.0)).transpose();
+            let period =
+                period.map_err(|_| ErrorClass::InvalidArgument.error("RETAIN takes a number of hours, 0 or more."))?;
+            let audited = context.audit()?;
+            let retention = Retention { period, checked: caller.settings().checks_retention };
+            let plan = open.plan_vacuum(retention).await.map_err(withheld)?;
+            if dry_run {
+                let mut listing = Listing::new(&["path"]);
+                plan.files.iter().for_each(|file| listing.add([file]));
+                return listing.reply();
+            }
+            let [start, end] =
+                [VACUUM_START, VACUUM_END].map(|name| operation_of(caller, audited, name, Reads::Nothing));
+            open.vacuum(&plan, start, end).await.map_err(withheld)?;
+            Some(format!("Removed {} file(s).", plan.files.len()))
+        }
+    };
+    Ok(Reply::Done(Done { notice: notice.filter(|_| sees_all), ..Done::default() }))
+}
+
+async fn restore(
+    context: &StatementContext,
+    authorized: &Authorized<right::Maintain>,
+    open: &Maintenance,
+    moment: TimeTravel,
+) -> Result<String> {
+    let binder = context.binder();
+    let caller = context.caller();
+    let history = open_history(binder, authorized, "RESTORE").await?;
+    let earlier = earlier_version(binder, authorized, &history, moment, &caller.security_context()).await?;
+    if earlier.version() == open.version() {
+        return Ok(format!("The table is at version {} already.", open.version()));
+    }
+    open.require_restorable(&earlier).await?;
+    // The columns come back too, and every policy must still fit them.
+    let table = as_found(context.store(), authorized, &***open)?;
+    let mut restored = table.object().clone();
+    restored.columns = carry_over(caller, &table, earlier.columns())?;
+    refuse_undoing_files(context.store(), &table, &restored)?;
+    check_attachments(binder, &table.with(restored)).await?;
+    inherit_before_commit(context, &table, &table, &superseded_of(context.store(), &table)?)?;
+    let audited = context.audit()?;
+    open.restore(&earlier, &[LOADED_FILES], operation_of(caller, audited, "RESTORE", Reads::AllRows)).await?;
+
+    loop {
+        let (writing, table) = record_to_update(context, table.id).await?;
+        let (mut record, columns) = (table.object().clone(), earlier.columns());
+        record.columns.retain(|kept| kept.mask.is_some() || columns.iter().any(|column| column.name == kept.name));
+        record.properties = earlier.properties();
+        if let Details::Table(details) = &mut record.details {
+            let fits = |key: &Key, name: &Name| {
+                columns.iter().any(|column| name.is(&column.name) && (key.references.is_some() || !column.nullable))
+            };
+            details.keys.retain(|key| key.columns.iter().all(|name| fits(key, name)));
+        }
+        if writing.try_keep(&record)? {
+            return Ok(format!("Restored version {} as version {}.", earlier.version(), open.version() + 1));
+        }
+    }
+}

@@ -1,0 +1,214 @@
+//! `SHOW`. Columns are named as in Databricks.
+
+use futures::StreamExt;
+use lakewarden_catalog::{Caller, inspectable_principal, rule_may_reach};
+use lakewarden_metastore::Transaction;
+use lakewarden_policies::*;
+use lakewarden_query::{bind_query, described, output_fields};
+use lakewarden_sql::{Show, Target, sql_type};
+use lakewarden_storage::TableSnapshot;
+
+use crate::commands::describe::{describe, describe_principal};
+use crate::commands::history::{describe_detail, describe_history};
+use crate::commands::sharing::dispatch::show_sharing;
+use crate::commands::sharing::shares::show_share_grants;
+use crate::commands::tokens::show_tokens;
+use crate::commands::undrop::show_dropped;
+use crate::context::StatementContext;
+use crate::explore::search::search;
+use crate::inheritance::unprotected::show_unprotected_copies;
+use crate::reply::{Listing, Reply};
+
+/// Databricks patterns: `*` is any text and `|` separates choices. SQL's `%` works too.
+fn is_like(name: &Name, pattern: Option<&str>) -> bool {
+    let matches = |choice: &str| {
+        let parts: Vec<_> = choice.trim().split(['*', '%']).collect();
+        let [first, middle @ .., last] = parts.as_slice() else { return parts == [name.as_str()] };
+        let rest = name.as_str().strip_prefix(first).and_then(|rest| rest.strip_suffix(last));
+        rest.and_then(|rest| middle.iter().try_fold(rest, |rest, part| Some(rest.split_once(part)?.1))).is_some()
+    };
+    pattern.is_none_or(|pattern| pattern.to_lowercase().split('|').any(matches))
+}
+
+fn listing<const N: usize, T>(
+    columns: &[&'static str; N],
+    items: &[T],
+    row: impl Fn(&T) -> [String; N],
+) -> Result<Reply> {
+    Listing { columns: *columns, rows: items.iter().map(row).collect() }.reply()
+}
+
+pub(crate) async fn show(context: &StatementContext, show: Show) -> Result<Reply> {
+    let binder = context.binder();
+    let caller = context.caller();
+    match show {
+        Show::Objects { kind, within, like } => show_objects(caller, kind, within, like.as_deref()),
+        Show::Principals { kind, holding, like } => show_principals(caller, kind, holding, like.as_deref()),
+        Show::Columns(table) => {
+            listing(&["col_name"], &described(binder, &table).await?.columns, |column| [column.name.clone()])
+        }
+        Show::Grants { principal: None, on } if on.kind == Kind::Share => show_share_grants(caller, &on),
+        Show::Sharing(show) => show_sharing(context, show).await,
+        Show::Grants { principal, on } => show_grants(caller, principal, &on),
+        Show::Policies { effective, on, only } => show_policies(caller, effective, &on, only),
+        Show::Tags(target) => show_tags(context.store(), &caller.visible(&target)?),
+        Show::Object { target, extended } => describe(context.stores(), &described(binder, &target).await?, extended),
+        Show::UnprotectedCopies => show_unprotected_copies(context.stores()),
+        Show::PropagatingTags => {
+            caller.require_admin()?;
+            let keys: Vec<_> = context.store().propagating_tags()?.into_iter().collect();
+            listing(&["tag_name"], &keys, |key| [key.as_str().to_owned()])
+        }
+        Show::Search(words) => listing(&["name", "kind", "comment", "matches"], &search(caller, &words)?, |item| {
+            let matches: Vec<_> = item.matches.iter().map(|found| format!("{}: {}", found.field, found.text)).collect();
+            [item.name.clone(), item.kind.clone(), item.comment.clone().unwrap_or_default(), matches.join("; ")]
+        }),
+        Show::Tokens(of) => show_tokens(caller, of),
+        Show::Principal(name) => describe_principal(caller, &name),
+        Show::Properties { table, only } => {
+            let mut properties: Vec<_> = described(binder, &table).await?.properties.clone().into_iter().collect();
+            properties.retain(|(key, _)| only.as_ref().is_none_or(|only| only == key));
+            listing(&["key", "value"], &properties, |property| property.clone().into())
+        }
+        Show::History { table, limit } => describe_history(context, &caller.authorize(&table)?, limit).await,
+        Show::Detail(table) => describe_detail(context, &caller.authorize(&table)?).await,
+        Show::Dropped { within, limit } => show_dropped(caller, within, limit),
+        Show::Query(query) => {
+            let fields = output_fields(
+                binder,
+                bind_query(binder, query, &caller.security_context()).await?.0.schema().as_arrow(),
+            );
+            listing(&["col_name", "data_type", "comment"], &fields, |field| {
+                [field.name().clone(), sql_type(field.data_type()), String::new()]
+            })
+        }
+    }
+}
+
+fn show_objects(caller: &Caller, kind: Kind, within: FullName, like: Option<&str>) -> Result<Reply> {
+    let parent_kind = kind.parent();
+    let parent = caller.visible(&Target { kind: parent_kind, name: within })?;
+    let listed = |child: &Securable| match kind {
+        Kind::Table => child.kind().is_relation(),
+        Kind::View => matches!(child.kind(), Kind::View | Kind::MaterializedView),
+        _ => child.kind() == kind,
+    };
+    let found = caller.visible_children(&parent, |child| listed(child) && is_like(&child.name, like))?;
+    let name = |object: &Securable| object.name.as_str().to_owned();
+    let relation = |object: &Securable| [name(&parent), name(object), false.to_string()];
+    match kind {
+        Kind::Catalog => listing(&["catalog"], &found, |object| [name(object)]),
+        Kind::Schema => listing(&["databaseName"], &found, |object| [name(object)]),
+        Kind::Table => listing(&["database", "tableName", "isTemporary"], &found, relation),
+        Kind::View | Kind::MaterializedView => listing(&["namespace", "viewName", "isTemporary"], &found, relation),
+        Kind::Function => listing(&["function"], &found, |object| [object.full_name().to_string()]),
+        Kind::ExternalLocation => listing(&["name", "url", "comment"], &found, |object| {
+            let url = if let Details::ExternalLocation(location) = &object.details { &location.url } else { "" };
+            [name(object), url.to_owned(), object.comment.clone().unwrap_or_default()]
+        }),
+        Kind::Share | Kind::Recipient | Kind::Provider => {
+            let mut listing = Listing::new(&["name", "owner", "comment"]);
+            for object in &found {
+                let owner = caller.store().principal(object.owner)?;
+                listing.add([&name(object), &owner.name.as_str(), &object.comment.as_deref().unwrap_or_default()]);
+            }
+            listing.reply()
+        }
+        Kind::Metastore | Kind::Workspace | Kind::StorageCredential => {
+            listing(&["name"], &found, |object| [name(object)])
+        }
+    }
+}
+
+fn show_principals(caller: &Caller, kind: PrincipalKind, holding: Option<Name>, like: Option<&str>) -> Result<Reply> {
+    let mut found = caller.store().principals()?;
+    found.retain(|principal| principal.kind == kind && is_like(&principal.name, like));
+    if let Some(member) = holding {
+        let member = caller.decider().as_principal(inspectable_principal(caller, &member)?.id)?;
+        found.retain(|group| group.id != member.principal().id && member.acts_as(group.id));
+    }
+    listing(&["name"], &found, |principal| [principal.name.as_str().to_owned()])
+}
+
+/// Grants on the object and above it. Anyone may list their own; the rest are for managers.
+fn show_grants(caller: &Caller, principal: Option<Name>, on: &Target) -> Result<Reply> {
+    let object = caller.visible(on)?;
+    let principal = principal.map(|name| caller.store().require_principal(&name)).transpose()?;
+    if !principal.as_ref().is_some_and(|principal| caller.decider().acts_as(principal.id)) {
+        let own = format!("To see your own, run: SHOW GRANTS {} ON {}", caller.settings().principal, object.as_sql());
+        caller
+            .enforce(caller.decider().may_inspect(&object)?)
+            .map_err(|error| error.class.error(format_args!("{}\n{own}", error.message)))?;
+    }
+    let only = principal.map(|principal| caller.decider().as_principal(principal.id)).transpose()?;
+    let mut listing = Listing::new(&["Principal", "ActionType", "ObjectType", "ObjectKey"]);
+    for link in object.chain().into_iter().rev().filter(|link| link.id == object.id || link.kind() != Kind::Metastore) {
+        let first = listing.rows.len();
+        for (to, Grant { effect, privilege }) in caller.store().grants_on(link.id)? {
+            if privilege.applies_to(object.kind()) && only.as_ref().is_none_or(|only| only.acts_as(to)) {
+                let action = format!("{}{privilege}", if effect == Effect::Deny { "DENIED_" } else { "" });
+                listing.add([
+                    &caller.store().principal(to)?.name.as_str(),
+                    &action,
+                    &link.kind().keyword(),
+                    link.full_name(),
+                ]);
+            }
+        }
+        listing.rows.get_mut(first..).unwrap_or_default().sort();
+    }
+    listing.reply()
+}
+
+fn show_tags(store: &Transaction, object: &Securable) -> Result<Reply> {
+    let mut listing = Listing::new(&["tag_name", "tag_value", "object_type", "object"]);
+    for link in object.chain() {
+        link.tags
+            .iter()
+            .for_each(|(key, value)| listing.add([&key.as_str(), value, &link.kind().keyword(), link.full_name()]));
+    }
+    for column in &object.columns {
+        let name = format!("{}.{}", object.full_name(), sql::quote_name(&column.name));
+        column.tags.iter().for_each(|(key, value)| listing.add([&key.as_str(), value, &"COLUMN", &name]));
+    }
+    listing.reply()
+}
+
+fn show_policies(caller: &Caller, effective: bool, on: &Target, only: Option<Name>) -> Result<Reply> {
+    let object = caller.visible(on)?;
+    caller.enforce(caller.decider().may_inspect(&object)?)?;
+    let mut listing = Listing::new(&["policy_name", "policy_type", "scope_type", "scope", "definition", "comment"]);
+    for scope in object.chain().into_iter().filter(|scope| effective || scope.id == object.id) {
+        for policy in scope.policies.iter().filter(|policy| only.as_ref().is_none_or(|name| *name == policy.name)) {
+            if policy.reaches(&object) || !effective || object.columns.is_empty() {
+                let role = if policy.on_column.is_some() { "COLUMN_MASK" } else { "ROW_FILTER" };
+                let (definition, comment) =
+                    (policy.as_sql(caller.store(), scope)?, policy.comment.as_deref().unwrap_or_default());
+                listing.add([
+                    &policy.name.as_str(),
+                    &role,
+                    &scope.kind().keyword(),
+                    scope.full_name(),
+                    &definition,
+                    &comment,
+                ]);
+            }
+        }
+    }
+    for policy in object.inherited.iter().filter(|_| effective) {
+        let role = if policy.column.is_some() { "COLUMN_MASK" } else { "ROW_FILTER" };
+        let on = policy.column.as_ref().map(|column| format!(" on {column}")).unwrap_or_default();
+        listing.add([policy, &role, &"INHERITED", &policy.source, &(policy.describe(caller.store())? + &on), &""]);
+    }
+    let restricts = |rule: &Rule| rule.filters_rows() || rule.masks_columns();
+    for rule in caller.store().rules_above(&object)?.iter().filter(|rule| effective && restricts(rule)) {
+        if object.columns.is_empty() || rule_may_reach(caller.store(), rule, &object)? {
+            let role = if rule.filters_rows() { "ROW_FILTER" } else { "COLUMN_MASK" };
+            listing.add([&rule.id, &role, &"FILE", &rule.place, &rule.canonical()?, &""]);
+        }
+    }
+    if let Some(name) = only.filter(|_| listing.rows.is_empty()) {
+        bail!(NotFound("POLICY"), "There is no policy {name} on {object}.");
+    }
+    listing.reply()
+}

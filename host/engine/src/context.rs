@@ -1,0 +1,158 @@
+//! One statement, for one caller, on one version of the metastore, and the time of its decision.
+//!
+//! A statement is decided again once its tables are open, and a write once more when it commits.
+
+use std::sync::Arc;
+
+use lakewarden_audit::{Audited, Recorder};
+use lakewarden_catalog::{Caller, Settings};
+use lakewarden_metastore::{Metastore, Transaction, outdated};
+use lakewarden_policies::{Error, ErrorClass, Object, Result};
+use lakewarden_query::{Binder, Stores};
+use lakewarden_storage::CommitCheck;
+
+use crate::engine::Engine;
+use crate::unit::UnitOfWork;
+
+/// The widest of the capabilities. A function that needs less takes the [`Binder`], the [`Stores`] or the [`Caller`].
+pub(crate) struct StatementContext {
+    engine: Engine,
+    unit: Arc<UnitOfWork>,
+    binder: Binder,
+}
+
+/// Fails if the caller's credential has ended, or if a decision of the statement would now come out otherwise.
+fn require_same_decisions(unit: &UnitOfWork, settings: &Arc<Settings>, newest: &Arc<Transaction>) -> Result<()> {
+    Caller::begin(newest.clone(), settings.clone(), Recorder::unobserved())?;
+    if unit.store.decides_as(newest)? { Ok(()) } else { Err(outdated()) }
+}
+
+/// It also gives the table that is being written to the policies which must be there before its rows.
+fn recheck(engine: &Engine, settings: &Arc<Settings>, unit: &UnitOfWork) -> Result<()> {
+    let inheritance = unit.inheritance().take();
+    let newest = Arc::new(if inheritance.is_some() { engine.metastore.write() } else { engine.metastore.read() }?);
+    require_same_decisions(unit, settings, &newest)?;
+    let Some(inheritance) = inheritance else { return Ok(()) };
+    let record = inheritance.store_in(&newest)?;
+    newest.commit().map(|()| unit.store.catch_up(record))
+}
+
+impl StatementContext {
+    pub(crate) fn begin(
+        engine: &Engine,
+        settings: &Arc<Settings>,
+        unit: Arc<UnitOfWork>,
+        recorder: Arc<Recorder>,
+    ) -> Result<Self> {
+        let caller = Caller::begin(unit.store.clone(), settings.clone(), recorder)?;
+        // The unit holds the stores of new tables, and those hold this check.
+        let (owner, settings, weak) = (engine.clone(), settings.clone(), Arc::downgrade(&unit));
+        let check: CommitCheck =
+            Arc::new(move || recheck(&owner, &settings, &*weak.upgrade().ok_or_else(Error::cancelled)?));
+        // An atomic script holds the write lock, so nothing can change under it.
+        let stores = Stores::new(
+            caller,
+            engine.resources.clone(),
+            unit.new_tables.clone(),
+            Some(check).filter(|_| !unit.is_atomic),
+        );
+        Ok(Self { engine: engine.clone(), unit, binder: Binder::new(stores) })
+    }
+
+    fn on(&self, begin: fn(&Metastore) -> Result<Transaction>) -> Result<Self> {
+        let unit = if self.is_atomic() { self.unit.clone() } else { UnitOfWork::new(begin(&self.engine.metastore)?) };
+        Self::begin(&self.engine, self.caller().settings(), unit, self.caller().recorder().clone())
+    }
+
+    /// The same statement on the newest version, with changes that block nobody until [`StatementContext::try_lock`].
+    pub(crate) fn for_writing(&self) -> Result<Self> {
+        self.on(Metastore::stage)
+    }
+
+    /// The same statement on the newest version, under the write lock. It is for changes that need no planning.
+    pub(crate) fn locked(&self) -> Result<Self> {
+        self.on(Metastore::write)
+    }
+
+    pub(crate) fn on_newest_version(&self) -> Result<Self> {
+        self.on(Metastore::read)
+    }
+
+    pub(crate) fn engine(&self) -> &Engine {
+        &self.engine
+    }
+
+    pub(crate) fn unit(&self) -> &UnitOfWork {
+        &self.unit
+    }
+
+    pub(crate) fn is_atomic(&self) -> bool {
+        self.unit.is_atomic
+    }
+
+    pub(crate) fn binder(&self) -> &Binder {
+        &self.binder
+    }
+
+    pub(crate) fn stores(&self) -> &Stores {
+        self.binder.stores()
+    }
+
+    pub(crate) fn caller(&self) -> &Caller {
+        self.binder.caller()
+    }
+
+    pub(crate) fn store(&self) -> &Transaction {
+        &self.unit.store
+    }
+
+    /// Ends the decision and records it, before any row is read or any change is kept.
+    pub(crate) fn audit(&self) -> Result<Audited> {
+        let recorder = self.caller().recorder();
+        if self.store().may_write() {
+            // Nothing can then get between the record and the commit.
+            self.store().lock()?;
+            recorder.note(|action| action.policy_version = Some(self.store().version()));
+        } else if self.stores().has_opened_data() && recorder.is_undecided() {
+            // A table that was opened after a change of access may hold rows that only the new decision may read.
+            let newest = self.engine.metastore.read()?;
+            if newest.version() != self.store().version() {
+                require_same_decisions(&self.unit, self.caller().settings(), &newest.into())?;
+            }
+        }
+        recorder.allowed()
+    }
+
+    /// For an effect that is no commit to a table's log.
+    pub(crate) fn recheck(&self) -> Result<()> {
+        if self.is_atomic() { Ok(()) } else { recheck(&self.engine, self.caller().settings(), &self.unit) }
+    }
+
+    /// Before this statement changes a record in `writing`, and then goes on with its own version.
+    pub(crate) fn require_same_decisions_in(&self, writing: &Self) -> Result<()> {
+        if self.store().decides_as(writing.store())? { Ok(()) } else { Err(outdated()) }
+    }
+
+    /// Takes the write lock. It gives `false` if another statement has changed something that this one has read.
+    pub(crate) fn try_lock(&self) -> Result<bool> {
+        match self.store().lock() {
+            Err(error) if error.class == ErrorClass::ConcurrentWrite => Ok(false),
+            outcome => outcome.map(|()| true),
+        }
+    }
+
+    pub(crate) fn commit(&self, audited: Audited) -> Result<()> {
+        if self.is_atomic() { Ok(()) } else { self.unit.commit(audited) }
+    }
+
+    /// Stores a record and commits. It gives `false` as [`StatementContext::try_lock`] does.
+    pub(crate) fn try_keep(&self, record: &Object) -> Result<bool> {
+        self.store().put_object(record)?;
+        Ok(self.try_lock()? && self.commit(self.audit()?).map(|()| true)?)
+    }
+
+    /// As [`StatementContext::try_keep`], for a statement that can run again.
+    pub(crate) fn keep_record(&self, record: &Object) -> Result<()> {
+        if self.try_keep(record)? { Ok(()) } else { Err(outdated()) }
+    }
+}

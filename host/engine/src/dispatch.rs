@@ -1,0 +1,190 @@
+//! From each statement to the privilege that it needs. No `match` here has a catch-all arm.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use lakewarden_catalog::{
+    Done, Settings, authorize_change, authorize_maintenance, authorize_schema_change, change_grants, change_principal,
+    drop_object, right, take_over,
+};
+use lakewarden_policies::*;
+use lakewarden_query::{store_current_columns, verified_query};
+use lakewarden_sql::{Impact, Statement, parse};
+use lakewarden_storage::{Abandoned, TableSnapshot};
+
+use crate::commands::alter::alter;
+use crate::commands::alter_schema::alter_schema;
+use crate::commands::copy::{copy_into, copy_to, import};
+use crate::commands::create::create;
+use crate::commands::insert::insert;
+use crate::commands::maintenance::maintain;
+use crate::commands::materialized::refresh;
+use crate::commands::merge::merge;
+use crate::commands::prepared::{bind_prepared, deallocate, prepare};
+use crate::commands::purge::{PURGE_COLUMNS, purge};
+use crate::commands::query::{PLAN_COLUMNS, run_explain, run_query, typed_as};
+use crate::commands::sharing::dispatch::run_sharing;
+use crate::commands::sharing::recipients::LINK_COLUMNS;
+use crate::commands::show::show;
+use crate::commands::sync::{SYNC_COLUMNS, sync};
+use crate::commands::tokens::{TOKEN_COLUMNS, create_token, drop_token};
+use crate::commands::undrop::undrop;
+use crate::commands::validate::{VALIDATE_COLUMNS, validate_credential, validate_location};
+use crate::context::StatementContext;
+use crate::reply::{Listing, Reply};
+
+/// The settings after `SET SESSION AUTHORIZATION` or `SET WORKSPACE`. They need nothing of the old identity.
+pub(crate) fn switch_identity(statement: &Statement, settings: &Settings) -> Option<Result<Settings>> {
+    let switched = match statement {
+        Statement::SetAuthorization(principal) => Settings { principal: principal.clone(), ..settings.clone() },
+        Statement::SetWorkspace(workspace) => Settings { workspace: workspace.clone(), ..settings.clone() },
+        _ => return None,
+    };
+    let refused =
+        || ErrorClass::PermissionDenied.error("This session keeps the principal and workspace that it began with.");
+    Some(if settings.may_switch_identity { Ok(switched) } else { Err(refused()) })
+}
+
+pub(crate) async fn dispatch(
+    context: &StatementContext,
+    session: &mut Arc<Settings>,
+    statement: Statement,
+) -> Result<Reply> {
+    let binder = context.binder();
+    let caller = context.caller();
+    let done = match statement {
+        // A query needs SELECT or EXECUTE on each name in it, which binding enforces.
+        Statement::Query(query) => {
+            binder.share_snapshots();
+            return run_query(context, query).await;
+        }
+        Statement::Explain { analyze, query } => {
+            binder.share_snapshots();
+            return run_explain(context, query, analyze).await;
+        }
+        Statement::Execute { name, arguments } => {
+            let bound = bind_prepared(binder, &name, arguments)?;
+            return Box::pin(dispatch(context, session, bound)).await;
+        }
+        Statement::Prepare { name, prepared } => prepare(binder, session, name, prepared).await?,
+        Statement::Deallocate(name) => deallocate(Arc::make_mut(session), name)?,
+        // Listings show what is visible, and describing needs visibility.
+        Statement::Show(listing) => return show(context, listing).await,
+        Statement::Use(target) => {
+            let mut name = caller.visible(&target)?.full_name().clone();
+            name.0.resize(2, Name::new("default")?);
+            Arc::make_mut(session).schema = name;
+            Done::default()
+        }
+        Statement::SetAuthorization(_) | Statement::SetWorkspace(_) => {
+            bail!(InternalError, "The identity is set earlier.")
+        }
+        Statement::SetRetentionCheck(on) => {
+            Arc::make_mut(session).checks_retention = on;
+            Done::default()
+        }
+        // Those who are restricted on the table may only add rows, which each of these enforces.
+        Statement::Insert(rows) => Box::pin(insert(context, caller.authorize(&rows.table)?, rows)).await?,
+        Statement::Merge(clauses) => Box::pin(merge(context, caller.authorize(&clauses.table)?, *clauses)).await?,
+        Statement::Maintenance { table, task } => {
+            return Box::pin(maintain(context, &authorize_maintenance(caller, &table, &task)?, task)).await;
+        }
+        // These also need a privilege on the location of their path.
+        Statement::CopyInto(copy) => Box::pin(copy_into(context, caller.authorize(&copy.table)?, copy)).await?,
+        Statement::CopyTo { query, path, options } => Box::pin(copy_to(context, query, &path, options)).await?,
+        Statement::Import(file) => Box::pin(import(context, file)).await?,
+        Statement::Sync { schema, url, dry_run } => {
+            return Box::pin(sync(context, &caller.authorize(&schema)?, &url, dry_run)).await;
+        }
+        Statement::ValidateLocation(location) => {
+            return validate_location(context, &caller.authorize(&location)?).await;
+        }
+        Statement::ValidateCredential { credential, url, read_only } => {
+            return validate_credential(context, &credential, &url, read_only).await;
+        }
+        Statement::Refresh { view, full } => Box::pin(refresh(context, &caller.authorize(&view)?, full)).await?,
+        Statement::AlterSchema { table, if_exists, change } => match authorize_schema_change(caller, &table, &change) {
+            Ok(table) => Box::pin(alter_schema(context, &table, change)).await?,
+            Err(error) => skip_missing(error, if_exists)?,
+        },
+        // It needs management of the dropped table, and CREATE TABLE.
+        Statement::Undrop(which) => undrop(context.stores(), &which)?,
+        Statement::Purge { dry_run } => {
+            caller.require_admin()?;
+            if context.is_atomic() {
+                bail!(UnsupportedStatement, "An atomic script cannot remove files, since that could not be undone.");
+            }
+            let audited = context.audit()?;
+            let abandoned = Abandoned::find(&context.stores().resources().home, false);
+            return purge(context, audited, context.store().expired(false)?, abandoned, dry_run).await;
+        }
+        Statement::Principal { kind, name, change } => {
+            change_principal(context.store(), &caller.admin()?, kind, name, change)?
+        }
+        Statement::Sharing(statement) => return Box::pin(run_sharing(context, *statement)).await,
+        // Others' tokens are for admins.
+        Statement::CreateToken(token) => return create_token(caller, token),
+        Statement::DropToken(id) => drop_token(caller, id)?,
+        Statement::TakeOver { with_tokens } => take_over(context.store(), &caller.admin()?, with_tokens)?,
+        Statement::Propagate { key, propagates } => {
+            caller.require_admin()?;
+            context.store().set_propagating(&key, propagates).map(|()| Done::default())?
+        }
+        Statement::Create(new) => Box::pin(create(context, new)).await?,
+        Statement::Grant { effect, privileges, on, principals } => {
+            change_grants(caller, effect, &privileges, &caller.authorize(&on)?, &principals)?
+        }
+        Statement::Drop { target, if_exists, cascade } => match caller.authorize::<right::Manage>(&target) {
+            Ok(object) => {
+                store_current_columns(binder, &object).await?;
+                drop_object(caller, &object, target.kind, cascade)?
+            }
+            Err(error) => skip_missing(error, if_exists)?,
+        },
+        Statement::Alter { target, if_exists, change } => match authorize_change(caller, &target, &change) {
+            Ok(object) => alter(binder, &object, change).await?,
+            Err(error) => skip_missing(error, if_exists)?,
+        },
+    };
+    Ok(Reply::Done(done))
+}
+
+fn skip_missing(error: Error, if_exists: bool) -> Result<Done> {
+    match error.class {
+        ErrorClass::NotFound(_) if if_exists => Ok(Done::notice(format!("Skipped. {}", error.message))),
+        _ => Err(error),
+    }
+}
+
+fn text_columns<const N: usize>(names: &[&'static str; N]) -> Result<SchemaRef> {
+    Ok(Listing::new(names).reply()?.schema())
+}
+
+/// The columns that a statement would give. It changes nothing, and a query is only planned.
+pub(crate) async fn result_columns(context: &StatementContext, text: &str) -> Result<SchemaRef> {
+    let binder = context.binder();
+    let (mut statement, spellings) = parse(text)?;
+    binder.set_spellings(spellings);
+    let impact = statement.impact(&context.caller().settings().prepared)?;
+    if let Statement::Execute { name, arguments } = statement {
+        statement = bind_prepared(binder, &name, arguments)?;
+    }
+    match (statement, impact) {
+        (Statement::Query(query), _) => {
+            binder.share_snapshots();
+            let (names, verified) = verified_query(binder, query).await?;
+            Ok(typed_as(names, &*verified.schema().await?))
+        }
+        (Statement::Explain { .. }, _) => text_columns(&PLAN_COLUMNS),
+        (Statement::CreateToken(_), _) => text_columns(&TOKEN_COLUMNS),
+        (Statement::Sharing(_), Impact::WritesAndReports) => text_columns(&LINK_COLUMNS),
+        (Statement::Purge { .. }, _) => text_columns(&PURGE_COLUMNS),
+        (Statement::Sync { .. }, _) => text_columns(&SYNC_COLUMNS),
+        (Statement::ValidateLocation(_) | Statement::ValidateCredential { .. }, _) => text_columns(&VALIDATE_COLUMNS),
+        (other, Impact::Reads) => {
+            Ok(dispatch(context, &mut context.caller().settings().clone(), other).await?.schema())
+        }
+        (other, Impact::WritesAndReports) => bail!(InternalError, "The columns of {} are not listed.", other.action()),
+        (_, Impact::Writes | Impact::ChangesSession) => Ok(Schema::empty().into()),
+    }
+}

@@ -1,0 +1,5 @@
+//! Judges the SQL in policy files.
+
+mod script;
+mod tests;
+pub(crate) mod validator;

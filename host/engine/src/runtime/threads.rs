@@ -1,0 +1,72 @@
+//! The threads that statements run on.
+
+use std::future::Future;
+use std::time::Duration;
+
+use lakewarden_policies::{Error, ErrorClass, Result};
+use tokio::runtime::{Builder, Handle, Runtime};
+use tokio::task::JoinHandle;
+use tokio::time::Instant;
+
+/// Address space, not memory. The deepest statement within the limits needs a fraction of it.
+const STACK_BYTES: usize = 512 << 20;
+
+pub(crate) struct Threads {
+    handle: Handle,
+    runtime: Option<Runtime>,
+}
+
+impl Threads {
+    pub(crate) fn start(adjust: impl FnOnce(&mut Builder) -> &mut Builder) -> Result<Self> {
+        let mut builder = Builder::new_multi_thread();
+        let runtime = adjust(builder.enable_all().thread_name("lakewarden").thread_stack_size(STACK_BYTES)).build();
+        let runtime = runtime
+            .map_err(|error| ErrorClass::InternalError.error(format_args!("No threads could be started: {error}")))?;
+        Ok(Self { handle: runtime.handle().clone(), runtime: Some(runtime) })
+    }
+
+    pub(crate) fn spawn<T: Send + 'static>(&self, work: impl Future<Output = T> + Send + 'static) -> Task<T> {
+        Task(self.handle.spawn(work))
+    }
+}
+
+impl Drop for Threads {
+    fn drop(&mut self) {
+        // A plain drop waits for tasks, and panics inside another runtime.
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_background();
+        }
+    }
+}
+
+/// Work on the engine's threads. Dropping it cancels the work.
+pub(crate) struct Task<T>(pub(crate) JoinHandle<T>);
+
+impl<T> Task<Result<T>> {
+    pub(crate) async fn finish(mut self) -> Result<T> {
+        (&mut self.0).await.unwrap_or_else(|_| Err(Error::crashed()))
+    }
+}
+
+impl<T> Drop for Task<T> {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+/// When a statement is stopped, and the limit that this comes from.
+#[derive(Clone, Copy)]
+pub(crate) struct Deadline(Option<(Instant, Duration)>);
+
+impl Deadline {
+    pub(crate) fn after(limit: Option<Duration>) -> Self {
+        Self(limit.and_then(|limit| Some((Instant::now().checked_add(limit)?, limit))))
+    }
+
+    pub(crate) async fn bound<T>(self, work: impl Future<Output = T>) -> Result<T> {
+        let Some((instant, limit)) = self.0 else { return Ok(work.await) };
+        tokio::time::timeout_at(instant, work).await.map_err(|_| {
+            ErrorClass::Cancelled.error(format_args!("The statement was cancelled at its time limit of {limit:?}."))
+        })
+    }
+}

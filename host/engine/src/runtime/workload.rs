@@ -1,0 +1,131 @@
+//! The express lane. Every statement starts in it, and moves to threads of low priority once it has used its share of work.
+//!
+//! A statement is many tasks. DataFusion hands each new one to [`Follower`], so all of them are counted, and all move.
+
+use std::any::Any;
+use std::collections::HashMap;
+use std::future::{pending, poll_fn};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::task::Poll;
+use std::time::{Duration, Instant};
+
+use datafusion::common::runtime::{JoinSetTracer, set_join_set_tracer};
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use lakewarden_policies::{Name, Result};
+use tokio::sync::{OnceCell, OwnedSemaphorePermit, Semaphore};
+
+use crate::runtime::threads::Threads;
+
+tokio::task_local! {
+    static WORKLOAD: Arc<Workload>;
+}
+
+pub(crate) struct Workloads {
+    slow: Threads,
+    budget: Duration,
+    slots: Arc<Semaphore>,
+    /// One principal gets at most half of the turns, so that their stalled clients cannot hold all.
+    share: usize,
+    shares: Mutex<HashMap<Name, Weak<Semaphore>>>,
+}
+
+/// Where one statement runs.
+pub(crate) struct Workload {
+    workloads: Arc<Workloads>,
+    share: Arc<Semaphore>,
+    spent_nanos: AtomicU64,
+    pinned: AtomicBool,
+    slot: OnceCell<[Option<OwnedSemaphorePermit>; 2]>,
+}
+
+fn lower_priority() {
+    // Elsewhere, this would slow the whole process. A thread that keeps its priority still does its work.
+    #[cfg(target_os = "linux")]
+    let _ = rustix::process::nice(15);
+}
+
+impl Workloads {
+    pub(crate) fn new(budget: Duration, slots: usize) -> Result<Self> {
+        // If the program has a tracer of its own, only a statement's first task is counted.
+        let _ = set_join_set_tracer(&Follower);
+        let slots = slots.clamp(1, Semaphore::MAX_PERMITS);
+        Ok(Self {
+            slow: Threads::start(|threads| threads.thread_name("lakewarden-slow").on_thread_start(lower_priority))?,
+            budget,
+            slots: Arc::new(Semaphore::new(slots)),
+            share: slots.div_ceil(2),
+            shares: Mutex::default(),
+        })
+    }
+
+    pub(crate) fn enter(self: &Arc<Self>, principal: &Name) -> Arc<Workload> {
+        let mut shares = self.shares.lock().unwrap_or_else(PoisonError::into_inner);
+        let share = shares.get(principal).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let share = Arc::new(Semaphore::new(self.share));
+            shares.retain(|_, share| share.strong_count() > 0);
+            shares.insert(principal.clone(), Arc::downgrade(&share));
+            share
+        });
+        let (spent_nanos, pinned, slot) = Default::default();
+        Arc::new(Workload { workloads: self.clone(), share, spent_nanos, pinned, slot })
+    }
+}
+
+impl Workload {
+    /// Keeps the running statement where it is. One that holds the metastore's lock must not wait for a turn.
+    pub(crate) fn pin() {
+        let _ = WORKLOAD.try_with(|workload| workload.pinned.store(true, Ordering::Relaxed));
+    }
+
+    fn must_move(&self) -> bool {
+        Duration::from_nanos(self.spent_nanos.load(Ordering::Relaxed)) > self.workloads.budget
+            && !self.pinned.load(Ordering::Relaxed)
+    }
+
+    pub(crate) async fn follow<T: Send + 'static>(workload: Option<Arc<Self>>, mut work: BoxFuture<'static, T>) -> T {
+        let Some(workload) = workload else { return work.await };
+        let express = poll_fn(|context| {
+            if workload.must_move() {
+                return Poll::Ready(None);
+            }
+            let started = Instant::now();
+            let polled = WORKLOAD.sync_scope(workload.clone(), || work.as_mut().poll(context));
+            workload.spent_nanos.fetch_add(started.elapsed().as_nanos() as u64, Ordering::Relaxed);
+            polled.map(Some)
+        });
+        if let Some(output) = express.await {
+            return output;
+        }
+        let (share, slots) = (workload.share.clone(), workload.workloads.slots.clone());
+        workload
+            .slot
+            .get_or_init(|| async { [share.acquire_owned().await.ok(), slots.acquire_owned().await.ok()] })
+            .await;
+        let mut moved = workload.workloads.slow.spawn(WORKLOAD.scope(workload.clone(), work));
+        match (&mut moved.0).await.map_err(|error| error.try_into_panic()) {
+            Ok(output) => output,
+            Err(Ok(panic)) => std::panic::resume_unwind(panic),
+            // The threads are stopping.
+            Err(Err(_)) => pending().await,
+        }
+    }
+}
+
+struct Follower;
+
+pub(crate) type Output = Box<dyn Any + Send>;
+
+impl JoinSetTracer for Follower {
+    fn trace_future(&self, work: BoxFuture<'static, Output>) -> BoxFuture<'static, Output> {
+        match WORKLOAD.try_with(Arc::clone) {
+            Ok(workload) => Workload::follow(Some(workload), work).boxed(),
+            Err(_) => work,
+        }
+    }
+
+    fn trace_block(&self, work: Box<dyn FnOnce() -> Output + Send>) -> Box<dyn FnOnce() -> Output + Send> {
+        work
+    }
+}

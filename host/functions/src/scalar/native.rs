@@ -1,0 +1,161 @@
+//! A scalar function as three plain `fn`s, and helpers to write them.
+
+use std::sync::{Arc, LazyLock};
+
+use datafusion::arrow::array::{Array, ArrayRef, AsArray};
+use datafusion::arrow::compute::{CastOptions, cast_with_options};
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Int64Type};
+use datafusion::common::{Result, ScalarValue, exec_datafusion_err};
+use datafusion::logical_expr::expr::ScalarFunction;
+use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
+use datafusion::logical_expr::*;
+
+pub type Coerce = fn(&[DataType]) -> Result<Vec<DataType>>;
+pub type Returns = fn(&[DataType]) -> Result<DataType>;
+pub type Run = fn(&[ArrayRef]) -> Result<ArrayRef>;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Native {
+    name: &'static str,
+    coerce: Coerce,
+    returns: Returns,
+    /// Without one, the function only coerces its argument.
+    run: Option<Run>,
+    /// Whether the result is NULL only where an argument is.
+    strict: bool,
+}
+
+impl Native {
+    pub const fn strict(name: &'static str, coerce: Coerce, returns: Returns, run: Run) -> Self {
+        Self { name, coerce, returns, run: Some(run), strict: true }
+    }
+
+    pub const fn nullable(name: &'static str, coerce: Coerce, returns: Returns, run: Run) -> Self {
+        Self { name, coerce, returns, run: Some(run), strict: false }
+    }
+
+    pub const fn coercion(name: &'static str, coerce: Coerce) -> Self {
+        Self { name, coerce, returns: first_type, run: None, strict: true }
+    }
+
+    pub fn udf(&self) -> Arc<ScalarUDF> {
+        Arc::new(ScalarUDF::new_from_impl(*self))
+    }
+
+    pub fn call(&self, arguments: impl Into<Vec<Expr>>) -> Expr {
+        Expr::ScalarFunction(ScalarFunction::new_udf(self.udf(), arguments.into()))
+    }
+
+    pub fn is_called_by(&self, expr: &Expr) -> bool {
+        matches!(expr, Expr::ScalarFunction(call) if call.name() == self.name)
+    }
+}
+
+impl PartialEq for Native {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name
+    }
+}
+
+impl Eq for Native {}
+
+impl std::hash::Hash for Native {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        self.name.hash(state);
+    }
+}
+
+impl ScalarUDFImpl for Native {
+    fn name(&self) -> &str {
+        self.name
+    }
+
+    /// DataFusion leaves casts out of names, and then takes two calls that differ in one for the same column.
+    fn schema_name(&self, arguments: &[Expr]) -> Result<String> {
+        let name = |argument: &Expr| match argument {
+            Expr::Cast(cast) => format!("CAST({} AS {})", cast.expr.schema_name(), cast.field.data_type()),
+            Expr::TryCast(cast) => format!("TRY_CAST({} AS {})", cast.expr.schema_name(), cast.field.data_type()),
+            other => other.schema_name().to_string(),
+        };
+        Ok(format!("{}({})", self.name, arguments.iter().map(name).collect::<Vec<_>>().join(", ")))
+    }
+
+    fn signature(&self) -> &Signature {
+        static SIGNATURE: LazyLock<Signature> = LazyLock::new(|| Signature::user_defined(Volatility::Immutable));
+        &SIGNATURE
+    }
+
+    fn coerce_types(&self, types: &[DataType]) -> Result<Vec<DataType>> {
+        (self.coerce)(types)
+    }
+
+    fn return_type(&self, types: &[DataType]) -> Result<DataType> {
+        (self.returns)(types)
+    }
+
+    fn return_field_from_args(&self, call: ReturnFieldArgs) -> Result<FieldRef> {
+        let types: Vec<_> = call.arg_fields.iter().map(|field| field.data_type().clone()).collect();
+        let nullable = !self.strict || call.arg_fields.iter().any(|field| field.is_nullable());
+        Ok(Arc::new(Field::new(self.name, (self.returns)(&types)?, nullable)))
+    }
+
+    fn simplify(&self, mut arguments: Vec<Expr>, _: &SimplifyContext) -> Result<ExprSimplifyResult> {
+        let only_argument = if self.run.is_none() { arguments.pop() } else { None };
+        Ok(only_argument.map_or(ExprSimplifyResult::Original(arguments), ExprSimplifyResult::Simplified))
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        let arguments = ColumnarValue::values_to_arrays(&call.args)?;
+        // A call that is added after type coercion still has its operands in their own layout.
+        let types = (self.coerce)(&arguments.iter().map(|array| array.data_type().clone()).collect::<Vec<_>>())?;
+        let arguments =
+            arguments.iter().zip(&types).map(|(array, to)| convert(array, to)).collect::<Result<Vec<_>>>()?;
+        let result = self.run.map_or_else(|| argument(&arguments, 0).cloned(), |run| run(&arguments))?;
+        if call.args.iter().all(|argument| matches!(argument, ColumnarValue::Scalar(_))) {
+            return ScalarValue::try_from_array(&result, 0).map(ColumnarValue::Scalar);
+        }
+        Ok(ColumnarValue::Array(result))
+    }
+}
+
+/// Gives its argument back. No scan or rule can tell that it is the same column.
+pub static OPAQUE: Native = Native::strict("_opaque", as_is, first_type, |arguments| argument(arguments, 0).cloned());
+
+pub(crate) fn convert(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+    Ok(cast_with_options(array, to, &CastOptions { safe: false, ..CastOptions::default() })?)
+}
+
+pub fn as_is(types: &[DataType]) -> Result<Vec<DataType>> {
+    Ok(types.to_vec())
+}
+
+pub fn first_type(types: &[DataType]) -> Result<DataType> {
+    argument(types, 0).cloned()
+}
+
+pub fn argument<T>(arguments: &[T], position: usize) -> Result<&T> {
+    arguments.get(position).ok_or_else(|| exec_datafusion_err!("An argument is missing."))
+}
+
+pub(crate) fn text_at(arguments: &[ArrayRef], position: usize, row: usize) -> Result<&str> {
+    let array = argument(arguments, position)?.as_string_opt::<i32>();
+    array.map(|array| array.value(row)).ok_or_else(|| exec_datafusion_err!("Expected a string."))
+}
+
+pub(crate) fn number_at(arguments: &[ArrayRef], position: usize, row: usize) -> Result<i64> {
+    let array = argument(arguments, position)?.as_primitive_opt::<Int64Type>();
+    array.map(|array| array.value(row)).ok_or_else(|| exec_datafusion_err!("Expected an integer."))
+}
+
+/// Calls `value` for each row in which no argument is NULL. The other rows are NULL.
+pub(crate) fn each_row<A, T>(
+    arguments: &[ArrayRef],
+    mut value: impl FnMut(usize) -> Result<Option<T>>,
+) -> Result<ArrayRef>
+where
+    A: Array + FromIterator<Option<T>> + 'static,
+{
+    let has_null = |row| arguments.iter().any(|array| array.is_null(row) || array.data_type().is_null());
+    let values = (0..argument(arguments, 0)?.len()).map(|row| if has_null(row) { Ok(None) } else { value(row) });
+    Ok(Arc::new(values.collect::<Result<Vec<_>>>()?.into_iter().collect::<A>()))
+}

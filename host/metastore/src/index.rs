@@ -1,0 +1,188 @@
+//! All that decisions read of one version, in memory. The next version shares whatever its changes leave alone.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use foldhash::fast::RandomState;
+use imbl::shared_ptr::DefaultSharedPtr;
+use lakewarden_policies::{FullName, Identities, Name, Object, ObjectId, Principal, PrincipalId, Result, Rule};
+use moka::sync::Cache;
+
+use crate::backend::View;
+use crate::lookup::Lookup;
+use crate::record::{Granted, Key, Link, Membership, Record, Stored};
+
+type Map<K, V> = imbl::GenericHashMap<K, V, RandomState, DefaultSharedPtr>;
+
+/// How many principals' groups are cached.
+const MAX_IDENTITIES: u64 = 100_000;
+
+#[derive(Clone)]
+pub(crate) struct Index {
+    pub(crate) version: i64,
+    principals: Map<PrincipalId, Arc<Principal>>,
+    principals_by_name: Map<Name, Arc<Principal>>,
+    groups: Map<PrincipalId, Arc<[PrincipalId]>>,
+    objects: Map<ObjectId, Arc<Object>>,
+    children: Map<(ObjectId, &'static str, Name), ObjectId>,
+    /// In [`Granted::order`].
+    grants: Map<ObjectId, Arc<[Granted]>>,
+    rules: Arc<HashMap<FullName, Vec<Arc<Rule>>, RandomState>>,
+    /// Versions share it for as long as no principal or membership changes.
+    pub(crate) identities: Cache<PrincipalId, Arc<Identities>, RandomState>,
+}
+
+/// Whether an index holds such records. The change log names only those.
+pub(crate) fn holds(key: &Key) -> bool {
+    matches!(key, Key::Principal(_) | Key::Membership(_) | Key::Object(_) | Key::Grant(_) | Key::Rule(_))
+}
+
+fn find<T: Stored>(view: &dyn View, lookup: Lookup) -> Result<Vec<T>> {
+    Ok(view.find(&lookup)?.into_iter().filter_map(T::from_record).collect())
+}
+
+fn no_identities() -> Cache<PrincipalId, Arc<Identities>, RandomState> {
+    Cache::builder().max_capacity(MAX_IDENTITIES).build_with_hasher(RandomState::default())
+}
+
+fn rules_of(view: &dyn View) -> Result<Arc<HashMap<FullName, Vec<Arc<Rule>>, RandomState>>> {
+    let mut by_anchor = HashMap::<_, Vec<_>, _>::default();
+    for rule in find::<Arc<Rule>>(view, Lookup::Rules)? {
+        by_anchor.entry(rule.anchor.clone()).or_default().push(rule);
+    }
+    Ok(by_anchor.into())
+}
+
+fn place_of(object: &Object) -> Option<(ObjectId, &'static str, Name)> {
+    Some((object.parent?, object.kind().namespace(), object.name.clone()))
+}
+
+impl Index {
+    pub(crate) fn load(view: &dyn View) -> Result<Self> {
+        let mut memberships = find::<Membership>(view, Lookup::Memberships)?;
+        memberships.sort_by_key(|it| it.member);
+        let groups = memberships.chunk_by(|left, right| left.member == right.member);
+        let mut grants = find::<Granted>(view, Lookup::Grants)?;
+        grants.sort_by_key(Granted::order);
+        let grants = grants.chunk_by(|left, right| left.on == right.on);
+        let mut index = Self {
+            version: view.version(),
+            principals: Map::default(),
+            principals_by_name: Map::default(),
+            groups: groups
+                .filter_map(|all| Some((all.first()?.member, all.iter().map(|it| it.group).collect::<Arc<_>>())))
+                .collect(),
+            objects: Map::default(),
+            children: Map::default(),
+            grants: grants.filter_map(|all| Some((all.first()?.on, Arc::<[_]>::from(all)))).collect(),
+            rules: rules_of(view)?,
+            identities: no_identities(),
+        };
+        view.find(&Lookup::Principals)?
+            .into_iter()
+            .chain(view.find(&Lookup::Objects)?)
+            .for_each(|record| index.add(record));
+        Ok(index)
+    }
+
+    /// The index of a later version. It reads only what the change log names, unless that does not reach back to this one.
+    pub(crate) fn caught_up(&self, view: &dyn View) -> Result<Self> {
+        let Some(keys) = view.changed_since(self.version)? else { return Self::load(view) };
+        let mut next = Self { version: view.version(), ..self.clone() };
+        let (mut records, mut grantees) = (Vec::new(), BTreeMap::<_, BTreeSet<_>>::new());
+        if keys.iter().any(|key| matches!(key, Key::Principal(_) | Key::Membership(_))) {
+            next.identities = no_identities();
+        }
+        if keys.iter().any(|key| matches!(key, Key::Rule(_))) {
+            next.rules = rules_of(view)?;
+        }
+        for key in BTreeSet::from_iter(keys) {
+            match key {
+                Key::Principal(id) => {
+                    next.principals.remove(&id).and_then(|old| next.principals_by_name.remove(&old.name));
+                    records.extend(view.find(&Lookup::Principal(id))?);
+                }
+                Key::Object(id) => {
+                    next.objects.remove(&id).and_then(|old| next.children.remove(&place_of(&old)?));
+                    records.extend(view.find(&Lookup::Object(id))?);
+                }
+                Key::Membership(Membership { member, .. }) => {
+                    let groups: Arc<[_]> =
+                        find::<Membership>(view, Lookup::GroupsOf(member))?.iter().map(|it| it.group).collect();
+                    if groups.is_empty() {
+                        next.groups.remove(&member)
+                    } else {
+                        next.groups.insert(member, groups)
+                    };
+                }
+                Key::Grant(Granted { on, to, .. }) => drop(grantees.entry(on).or_default().insert(to)),
+                _ => {}
+            }
+        }
+        // Only now, since one record may have taken the name of another.
+        records.into_iter().for_each(|record| next.add(record));
+        for (on, changed) in grantees {
+            let mut grants = next.grants.remove(&on).map(|old| old.to_vec()).unwrap_or_default();
+            grants.retain(|granted| !changed.contains(&granted.to));
+            grants.extend(find::<Granted>(view, Lookup::GrantsAmong(on, changed.into_iter().collect()))?);
+            grants.sort_by_key(Granted::order);
+            if !grants.is_empty() {
+                next.grants.insert(on, grants.into());
+            }
+        }
+        Ok(next)
+    }
+
+    fn add(&mut self, record: Record) {
+        if let Record::Principal(principal) = record {
+            self.principals_by_name.insert(principal.name.clone(), principal.clone());
+            self.principals.insert(principal.id, principal);
+        } else if let Record::Object(object) = record {
+            place_of(&object).map(|place| self.children.insert(place, object.id));
+            self.objects.insert(object.id, object);
+        }
+    }
+
+    /// Hands over each record that the lookup finds. It gives `false` for a lookup that only the backend can answer.
+    pub(crate) fn find(&self, lookup: &Lookup, mut found: &mut dyn FnMut(Record)) -> bool {
+        match lookup {
+            Lookup::Principal(id) => {
+                self.principals.get(id).cloned().map(Record::Principal).into_iter().for_each(found)
+            }
+            Lookup::PrincipalNamed(name) => {
+                self.principals_by_name.get(name).cloned().map(Record::Principal).into_iter().for_each(found)
+            }
+            &Lookup::GroupsOf(member) => {
+                let groups = self.groups.get(&member).into_iter().flat_map(|groups| groups.iter());
+                groups.for_each(|&group| found(Record::Membership(Membership { group, member })));
+            }
+            Lookup::Object(id) => self.objects.get(id).cloned().map(Record::Object).into_iter().for_each(found),
+            Lookup::Child { parent, namespace, name } => {
+                let id = self.children.get(&(*parent, *namespace, name.clone()));
+                id.into_iter().for_each(|&id| found(Record::Link(Link { id, parent: Some(*parent) })));
+            }
+            Lookup::GrantsAmong(on, principals) => {
+                // It walks the shorter of the two lists.
+                let grants = self.grants.get(on).map_or(&[][..], |grants| grants);
+                if grants.len() <= principals.len() {
+                    let given = grants.iter().filter(|granted| principals.binary_search(&granted.to).is_ok());
+                    given.copied().map(Record::Grant).for_each(found);
+                } else {
+                    for to in principals.iter() {
+                        let from_first = grants.iter().skip(grants.partition_point(|granted| granted.to < *to));
+                        from_first
+                            .take_while(|granted| granted.to == *to)
+                            .copied()
+                            .map(Record::Grant)
+                            .for_each(&mut found);
+                    }
+                }
+            }
+            Lookup::RulesAt(anchor) => {
+                self.rules.get(anchor).into_iter().flatten().cloned().map(Record::Rule).for_each(found)
+            }
+            _ => return false,
+        }
+        true
+    }
+}

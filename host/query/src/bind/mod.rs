@@ -1,0 +1,8 @@
+//! Turns the names in a tree into governed plans. Views, functions and policies hold names too, so these modules call each other.
+
+mod folding;
+pub(crate) mod names;
+pub(crate) mod policies;
+pub(crate) mod query;
+pub(crate) mod table_functions;
+pub(crate) mod tables;

@@ -1,0 +1,236 @@
+//! What a `FROM` can read beside tables as they are: earlier versions, `table_changes` and `read_files`.
+
+use std::ops::ControlFlow;
+use std::ops::ControlFlow::{Break, Continue};
+
+use chrono::DateTime;
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::LogicalPlan;
+use futures::TryStreamExt;
+use lakewarden_catalog::{Authorized, Reached};
+use lakewarden_dialect::Names;
+use lakewarden_functions::errors::explain_error;
+use lakewarden_policies::sql::ast::*;
+use lakewarden_policies::{Error, ErrorClass, Facts, FullName, Kind, Name, Result, SecurityContext, bail};
+use lakewarden_sql::{Options, TimeTravel, arrow_type};
+use lakewarden_storage::{AsOf, DeltaSnapshot, FileSet, History, TableSnapshot};
+
+use crate::bind::names::{Sources, note_spellings};
+use crate::bind::tables::{WholeTable, open_unrestricted, restricted_operation, unrestricted_on};
+use crate::binder::Binder;
+use crate::lineage::derivation::plan_of_files;
+use crate::paths::{Selection, files_at, may_read_files_in};
+use crate::templates::from_template;
+
+pub(crate) enum Reading {
+    Earlier(FullName, Box<TimeTravel>),
+    Changes(Vec<FunctionArg>),
+    Files(Vec<FunctionArg>),
+}
+
+/// Puts a name of its own in the place of each, and gives those names with what they stand for.
+pub(crate) fn take_readings(tree: &mut impl VisitMut) -> Result<Vec<(FullName, Reading)>> {
+    let mut taker = Taker(Vec::new());
+    tree.visit(&mut taker).break_value().map_or(Ok(taker.0), Err)
+}
+
+struct Taker(Vec<(FullName, Reading)>);
+
+impl VisitorMut for Taker {
+    type Break = Error;
+
+    fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
+        self.take(factor).map_or_else(Break, Continue)
+    }
+}
+
+impl Taker {
+    fn take(&mut self, factor: &mut TableFactor) -> Result<()> {
+        let TableFactor::Table { name, alias, args, version, .. } = factor else { return Ok(()) };
+        if args.is_none() && version.is_none() {
+            return Ok(());
+        }
+        let parts: Vec<_> = name.0.iter().filter_map(|part| part.as_ident().cloned()).collect();
+        let full = FullName(parts.iter().map(|part| Name::new(&part.value)).collect::<Result<_>>()?);
+        let reading = match (full.plain().as_str(), args.as_ref().map(|args| args.args.clone()), version.clone()) {
+            ("read_files", Some(arguments), None) => Reading::Files(arguments),
+            ("table_changes", Some(arguments), None) => Reading::Changes(arguments),
+            (_, None, Some(TableVersion::VersionAsOf(version))) => {
+                Reading::Earlier(full, Box::new(TimeTravel::Version(version)))
+            }
+            (_, None, Some(TableVersion::TimestampAsOf(time) | TableVersion::ForSystemTimeAsOf(time))) => {
+                Reading::Earlier(full, Box::new(TimeTravel::Time(time)))
+            }
+            _ => return Ok(()),
+        };
+        let private = format!("__lakewarden_reading_{}", self.0.len());
+        *alias = alias
+            .take()
+            .or_else(|| Some(TableAlias { explicit: true, name: parts.last()?.clone(), columns: vec![], at: None }));
+        (*name, *args, *version) = (vec![Ident::new(&private)].into(), None, None);
+        self.0.push((FullName::parse(&private)?, reading));
+        Ok(())
+    }
+}
+
+pub(crate) async fn bind_reading(
+    binder: &Binder,
+    reading: Reading,
+    security: &SecurityContext,
+    sources: &mut Sources,
+) -> Result<LogicalPlan> {
+    if binder.fixtures().is_some() || security.is_in_policy() {
+        bail!(InvalidPolicy, "A policy, or its test, cannot read files, earlier versions or changes.");
+    }
+    let state = binder.planner()?.state();
+    let (whole, provider) = match reading {
+        Reading::Files(arguments) => return read_files(binder, arguments, security, sources).await,
+        Reading::Earlier(name, moment) => {
+            let (reached, whole) = whole_table(binder, &name, "Time travel", security, sources).await?;
+            let earlier = earlier_version(binder, &reached.object, &whole.history, *moment, &reached.security).await?;
+            let provider = earlier.scan(whole.unrestricted.access().grant(), state)?;
+            (whole, provider)
+        }
+        Reading::Changes(arguments) => {
+            let (values, options) = evaluate_arguments(binder, arguments).await?;
+            let (name, from, to) = match (&*values, &*options) {
+                ([name, from], []) => (text(name)?, as_of(from)?, None),
+                ([name, from, to], []) => (text(name)?, as_of(from)?, Some(as_of(to)?)),
+                _ => bail!(InvalidQuery, "Write table_changes('table', start [, end]), with versions or times."),
+            };
+            let (reached, whole) =
+                whole_table(binder, &FullName::parse(&name)?, "table_changes", security, sources).await?;
+            let (last, provider) = whole.history.changes(whole.unrestricted.access().grant(), state, from, to).await?;
+            require_all_of(binder, &reached.object, &whole.history, &last, &reached.security).await?;
+            (whole, provider)
+        }
+    };
+    note_spellings(binder, provider.schema().fields().iter().map(|field| field.name()));
+    binder.gate()?.govern_table(whole.unrestricted.access(), provider)
+}
+
+async fn whole_table(
+    binder: &Binder,
+    name: &FullName,
+    operation: &str,
+    security: &SecurityContext,
+    sources: &mut Sources,
+) -> Result<(Reached, WholeTable)> {
+    let reached = binder.caller().reach(Kind::Table, name, security)?;
+    sources.beyond_caller |= reached.is_beyond_caller;
+    sources.relations.push(reached.object.full_name().clone());
+    let whole = open_unrestricted(binder, &reached.object, operation, &reached.security).await?;
+    Ok((reached, whole))
+}
+
+/// For someone who is known to be unrestricted on the table as it is now.
+pub async fn earlier_version<R>(
+    binder: &Binder,
+    table: &Authorized<R>,
+    open: &History,
+    moment: TimeTravel,
+    security: &SecurityContext,
+) -> Result<History> {
+    let (template, value) = match moment {
+        TimeTravel::Version(version) => ("SELECT CAST($1 AS BIGINT)", version),
+        TimeTravel::Time(time) => ("SELECT CAST($1 AS TIMESTAMP)", time),
+    };
+    let earlier = open.as_of(as_of(&evaluate_constant(binder, template, value).await?)?).await?;
+    require_all_of(binder, table, open, &earlier, security).await.map(|()| earlier)
+}
+
+/// A rule can filter by, or mask, a column that only the earlier version has.
+pub async fn require_all_of<R>(
+    binder: &Binder,
+    table: &Authorized<R>,
+    open: &DeltaSnapshot,
+    earlier: &DeltaSnapshot,
+    security: &SecurityContext,
+) -> Result<()> {
+    if earlier.schema() != open.schema()
+        && unrestricted_on(binder, table, open, &earlier.columns(), security).await?.is_none()
+    {
+        return Err(restricted_operation("Reading an earlier version", table));
+    }
+    let today = open.columns();
+    binder.opened().renames.entry(table.id).or_default();
+    for old in earlier.columns().iter().filter(|old| old.id.is_some()) {
+        if let Some(new) = today.iter().find(|new| new.id == old.id && new.name != old.name) {
+            let names = (Name::new(&new.name)?, Name::new(&old.name)?);
+            binder.opened().renames.entry(table.id).or_default().push(names);
+        }
+    }
+    Ok(())
+}
+
+async fn read_files(
+    binder: &Binder,
+    arguments: Vec<FunctionArg>,
+    security: &SecurityContext,
+    sources: &mut Sources,
+) -> Result<LogicalPlan> {
+    let caller = binder.caller();
+    let (values, named) = evaluate_arguments(binder, arguments).await?;
+    let [path] = &*values else { bail!(InvalidQuery, "Write read_files('path' [, option => value, …]).") };
+    let mut options = Options::default();
+    options.extend(named);
+    let path = text(path)?;
+    sources.beyond_caller |= security.definer().principal().id != caller.decider().principal().id
+        && !Selection::parse(&path).map_or(Ok(false), |selection| may_read_files_in(caller, &selection.root))?;
+    let withhold = |error: Error| match sources.beyond_caller {
+        true => error.class.error("Its files cannot be read. Someone with READ FILES on them is told why."),
+        false => error,
+    };
+    binder.stores().opens_data();
+    let files = files_at(binder.stores(), security.definer(), &path).await.map_err(withhold)?;
+    binder.opened().files.extend(
+        files.iter().map(|file| {
+            format!("{} {:?}", file.place.url, (file.meta.size, file.meta.last_modified, &file.meta.e_tag))
+        }),
+    );
+    let set = FileSet::inspect(files, options.try_into()?, None).await.map_err(withhold)?;
+    note_spellings(binder, set.schema.fields().iter().map(|field| field.name()));
+    set.notes.iter().filter(|_| !sources.beyond_caller).for_each(|note| caller.notice(note.clone()));
+    plan_of_files(binder, set)
+}
+
+/// The values of those without a name, and the others as text.
+async fn evaluate_arguments(
+    binder: &Binder,
+    arguments: Vec<FunctionArg>,
+) -> Result<(Vec<ScalarValue>, Vec<(String, String)>)> {
+    let (mut values, mut named) = (Vec::new(), Vec::new());
+    for argument in arguments {
+        match argument {
+            FunctionArg::Unnamed(FunctionArgExpr::Expr(value)) => {
+                values.push(evaluate_constant(binder, "SELECT $1", value).await?)
+            }
+            FunctionArg::Named { name, arg: FunctionArgExpr::Expr(value), .. } => {
+                named.push((name.value, text(&evaluate_constant(binder, "SELECT $1", value).await?)?))
+            }
+            _ => bail!(InvalidQuery, "An argument is a constant, or an option such as header => true."),
+        }
+    }
+    Ok((values, named))
+}
+
+/// It can name no table and no user's function, so it needs no decision.
+async fn evaluate_constant(binder: &Binder, template: &str, value: Expr) -> Result<ScalarValue> {
+    let plan = binder.planner()?.query(from_template(template, &[value])?, &Names::default())?;
+    let batch = binder.gate()?.verify(plan)?.execute().await?.try_next().await.map_err(explain_error)?;
+    batch.map_or(Ok(ScalarValue::Null), |batch| ScalarValue::try_from_array(batch.column(0), 0).map_err(explain_error))
+}
+
+pub fn text(value: &ScalarValue) -> Result<String> {
+    if value.is_null() { Err(ErrorClass::InvalidArgument.error("An argument is NULL.")) } else { Ok(value.to_string()) }
+}
+
+/// A whole number is a version, and anything else a time.
+fn as_of(value: &ScalarValue) -> Result<AsOf> {
+    let moment = match value.cast_to(&arrow_type("timestamp")?) {
+        _ if value.data_type().is_integer() => value.to_string().parse().ok().map(AsOf::Version),
+        Ok(ScalarValue::TimestampMicrosecond(Some(time), _)) => DateTime::from_timestamp_micros(time).map(AsOf::Time),
+        _ => None,
+    };
+    moment.ok_or_else(|| ErrorClass::InvalidArgument.error(format_args!("{value} is neither a version nor a time.")))
+}

@@ -1,0 +1,47 @@
+//! The statements that Lakewarden runs: their tree, their parser, and one table of their properties.
+//!
+//! Whatever does not parse into a [`Statement`] is refused. The crate needs no DataFusion.
+//!
+//! ```
+//! let (statement, _) = lakewarden_sql::parse("GRANT SELECT ON TABLE main.hr.staff TO analysts")?;
+//! assert_eq!(statement.action(), "grant");
+//! assert!(statement.changes_metastore());
+//! # Ok::<(), lakewarden_policies::Error>(())
+//! ```
+
+mod alter;
+mod create;
+mod credential;
+mod cursor;
+mod import;
+mod lengths;
+mod options;
+mod parse;
+mod policy;
+mod properties;
+mod sharing;
+mod show;
+mod statement;
+mod storage;
+mod table;
+mod token;
+mod types;
+mod write;
+
+pub use credential::{Credential, MACHINE_IDENTITY};
+pub use cursor::Spellings;
+pub use import::{Import, ImportMode};
+pub use lengths::{Lengths, MAX_PADDED};
+pub use options::{FileFormat, Options, ascii_character, misplaced_option};
+pub use parse::parse;
+pub use properties::{Impact, Writes};
+pub use sharing::{ItemClauses, ProviderSource, RecipientChange, ShareChange, Sharing, SharingShow};
+pub use statement::{
+    Change, Create, Definition, IfExists, Member, ModuleSource, NamedCall, PolicyDefinition, Prepared, PrincipalChange,
+    Show, Statement, Target, WasmDefinition,
+};
+pub use storage::{COPIED_FILES, CopyInto, MaintenanceTask, TimeTravel, Undrop};
+pub use table::{Constraint, ConstraintRule, SchemaChange, TableDefinition};
+pub use token::{DEFAULT_TOKEN_SECONDS, NewToken};
+pub use types::{arrow_type, convert_type, digits, fits, same_sql_type, schema_of, sql_type, timestamp};
+pub use write::{Clause, IN_SOURCE, Insert, InsertColumns, Merge, MergeSource, Replaces, Values, When};

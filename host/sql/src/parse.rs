@@ -1,0 +1,156 @@
+//! Picks the kind of statement, and reads the short ones.
+
+use lakewarden_audit::may_hold_secret;
+use lakewarden_policies::sql::{Lexed, Token, syntax_error};
+use lakewarden_policies::*;
+
+use super::cursor::Cursor;
+use crate::cursor::Spellings;
+use crate::statement::{Prepared, PrincipalChange, Show, Statement, Target};
+
+/// First words that Databricks or DataFusion would run.
+const UNSUPPORTED: &[&str] = &[
+    "REFRESH", "SYNC", "ANALYZE", "CACHE", "UNCACHE", "CALL", "DECLARE", "BEGIN", "START", "COMMIT", "ROLLBACK",
+    "RESET", "SET", "MSCK", "LIST", "REPLACE", "CONVERT",
+];
+
+pub fn parse(text: &str) -> Result<(Statement, Spellings)> {
+    whole_statement(text).map_err(|error| match error.cause::<SyntaxError>() {
+        Some(syntax) if may_hold_secret(text) => SyntaxError { found: None, ..syntax.clone() }.into(),
+        _ => error,
+    })
+}
+
+fn whole_statement(text: &str) -> Result<(Statement, Spellings)> {
+    let lexed = Lexed::new(text)?;
+    let mut cursor = Cursor { parser: lexed.parser(), lexed: &lexed };
+    let statement = cursor.statement()?;
+    while cursor.eat_token(Token::SemiColon) {}
+    if *cursor.ahead(0) != Token::EOF {
+        return cursor.expected("the end of the statement");
+    }
+    Ok((statement, Spellings::of(&lexed)))
+}
+
+impl Cursor<'_> {
+    pub(crate) fn sees_query(&self) -> bool {
+        ["SELECT", "WITH", "VALUES"].iter().any(|word| self.sees(word)) || *self.ahead(0) == Token::LParen
+    }
+
+    fn statement(&mut self) -> Result<Statement> {
+        match () {
+            _ if self.sees_query() => self.query().map(Statement::Query),
+            _ if self.eat("EXPLAIN") => self.explain(),
+            _ if self.eat("INSERT") => self.insert(),
+            _ if self.eat("UPDATE") => self.update(),
+            _ if self.eat("DELETE") => self.delete(),
+            _ if self.eat("MERGE") => self.merge(),
+            _ if let Some(statement) = self.sharing_statement()? => Ok(statement),
+            _ if let Some(statement) = self.storage_statement()? => Ok(statement),
+            _ if let Some(statement) = self.token_statement()? => Ok(statement),
+            _ if self.eat("CREATE") => self.create(),
+            _ if self.eat("ALTER") => self.alter(),
+            _ if self.eat("DROP") => self.drop(),
+            _ if self.eat("COMMENT ON") => self.comment_on(),
+            _ if self.eat("GRANT") => self.grant(Some(Effect::Allow), "TO"),
+            _ if self.eat("DENY") => self.grant(Some(Effect::Deny), "TO"),
+            _ if self.eat("REVOKE") => self.grant(None, "FROM"),
+            _ if self.eat("SHOW") => self.show().map(Statement::Show),
+            _ if self.eat("SEARCH") => Ok(Statement::Show(Show::Search(self.string()?))),
+            _ if self.eat_any(&["DESCRIBE", "DESC"]) => self.describe().map(Statement::Show),
+            _ if self.eat_any(&["USE CATALOG", "SET CATALOG"]) => {
+                let name = FullName(vec![Name::new(&self.word_or_string()?)?]);
+                Ok(Statement::Use(Target { kind: Kind::Catalog, name }))
+            }
+            _ if self.eat_any(&["USE SCHEMA", "USE DATABASE", "USE"]) => self.named(Kind::Schema).map(Statement::Use),
+            _ if self.eat("SET SESSION AUTHORIZATION") => self.principal().map(Statement::SetAuthorization),
+            _ if self.eat("SET WORKSPACE") => self.principal().map(Statement::SetWorkspace),
+            _ if self.eat("SET TAG ON") => self.one_tag(true),
+            _ if self.eat("UNSET TAG ON") => self.one_tag(false),
+            _ if self.eat("PREPARE") => self.prepare(),
+            _ if self.eat("EXECUTE") => self.execute(),
+            _ if self.eat_any(&["DEALLOCATE PREPARE", "DEALLOCATE"]) => {
+                Ok(Statement::Deallocate(if self.eat("ALL") { None } else { Some(self.name()?) }))
+            }
+            _ => self.refuse(UNSUPPORTED).and_then(|()| self.expected("a statement, such as SELECT, CREATE or GRANT")),
+        }
+    }
+
+    fn explain(&mut self) -> Result<Statement> {
+        let analyze = self.eat("ANALYZE");
+        self.eat_any(&["EXTENDED", "FORMATTED", "VERBOSE"]);
+        if !self.sees_query() {
+            bail!(UnsupportedStatement, "EXPLAIN takes a query.");
+        }
+        Ok(Statement::Explain { analyze, query: self.query()? })
+    }
+
+    fn drop(&mut self) -> Result<Statement> {
+        if self.eat("POLICY") {
+            return self.drop_policy();
+        }
+        if let Some(kind) = self.principal_kind() {
+            let change = PrincipalChange::Drop { if_exists: self.eat("IF EXISTS") };
+            return Ok(Statement::Principal { kind, name: self.principal()?, change });
+        }
+        let kind = self.object_kind()?;
+        let (if_exists, target) = (self.eat("IF EXISTS"), self.named(kind)?);
+        let cascade = !self.eat("RESTRICT") && self.eat("CASCADE");
+        Ok(Statement::Drop { target, if_exists, cascade })
+    }
+
+    pub(crate) fn object_kind(&mut self) -> Result<Kind> {
+        self.refuse(&[
+            "TEMPORARY",
+            "TEMP",
+            "GLOBAL",
+            "TOKEN",
+            "VOLUME",
+            "CONNECTION",
+            "INDEX",
+            "ROLE",
+            "METASTORE",
+            "STREAMING",
+        ])?;
+        match self.kind() {
+            Some(kind) => Ok(kind),
+            None => self.expected("a kind of object, such as TABLE, SCHEMA or USER"),
+        }
+    }
+
+    fn grant(&mut self, effect: Option<Effect>, preposition: &str) -> Result<Statement> {
+        let privileges = self.list(|cursor| {
+            let mut words = vec![cursor.word()?];
+            while matches!(cursor.ahead(0), Token::Word(_)) && !cursor.sees("ON") && !cursor.sees(preposition) {
+                words.push(cursor.word()?);
+            }
+            Ok(words.join(" "))
+        })?;
+        self.expect("ON")?;
+        let on = self.target()?;
+        self.expect(preposition)?;
+        if on.kind == Kind::Share {
+            return self.grant_share(effect, &privileges, on).map(Statement::from);
+        }
+        Ok(Statement::Grant { effect, privileges, on, principals: self.list(Self::principal)? })
+    }
+
+    fn prepare(&mut self) -> Result<Statement> {
+        let name = self.name()?;
+        let data_type = |cursor: &mut Self| cursor.parser.parse_data_type().map_err(syntax_error);
+        let types = if *self.ahead(0) == Token::LParen { self.parenthesized(data_type)? } else { Vec::new() };
+        self.expect("AS")?;
+        Ok(Statement::Prepare { name, prepared: Prepared { types, text: self.rest()? } })
+    }
+
+    fn execute(&mut self) -> Result<Statement> {
+        self.refuse(&["IMMEDIATE"])?;
+        let name = self.name()?;
+        let arguments = match () {
+            _ if self.at_end() => Vec::new(),
+            _ if self.eat("USING") => self.list(Self::expression)?,
+            _ => self.parenthesized(Self::expression)?,
+        };
+        Ok(Statement::Execute { name, arguments })
+    }
+}

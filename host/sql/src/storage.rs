@@ -1,0 +1,195 @@
+//! Statements about files, and about the upkeep of tables.
+
+use lakewarden_policies::sql::ast::{Expr, Query, SetExpr};
+use lakewarden_policies::sql::{Lexed, Token, syntax_error};
+use lakewarden_policies::*;
+
+use super::cursor::Cursor;
+use crate::options::Options;
+use crate::statement::{Statement, Target};
+
+/// What the `SELECT` of a `COPY INTO` calls the files.
+pub const COPIED_FILES: &str = "__lakewarden_files";
+const RETENTION_CHECK: &str = "spark.databricks.delta.retentionDurationCheck.enabled";
+
+pub enum MaintenanceTask {
+    Truncate,
+    /// To a version or a time.
+    Restore(Box<TimeTravel>),
+    /// `only` holds partition columns, comparisons and values.
+    Optimize {
+        only: Vec<(Name, String, String)>,
+        zorder: Vec<Name>,
+    },
+    Vacuum {
+        hours: Option<f64>,
+        dry_run: bool,
+    },
+}
+
+pub enum TimeTravel {
+    Version(Expr),
+    Time(Expr),
+}
+
+pub enum Undrop {
+    Named(Target),
+    WithId(ObjectId),
+}
+
+pub struct CopyInto {
+    pub table: Target,
+    pub paths: Vec<String>,
+    /// Reads [`COPIED_FILES`].
+    pub select: Option<Box<Query>>,
+    pub options: Options,
+    pub force: bool,
+}
+
+impl Cursor<'_> {
+    /// `None` if the statement is of another kind.
+    pub(crate) fn storage_statement(&mut self) -> Result<Option<Statement>> {
+        Ok(Some(match () {
+            _ if self.eat("COPY INTO") => Statement::CopyInto(self.copy_into()?),
+            _ if self.eat("COPY") => self.copy_to()?,
+            _ if self.eat("SYNC SCHEMA") => {
+                let schema = self.named(Kind::Schema)?;
+                self.expect("FROM")?;
+                Statement::Sync { schema, url: self.string()?, dry_run: self.eat("DRY RUN") }
+            }
+            _ if self.eat("VALIDATE EXTERNAL LOCATION") => {
+                Statement::ValidateLocation(self.named(Kind::ExternalLocation)?)
+            }
+            _ if self.eat("VALIDATE STORAGE CREDENTIAL") => {
+                let credential = self.named(Kind::StorageCredential)?;
+                self.expect("ON")?;
+                self.eat("URL");
+                Statement::ValidateCredential { credential, url: self.string()?, read_only: self.eat("READ ONLY") }
+            }
+            _ if self.eat_any(&["UNDROP TABLE", "UNDROP MATERIALIZED VIEW"]) => {
+                Statement::Undrop(match self.eat("WITH ID") {
+                    true => Undrop::WithId(ObjectId(self.number("an id from SHOW TABLES DROPPED")?)),
+                    false => Undrop::Named(self.named(Kind::Table)?),
+                })
+            }
+            _ if self.eat("REFRESH MATERIALIZED VIEW") => {
+                Statement::Refresh { view: self.named(Kind::MaterializedView)?, full: self.eat("FULL") }
+            }
+            _ if self.eat("VACUUM DROPPED TABLES") => Statement::Purge { dry_run: self.eat("DRY RUN") },
+            _ if self.sees("SET spark") => self.retention_check()?,
+            _ if self.eat_any(&["TRUNCATE TABLE", "TRUNCATE"]) => {
+                self.upkeep(|cursor| cursor.refuse(&["PARTITION"]).map(|()| MaintenanceTask::Truncate))?
+            }
+            _ if self.eat_any(&["RESTORE TABLE", "RESTORE"]) => self.upkeep(Self::restore)?,
+            _ if self.eat("OPTIMIZE") => self.upkeep(Self::optimize)?,
+            _ if self.eat("VACUUM") => self.upkeep(Self::vacuum)?,
+            _ => return Ok(None),
+        }))
+    }
+
+    fn upkeep(&mut self, task: fn(&mut Self) -> Result<MaintenanceTask>) -> Result<Statement> {
+        Ok(Statement::Maintenance { table: self.named(Kind::Table)?, task: task(self)? })
+    }
+
+    fn retention_check(&mut self) -> Result<Statement> {
+        self.expect("SET")?;
+        match self.property()? {
+            (key, value)
+                if key.eq_ignore_ascii_case(RETENTION_CHECK)
+                    && let Ok(on) = value.to_lowercase().parse() =>
+            {
+                Ok(Statement::SetRetentionCheck(on))
+            }
+            _ => bail!(UnsupportedStatement, "The one setting is {RETENTION_CHECK}, which is true or false."),
+        }
+    }
+
+    fn restore(&mut self) -> Result<MaintenanceTask> {
+        self.eat("TO");
+        Ok(MaintenanceTask::Restore(Box::new(match () {
+            _ if self.eat("VERSION AS OF") => TimeTravel::Version(self.expression()?),
+            _ if self.eat("TIMESTAMP AS OF") => TimeTravel::Time(self.expression()?),
+            _ => return self.expected("VERSION AS OF or TIMESTAMP AS OF"),
+        })))
+    }
+
+    fn optimize(&mut self) -> Result<MaintenanceTask> {
+        let mut only = Vec::new();
+        while self.eat(if only.is_empty() { "WHERE" } else { "AND" }) {
+            let (column, test) = (self.name()?, self.ahead(0));
+            if !matches!(test, Token::Eq | Token::Neq | Token::Lt | Token::LtEq | Token::Gt | Token::GtEq) {
+                return self.expected("a comparison of a partition column with a constant");
+            }
+            self.parser.advance_token();
+            self.eat("DATE");
+            only.push((column, test.to_string().replace("<>", "!="), self.plain_value()?));
+        }
+        let zorder = match () {
+            _ if !self.eat("ZORDER BY") => Vec::new(),
+            _ if *self.ahead(0) == Token::LParen => self.parenthesized(Self::name)?,
+            _ => self.list(Self::name)?,
+        };
+        Ok(MaintenanceTask::Optimize { only, zorder })
+    }
+
+    fn vacuum(&mut self) -> Result<MaintenanceTask> {
+        self.eat_any(&["FULL", "LITE"]);
+        let hours = self.eat("RETAIN").then(|| self.number("a number of hours")).transpose()?;
+        hours.map(|_| self.expect("HOURS")).transpose()?;
+        Ok(MaintenanceTask::Vacuum { hours, dry_run: self.eat("DRY RUN") })
+    }
+
+    fn copy_into(&mut self) -> Result<CopyInto> {
+        let table = self.named(Kind::Table)?;
+        self.eat("BY NAME");
+        self.expect("FROM")?;
+        let mut select = None;
+        if self.eat_token(Token::LParen) {
+            self.expect("SELECT")?;
+            let query = select.insert(Lexed::new(&format!("SELECT 1 FROM {COPIED_FILES}"))?.query()?);
+            if let SetExpr::Select(select) = &mut *query.body {
+                select.projection = self.parser.parse_projection().map_err(syntax_error)?;
+            }
+            self.expect("FROM")?;
+        }
+        let path = self.string()?;
+        select.as_ref().map(|_| self.expect_token(Token::RParen)).transpose()?;
+        let (mut options, mut how, mut inside) = (Options::default(), Options::default(), Vec::new());
+        while !self.at_end() {
+            self.refuse(&["WITH", "VALIDATE"])?;
+            match () {
+                _ if self.sees("FILEFORMAT") => options.extend([("format", self.property()?.1)]),
+                _ if self.sees("PATTERN") => inside.push(self.property()?.1),
+                _ if self.eat("FILES") && self.eat_token(Token::Eq) => inside.extend(self.parenthesized(Self::string)?),
+                _ if self.eat("FORMAT_OPTIONS") => options.extend(self.parenthesized(Self::property)?),
+                _ if self.eat("COPY_OPTIONS") => how.extend(self.parenthesized(Self::property)?),
+                _ => return self.expected("FILEFORMAT, FILES, PATTERN, FORMAT_OPTIONS or COPY_OPTIONS"),
+            }
+        }
+        // Columns are never added. A file that brings one is refused by its name.
+        let (force, _) = (how.flag("force")?.unwrap_or(false), how.flag("mergeSchema")?);
+        how.finish()?;
+        let below = |name: &String| format!("{}/{name}", path.trim_end_matches('/'));
+        let paths = if inside.is_empty() { vec![path.clone()] } else { inside.iter().map(below).collect() };
+        Ok(CopyInto { table, paths, select, options, force })
+    }
+
+    fn copy_to(&mut self) -> Result<Statement> {
+        let query = match self.ahead(0) {
+            Token::LParen => self.query()?,
+            _ => Lexed::new(&format!("SELECT * FROM {}", self.source_of(Self::full_name)?))?.query()?,
+        };
+        self.expect("TO")?;
+        let (path, mut options) = (self.string()?, Options::default());
+        if self.eat("STORED AS") {
+            options.extend([("format", self.word()?)]);
+        }
+        if self.eat_any(&["OPTIONS", "WITH"]) || *self.ahead(0) == Token::LParen {
+            options.extend(self.parenthesized(|cursor| match cursor.ahead(1) {
+                Token::Comma | Token::RParen => Ok((cursor.word()?, true.to_string())),
+                _ => cursor.property(),
+            })?);
+        }
+        Ok(Statement::CopyTo { query, path, options })
+    }
+}

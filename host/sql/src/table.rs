@@ -1,0 +1,195 @@
+//! A table's columns and constraints, in `CREATE TABLE` and `ALTER TABLE`.
+
+use std::collections::BTreeMap;
+
+use lakewarden_policies::sql::Token;
+use lakewarden_policies::sql::ast::Query;
+use lakewarden_policies::*;
+
+use super::cursor::Cursor;
+use crate::statement::{Create, NamedCall, Target};
+
+#[derive(Default)]
+pub struct TableDefinition {
+    /// In a materialized view, a column may have no type.
+    pub columns: Vec<Column>,
+    /// By column: the types that limit a length, such as `varchar(3)`.
+    pub declared_types: BTreeMap<String, String>,
+    pub masks: Vec<(Name, NamedCall)>,
+    pub constraints: Vec<Constraint>,
+    pub row_filter: Option<NamedCall>,
+    pub partition_columns: Vec<Name>,
+    pub location: Option<String>,
+    /// With its text.
+    pub query: Option<(Box<Query>, String)>,
+}
+
+pub struct Constraint {
+    pub name: Option<Name>,
+    pub rule: ConstraintRule,
+}
+
+pub enum ConstraintRule {
+    Check(String),
+    PrimaryKey(Vec<Name>),
+    /// Without columns of its own, the other table's primary key is meant.
+    ForeignKey(Vec<Name>, Target, Vec<Name>),
+}
+
+/// A change that reaches a table's Delta log.
+pub enum SchemaChange {
+    /// Columns, with their masks, and constraints.
+    Add(Box<TableDefinition>),
+    /// Without a name it is the primary key.
+    DropConstraint {
+        name: Option<Name>,
+        if_exists: bool,
+    },
+    Nullable(Name, bool),
+    /// `None` removes the property.
+    Properties(BTreeMap<String, Option<String>>),
+}
+
+impl Cursor<'_> {
+    pub(crate) fn table(&mut self, create: &mut Create) -> Result<TableDefinition> {
+        let (mut table, needs_types) = (TableDefinition::default(), create.target.kind == Kind::Table);
+        if *self.ahead(0) == Token::LParen {
+            self.parenthesized(|cursor| {
+                if cursor.constraint(None, &mut table)? {
+                    Ok(())
+                } else {
+                    cursor.column(&mut table, needs_types).map(drop)
+                }
+            })?;
+        }
+        loop {
+            if self.eat("USING") {
+                if !self.eat("DELTA") {
+                    bail!(UnsupportedStatement, "Tables are Delta tables. Write USING DELTA, or leave USING out.");
+                }
+            } else if self.eat("PARTITIONED BY") {
+                table.partition_columns = self.parenthesized(|cursor| match cursor.ahead(1) {
+                    Token::Word(_) => cursor.column(&mut table, true),
+                    _ => cursor.name(),
+                })?;
+            } else if needs_types && self.eat("LOCATION") {
+                table.location = Some(self.string()?);
+            } else if self.eat("WITH ROW FILTER") {
+                table.row_filter = Some(self.row_filter()?);
+            } else if !self.common_clause(create)? {
+                break;
+            }
+        }
+        self.refuse(&[
+            "STORED AS",
+            "CLUSTER BY",
+            "CLUSTERED BY",
+            "OPTIONS",
+            "LIKE",
+            "CLONE",
+            "DEEP CLONE",
+            "SHALLOW CLONE",
+        ])?;
+        self.refuse(&["SCHEDULE", "TRIGGER", "LOCATION"])?;
+        if self.eat("AS") || self.sees_query() || !needs_types {
+            let start = self.parser.index();
+            table.query = Some((self.query()?, self.lexed.source(start..self.parser.index()).to_owned()));
+        }
+        Ok(table)
+    }
+
+    fn column(&mut self, table: &mut TableDefinition, needs_type: bool) -> Result<Name> {
+        let word = self.word()?;
+        let has_type =
+            matches!(self.ahead(0), Token::Word(_)) && !["COMMENT", "MASK", "NOT"].iter().any(|word| self.sees(word));
+        let (data_type, declared) = if needs_type || has_type { self.column_type()? } else { Default::default() };
+        let mut column = Column::new(word, data_type);
+        table.declared_types.extend(declared.map(|declared| (column.name.clone(), declared)));
+        let name = Name::new(&column.name)?;
+        loop {
+            if self.eat("NOT NULL") {
+                column.nullable = false;
+            } else if self.eat("MASK") {
+                table.masks.push((name.clone(), self.mask()?));
+            } else if let Some(comment) = self.comment()? {
+                column.comment = Some(comment);
+            } else if !self.eat("NULL") && !self.constraint(Some(&name), table)? {
+                break;
+            }
+        }
+        self.refuse(&["DEFAULT", "GENERATED", "COLLATE", "UNIQUE", "FIRST", "AFTER"])?;
+        table.columns.push(column);
+        Ok(name)
+    }
+
+    /// Reads one if it comes next, of a table or of its `column`.
+    fn constraint(&mut self, column: Option<&Name>, table: &mut TableDefinition) -> Result<bool> {
+        let name = self.eat("CONSTRAINT").then(|| self.name()).transpose()?;
+        let columns = |cursor: &mut Self| {
+            column.map_or_else(|| cursor.parenthesized(Self::name), |column| Ok(vec![column.clone()]))
+        };
+        let rule = if *self.ahead(1) == Token::LParen && self.eat("CHECK") {
+            self.expect_token(Token::LParen)?;
+            let condition = self.source_of(Self::expression)?.to_owned();
+            self.expect_token(Token::RParen)?;
+            ConstraintRule::Check(condition)
+        } else if self.eat("PRIMARY KEY") {
+            ConstraintRule::PrimaryKey(columns(self)?)
+        } else if self.eat("FOREIGN KEY") || (column.is_some() && self.sees("REFERENCES")) {
+            let own = columns(self)?;
+            self.expect("REFERENCES")?;
+            let other = self.named(Kind::Table)?;
+            ConstraintRule::ForeignKey(
+                own,
+                other,
+                if *self.ahead(0) == Token::LParen { self.parenthesized(Self::name)? } else { Vec::new() },
+            )
+        } else {
+            return if name.is_some() { self.expected("CHECK, PRIMARY KEY or FOREIGN KEY") } else { Ok(false) };
+        };
+        while self.eat_any(&["NOT ENFORCED", "RELY", "NORELY", "ON UPDATE NO ACTION", "ON DELETE NO ACTION"]) {}
+        table.constraints.push(Constraint { name, rule });
+        Ok(true)
+    }
+
+    /// `None` if what comes next changes only the metastore.
+    pub(crate) fn reshape(&mut self) -> Result<Option<SchemaChange>> {
+        let nullability = ["SET NOT NULL", "DROP NOT NULL"]
+            .iter()
+            .any(|words| self.sees_at(2 + usize::from(self.sees_at(1, "COLUMN")), words));
+        Ok(Some(match () {
+            _ if self.eat("ADD") => {
+                self.refuse(&["PARTITION", "IF NOT EXISTS"])?;
+                let mut added = TableDefinition::default();
+                if !self.constraint(None, &mut added)? {
+                    self.eat_any(&["COLUMNS", "COLUMN"]);
+                    let in_parentheses = self.eat_token(Token::LParen);
+                    self.list(|cursor| cursor.column(&mut added, true))?;
+                    in_parentheses.then(|| self.expect_token(Token::RParen)).transpose()?;
+                }
+                SchemaChange::Add(Box::new(added))
+            }
+            _ if self.eat("DROP CONSTRAINT") => {
+                SchemaChange::DropConstraint { if_exists: self.eat("IF EXISTS"), name: Some(self.name()?) }
+            }
+            _ if self.eat("DROP PRIMARY KEY") => {
+                SchemaChange::DropConstraint { if_exists: self.eat("IF EXISTS"), name: None }
+            }
+            _ if nullability && self.eat_any(&["ALTER COLUMN", "CHANGE COLUMN", "ALTER"]) => {
+                SchemaChange::Nullable(self.name()?, !self.eat("SET NOT NULL") && self.eat("DROP NOT NULL"))
+            }
+            _ => return Ok(self.property_changes()?.map(SchemaChange::Properties)),
+        }))
+    }
+
+    pub(crate) fn property_changes(&mut self) -> Result<Option<BTreeMap<String, Option<String>>>> {
+        Ok(if self.eat_any(&["SET TBLPROPERTIES", "SET DBPROPERTIES", "SET PROPERTIES"]) {
+            Some(self.parenthesized(Self::property)?.into_iter().map(|(key, value)| (key, Some(value))).collect())
+        } else if self.eat_any(&["UNSET TBLPROPERTIES", "UNSET DBPROPERTIES", "UNSET PROPERTIES"]) {
+            self.eat("IF EXISTS");
+            Some(self.parenthesized(Self::property_key)?.into_iter().map(|key| (key, None)).collect())
+        } else {
+            None
+        })
+    }
+}

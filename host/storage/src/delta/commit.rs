@@ -1,0 +1,343 @@
+//! Makes a write the table's next version, among other writers.
+
+use std::collections::{HashMap, HashSet};
+
+use chrono::{DateTime, Utc};
+use deltalake::kernel::transaction::TransactionError;
+use deltalake::kernel::{Action, CommitInfo};
+use deltalake::logstore::{CommitOrBytes, get_actions};
+use deltalake::table::config::TablePropertiesExt;
+use deltalake::{DeltaResult, DeltaTable, checkpoints};
+use futures::TryStreamExt;
+use lakewarden_audit::Audited;
+use lakewarden_policies::{Error, ErrorClass, Name, Result, bail};
+use object_store::path::Path;
+use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
+use serde_json::{Value, json};
+
+use super::vacuum::{ORPHAN_AGE, before, retention_of_vacuum};
+use crate::delta::snapshot::{AsOf, DeltaFolder, History};
+use crate::delta::write::Write;
+use crate::source::TableSnapshot;
+use crate::stores::paths::vector_path;
+
+/// Spark's default. A reader replays every commit since the last checkpoint.
+const CHECKPOINT_INTERVAL: u64 = 10;
+const MAX_VERSIONS_PASSED: u64 = 10_000;
+const MAY_HAVE_LANDED: &str = "which may have landed. See DESCRIBE HISTORY before you write again.";
+
+/// What a commit rests on, and so which commits of others it cannot follow. This is Delta's `WriteSerializable`.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reads {
+    Nothing,
+    /// It can follow plain appends, since it could have run before them.
+    Rows,
+    /// It vouches for every row, as a new constraint does.
+    AllRows,
+}
+
+/// What the history says of a commit. No commit can be made without one, and so none before the statement's audit record.
+///
+/// ```compile_fail,E0061
+/// use lakewarden_storage::{Operation, Reads};
+///
+/// fn unaudited(user: lakewarden_policies::Name) -> Operation {
+///     Operation::new("WRITE", user, Reads::Nothing)
+/// }
+/// ```
+pub struct Operation {
+    pub name: &'static str,
+    pub(crate) user: Name,
+    pub reads: Reads,
+    pub parameters: Vec<(&'static str, String)>,
+    pub metrics: Vec<(&'static str, u64)>,
+    _audited: Audited,
+}
+
+/// What more holds for a commit that writes no new rows: that of `RESTORE`, `OPTIMIZE` or `VACUUM`.
+#[derive(Default)]
+pub(crate) struct Terms {
+    /// How the log spelled files that come back, where `deltalake` would spell them otherwise.
+    pub(crate) added_as: HashMap<String, String>,
+    /// Whether any other commit is a conflict.
+    pub(crate) follows_nothing: bool,
+    /// Files that are about to be deleted, so that a commit which adds one is a conflict.
+    pub(crate) doomed: HashSet<Path>,
+}
+
+/// A commit or a checkpoint.
+pub(crate) struct LogFile {
+    pub(crate) version: u64,
+    pub(crate) is_commit: bool,
+    pub(crate) written: DateTime<Utc>,
+}
+
+pub(crate) fn commit_path(version: u64) -> Path {
+    format!("_delta_log/{version:020}.json").into()
+}
+
+pub(crate) fn conflict() -> Error {
+    ErrorClass::ConcurrentWrite
+        .error("Other writers kept changing the table, so nothing was written. Run the statement again.")
+}
+
+impl Write {
+    /// Commits if `filled` is no error. Otherwise, or on a conflict, the files that were written are removed.
+    pub async fn commit(self, filled: Result<Operation>) -> Result<()> {
+        self.commit_on(filled, None).await
+    }
+
+    /// With `terms` it commits even if it changes nothing.
+    pub(crate) async fn commit_on(mut self, filled: Result<Operation>, terms: Option<Terms>) -> Result<()> {
+        let operation = match filled {
+            Ok(operation) => operation,
+            Err(error) => {
+                self.discard().await;
+                return Err(error);
+            }
+        };
+        let (folder, table_metadata, rows) =
+            (self.folder.clone(), self.table_metadata.snapshot.clone(), self.rows_added);
+        let read = self.base.as_ref().map(|base| base.version());
+        let interval = table_metadata.table_properties().checkpoint_interval.map_or(CHECKPOINT_INTERVAL, Into::into);
+        // Before a checkpoint, and before `VACUUM` deletes the files. A `RESTORE` may be adding them again.
+        let repeats_at = read.map(|read| read + 1).filter(|next| match &terms {
+            Some(terms) if terms.follows_nothing => false,
+            Some(terms) if !terms.doomed.is_empty() => true,
+            _ => next.is_multiple_of(interval),
+        });
+        let keeps_log = self.base.as_ref().is_some_and(|base| base.keeps_whole_log());
+        let level = table_metadata.metadata().configuration().get(super::properties::ISOLATION_LEVEL);
+        let is_serializable = level.is_some_and(|level| level.eq_ignore_ascii_case("Serializable"));
+        let reads = if is_serializable && operation.reads == Reads::Rows { Reads::AllRows } else { operation.reads };
+        let land = async {
+            if repeats_at.is_some() {
+                self.repeat_removals().await?;
+            }
+            let spellings = std::mem::take(&mut self.spellings);
+            let mut actions = self.close().await?;
+            if actions.is_empty() && terms.is_none() {
+                return Ok(None);
+            }
+            let rows = terms.is_none().then_some(rows);
+            actions.insert(0, Action::CommitInfo(operation.describe(read, rows, &actions)));
+            let terms = terms.unwrap_or_default();
+            folder.append_to_log(read, actions, &spellings, reads, &terms).await.map(Some)
+        };
+        let landed = land.await;
+        if landed.is_err() {
+            folder.store.discard_uncommitted().await;
+        }
+        if let Some(version) = landed?.filter(|version| *version > 0 && version.is_multiple_of(interval))
+            && (repeats_at == Some(version) || folder.is_settled(version).await.unwrap_or_default())
+        {
+            // The commit stands without it, and a reported failure would have the rows written twice.
+            // The cause is left out, since it can quote the statistics of hidden rows.
+            if let Err(error) = folder.checkpoint(version, keeps_log).await {
+                tracing::warn!(table = %folder.place(), version, class = %folder.failed(error).class, "A checkpoint could not be written");
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Operation {
+    pub fn new(audited: Audited, name: &'static str, user: Name, reads: Reads) -> Self {
+        Self { name, user, reads, parameters: Vec::new(), metrics: Vec::new(), _audited: audited }
+    }
+
+    fn describe(&self, read: Option<u64>, rows: Option<u64>, actions: &[Action]) -> CommitInfo {
+        let count = |wanted: fn(&Action) -> bool| actions.iter().filter(|action| wanted(action)).count() as u64;
+        let (added, removed) =
+            (count(|action| matches!(action, Action::Add(_))), count(|action| matches!(action, Action::Remove(_))));
+        let sizes = rows.map(|rows| ("numOutputRows", rows)).into_iter();
+        let sizes = sizes.chain([("numAddedFiles", added), ("numRemovedFiles", removed)]);
+        let metrics = sizes.filter(|_| added + removed > 0).chain(self.metrics.iter().copied());
+        let metrics = metrics.map(|(name, number)| (name.to_string(), json!(number.to_string())));
+        CommitInfo {
+            timestamp: Some(Utc::now().timestamp_millis()),
+            user_name: Some(self.user.as_str().to_owned()),
+            operation: Some(self.name.to_owned()),
+            operation_parameters: Some(
+                self.parameters.iter().map(|(name, text)| (name.to_string(), json!(text))).collect(),
+            ),
+            read_version: read,
+            is_blind_append: Some(self.reads == Reads::Nothing && added > 0 && removed == 0),
+            engine_info: Some(format!("Lakewarden/{}", env!("CARGO_PKG_VERSION"))),
+            info: HashMap::from([
+                ("operationMetrics".to_owned(), Value::Object(metrics.collect())),
+                ("txnId".to_owned(), json!(uuid::Uuid::new_v4().to_string())),
+            ]),
+            ..CommitInfo::default()
+        }
+    }
+}
+
+impl DeltaFolder {
+    /// Takes the first free version after `read`, unless a commit on the way conflicts.
+    async fn append_to_log(
+        &self,
+        read: Option<u64>,
+        actions: Vec<Action>,
+        spellings: &HashMap<String, String>,
+        reads: Reads,
+        terms: &Terms,
+    ) -> Result<u64> {
+        let line = |action: &Action| {
+            let (mut line, (place, written)) = (
+                json!(action),
+                match action {
+                    Action::Remove(file) => ("/remove/path", spellings.get(&file.path)),
+                    Action::Add(file) => ("/add/path", terms.added_as.get(&file.path)),
+                    _ => ("", None),
+                },
+            );
+            if let Some((path, written)) = line.pointer_mut(place).zip(written) {
+                *path = json!(written);
+            }
+            format!("{line}\n")
+        };
+        let bytes = bytes::Bytes::from(actions.iter().map(line).collect::<String>());
+        let mut version = read.map_or(0, |read| read + 1);
+        for _ in 0..MAX_VERSIONS_PASSED {
+            // A free name does not show that a version is the next: the log's clean-up frees the names of old ones.
+            let newest = self.log_from(version.saturating_sub(1)).await?.last().map(|file| file.version);
+            if newest < version.checked_sub(1) {
+                return Err(conflict());
+            }
+            while Some(version) <= newest {
+                let theirs = self.commit_at(version).await?.ok_or_else(conflict)?;
+                if conflicts(&actions, reads, &theirs) || self.breaks(terms, &actions, &theirs).await? {
+                    return Err(conflict());
+                }
+                version += 1;
+            }
+            match self.log.write_commit_entry(version, CommitOrBytes::LogBytes(bytes.clone()), uuid::Uuid::nil()).await
+            {
+                Ok(()) => return self.require_in_history(version, &actions).await.map(|()| version),
+                Err(TransactionError::VersionAlreadyExists(_)) => {}
+                Err(error) => {
+                    let mut error = self.failed(error);
+                    // Any other failure is a refusal that came before it.
+                    if matches!(error.class, ErrorClass::IoError | ErrorClass::DeltaError) {
+                        error.message += &format!(" It happened during the commit, {MAY_HAVE_LANDED}");
+                    }
+                    return Err(error);
+                }
+            }
+        }
+        Err(conflict())
+    }
+
+    /// Whether another's commit breaks the terms, or begins a `VACUUM` that can take our files for a killed write's.
+    async fn breaks(&self, terms: &Terms, ours: &[Action], theirs: &[Action]) -> Result<bool> {
+        if terms.follows_nothing
+            || (!terms.doomed.is_empty() && self.added_by(theirs).iter().any(|file| terms.doomed.contains(file)))
+        {
+            return Ok(true);
+        }
+        let retention = theirs.iter().find_map(|action| match action {
+            Action::CommitInfo(info) => retention_of_vacuum(info),
+            _ => None,
+        });
+        let Some(retention) = retention else { return Ok(false) };
+        let oldest = before(Utc::now(), retention.max(ORPHAN_AGE));
+        for file in self.added_by(ours) {
+            if self.store.file(&file).await?.is_none_or(|file| file.last_modified <= oldest) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    fn added_by(&self, actions: &[Action]) -> Vec<Path> {
+        let paths = actions.iter().flat_map(|action| match action {
+            Action::Add(file) => [Some(file.path.clone()), file.deletion_vector.as_ref().and_then(vector_path)],
+            Action::Cdc(file) => [Some(file.path.clone()), None],
+            _ => [None, None],
+        });
+        paths.flatten().filter_map(|path| self.place().file_named(&path)).collect()
+    }
+
+    /// A writer can stall between its look at the log and its commit, while that version is written and cleaned up.
+    async fn require_in_history(&self, version: u64, actions: &[Action]) -> Result<()> {
+        // The look before the commit makes that most unlikely, and an error would have the rows written twice.
+        let Ok(log) = self.log_from(version.saturating_sub(1)).await else { return Ok(()) };
+        let ours = log.iter().find(|file| file.is_commit && file.version == version).map(|file| file.written);
+        let is_late = log.iter().any(|file| !file.is_commit && file.version >= version && Some(file.written) < ours);
+        // The clean-up goes from the oldest version on.
+        let follows = version == 0 || log.iter().any(|file| file.version < version);
+        if (follows && !is_late) || self.holds_any(self.added_by(actions)).await.unwrap_or_default() {
+            return Ok(());
+        } else if is_late && (version == 0 || !follows) {
+            // No reader looks at it, since a later checkpoint was there first.
+            let _ = self.store.delete(&commit_path(version)).await;
+            return Err(conflict());
+        }
+        bail!(DeltaError, "The table's log was cleaned up during the commit, {MAY_HAVE_LANDED}")
+    }
+
+    async fn holds_any(&self, files: Vec<Path>) -> Result<bool> {
+        let (held, files) = (self.clone().open().await?.files().await?, HashSet::<Path>::from_iter(files));
+        Ok(held.iter().filter_map(|file| self.place().file_named(&file.path())).any(|file| files.contains(&file)))
+    }
+
+    /// Those of this version and of later ones, the oldest first.
+    pub(crate) async fn log_from(&self, first: u64) -> Result<Vec<LogFile>> {
+        let (log, offset) = (Path::from("_delta_log"), Path::from(format!("_delta_log/{first:020}")));
+        let files: Vec<ObjectMeta> =
+            self.store.list_with_offset(Some(&log), &offset).try_collect().await.map_err(|e| self.store.failed(e))?;
+        let known = files.iter().filter_map(|file| {
+            let (digits, kind) = file.location.as_ref().strip_prefix("_delta_log/")?.split_once('.')?;
+            let version = digits.parse().ok().filter(|version| digits.len() == 20 && *version >= first)?;
+            let is_commit = kind == "json";
+            (is_commit || kind.starts_with("checkpoint.")).then_some(LogFile {
+                version,
+                is_commit,
+                written: file.last_modified,
+            })
+        });
+        Ok(known.collect())
+    }
+
+    pub(crate) async fn commit_at(&self, version: u64) -> Result<Option<Vec<Action>>> {
+        let bytes = self.log.read_commit_entry(version).await;
+        bytes
+            .and_then(|bytes| bytes.map(|bytes| get_actions(version, &bytes)).transpose())
+            .map_err(|error| self.failed(error))
+    }
+
+    /// Whether a checkpoint of this version would hold only live files.
+    async fn is_settled(&self, version: u64) -> Result<bool> {
+        let table = History(self.clone().open().await?).as_of(AsOf::Version(version)).await?;
+        Ok(table.live_and_removed().await?.1.is_empty())
+    }
+
+    async fn checkpoint(&self, version: u64, keeps_log: bool) -> DeltaResult<()> {
+        let mut table = DeltaTable::new(self.log.clone());
+        table.load_version(version).await?;
+        checkpoints::create_checkpoint(&table, None).await?;
+        if !keeps_log && table.snapshot()?.table_config().enable_expired_log_cleanup() {
+            checkpoints::cleanup_metadata(&table, None).await?;
+        }
+        Ok(())
+    }
+}
+
+fn conflicts(ours: &[Action], reads: Reads, theirs: &[Action]) -> bool {
+    let claim = |action: &Action| match action {
+        Action::Remove(file) => Some(("file", file.path.clone())),
+        Action::Txn(mark) => Some(("mark", mark.app_id.clone())),
+        _ => None,
+    };
+    let claimed: HashSet<_> = ours.iter().filter_map(claim).collect();
+    let is_plain_append =
+        theirs.iter().any(|action| matches!(action, Action::CommitInfo(info) if info.is_blind_append == Some(true)));
+    theirs.iter().any(|action| match action {
+        Action::Metadata(_) | Action::Protocol(_) => true,
+        _ if claim(action).is_some_and(|claim| claimed.contains(&claim)) => true,
+        Action::Add(file) if file.data_change => reads == Reads::AllRows || (reads == Reads::Rows && !is_plain_append),
+        Action::Remove(file) if file.data_change => reads != Reads::Nothing,
+        _ => false,
+    })
+}

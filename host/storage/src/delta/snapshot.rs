@@ -1,0 +1,248 @@
+//! Opens Delta tables for reading.
+
+use std::collections::BTreeMap;
+use std::ops::Deref;
+use std::sync::Arc;
+
+use chrono::{DateTime, Utc};
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::catalog::TableProvider;
+use datafusion::execution::SessionState;
+use datafusion::execution::cache::cache_manager::CacheManager;
+use deltalake::delta_datafusion::{DeltaScanConfig, DeltaScanNext};
+use deltalake::kernel::transaction::TransactionError;
+use deltalake::kernel::{EagerSnapshot, LogicalFileView, Snapshot};
+use deltalake::logstore::LogStoreRef;
+use deltalake::{DeltaTable, DeltaTableBuilder, DeltaTableError};
+use futures::TryStreamExt;
+use lakewarden_functions::lengths::is_char;
+use lakewarden_policies::{Column, Error, ErrorClass, ReadGrant, Result, bail};
+use lakewarden_sql::sql_type;
+use tokio::sync::OnceCell;
+use url::Url;
+
+use crate::source::TableSnapshot;
+use crate::stores::failures::carried;
+use crate::stores::paths::Folder;
+use crate::stores::scoped::ScopedStore;
+
+/// A table's folder, under a URL with a random host.
+///
+/// No other store is registered, and no log can guess the host of another table. So whatever
+/// paths a log names, they resolve inside this folder or not at all.
+#[derive(Clone)]
+pub struct DeltaFolder {
+    pub url: Url,
+    pub store: ScopedStore,
+    pub log: LogStoreRef,
+}
+
+/// One version of a table.
+#[derive(Clone)]
+pub struct DeltaSnapshot {
+    pub folder: DeltaFolder,
+    pub(crate) snapshot: Arc<Snapshot>,
+    pub listed: Option<Listed>,
+    /// Its stand-in, if the first scan finds that it needs one.
+    pub(crate) scanned_as: Arc<OnceCell<Option<DeltaSnapshot>>>,
+}
+
+/// A version's files, in memory.
+#[derive(Clone)]
+pub struct Listed {
+    pub files: Arc<EagerSnapshot>,
+    pub rows: usize,
+    pub(crate) footers: Arc<CacheManager>,
+}
+
+#[derive(Clone, Copy)]
+pub enum AsOf {
+    Version(u64),
+    Time(DateTime<Utc>),
+}
+
+impl DeltaFolder {
+    pub fn new(store: ScopedStore) -> Result<Self> {
+        let url =
+            Url::parse(&format!("memory://{}/", uuid::Uuid::new_v4().simple())).map_err(|error| store.failed(error))?;
+        let builder = DeltaTableBuilder::from_url(url.clone());
+        let log = builder
+            .and_then(|builder| builder.with_storage_backend(Arc::new(store.clone()), url.clone()).build_storage());
+        Ok(Self { log: log.map_err(|error| store.failed(error))?, url, store })
+    }
+
+    pub fn place(&self) -> &Folder {
+        &self.store.folder
+    }
+
+    pub async fn has_log(&self) -> Result<bool> {
+        let files = self.store.some_files("_delta_log", 100).await?;
+        Ok(files.iter().any(|file| file.location.filename().is_some_and(|name| !name.starts_with('.'))))
+    }
+
+    pub async fn open(self) -> Result<DeltaSnapshot> {
+        match Snapshot::try_new(&self.log, None).await {
+            Ok(snapshot) => self.opened(Arc::new(snapshot)),
+            Err(error) if carried(&error).is_some() || self.has_log().await? => Err(self.failed(error)),
+            Err(_) => bail!(DeltaError, "There is no Delta table at {}: its _delta_log is missing.", self.place()),
+        }
+    }
+
+    pub fn opened(self, snapshot: Arc<Snapshot>) -> Result<DeltaSnapshot> {
+        self.require_readable(snapshot.protocol())?;
+        Ok(DeltaSnapshot { folder: self, snapshot, listed: None, scanned_as: Arc::default() })
+    }
+
+    pub fn failed(&self, error: impl Into<DeltaTableError>) -> Error {
+        use TransactionError::DeltaTableAppendOnly;
+        match error.into() {
+            error if let Some(ours) = carried(&error) => ours,
+            DeltaTableError::Transaction { source: DeltaTableAppendOnly } => ErrorClass::ConstraintViolation
+                .error("The table has delta.appendOnly set, so its rows cannot be changed or removed."),
+            error => {
+                let cause = error.to_string().replace(self.url.as_str(), "");
+                // A commit or checkpoint that was listed has been cleaned up since.
+                if cause.contains("File not found") && cause.contains("_delta_log/0") {
+                    return super::commit::conflict();
+                }
+                ErrorClass::DeltaError
+                    .error(format_args!("The Delta table at {} cannot be used: {cause}", self.place()))
+            }
+        }
+    }
+}
+
+impl DeltaSnapshot {
+    /// Delta's own id, which differs when a folder holds another table than before.
+    pub fn id(&self) -> &str {
+        self.snapshot.metadata().id()
+    }
+
+    /// Spark reads the value in any letter case.
+    pub(crate) fn refuse_if_append_only(&self) -> Result<()> {
+        match super::protocol::is_on(self.snapshot.metadata(), super::properties::APPEND_ONLY) {
+            true => Err(self.folder.failed(TransactionError::DeltaTableAppendOnly)),
+            false => Ok(()),
+        }
+    }
+
+    pub async fn files(&self) -> Result<Vec<LogicalFileView>> {
+        Ok(self.live_and_removed().await?.0)
+    }
+
+    /// Its files, and those that were removed under another spelling than they were added by.
+    pub(crate) async fn live_and_removed(&self) -> Result<(Vec<LogicalFileView>, Vec<LogicalFileView>)> {
+        let files = self.snapshot.file_views(&self.folder.log, None).try_collect::<Vec<_>>().await;
+        self.split_removed(files.map_err(|error| self.folder.failed(error))?).await
+    }
+
+    /// This version with its list of files in memory, as `deltalake`'s own operations take it.
+    pub async fn loaded(&self) -> Result<DeltaTable> {
+        let mut table = DeltaTable::new(self.folder.log.clone());
+        table.load_version(self.version()).await.map(|()| table).map_err(|error| self.folder.failed(error))
+    }
+
+    /// What the last commit that used this name for a mark set it to.
+    pub async fn mark(&self, name: &str) -> Result<Option<i64>> {
+        let table = self.loaded().await?;
+        async { table.snapshot()?.transaction_version(&self.folder.log, name).await }
+            .await
+            .map_err(|error| self.folder.failed(error))
+    }
+
+    pub(crate) fn delta_scan(&self, state: &SessionState, file_column: Option<&str>) -> Result<DeltaScanNext> {
+        state.runtime_env().register_object_store(&self.folder.url, Arc::new(self.folder.store.clone()));
+        let mut config = DeltaScanConfig::new_from_session(state).with_wrap_partition_values(false);
+        config.file_column_name = file_column.map(str::to_owned);
+        match &self.listed {
+            Some(listed) => DeltaScanNext::new(listed.files.clone(), config),
+            None => DeltaScanNext::new(self.snapshot.clone(), config),
+        }
+        .map_err(|error| self.folder.failed(error))
+    }
+}
+
+/// A Delta table's columns, without tags and masks.
+pub fn columns_of(schema: &SchemaRef) -> Vec<Column> {
+    let columns = schema.fields().iter().map(|field| {
+        let (mut column, fact) =
+            (Column::new(field.name(), sql_type(field.data_type())), |key| field.metadata().get(key));
+        (column.nullable, column.comment, column.padded) =
+            (field.is_nullable(), fact("comment").cloned(), is_char(field));
+        let id = fact("delta.columnMapping.id").and_then(|id| id.parse().ok());
+        column.id = id.zip(fact("delta.columnMapping.physicalName").cloned());
+        column
+    });
+    columns.collect()
+}
+
+impl TableSnapshot for DeltaSnapshot {
+    fn version(&self) -> u64 {
+        self.snapshot.version()
+    }
+
+    fn schema(&self) -> SchemaRef {
+        self.snapshot.arrow_schema()
+    }
+
+    fn partition_columns(&self) -> Vec<String> {
+        self.snapshot.metadata().partition_columns().to_vec()
+    }
+
+    fn properties(&self) -> BTreeMap<String, String> {
+        self.snapshot.metadata().configuration().clone().into_iter().collect()
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        columns_of(&self.schema())
+    }
+
+    fn fingerprint(&self) -> String {
+        format!("{} {}", self.id(), self.version())
+    }
+
+    fn scan(&self, _: &ReadGrant, state: &SessionState) -> Result<Arc<dyn TableProvider>> {
+        self.resolving(state, |table, state| table.mended(table.delta_scan(state, None)?))
+    }
+
+    fn writable(&self) -> Option<&Self> {
+        Some(self)
+    }
+
+    fn history(&self) -> Option<History> {
+        Some(History(self.clone()))
+    }
+
+    fn maintenance(&self) -> Option<Maintenance> {
+        Some(Maintenance(History(self.clone())))
+    }
+}
+
+/// A version of a table, with the log that leads up to it.
+#[derive(Clone)]
+pub struct History(pub DeltaSnapshot);
+
+/// A version of a table on which `OPTIMIZE`, `VACUUM` and `RESTORE` can run.
+pub struct Maintenance(pub History);
+
+impl Deref for History {
+    type Target = DeltaSnapshot;
+
+    fn deref(&self) -> &DeltaSnapshot {
+        &self.0
+    }
+}
+
+impl Deref for Maintenance {
+    type Target = History;
+
+    fn deref(&self) -> &History {
+        &self.0
+    }
+}
+
+impl From<DeltaSnapshot> for History {
+    fn from(snapshot: DeltaSnapshot) -> Self {
+        Self(snapshot)
+    }
+}

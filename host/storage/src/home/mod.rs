@@ -1,0 +1,8 @@
+//! The home's own files.
+
+pub(crate) mod journal;
+pub(crate) mod layout;
+pub(crate) mod new_tables;
+pub(crate) mod secrets;
+pub(crate) mod spill;
+pub(crate) mod undo;

@@ -1,0 +1,10 @@
+//! Folders on a disk and in clouds, and the object stores that hold them.
+
+mod assumed_role;
+pub(crate) mod cloud;
+pub(crate) mod durable;
+pub(crate) mod failures;
+pub(crate) mod paths;
+pub(crate) mod probe;
+pub(crate) mod scoped;
+pub(crate) mod vending;
