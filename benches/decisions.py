@@ -1,4 +1,4 @@
-"""What guard.py and report.py share: running the `decide` benchmarks, and reading Criterion's results."""
+"""Runs the `decide` benchmarks and the program `world`, and reads Criterion's results."""
 
 import json
 import os
@@ -20,13 +20,13 @@ WORLD = TARGET / "release" / "world"
 SIZES = [1_000, 10_000, 100_000, 1_000_000]
 STOCK_SIZES = [1_000, 10_000, 100_000]
 SMALL, LARGE, FLOOR = f"ours/{SIZES[0]}", f"ours/{SIZES[-1]}", "stock/1"
+SERVED_SMALL, SERVED_LARGE = f"server/{SIZES[0]}", f"server/{SIZES[-1]}"
 
 
 @dataclass(frozen=True)
 class Ratio:
-    """Of the medians of two benchmarks. The key names it in limits.toml."""
+    """Of the medians of two benchmarks."""
 
-    key: str
     measure: str
     over: str
     under: str
@@ -34,14 +34,15 @@ class Ratio:
 
 
 RATIOS = [
-    Ratio("large_to_small", "A whole `SELECT` decision: large / small", LARGE, SMALL, 1.5),
-    Ratio("large_to_floor", "That decision in the large world / the floor", LARGE, FLOOR, 5),
-    Ratio("groups_500_to_5", "A user in 500 groups / a user in 5", "groups/500", "groups/5", 3),
-    Ratio("kept_to_floor", "A repeated decision, cached / the floor", "kept", FLOOR, 0.2),
-    Ratio("columns_1000_to_100", "A table of 1,000 tagged columns / one of 100", "columns/1000", "columns/100", 12),
+    Ratio("A server authorizes a table in the large world / the floor", SERVED_LARGE, FLOOR, 5),
+    Ratio("That in the large world / in the small one", SERVED_LARGE, SERVED_SMALL, 1.5),
+    Ratio("A decision of the core alone: large / small", LARGE, SMALL, 1.5),
+    Ratio("That decision in the large world / the floor", LARGE, FLOOR, 5),
+    Ratio("A user in 500 groups / a user in 5", "groups/500", "groups/5", 3),
+    Ratio("A table of 1,000 tagged columns / one of 100", "columns/1000", "columns/100", 12),
 ]
-GUARDED = {name for ratio in RATIOS for name in (ratio.over, ratio.under)}
-REPEATED = GUARDED | {f"ours/{size}" for size in SIZES}
+COMPARED = {name for ratio in RATIOS for name in (ratio.over, ratio.under)}
+REPEATED = COMPARED | {f"ours/{size}" for size in SIZES}
 ALL = REPEATED | {f"stock/{size}" for size in STOCK_SIZES}
 
 

@@ -1,6 +1,6 @@
 """Fails when decisions have slowed down: an instruction count is over its limit in limits.toml.
 
-Needs cargo and valgrind. It builds the decision core alone, without DataFusion.
+Needs cargo and valgrind. It builds the path of a decision alone, without DataFusion.
 """
 
 import argparse
@@ -16,13 +16,14 @@ LIMITS = ROOT / "benches" / "limits.toml"
 REQUESTS, WIDE_REQUESTS = 2_000, 20
 FEW, MANY = 1_000, 100_000
 COUNT, GROWTH = f"instructions_at_{FEW}", f"instructions_{MANY}_to_{FEW}"
+SERVED, SERVED_GROWTH = f"server_instructions_at_{FEW}", f"server_instructions_{MANY}_to_{FEW}"
 FIRST, WIDE = "instructions_in_a_new_process", "instructions_1000_columns_to_100"
 
 
 def read_limits() -> dict[str, tuple[float, float]]:
     """The recorded value of each figure, and its margin in percent."""
     tables = tomllib.loads(LIMITS.read_text(encoding="utf-8"))
-    if odd := set(tables) ^ {COUNT, GROWTH, FIRST, WIDE}:
+    if odd := set(tables) ^ {SERVED, SERVED_GROWTH, COUNT, GROWTH, FIRST, WIDE}:
         sys.exit(f"{LIMITS} and this script disagree on which figures there are: {', '.join(sorted(odd))}.")
     return {key: (float(table["recorded"]), float(table["margin_percent"])) for key, table in tables.items()}
 
@@ -59,7 +60,15 @@ def counts(valgrind: str) -> dict[str, float]:
     narrow, wide = (instructions(valgrind, "wide", columns, WIDE_REQUESTS) for columns in (100, 1_000))
     with exported(FEW) as folder:
         first = instructions(valgrind, "first", FEW, folder)
-    return {COUNT: few / REQUESTS, GROWTH: many / few, FIRST: first / REQUESTS, WIDE: wide / narrow}
+    served, served_many = (instructions(valgrind, "serve", grants, REQUESTS) for grants in (FEW, MANY))
+    return {
+        SERVED: served / REQUESTS,
+        SERVED_GROWTH: served_many / served,
+        COUNT: few / REQUESTS,
+        GROWTH: many / few,
+        FIRST: first / REQUESTS,
+        WIDE: wide / narrow,
+    }
 
 
 def main() -> None:
@@ -80,7 +89,7 @@ def main() -> None:
         limit = recorded * (1 + margin / 100)
         within = value <= limit
         print(
-            f"{'ok' if within else 'OVER':4} {key:28} {figure(value):>8}"
+            f"{'ok' if within else 'OVER':4} {key:36} {figure(value):>8}"
             f"   limit {figure(limit)} ({figure(recorded)} + {margin:g}%)"
         )
         if not within:

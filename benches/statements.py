@@ -39,7 +39,8 @@ def homes(programs: Programs) -> Figures:
     for number in range(STARTS):
         for home in reversed(starts) if number % 2 else starts:
             starts[home].append(first_row(programs, Path(home), granted["query"]))
-    return {"grant": granted["times"], "first_row": [statistics.median(times) for times in starts.values()]}
+    first_rows = [statistics.median(times) for times in starts.values()]
+    return {"grant": granted["times"], "beside": granted["beside"], "first_row": first_rows}
 
 
 def wasm(programs: Programs) -> Figures:

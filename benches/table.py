@@ -66,6 +66,7 @@ def rows(parts: dict[str, Figures]) -> Iterator[str]:
         yield row("The large world in Wasm / native", wasm["times"], 2)
     if homes := parts.get("homes"):
         yield row("One `GRANT` and the next query: large / small", homes["grant"], 1.5)
+        yield row("A query right after someone else's `GRANT` / its usual time", homes["beside"], 1.1)
         yield row("A new process's first row: large / small", homes["first_row"], 1.5)
     if tpch := parts.get("tpch"):
         yield from tpch_rows(tpch)

@@ -22,6 +22,12 @@ impl Lake {
         Self { engine: Engine::open(folder.path().join("home")).unwrap(), folder }
     }
 
+    /// It decides from memory, as a server does.
+    pub(crate) fn served() -> Self {
+        let lake = Self::new();
+        Self { engine: lake.engine.with_metastore_in_memory().unwrap(), ..lake }
+    }
+
     pub(crate) fn path(&self, inside: &str) -> PathBuf {
         self.folder.path().join(inside)
     }

@@ -44,6 +44,11 @@ pub struct Table {
 }
 
 impl Table {
+    /// Whether its rows are another system's. It then has no folder that could be backed up, purged or undropped.
+    pub fn is_foreign(&self) -> bool {
+        self.shared_as.is_some()
+    }
+
     /// `None` for a table in the home.
     pub fn url(&self) -> Option<&str> {
         self.location.contains("://").then_some(&self.location)

@@ -32,22 +32,19 @@ async fn home(folder: &Path, name: &str, size: Size) -> PathBuf {
     let home = folder.join(name);
     if !home.exists() {
         let (engine, world) = (Engine::open(&home).unwrap(), World::new(size));
-        let store = metastore(&home).write().unwrap();
-        world.principals.iter().for_each(|principal| store.put_principal(principal).unwrap());
-        world.members.iter().for_each(|(group, member)| store.add_member(*group, *member).unwrap());
-        world.objects.iter().for_each(|object| store.put_object(object).unwrap());
-        world.grants.iter().for_each(|(object, to, grant)| store.add_grant(*object, *to, *grant).unwrap());
-        store.set_rules(&world.rules).unwrap();
-        store.commit().unwrap();
+        world.store_in(&metastore(&home));
         engine.session("admin", "default").unwrap().script(TABLE).await.unwrap();
     }
     home
 }
 
-/// One `GRANT`, and the first query of the user who got it.
+/// One `GRANT` with the first query of the user who got it, and in the large home another's query before and after one.
 pub(crate) async fn grant_and_query(folder: &Path) -> Value {
     let homes = [home(folder, "large", Size::LARGE).await, home(folder, "small", Size::SMALL).await];
-    let (engines, mut times) = (homes.each_ref().map(|home| Engine::open(home).unwrap()), [vec![], vec![]]);
+    let (engines, mut times) = (
+        homes.each_ref().map(|home| Engine::open(home).unwrap().with_metastore_in_memory().unwrap()),
+        [vec![], vec![]],
+    );
     for user in (1..=USERS).map(|number| format!("u{number}")) {
         for (engine, times) in engines.iter().zip(&mut times) {
             let [mut admin, mut reader] = ["admin", &user].map(|name| engine.session(name, "default").unwrap());
@@ -59,7 +56,21 @@ pub(crate) async fn grant_and_query(folder: &Path) -> Value {
             admin.script(&format!("REVOKE SELECT ON c0.s0.facts FROM {user}")).await.unwrap();
         }
     }
-    json!({"times": times.map(median), "homes": homes, "query": QUERY})
+    json!({"times": times.map(median), "beside": beside_grants(&engines[0]).await, "homes": homes, "query": QUERY})
+}
+
+/// The time of a query right after someone else's `GRANT`, and its usual time.
+async fn beside_grants(engine: &Engine) -> [f64; 2] {
+    let [mut admin, mut reader] = ["admin", "u0"].map(|name| engine.session(name, "default").unwrap());
+    let mut times = [vec![], vec![]];
+    for user in (1..=USERS).map(|number| format!("u{number}")) {
+        admin.script(&format!("GRANT SELECT ON c0.s0.facts TO {user}")).await.unwrap();
+        for times in &mut times {
+            times.push(timed(async { assert_eq!(reader.script(QUERY).await.unwrap()[0].num_rows(), 1) }).await);
+        }
+        admin.script(&format!("REVOKE SELECT ON c0.s0.facts FROM {user}")).await.unwrap();
+    }
+    times.map(median)
 }
 
 /// A request from JSON to JSON, with its SQL, in Wasmtime and in this process.

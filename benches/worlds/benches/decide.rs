@@ -1,6 +1,7 @@
 //! Whole `SELECT` decisions, against stock Cedar in the same run.
 //!
-//! - `ours/GRANTS`: 200,000 requests in turn, each from two names to a verdict with its filters and masks. None is kept.
+//! - `server/GRANTS`: 100,000 requests in turn, each from a session and a table's name to its `ReadGrant`, as in a server.
+//! - `ours/GRANTS`: 200,000 requests in turn on the decision core alone, as in the policy module. Half are denied.
 //! - `stock/POLICIES`: Cedar alone with one policy for each grant. `stock/1` is the floor.
 //! - `groups/N`: a user in that many groups, on the large world's tables.
 //! - `columns/N`: a table with that many tagged columns, all masked.
@@ -32,6 +33,19 @@ fn in_turn(criterion: &mut Criterion, id: &str, set_up: impl FnOnce() -> (Prepar
             prepared.decide(&requests[turn])
         });
     });
+}
+
+fn server(criterion: &mut Criterion) {
+    for grants in [1_000, 1_000_000] {
+        let (ready, mut turn) = (LazyCell::new(|| World::new(Size::of_grants(grants)).serve(REQUESTS / 2)), 0);
+        criterion.bench_function(&format!("server/{grants}"), |bench| {
+            let (served, requests) = &*ready;
+            bench.iter(|| {
+                turn = if turn + 1 < requests.len() { turn + 1 } else { 0 };
+                served.authorize(&requests[turn])
+            });
+        });
+    }
 }
 
 fn ours(criterion: &mut Criterion) {
@@ -99,5 +113,5 @@ fn stock(criterion: &mut Criterion) {
     group.finish();
 }
 
-criterion_group!(benches, stock, ours, groups, columns);
+criterion_group!(benches, stock, server, ours, groups, columns);
 criterion_main!(benches);

@@ -6,11 +6,13 @@
 #![allow(clippy::unwrap_used, clippy::indexing_slicing, reason = "a broken set-up should stop the run")]
 
 mod generate;
+mod served;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use lakewarden_policies::*;
+pub use served::Served;
 
 /// The binary's. It serves both sides of each comparison that runs in one process.
 #[global_allocator]
@@ -54,7 +56,7 @@ pub struct Request {
     pub allow: bool,
 }
 
-/// A world as a long-running process holds it: its indexes, and each user's groups.
+/// A world as the policy module holds it: its indexes, and each user's groups.
 pub struct Prepared {
     pub facts: Arc<MemoryFacts>,
     pub deciders: HashMap<Name, Decider>,

@@ -2,6 +2,7 @@
 //! The other commands decide, for a measure of memory or instructions from outside:
 //!
 //! - `world walk GRANTS REQUESTS` after it has seen each request once.
+//! - `world serve GRANTS REQUESTS` as a server does, after it has seen each request once.
 //! - `world first GRANTS FOLDER` the exported requests, before Cedar has answered any. It prints the seconds for each.
 //! - `world wide COLUMNS REQUESTS` on a table with that many masked columns.
 #![allow(clippy::unwrap_used, clippy::indexing_slicing, reason = "a broken set-up should stop the run")]
@@ -12,7 +13,7 @@ use std::process::ExitCode;
 use std::time::Instant;
 
 use lakewarden_policies::*;
-use lakewarden_worlds::{Prepared, Request, Size, World, name};
+use lakewarden_worlds::{Prepared, Request, Served, Size, World, name};
 use serde_json::{Value, json};
 
 fn main() -> ExitCode {
@@ -34,6 +35,10 @@ fn main() -> ExitCode {
             requests.iter().for_each(|request| assert_eq!(prepared.decide(request).is_allowed(), request.allow));
             println!("{} of {} requests are allowed.", counted_walk(&prepared, &requests), requests.len());
         }
+        ["serve", grants, count] => {
+            let (served, requests) = World::new(Size::of_grants(grants.parse().unwrap())).serve(count.parse().unwrap());
+            println!("{} filters and masks apply.", counted_walk_of_server(&served, &requests));
+        }
         ["first", grants, folder] => {
             let ((prepared, _world), requests) = (world(grants), exported_requests(Path::new(folder)));
             let started = Instant::now();
@@ -46,7 +51,7 @@ fn main() -> ExitCode {
         }
         _ => {
             eprintln!(
-                "usage: world export|first GRANTS FOLDER | world walk GRANTS REQUESTS | world wide COLUMNS REQUESTS"
+                "usage: world export|first GRANTS FOLDER | world walk|serve GRANTS REQUESTS | world wide COLUMNS REQUESTS"
             );
             return ExitCode::from(2);
         }
@@ -54,10 +59,15 @@ fn main() -> ExitCode {
     ExitCode::SUCCESS
 }
 
-/// Callgrind counts only this function, which it finds by its name.
+/// Callgrind counts only this function and the next, which it finds by their names.
 #[inline(never)]
 fn counted_walk(prepared: &Prepared, requests: &[Request]) -> usize {
     requests.iter().filter(|request| prepared.decide(request).is_allowed()).count()
+}
+
+#[inline(never)]
+fn counted_walk_of_server(served: &Served, requests: &[Request]) -> usize {
+    requests.iter().map(|request| served.authorize(request).restrictions()[0].iter().count()).sum()
 }
 
 fn exported_requests(folder: &Path) -> Vec<Request> {

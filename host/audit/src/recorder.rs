@@ -45,6 +45,8 @@ struct State {
     undecided: Option<(Decided, Action)>,
     /// Of the audit's record, if the statement was allowed.
     sequence: Option<i64>,
+    /// Why the decision ended without a record that allows the statement.
+    failure: Option<Error>,
     is_finished: bool,
     lineage: Vec<Lineage>,
 }
@@ -163,11 +165,16 @@ impl Recorder {
     fn decided(&self, refusal: Option<&Error>) -> Result<()> {
         // It is held to the end, so that a cancel from another thread finds both events in order.
         let mut state = self.state();
-        let Some((mut event, mut action)) = state.undecided.take() else { return Ok(()) };
+        let Some((mut event, mut action)) = state.undecided.take() else {
+            return state.failure.clone().map_or(Ok(()), Err);
+        };
         (event.refusal, action.name) = (refusal.cloned(), state.name.clone());
         let recorded = self.audit.as_ref().map(|audit| record_action(audit, action, &event, state.wording)).transpose();
         state.sequence = recorded.clone().ok().flatten().filter(|_| refusal.is_none());
-        self.observers.iter().map(|observer| observer.decided(&event)).fold(recorded.map(drop), Result::and)
+        let outcome =
+            self.observers.iter().map(|observer| observer.decided(&event)).fold(recorded.map(drop), Result::and);
+        state.failure = refusal.cloned().or(outcome.clone().err());
+        outcome
     }
 
     pub fn finished(&self, rows: u64, error: Option<&Error>) {
@@ -192,5 +199,18 @@ impl Recorder {
 impl Drop for Recorder {
     fn drop(&mut self) {
         self.finished(0, Some(&Error::cancelled()));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_statement_that_was_cancelled_before_its_record_gets_no_proof() {
+        let who = ["ann", "default"].map(|name| Name::new(name).unwrap());
+        let recorder = Recorder::new(None, Vec::new(), who, Origin::new("library"), "query", String::new());
+        recorder.finished(0, Some(&Error::cancelled()));
+        assert_eq!(recorder.allowed().unwrap_err(), Error::cancelled());
     }
 }

@@ -25,7 +25,6 @@ pub(crate) enum Answer<'a> {
     Done { rows: Option<u64>, notice: Option<String> },
 }
 
-#[expect(clippy::large_enum_variant, reason = "a process has only one")]
 pub(crate) enum Connection {
     Local(Session),
     Remote(Remote),

@@ -57,15 +57,14 @@ fn world() -> Contents {
             ("string", "'secret body'"),
         ];
         let functions = bodies.map(|(returns, text)| {
-            let mut definition = Function::default();
-            definition.parameters = vec![Parameter { name: Name::new("v").unwrap(), data_type: "string".into() }];
+            let parameters = vec![Parameter { name: Name::new("v").unwrap(), data_type: "string".into() }];
+            let mut definition = Function { parameters, ..Function::default() };
             (definition.returns, definition.body.text) = (returns.into(), text.into());
             let function = object(schema.id, named("f", text.len()), Details::Function(definition), ADMINS);
             store.put_object(&function).map(|()| function.id).unwrap()
         });
         for n in 0..8 {
-            let mut details = Table::default();
-            details.location = "secret location".into();
+            let details = Table { location: "secret location".into(), ..Table::default() };
             let mut table = object(schema.id, named("t", n), Details::Table(details), ids[below(16)]);
             table.columns = ["Region", "ssn", "email"].map(|name| Column::new(name, "string")).into();
             table.row_filter = (n % 2 == 0).then(|| Call {

@@ -46,7 +46,7 @@ impl VisitorMut for Namer {
     type Break = Infallible;
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Infallible> {
-        name_columns(select);
+        lakewarden_functions::generators::name_columns(select);
         let mut taken = HashSet::new();
         for (position, item) in select.projection.iter_mut().enumerate() {
             let (expr, mut name, is_column) = match item {

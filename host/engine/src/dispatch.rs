@@ -1,4 +1,4 @@
-//! From each statement to the privilege that it needs. No `match` here has a catch-all arm.
+//! From each statement to the privilege that it needs.  A new statement does not compile until [`dispatch`] has an arm for it.
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use lakewarden_catalog::{
 use lakewarden_policies::*;
 use lakewarden_query::{store_current_columns, verified_query};
 use lakewarden_sql::{Impact, Statement, parse};
-use lakewarden_storage::{Abandoned, TableSnapshot};
+use lakewarden_storage::Abandoned;
 
 use crate::commands::alter::alter;
 use crate::commands::alter_schema::alter_schema;

@@ -17,6 +17,7 @@ mod draft;
 mod engine;
 pub mod explore;
 mod inheritance;
+mod parameters;
 mod provider;
 mod records;
 mod reply;
@@ -40,6 +41,7 @@ pub use lakewarden_policies::{Error, ErrorClass, Kind, Privilege, Result, TOKEN_
 pub use lakewarden_policy_files as policy_files;
 pub use lakewarden_sql::{FileFormat, Impact, Import, ImportMode};
 pub use lakewarden_storage::{AwsKeys, Encoder, cells};
+pub use parameters::{Parameter, Template};
 pub use rows::{Outcome, Rows};
 pub use session::Session;
 

@@ -12,7 +12,6 @@ use lakewarden_catalog::Done;
 use lakewarden_functions::errors::explain_error;
 use lakewarden_policies::*;
 use lakewarden_sql::arrow_type;
-use lakewarden_storage::TableSnapshot;
 use serde_json::Value;
 
 pub(crate) enum Reply {

@@ -18,7 +18,6 @@ use crate::runtime::workload::Workload;
 
 /// What a statement gives.
 #[must_use]
-#[expect(clippy::large_enum_variant, reason = "a statement has only one")]
 pub enum Outcome {
     Rows(Rows),
     Done(Done),

@@ -12,7 +12,7 @@ use lakewarden_audit::{Origin, Recorder, Wording, without_secrets};
 use lakewarden_catalog::{Caller, Done, Settings};
 use lakewarden_policies::sql::split_script;
 use lakewarden_policies::{Error, FullName, Name, Privilege, Result, bail};
-use lakewarden_sql::{Impact, Import, ImportMode, parse};
+use lakewarden_sql::{Impact, Import, ImportMode, Statement, parse};
 
 use crate::commands::copy::check_import;
 use crate::context::StatementContext;
@@ -109,6 +109,16 @@ impl Session {
         self.run(without_secrets(statement), Request::Sql(statement.to_owned())).await
     }
 
+    /// Runs a statement that a protocol has built from a request, so that no value of the request is read as SQL.
+    ///
+    /// It takes those that [`Statement::to_sql`] can spell for the audit.
+    pub async fn execute(&mut self, statement: Statement) -> Result<Outcome> {
+        let Some(text) = statement.to_sql() else {
+            bail!(UnsupportedStatement, "This {} must be given as SQL.", statement.action())
+        };
+        self.run(without_secrets(&text), Request::Built(statement.into())).await
+    }
+
     /// What a statement would do, by its form alone.
     pub async fn impact(&self, statement: &str) -> Result<Impact> {
         let (text, prepared) = (statement.to_owned(), self.settings.prepared.clone());
@@ -161,10 +171,8 @@ impl Session {
     /// Local files outside every external location are read with the rights of this process, so the path must
     /// come from the person who runs it, and never from a client.
     pub async fn import(&mut self, import: Import) -> Result<Done> {
-        match self
-            .run(format!("-- lakewarden import {:?} {:?}", import.path, import.table), Request::Import(import))
-            .await?
-        {
+        let description = format!("-- lakewarden import {:?} {:?}", import.path, import.table);
+        match self.run(description, Request::Built(Statement::Import(import).into())).await? {
             Outcome::Done(done) => Ok(done),
             Outcome::Rows(_) => bail!(InternalError, "An import gives no rows."),
         }
@@ -321,10 +329,11 @@ impl Drop for Session {
     fn drop(&mut self) {
         self.rollback();
         // A server's sessions are many, and it flushes when it stops. Other programs may end at once.
-        if self.settings.credential.is_none() && self.settings.recipient.is_none() {
-            if let Err(error) = self.engine.resources.audit.flush() {
-                tracing::error!(%error, "The audit could not be flushed");
-            }
+        if self.settings.credential.is_none()
+            && self.settings.recipient.is_none()
+            && let Err(error) = self.engine.resources.audit.flush()
+        {
+            tracing::error!(%error, "The audit could not be flushed");
         }
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use lakewarden_audit::{Audited, Recorder, Wording};
 use lakewarden_catalog::{Done, Settings};
 use lakewarden_policies::{ErrorClass, Result};
-use lakewarden_sql::{Import, Spellings, Statement, parse};
+use lakewarden_sql::{Spellings, Statement, parse};
 use lakewarden_storage::Abandoned;
 
 use crate::commands::purge::purge;
@@ -21,7 +21,8 @@ const MAX_NOTICES: usize = 10;
 
 pub(crate) enum Request {
     Sql(String),
-    Import(Import),
+    /// It has no text to parse.
+    Built(Box<Statement>),
 }
 
 pub(crate) async fn run_statement(
@@ -38,7 +39,7 @@ pub(crate) async fn run_statement(
             Request::Sql(text) => {
                 parse(text).inspect_err(|_| recorder.identify("statement".to_owned(), Wording::Unread, None))?
             }
-            Request::Import(import) => (Statement::Import(import.clone()), Spellings::default()),
+            Request::Built(statement) => (Statement::clone(statement), Spellings::default()),
         };
         let text = if let Request::Sql(text) = request { Some(text.as_str()) } else { None };
         recorder.identify(statement.action(), statement.wording(), text.filter(|_| statement.is_free_of_secrets()));

@@ -16,7 +16,7 @@ pub(crate) fn digits(data_type: &DataType) -> Option<(i16, i16)> {
         Decimal32(precision, scale) | Decimal64(precision, scale) | Decimal256(precision, scale) => {
             Some((i16::from(precision) - i16::from(scale), scale.into()))
         }
-        _ => digits(data_type),
+        _ => lakewarden_sql::digits(data_type),
     }
 }
 

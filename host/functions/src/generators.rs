@@ -37,7 +37,7 @@ fn generator(mut expr: &Expr) -> Option<Generator<'_>> {
 }
 
 /// Gives a generator without aliases the names that Spark does.
-pub(crate) fn name_columns(select: &mut Select) {
+pub fn name_columns(select: &mut Select) {
     for item in &mut select.projection {
         let SelectItem::UnnamedExpr(expr) = item else { continue };
         let aliases = match generator(expr) {

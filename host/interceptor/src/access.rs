@@ -43,10 +43,16 @@ impl Access {
 /// Proof that no filter or mask hides anything of a table. Only [`crate::Gate::unrestricted`] makes one.
 ///
 /// It is the only way to read without the grant's restrictions, as time travel and `MERGE` do.
+///
+/// ```compile_fail,E0624
+/// fn forge(access: lakewarden_interceptor::Access) {
+///     lakewarden_interceptor::Unrestricted::new(access);
+/// }
+/// ```
 pub struct Unrestricted(Access);
 
 impl Unrestricted {
-    pub fn new(access: Access) -> Self {
+    pub(crate) fn new(access: Access) -> Self {
         Self(Access { is_unrestricted: true, ..access })
     }
 

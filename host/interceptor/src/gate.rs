@@ -9,7 +9,6 @@ use datafusion::common::{DFSchema, DFSchemaRef, TableReference};
 use datafusion::datasource::provider_as_source;
 use datafusion::error::Result as FusionResult;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, ScalarUDF, Volatility, cast};
-use datafusion::physical_expr::PhysicalExpr;
 use lakewarden_dialect::{Names, Planner};
 use lakewarden_functions::errors::explain_error;
 use lakewarden_functions::lengths::{DECLARED_TYPE, with_padding};

@@ -13,6 +13,7 @@ use crate::lookup::Lookup;
 use crate::record::{Granted, Key, Link, Membership, Record, Stored};
 
 type Map<K, V> = imbl::GenericHashMap<K, V, RandomState, DefaultSharedPtr>;
+type RulesByAnchor = Arc<HashMap<FullName, Vec<Arc<Rule>>, RandomState>>;
 
 /// How many principals' groups are cached.
 const MAX_IDENTITIES: u64 = 100_000;
@@ -27,7 +28,7 @@ pub(crate) struct Index {
     children: Map<(ObjectId, &'static str, Name), ObjectId>,
     /// In [`Granted::order`].
     grants: Map<ObjectId, Arc<[Granted]>>,
-    rules: Arc<HashMap<FullName, Vec<Arc<Rule>>, RandomState>>,
+    rules: RulesByAnchor,
     /// Versions share it for as long as no principal or membership changes.
     pub(crate) identities: Cache<PrincipalId, Arc<Identities>, RandomState>,
 }
@@ -45,7 +46,7 @@ fn no_identities() -> Cache<PrincipalId, Arc<Identities>, RandomState> {
     Cache::builder().max_capacity(MAX_IDENTITIES).build_with_hasher(RandomState::default())
 }
 
-fn rules_of(view: &dyn View) -> Result<Arc<HashMap<FullName, Vec<Arc<Rule>>, RandomState>>> {
+fn rules_of(view: &dyn View) -> Result<RulesByAnchor> {
     let mut by_anchor = HashMap::<_, Vec<_>, _>::default();
     for rule in find::<Arc<Rule>>(view, Lookup::Rules)? {
         by_anchor.entry(rule.anchor.clone()).or_default().push(rule);

@@ -33,7 +33,7 @@ impl Transaction {
     /// A table leaves a record behind, which says whose files those are and keeps its folder closed.
     pub fn delete_object(&self, id: ObjectId) -> Result<()> {
         let object = self.object(id)?;
-        if object.kind().stores_rows() && object.shared_as().is_none() {
+        if object.table().is_some_and(|table| !table.is_foreign()) {
             self.remember_dropped(&object)?;
             self.remember_name(&Securable::load(self, id)?)?;
         }

@@ -30,7 +30,10 @@ impl Snapshot {
     }
 
     pub(crate) fn view(&mut self) -> Result<&mut dyn View> {
-        Ok(self.view.as_deref_mut().ok_or_else(ended)?)
+        match &mut self.view {
+            Some(view) => Ok(view.as_mut()),
+            None => Err(ended()),
+        }
     }
 
     pub(crate) fn end(&mut self) -> Result<Box<dyn View>> {

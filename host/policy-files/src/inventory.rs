@@ -96,7 +96,17 @@ fn inventory(contents: &Contents) -> Result<BTreeMap<String, Entry>> {
             Details::Function(function) => {
                 add(Item::Object(id), object.to_string(), crate::export::function_sql(object, function))
             }
-            _ => {}
+            // Files declare these with the sharing entries above.
+            Details::Share(_) | Details::Recipient(_) => {}
+            // Files can grant on these, but only SQL creates them.
+            Details::Metastore
+            | Details::ExternalLocation(_)
+            | Details::Catalog(_)
+            | Details::Schema
+            | Details::Table(_)
+            | Details::View(_)
+            | Details::StorageCredential(_)
+            | Details::Provider(_) => {}
         }
         if !object.bindings().is_empty() {
             let binding = |binding: &WorkspaceBinding| {

@@ -1,6 +1,5 @@
 //! The metastore holds the columns that a table had at its last change here. Another writer may have renamed them since.
 
-use futures::StreamExt;
 use lakewarden_metastore::Transaction;
 use lakewarden_policies::*;
 use lakewarden_sql::Target;
@@ -11,7 +10,7 @@ use crate::tables::current_record;
 
 /// Whether another writer can change the columns of the table, and something protects or tags them.
 pub fn may_be_stale(store: &Transaction, table: &Securable) -> Result<bool> {
-    if table.table().is_none_or(|details| details.managed || details.shared_as.is_some()) {
+    if table.table().is_none_or(|details| details.managed || details.is_foreign()) {
         return Ok(false);
     }
     let restricts = |rule: &std::sync::Arc<Rule>| rule.filters_rows() || rule.masks_columns();

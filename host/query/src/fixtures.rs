@@ -2,12 +2,10 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::Array;
 use datafusion::arrow::datatypes::Schema;
 use datafusion::arrow::json::ReaderBuilder;
 use datafusion::catalog::TableProvider;
 use datafusion::datasource::MemTable;
-use futures::TryStreamExt;
 use lakewarden_functions::errors::explain_error;
 use lakewarden_policies::*;
 use lakewarden_policy_files::TestRows;

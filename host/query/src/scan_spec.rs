@@ -4,7 +4,6 @@ use datafusion::logical_expr::LogicalPlan;
 use lakewarden_catalog::Reached;
 use lakewarden_metastore::outdated;
 use lakewarden_policies::*;
-use lakewarden_storage::TableSnapshot;
 use serde::{Deserialize, Serialize};
 
 use crate::bind::policies::access_to;

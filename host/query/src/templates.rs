@@ -3,7 +3,6 @@
 use std::convert::Infallible;
 use std::ops::ControlFlow::Continue;
 
-use futures::TryStreamExt;
 use lakewarden_policies::sql::{Lexed, ast};
 use lakewarden_policies::*;
 

@@ -18,7 +18,6 @@ mod http;
 mod listen;
 mod metrics;
 mod oidc;
-mod parameters;
 mod plain;
 mod postgres;
 mod server;

@@ -18,6 +18,7 @@ mod lengths;
 mod options;
 mod parse;
 mod policy;
+mod print;
 mod properties;
 mod sharing;
 mod show;
@@ -33,7 +34,7 @@ pub use cursor::Spellings;
 pub use import::{Import, ImportMode};
 pub use lengths::{Lengths, MAX_PADDED};
 pub use options::{FileFormat, Options, ascii_character, misplaced_option};
-pub use parse::parse;
+pub use parse::{parse, parse_column_type, parse_function_body, parse_view_body};
 pub use properties::{Impact, Writes};
 pub use sharing::{ItemClauses, ProviderSource, RecipientChange, ShareChange, Sharing, SharingShow};
 pub use statement::{

@@ -22,14 +22,33 @@ pub fn parse(text: &str) -> Result<(Statement, Spellings)> {
 }
 
 fn whole_statement(text: &str) -> Result<(Statement, Spellings)> {
+    whole(text, "statement", |cursor| Ok((cursor.statement()?, Spellings::of(cursor.lexed))))
+}
+
+/// A column's type as the metastore spells it, and how it was declared if that limits the length of its strings.
+pub fn parse_column_type(text: &str) -> Result<(String, Option<String>)> {
+    whole(text, "type", |cursor| cursor.column_type())
+}
+
+/// The text of a view's query, without what surrounds it.
+pub fn parse_view_body(text: &str) -> Result<String> {
+    whole(text, "query", |cursor| cursor.source_of(Cursor::query).map(str::to_owned))
+}
+
+/// The text that follows a function's `RETURN`, without what surrounds it.
+pub fn parse_function_body(text: &str) -> Result<String> {
+    whole(text, "function", |cursor| cursor.rest())
+}
+
+fn whole<T>(text: &str, what: &str, read: impl FnOnce(&mut Cursor) -> Result<T>) -> Result<T> {
     let lexed = Lexed::new(text)?;
     let mut cursor = Cursor { parser: lexed.parser(), lexed: &lexed };
-    let statement = cursor.statement()?;
+    let read = read(&mut cursor)?;
     while cursor.eat_token(Token::SemiColon) {}
     if *cursor.ahead(0) != Token::EOF {
-        return cursor.expected("the end of the statement");
+        return cursor.expected(&format!("the end of the {what}"));
     }
-    Ok((statement, Spellings::of(&lexed)))
+    Ok(read)
 }
 
 impl Cursor<'_> {
@@ -100,22 +119,12 @@ impl Cursor<'_> {
     }
 
     pub(crate) fn object_kind(&mut self) -> Result<Kind> {
-        self.refuse(&[
-            "TEMPORARY",
-            "TEMP",
-            "GLOBAL",
-            "TOKEN",
-            "VOLUME",
-            "CONNECTION",
-            "INDEX",
-            "ROLE",
-            "METASTORE",
-            "STREAMING",
-        ])?;
-        match self.kind() {
-            Some(kind) => Ok(kind),
-            None => self.expected("a kind of object, such as TABLE, SCHEMA or USER"),
+        self.refuse(&["METASTORE"])?;
+        if let Some(kind) = self.kind() {
+            return Ok(kind);
         }
+        self.refuse(&["TEMPORARY", "TEMP", "GLOBAL", "TOKEN", "VOLUME", "CONNECTION", "INDEX", "ROLE", "STREAMING"])?;
+        self.expected("a kind of object, such as TABLE, SCHEMA or USER")
     }
 
     fn grant(&mut self, effect: Option<Effect>, preposition: &str) -> Result<Statement> {

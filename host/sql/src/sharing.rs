@@ -6,6 +6,7 @@ use lakewarden_policies::*;
 use super::cursor::Cursor;
 use crate::statement::{Change, Create, Definition, Show, Statement, Target};
 
+#[derive(Clone)]
 pub enum Sharing {
     CreateRecipient { create: Create, recipient: Recipient, seconds: Option<i64> },
     RotateToken { recipient: Target, grace: i64, seconds: Option<i64> },
@@ -18,12 +19,14 @@ pub enum Sharing {
     RefreshCatalog(Target),
 }
 
+#[derive(Clone)]
 pub enum RecipientChange {
     /// `None` removes the property.
     Properties(Vec<(Name, Option<String>)>),
     AccessList(Vec<String>),
 }
 
+#[derive(Clone)]
 pub enum ShareChange {
     Add(ItemClauses),
     /// What it leaves out stays as it is.
@@ -31,6 +34,7 @@ pub enum ShareChange {
     Remove(Target),
 }
 
+#[derive(Clone)]
 pub struct ItemClauses {
     pub object: Target,
     pub alias: Option<FullName>,
@@ -39,6 +43,7 @@ pub struct ItemClauses {
     pub comment: Option<String>,
 }
 
+#[derive(Clone)]
 pub enum ProviderSource {
     /// Its text, or its path.
     Profile(String),
@@ -46,6 +51,7 @@ pub enum ProviderSource {
     Url(String),
 }
 
+#[derive(Clone)]
 pub enum SharingShow {
     Contents(Target),
     GrantsTo(Target),

@@ -14,6 +14,7 @@ use crate::table::{SchemaChange, TableDefinition};
 use crate::token::NewToken;
 use crate::write::{Insert, Merge};
 
+#[derive(Clone)]
 pub enum Statement {
     Query(Box<Query>),
     Explain {
@@ -123,6 +124,7 @@ pub struct Prepared {
     pub text: String,
 }
 
+#[derive(Clone)]
 pub enum PrincipalChange {
     Create {
         if_not_exists: bool,
@@ -140,6 +142,7 @@ pub enum PrincipalChange {
     Attributes(Vec<(String, Option<Attribute>)>),
 }
 
+#[derive(Clone)]
 pub struct Member {
     pub kind: PrincipalKind,
     pub name: Name,
@@ -152,6 +155,7 @@ pub enum IfExists {
     Replace,
 }
 
+#[derive(Clone)]
 pub struct Create {
     pub target: Target,
     pub if_exists: IfExists,
@@ -167,6 +171,7 @@ impl Create {
     }
 }
 
+#[derive(Clone)]
 pub enum Definition {
     Workspace,
     Catalog,
@@ -195,11 +200,13 @@ pub enum Definition {
     },
 }
 
+#[derive(Clone)]
 pub struct WasmDefinition {
     pub source: ModuleSource,
     pub handler: String,
 }
 
+#[derive(Clone)]
 pub enum ModuleSource {
     Path(String),
     Bytes(Vec<u8>),
@@ -212,6 +219,7 @@ pub struct NamedCall {
     pub arguments: Vec<Argument>,
 }
 
+#[derive(Clone)]
 pub enum Change {
     Owner(Name),
     Rename(FullName),
@@ -256,6 +264,7 @@ pub enum Change {
     Properties(BTreeMap<String, Option<String>>),
 }
 
+#[derive(Clone)]
 pub struct PolicyDefinition {
     pub name: Name,
     pub comment: Option<String>,
@@ -277,6 +286,7 @@ impl PolicyDefinition {
     }
 }
 
+#[derive(Clone)]
 pub enum Show {
     Objects { kind: Kind, within: FullName, like: Option<String> },
     Principals { kind: PrincipalKind, holding: Option<Name>, like: Option<String> },

@@ -12,6 +12,7 @@ use crate::statement::{Statement, Target};
 pub const COPIED_FILES: &str = "__lakewarden_files";
 const RETENTION_CHECK: &str = "spark.databricks.delta.retentionDurationCheck.enabled";
 
+#[derive(Clone)]
 pub enum MaintenanceTask {
     Truncate,
     /// To a version or a time.
@@ -27,16 +28,19 @@ pub enum MaintenanceTask {
     },
 }
 
+#[derive(Clone)]
 pub enum TimeTravel {
     Version(Expr),
     Time(Expr),
 }
 
+#[derive(Clone)]
 pub enum Undrop {
     Named(Target),
     WithId(ObjectId),
 }
 
+#[derive(Clone)]
 pub struct CopyInto {
     pub table: Target,
     pub paths: Vec<String>,

@@ -9,7 +9,7 @@ use lakewarden_policies::*;
 use super::cursor::Cursor;
 use crate::statement::{Create, NamedCall, Target};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct TableDefinition {
     /// In a materialized view, a column may have no type.
     pub columns: Vec<Column>,
@@ -24,11 +24,13 @@ pub struct TableDefinition {
     pub query: Option<(Box<Query>, String)>,
 }
 
+#[derive(Clone)]
 pub struct Constraint {
     pub name: Option<Name>,
     pub rule: ConstraintRule,
 }
 
+#[derive(Clone)]
 pub enum ConstraintRule {
     Check(String),
     PrimaryKey(Vec<Name>),
@@ -37,6 +39,7 @@ pub enum ConstraintRule {
 }
 
 /// A change that reaches a table's Delta log.
+#[derive(Clone)]
 pub enum SchemaChange {
     /// Columns, with their masks, and constraints.
     Add(Box<TableDefinition>),

@@ -11,6 +11,7 @@ const MAX_DAYS: i64 = 730;
 const UNITS: [(&[&str], i64); 4] =
     [(&["SECOND", "SECONDS"], 1), (&["MINUTE", "MINUTES"], 60), (&["HOUR", "HOURS"], 3_600), (&["DAY", "DAYS"], DAY)];
 
+#[derive(Clone)]
 pub struct NewToken {
     /// `None` is the caller.
     pub holder: Option<Name>,

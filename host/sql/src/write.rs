@@ -16,6 +16,7 @@ pub const IN_SOURCE: &str = "__lakewarden_in_source";
 
 const MAX_ROWS_WITH_SUBQUERY: usize = 1_000;
 
+#[derive(Clone)]
 pub struct Insert {
     pub table: Target,
     pub replaces: Replaces,
@@ -25,6 +26,7 @@ pub struct Insert {
     pub source: Box<Query>,
 }
 
+#[derive(Clone)]
 pub enum Replaces {
     Nothing,
     /// All rows, or those of the partition that is given.
@@ -32,6 +34,7 @@ pub enum Replaces {
     Where(Box<Expr>),
 }
 
+#[derive(Clone)]
 pub enum InsertColumns {
     InOrder,
     Listed(Vec<Name>),
@@ -39,6 +42,7 @@ pub enum InsertColumns {
 }
 
 /// `UPDATE` and `DELETE` are merges that have one clause and no source, so that every row is matched.
+#[derive(Clone)]
 pub struct Merge {
     pub verb: &'static str,
     pub table: Target,
@@ -47,6 +51,7 @@ pub struct Merge {
     pub clauses: Vec<Clause>,
 }
 
+#[derive(Clone)]
 pub struct MergeSource {
     /// Ends with the column [`IN_SOURCE`].
     pub rows: Box<Query>,
@@ -54,6 +59,7 @@ pub struct MergeSource {
     pub on: Expr,
 }
 
+#[derive(Clone)]
 pub struct Clause {
     pub when: When,
     pub condition: Option<Expr>,
@@ -68,6 +74,7 @@ pub enum When {
     NotMatchedBySource,
 }
 
+#[derive(Clone)]
 pub enum Values {
     /// `*`: each column from the source's column of that name.
     ByName,

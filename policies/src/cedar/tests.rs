@@ -81,3 +81,41 @@ fn groups_whose_names_share_a_digest_are_told_apart() {
     let subject = Subject::load(&facts, facts.principal(user).unwrap(), &workspace).unwrap();
     assert_eq!([&first, &second, &stranger].map(|name| subject.is_named(name)), [true, true, false]);
 }
+
+#[test]
+fn every_kind_is_described_everywhere() {
+    let schema = schema();
+    let actions: Vec<_> = schema.actions().collect();
+    for kind in Kind::ALL.iter().copied() {
+        let is_own = |name: &cedar_policy::EntityTypeName| name.to_string() == kind.entity_type();
+        let Some(entity) = schema.entity_types().find(|name| is_own(name)) else {
+            panic!("Declare a {kind} in schema.cedarschema.")
+        };
+        if kind.parent() != Kind::Metastore {
+            assert!(
+                schema.ancestors(entity).unwrap().any(|above| above.to_string() == kind.parent().entity_type()),
+                "{kind}"
+            );
+        }
+        for privilege in Privilege::ALL.iter().filter(|privilege| privilege.is_asked_of(kind)) {
+            let action = actions.iter().find(|action| action.id().unescaped() == privilege.action());
+            let resources = action.and_then(|action| schema.resources_for_action(action));
+            assert!(
+                resources.is_some_and(|mut all| all.any(is_own)),
+                "In schema.cedarschema, {privilege} must apply to a {kind}."
+            );
+        }
+        if !kind.is_for_sharing() && ![Kind::Metastore, Kind::Workspace].contains(&kind) {
+            for privilege in [kind.main_privilege(), Privilege::Manage, Privilege::AllPrivileges] {
+                assert!(privilege.applies_to(kind), "In privilege.rs, {privilege} must apply to a {kind}.");
+            }
+        }
+        let siblings = Kind::ALL.iter().filter(|other| other.namespace() == kind.namespace());
+        assert!(
+            siblings
+                .into_iter()
+                .all(|other| (other.entity_type(), other.parent()) == (kind.entity_type(), kind.parent()))
+        );
+        assert_eq!(Kind::ALL.iter().filter(|other| other.keyword() == kind.keyword()).count(), 1);
+    }
+}

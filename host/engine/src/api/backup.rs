@@ -115,7 +115,7 @@ impl Engine {
         let (inside, outside): (Vec<_>, Vec<_>) = objects
             .iter()
             .filter_map(|object| object.table())
-            .filter(|table| table.shared_as.is_none())
+            .filter(|table| !table.is_foreign())
             .partition(|table| table.url().is_none());
         let versions = inside
             .iter()

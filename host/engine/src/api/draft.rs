@@ -10,7 +10,6 @@ use lakewarden_policies::*;
 use lakewarden_policy_files::{
     Contents, Directory, Plan, Problems, SNAPSHOT_FILE, TestRun, export, refuse_wholesale_change, write_snapshot,
 };
-use lakewarden_storage::TableSnapshot;
 
 use crate::draft::validator::{Unreadable, Validator};
 use crate::engine::Engine;

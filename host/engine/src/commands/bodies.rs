@@ -8,7 +8,6 @@ use lakewarden_query::{
     relink_views,
 };
 use lakewarden_sql::{Spellings, sql_type};
-use lakewarden_storage::TableSnapshot;
 
 use crate::inheritance::propagation::tag_view;
 
@@ -41,10 +40,8 @@ pub(crate) async fn define_view(binder: &Binder, view: &Securable, declared: &[C
         note_lineage(caller, dataset(view), true, derivation);
         relink_views(binder.stores(), view)?;
     }
-    let mut definition = View::default();
-    definition.outputs = plan.schema().fields().iter().map(|field| field.name().clone()).collect();
-    definition.body = stored_body(caller, text, sources);
-    object.details = Details::View(definition);
+    let outputs = plan.schema().fields().iter().map(|field| field.name().clone()).collect();
+    object.details = Details::View(View { outputs, body: stored_body(caller, text, sources) });
     Ok(object)
 }
 

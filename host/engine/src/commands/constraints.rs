@@ -1,7 +1,6 @@
 //! The checks, keys and masks that a definition of a table declares.
 
 use lakewarden_catalog::{free_name, is_named, keys_of, referenced_key, require_distinct};
-use lakewarden_metastore::Transaction;
 use lakewarden_policies::*;
 use lakewarden_query::Binder;
 use lakewarden_sql::{Constraint, ConstraintRule, TableDefinition};
@@ -10,7 +9,6 @@ use lakewarden_storage::{CONSTRAINT_PREFIX, TableMetadata};
 use crate::commands::attach::attachable;
 
 pub(crate) async fn with_checks(
-    store: &Transaction,
     mut table_metadata: TableMetadata,
     table: &Object,
     constraints: &[Constraint],

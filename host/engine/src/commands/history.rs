@@ -1,6 +1,5 @@
 //! What a table's log says of it.
 
-use futures::StreamExt;
 use lakewarden_catalog::{Authorized, right};
 use lakewarden_policies::*;
 use lakewarden_query::open_unrestricted;

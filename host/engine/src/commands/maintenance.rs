@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use futures::StreamExt;
 use lakewarden_catalog::{Authorized, Done, carry_over, refuse_undoing_files, right, superseded_of};
 use lakewarden_policies::*;
 use lakewarden_query::{

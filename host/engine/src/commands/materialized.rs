@@ -7,7 +7,7 @@ use lakewarden_policies::sql::Lexed;
 use lakewarden_policies::*;
 use lakewarden_query::{Binder, WriteTarget, bind_query, derivation_of_write, view_columns};
 use lakewarden_sql::{Create, InsertColumns, TableDefinition};
-use lakewarden_storage::{Reads, TableMetadata, TableSnapshot, Write};
+use lakewarden_storage::{Reads, TableMetadata, Write};
 
 use super::create_table::{Filling, UNREGISTERED};
 use crate::commands::bodies::define_view;
@@ -108,7 +108,7 @@ fn supersede_in_view(
 ) -> Result<()> {
     let present = context.caller().load(view)?;
     let mut record = present.object().clone();
-    supersede(&owner, &mut record, offered)?;
+    supersede(owner, &mut record, offered)?;
     if record.inherited == present.inherited {
         return Ok(());
     }

@@ -27,7 +27,7 @@ use lakewarden_query::{
     open_unrestricted, rows_by_file,
 };
 use lakewarden_sql::{IN_SOURCE, Merge, Values, When};
-use lakewarden_storage::{FILE_COLUMN, Reads, TableSnapshot, Write};
+use lakewarden_storage::{FILE_COLUMN, Reads, Write};
 
 use super::merge_outcomes::Step;
 use crate::commands::merge_outcomes::{Counts, arrow_failed, outcomes, write_outcomes};

@@ -14,7 +14,7 @@ use lakewarden_functions::errors::explain_error;
 use lakewarden_policies::*;
 use lakewarden_query::BoundPlan;
 use lakewarden_sql::When;
-use lakewarden_storage::{CHANGE_TYPE, TableSnapshot, Write};
+use lakewarden_storage::{CHANGE_TYPE, Write};
 
 use crate::writes::row_rules::{Destination, Storing, stored};
 

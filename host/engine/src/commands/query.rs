@@ -10,7 +10,6 @@ use lakewarden_functions::errors::explain_error;
 use lakewarden_policies::sql::ast::Query;
 use lakewarden_policies::*;
 use lakewarden_query::{BoundPlan, bind_query, note_columns, verified_query};
-use lakewarden_storage::TableSnapshot;
 
 use crate::context::StatementContext;
 use crate::reply::{Listing, Reply};

@@ -1,12 +1,9 @@
 //! `SHOW`. Columns are named as in Databricks.
 
-use futures::StreamExt;
 use lakewarden_catalog::{Caller, inspectable_principal, rule_may_reach};
-use lakewarden_metastore::Transaction;
 use lakewarden_policies::*;
 use lakewarden_query::{bind_query, described, output_fields};
 use lakewarden_sql::{Show, Target, sql_type};
-use lakewarden_storage::TableSnapshot;
 
 use crate::commands::describe::{describe, describe_principal};
 use crate::commands::history::{describe_detail, describe_history};
@@ -51,7 +48,7 @@ pub(crate) async fn show(context: &StatementContext, show: Show) -> Result<Reply
         Show::Sharing(show) => show_sharing(context, show).await,
         Show::Grants { principal, on } => show_grants(caller, principal, &on),
         Show::Policies { effective, on, only } => show_policies(caller, effective, &on, only),
-        Show::Tags(target) => show_tags(context.store(), &caller.visible(&target)?),
+        Show::Tags(target) => show_tags(&caller.visible(&target)?),
         Show::Object { target, extended } => describe(context.stores(), &described(binder, &target).await?, extended),
         Show::UnprotectedCopies => show_unprotected_copies(context.stores()),
         Show::PropagatingTags => {
@@ -160,7 +157,7 @@ fn show_grants(caller: &Caller, principal: Option<Name>, on: &Target) -> Result<
     listing.reply()
 }
 
-fn show_tags(store: &Transaction, object: &Securable) -> Result<Reply> {
+fn show_tags(object: &Securable) -> Result<Reply> {
     let mut listing = Listing::new(&["tag_name", "tag_value", "object_type", "object"]);
     for link in object.chain() {
         link.tags

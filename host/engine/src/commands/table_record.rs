@@ -8,7 +8,6 @@ use lakewarden_metastore::outdated;
 use lakewarden_policies::*;
 use lakewarden_query::{Binder, Derivation, open_table};
 use lakewarden_sql::{Create, TableDefinition};
-use lakewarden_storage::TableSnapshot;
 
 use crate::commands::attach::{attachable, check_attachments};
 use crate::commands::constraints::with_masks_and_keys;

@@ -9,7 +9,6 @@ use lakewarden_policies::*;
 use lakewarden_policy_files::Answer;
 use lakewarden_query::{Binder, verified_query};
 use lakewarden_sql::{Statement, parse};
-use lakewarden_storage::TableSnapshot;
 
 use crate::commands::query::rows_of;
 use crate::reply::Reply;

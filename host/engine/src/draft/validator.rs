@@ -53,7 +53,7 @@ impl Validator {
             let binder = &binder;
             let refresh = |table: Securable| async move {
                 let mut record = table.object().clone();
-                match (refreshed(&binder, &table).await, &mut record.details, unreadable) {
+                match (refreshed(binder, &table).await, &mut record.details, unreadable) {
                     (Ok(found), ..) if found.columns != table.columns => record = found.object().clone(),
                     (Err(_), Details::Table(details), Unreadable::Close) => details.has_unknown_columns = true,
                     _ => {}

@@ -58,13 +58,13 @@ pub(crate) async fn access_of(binder: &Binder, principal: PrincipalId, table: &S
 }
 
 async fn limits_of(caller: &Caller, reader: &Binder, table: &Securable) -> Result<Vec<Limit>> {
-    let all = restrictions_of(&reader, reader.caller().decider(), table)?;
+    let all = restrictions_of(reader, reader.caller().decider(), table)?;
 
     let filters = all.filters.into_iter().map(|filter| (None, filter));
     let mut limits = Vec::new();
     for (column, restriction) in filters.chain(all.masks.into_iter().map(|mask| (Some(mask.column), mask.with))) {
         let alone = Restrictions::of_one(restriction.clone(), column.as_ref());
-        if restricts(&reader, table, &alone).await? {
+        if restricts(reader, table, &alone).await? {
             let expression = shown_expression(caller, &restriction)?;
             limits.push(Limit { column, name: restriction.name, origin: restriction.origin, expression });
         }

@@ -4,7 +4,6 @@ use lakewarden_catalog::{Caller, policies_in_force, policies_using};
 use lakewarden_metastore::Transaction;
 use lakewarden_policies::*;
 use lakewarden_query::{Binder, is_restricted_on};
-use lakewarden_storage::TableSnapshot;
 
 use crate::context::StatementContext;
 use crate::inheritance::lifting::{INHERIT_POLICIES, is_lifted_for, manages_policy};

@@ -13,7 +13,7 @@ use crate::inheritance::propagation::only_restricts;
 /// Once a table, schema or catalog is stored under its new name. `old` still has the earlier one.
 pub(crate) async fn follow_rename(binder: &Binder, old: &Securable) -> Result<()> {
     let tables = binder.store().subtree(old)?;
-    for table in tables.iter().filter(|table| table.kind().stores_rows() && table.shared_as().is_none()) {
+    for table in tables.iter().filter(|table| table.table().is_some_and(|details| !details.is_foreign())) {
         binder.store().remember_name(&with_current_columns(binder, table).await)?;
         let mut renamed = binder.caller().load(table.id)?;
         if !former_holders(binder.store(), &renamed)?.is_empty() {

@@ -9,9 +9,7 @@ use lakewarden_metastore::digest;
 use lakewarden_policies::*;
 use lakewarden_query::{Binder, note_columns};
 use lakewarden_sql::{InsertColumns, sql_type};
-use lakewarden_storage::{
-    DeltaFolder, Folder, Layout, Reads, ScopedStore, TableMetadata, TableSnapshot, Write, io_error,
-};
+use lakewarden_storage::{DeltaFolder, Folder, Layout, Reads, ScopedStore, TableMetadata, Write, io_error};
 
 use super::listings::stable_id;
 use crate::context::StatementContext;

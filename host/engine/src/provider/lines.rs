@@ -91,6 +91,7 @@ impl Picker {
     }
 }
 
+#[expect(clippy::large_enum_variant, reason = "a request has only one")]
 pub(crate) enum Files {
     Held(History),
     Changed(Vec<LoggedFile>),

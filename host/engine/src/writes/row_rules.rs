@@ -20,7 +20,7 @@ use lakewarden_policies::sql::Lexed;
 use lakewarden_policies::*;
 use lakewarden_query::{Binder, BoundPlan, open_writable, reads_policy_arguments, require_writable, writers_filter};
 use lakewarden_sql::{InsertColumns, sql_type};
-use lakewarden_storage::{DeltaSnapshot, Folder, NewRows, Operation, Reads, TableMetadata, TableSnapshot};
+use lakewarden_storage::{DeltaSnapshot, Folder, NewRows, Operation, Reads, TableMetadata};
 
 use crate::context::StatementContext;
 

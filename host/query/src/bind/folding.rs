@@ -3,7 +3,6 @@
 use std::convert::Infallible;
 use std::ops::ControlFlow;
 
-use futures::StreamExt;
 use lakewarden_connectors::SharingIdentity;
 use lakewarden_policies::sql::ast::{VisitMut, visit_expressions_mut};
 use lakewarden_policies::*;

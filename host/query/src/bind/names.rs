@@ -13,7 +13,6 @@ use lakewarden_metastore::is_system;
 use lakewarden_policies::sql::{Identity, Lexed, ast};
 use lakewarden_policies::*;
 use lakewarden_sql::Target;
-use lakewarden_storage::TableSnapshot;
 
 use super::table_functions::take_readings;
 use crate::bind::folding::{fold_current_metastore, fold_current_schema};

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use futures::FutureExt;
 use lakewarden_catalog::Authorized;
 use lakewarden_dialect::{Names, references};
 use lakewarden_interceptor::Access;

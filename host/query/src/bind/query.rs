@@ -2,12 +2,10 @@
 
 use datafusion::arrow::datatypes::{Field, Schema};
 use datafusion::logical_expr::LogicalPlan;
-use futures::StreamExt;
 use lakewarden_dialect::output_name;
 use lakewarden_policies::sql::ast::Query;
 use lakewarden_policies::*;
 use lakewarden_sql::Spellings;
-use lakewarden_storage::TableSnapshot;
 
 use crate::bind::names::{Sources, bind_tree};
 use crate::binder::Binder;

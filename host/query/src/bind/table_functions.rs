@@ -11,7 +11,7 @@ use lakewarden_catalog::{Authorized, Reached};
 use lakewarden_dialect::Names;
 use lakewarden_functions::errors::explain_error;
 use lakewarden_policies::sql::ast::*;
-use lakewarden_policies::{Error, ErrorClass, Facts, FullName, Kind, Name, Result, SecurityContext, bail};
+use lakewarden_policies::{Error, ErrorClass, FullName, Kind, Name, Result, SecurityContext, bail};
 use lakewarden_sql::{Options, TimeTravel, arrow_type};
 use lakewarden_storage::{AsOf, DeltaSnapshot, FileSet, History, TableSnapshot};
 

@@ -5,7 +5,6 @@ use lakewarden_catalog::{Caller, complete};
 use lakewarden_metastore::columns_in;
 use lakewarden_policies::*;
 use lakewarden_sql::Target;
-use lakewarden_storage::TableSnapshot;
 use serde_json::Value;
 
 use super::information_rows as rows;

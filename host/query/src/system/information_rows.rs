@@ -60,7 +60,7 @@ pub(crate) fn table(stores: &Stores, table: &Securable) -> Rows {
         "is_insertable_into": yes(table.kind() == Kind::Table),
         "commit_action": "PRESERVE",
         "data_source_format": table.table().map(|_| "DELTA"),
-        "storage_path": table.table().filter(|details| details.shared_as.is_none()).map(|details| folder_of(stores, details)).transpose()?.map(|folder| folder.to_string()),
+        "storage_path": table.table().filter(|details| !details.is_foreign()).map(|details| folder_of(stores, details)).transpose()?.map(|folder| folder.to_string()),
     });
     Ok(vec![with(owned(stores, table)?, facts)])
 }

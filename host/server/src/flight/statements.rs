@@ -16,7 +16,7 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt, TryStreamExt};
-use lakewarden_engine::{Done, Impact, Outcome, Session};
+use lakewarden_engine::{Done, Impact, Outcome, Parameter, Session, Template};
 use lakewarden_policies::{Result, bail};
 use prost::Message;
 use tokio_util::sync::CancellationToken;
@@ -28,7 +28,6 @@ use crate::client::locked;
 use crate::errors::{cancelled, internal, invalid, status};
 use crate::handles::HandleStore;
 use crate::http::Caller;
-use crate::parameters::{Template, literal};
 use crate::plain::{plain_batch, plain_schema};
 
 /// How many identities one connection keeps settings for.
@@ -52,11 +51,11 @@ enum PendingRows {
 #[derive(Clone)]
 pub(super) struct Prepared {
     template: Arc<Template>,
-    /// Rows of literals.
-    parameters: Option<Arc<Vec<Vec<String>>>>,
+    /// A set for each time that it runs.
+    parameters: Option<Arc<Vec<Vec<Parameter>>>>,
 }
 
-/// Takes a ticket off the shelf when its stream ends, however that is.
+/// Removes a ticket when its stream ends, however that is.
 struct Redeemed(Arc<HandleStore<Pending>>, Session, Uuid);
 
 impl Drop for Redeemed {
@@ -94,7 +93,7 @@ impl Caller {
     fn continued(&self) -> Result<Session> {
         let sessions = locked(&self.client.sessions);
         let mut session =
-            sessions.iter().find(|kept| kept.has_identity_of(&self.session)).unwrap_or(&self.session).fork();
+            sessions.iter().find(|known| known.has_identity_of(&self.session)).unwrap_or(&self.session).fork();
         session.renew(&self.session).map(|()| session)
     }
 
@@ -103,7 +102,7 @@ impl Caller {
         let (impact, outcome) = (session.impact(statement).await, session.sql(statement).await?);
         if impact == Ok(Impact::ChangesSession) {
             let mut sessions = locked(&self.client.sessions);
-            sessions.retain(|kept| !kept.has_identity_of(&session));
+            sessions.retain(|known| !known.has_identity_of(&session));
             if sessions.len() >= MAX_SESSIONS {
                 bail!(
                     LimitExceeded,
@@ -221,7 +220,7 @@ impl Flight {
 
     pub(super) async fn prepared_columns(&self, caller: &Caller, handle: &[u8]) -> Result<SchemaRef> {
         let (_, Prepared { template, .. }) = self.prepared.get(&caller.session, id_of(handle))?;
-        self.columns(caller, &template.bind(&vec!["NULL".to_owned(); template.parameter_count()])?).await
+        self.columns(caller, &template.bind_nulls()?).await
     }
 
     pub(super) async fn prepare(
@@ -263,15 +262,15 @@ impl Flight {
             .fold(0, usize::saturating_add);
         let (mut sets, mut bytes) = (Vec::new(), 0);
         for (batch, row) in batches.iter().flat_map(|batch| (0..batch.num_rows()).map(move |row| (batch, row))) {
-            let literals = batch.columns().iter().map(|column| literal(column, row)).collect::<Result<Vec<_>>>()?;
-            bytes += literals.iter().map(String::len).sum::<usize>();
+            let set = batch.columns().iter().map(|column| Parameter::new(column, row)).collect::<Result<Vec<_>>>()?;
+            bytes += set.iter().map(Parameter::bytes).sum::<usize>();
             if values > MAX_PARAMETER_VALUES || bytes > 8 * self.shared.request_bytes {
                 bail!(
                     LimitExceeded,
                     "These are too many parameters. Load so many rows with `lakewarden import` or COPY INTO."
                 );
             }
-            sets.push(literals);
+            sets.push(set);
         }
         let (parameters, bytes) = ((!batches.is_empty()).then(|| Arc::new(sets)), bytes + template.bytes());
         self.prepared.put(&caller.session, id_of(handle), Prepared { template, parameters }, bytes);

@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::dialect::{Sql, statements};
 use super::results::{Columns, Cursor};
-use super::statements::{Client, Foreseen, TestRows};
+use super::statements::{Answer, Client, Foreseen};
 use super::values;
 use super::wire::{CHANGED_COLUMNS, Fault, Input, Outcome, Output};
 use crate::client::locked;
@@ -231,11 +231,11 @@ impl<'a> Conversation<'a> {
             _ => {}
         }
         Ok(match self.client.run(sql, parameters).await? {
-            TestRows::Rows { schema, notice, batches } => {
+            Answer::Rows { schema, notice, batches } => {
                 notice.iter().try_for_each(|notice| self.output.notice(notice))?;
                 Progress::Rows(Cursor::new(Columns::new(&schema, formats)?, batches))
             }
-            TestRows::Done { tag, notice } => {
+            Answer::Done { tag, notice } => {
                 notice.iter().try_for_each(|notice| self.output.notice(notice))?;
                 Progress::Done(tag)
             }

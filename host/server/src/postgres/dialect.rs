@@ -4,11 +4,11 @@ use std::collections::HashSet;
 
 use datafusion::sql::sqlparser::dialect::Dialect;
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
+use lakewarden_engine::Template;
 use lakewarden_policies::{ErrorClass, Result, bail};
 
 use super::catalog;
 use super::spelling::{requote, respell, text_of};
-use crate::parameters::Template;
 
 /// The statements that are not the engine's are short.
 const MAX_WORDS: usize = 32;
@@ -121,7 +121,7 @@ mod tests {
             (r#"SELECT "a""b`c", `d e`, 'f\', E'g\'h', $x$'$x$"#, r#"SELECT `a"b``c`, `d e`, 'f\\', 'g\'h', '\''"#),
             (r"SELECT r'\d', 1.5BD, 10L, x'ff', $1 -- ';", "SELECT '\\\\d', 1.5BD, 10L, X'ff', $1 \n"),
         ] {
-            assert_eq!(statements(written).unwrap().pop().unwrap().template.text, respelled);
+            assert_eq!(statements(written).unwrap().pop().unwrap().template.text(), respelled);
         }
     }
 }

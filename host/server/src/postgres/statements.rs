@@ -8,7 +8,7 @@ use datafusion::arrow::array::{ArrayRef, AsArray, NullArray, RecordBatch, String
 use datafusion::arrow::datatypes::SchemaRef;
 use futures::StreamExt;
 use futures::stream::BoxStream;
-use lakewarden_engine::{Impact, Outcome as Ran, Session};
+use lakewarden_engine::{Impact, Outcome as Ran, Parameter, Session};
 use lakewarden_policies::{ErrorClass, Result};
 use pgwire::api::Type;
 
@@ -19,9 +19,8 @@ use super::spelling::starts_with_date;
 use super::values;
 use super::wire::{Fault, Outcome};
 use crate::errors::internal;
-use crate::parameters::literal;
 
-pub(super) enum TestRows {
+pub(super) enum Answer {
     Rows { schema: SchemaRef, notice: Option<String>, batches: BoxStream<'static, Result<RecordBatch>> },
     Done { tag: String, notice: Option<String> },
 }
@@ -33,7 +32,7 @@ pub(super) enum Foreseen {
     NoRows,
 }
 
-impl TestRows {
+impl Answer {
     fn done(tag: &str) -> Self {
         Self::Done { tag: tag.to_owned(), notice: None }
     }
@@ -109,8 +108,8 @@ fn bound(sql: &Sql, parameters: &[ArrayRef]) -> Result<String> {
     let is_query = sql.words().first().is_some_and(|word| is_query.contains(word));
     // Drivers send dates and timestamps as text without a type.
     let spelled = |value: &ArrayRef| match value.as_string_opt::<i32>().and_then(|texts| texts.iter().next()?) {
-        Some(text) if is_query && starts_with_date(text) => literal(value, 0).map(|text| format!("pg_value({text})")),
-        _ => literal(value, 0),
+        Some(text) if is_query && starts_with_date(text) => Ok(Parameter::untyped(text)),
+        _ => Parameter::new(value, 0),
     };
     sql.template.bind(&used.map(spelled).collect::<Result<Vec<_>>>()?)
 }
@@ -172,31 +171,28 @@ impl Client {
     pub(super) async fn columns(&mut self, sql: &Sql, types: &[Type]) -> Outcome<Option<SchemaRef>> {
         match route(sql, &sql.words()) {
             Route::Engine => {
-                let stand_ins: Vec<_> =
-                    types.iter().take(sql.template.parameter_count()).map(values::stand_in).collect();
-                let text = sql.template.bind(&stand_ins)?;
+                let nulls: Vec<_> = types.iter().take(sql.template.parameter_count()).map(values::null_of).collect();
+                let text = sql.template.bind(&nulls)?;
                 if !matches!(self.session.impact(&text).await?, Impact::Reads | Impact::WritesAndReports) {
                     return Ok(None);
                 }
                 // A parameter without a type may be no text, as in `LIMIT $1`.
                 match self.session.describe(&text).await {
-                    Err(_) if !stand_ins.is_empty() => Ok(Some(
-                        self.session.describe(&sql.template.bind(&vec!["NULL".to_owned(); stand_ins.len()])?).await?,
-                    )),
+                    Err(_) if !nulls.is_empty() => Ok(Some(self.session.describe(&sql.template.bind_nulls()?).await?)),
                     columns => Ok(Some(columns?)),
                 }
             }
             Route::Catalog | Route::Show(_) => {
                 match self.run(sql, &vec![Arc::new(NullArray::new(1)) as _; types.len()]).await? {
-                    TestRows::Rows { schema, .. } => Ok(Some(schema)),
-                    TestRows::Done { .. } => Ok(None),
+                    Answer::Rows { schema, .. } => Ok(Some(schema)),
+                    Answer::Done { .. } => Ok(None),
                 }
             }
             _ => Ok(None),
         }
     }
 
-    pub(super) async fn run(&mut self, sql: &Sql, parameters: &[ArrayRef]) -> Outcome<TestRows> {
+    pub(super) async fn run(&mut self, sql: &Sql, parameters: &[ArrayRef]) -> Outcome<Answer> {
         let words = sql.words();
         let route = route(sql, &words);
         if self.has_failed() && !matches!(words.first(), Some(&("rollback" | "abort" | "commit" | "end"))) {
@@ -221,11 +217,11 @@ impl Client {
             }
             Route::Catalog => {
                 let (query, settings) = (sql.for_catalog.clone().unwrap_or_default(), self.all_settings());
-                TestRows::batch(self.catalog.answer(&self.session, settings, query, parameters).await?)
+                Answer::batch(self.catalog.answer(&self.session, settings, query, parameters).await?)
             }
             Route::Show(name) => {
                 let value: ArrayRef = Arc::new(StringArray::from(vec![self.setting(name)]));
-                TestRows::batch(RecordBatch::try_from_iter([(name, value)]).map_err(internal)?)
+                Answer::batch(RecordBatch::try_from_iter([(name, value)]).map_err(internal)?)
             }
             Route::Set(name, value) => {
                 let (before, is_local) = (self.saved(), words.get(1) == Some(&"local"));
@@ -237,19 +233,19 @@ impl Client {
                     None if is_local => self.restore(before)?,
                     _ => {}
                 }
-                TestRows::done(&tag(&words, 0))
+                Answer::done(&tag(&words, 0))
             }
             Route::Reset => {
                 self.restore(self.at_start.clone())?;
                 if words.first() == Some(&"discard") {
                     drop(self.session.sql("DEALLOCATE ALL").await?);
                 }
-                TestRows::done(&words.join(" ").to_uppercase())
+                Answer::done(&words.join(" ").to_uppercase())
             }
         })
     }
 
-    async fn in_engine(&mut self, text: &str, words: &[&str]) -> Outcome<TestRows> {
+    async fn in_engine(&mut self, text: &str, words: &[&str]) -> Outcome<Answer> {
         let is_read_only = self.setting(READ_ONLY).is_some_and(|value| value == "on")
             || self.transaction.as_ref().is_some_and(|transaction| transaction.read_only);
         let writes = (is_read_only || self.transaction.is_some())
@@ -261,18 +257,16 @@ impl Client {
         let ran = self.session.sql(text).await?;
         self.transaction.iter_mut().for_each(|transaction| transaction.writes += usize::from(writes));
         Ok(match ran {
-            Ran::Rows(rows) => TestRows::Rows {
-                schema: rows.schema(),
-                notice: rows.notice().map(str::to_owned),
-                batches: rows.boxed(),
-            },
+            Ran::Rows(rows) => {
+                Answer::Rows { schema: rows.schema(), notice: rows.notice().map(str::to_owned), batches: rows.boxed() }
+            }
             Ran::Done(done) => {
-                TestRows::Done { tag: tag(words, done.rows_written.unwrap_or_default()), notice: done.notice }
+                Answer::Done { tag: tag(words, done.rows_written.unwrap_or_default()), notice: done.notice }
             }
         })
     }
 
-    fn follow_transaction(&mut self, words: &[&str]) -> Outcome<TestRows> {
+    fn follow_transaction(&mut self, words: &[&str]) -> Outcome<Answer> {
         let read_only = words.windows(2).any(|pair| pair == ["read", "only"]);
         let savepoint = |transaction: &Transaction, name: &str| {
             let position = transaction.savepoints.iter().rposition(|(saved, _)| saved == name);
@@ -319,6 +313,6 @@ impl Client {
             let message = format!("Nothing was rolled back. Each statement lands by itself, so {kept} write(s) stay.");
             return Err(ErrorClass::UnsupportedStatement.error(message).into());
         }
-        Ok(TestRows::done(tag))
+        Ok(Answer::done(tag))
     }
 }

@@ -8,25 +8,26 @@ use datafusion::arrow::array::{ArrayRef, BinaryArray, ListArray, NullArray, Stri
 use datafusion::arrow::buffer::OffsetBuffer;
 use datafusion::arrow::compute::{CastOptions, cast_with_options};
 use datafusion::arrow::datatypes::{DataType, Field};
+use lakewarden_engine::Parameter;
 use lakewarden_functions::errors::explain_error;
 use lakewarden_functions::scalar::postgres::casts::postgres_cast;
 use lakewarden_policies::ErrorClass;
-use lakewarden_sql::sql_type;
 use pgwire::api::Type;
 use pgwire::messages::extendedquery::Bind;
 
 use super::types::{EPOCH_DAYS, EPOCH_MICROS, arrow_type, item_type};
 use super::wire::{Fault, Outcome};
-use crate::parameters::MAX_ITEMS;
 
 type Failure = Box<dyn std::error::Error + Send + Sync>;
 
 const OUT_OF_RANGE: &str = "it is out of range";
 
 /// What a statement is described with, before it has values.
-pub(super) fn stand_in(of: &Type) -> String {
-    format!("CAST(NULL AS {})", sql_type(&arrow_type(if *of == Type::INT2 { &Type::INT4 } else { of })))
+pub(super) fn null_of(of: &Type) -> Parameter {
+    Parameter::null(&arrow_type(if *of == Type::INT2 { &Type::INT4 } else { of }))
 }
+
+const MAX_ITEMS: usize = Parameter::MAX_ITEMS;
 
 fn numeric_text(bytes: &[u8]) -> Result<String, Failure> {
     let words: Vec<_> = bytes.as_chunks().0.iter().map(|pair| i16::from_be_bytes(*pair)).collect();

@@ -13,7 +13,6 @@ use datafusion::physical_plan::empty::EmptyExec;
 use lakewarden_policies::{ReadGrant, Result};
 
 use crate::delta::snapshot::DeltaSnapshot;
-use crate::source::TableSnapshot;
 
 pub const FILE_COLUMN: &str = "__lakewarden_file";
 

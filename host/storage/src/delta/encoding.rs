@@ -14,7 +14,6 @@ use lakewarden_policies::Result;
 
 use super::properties::CODEC;
 use crate::delta::snapshot::DeltaSnapshot;
-use crate::source::TableSnapshot;
 
 pub(crate) fn has_nan(data: &ArrayData) -> bool {
     match data.data_type() {

@@ -21,7 +21,6 @@ use super::properties::{
 use super::protocol::{Needs, is_on};
 use crate::delta::snapshot::DeltaSnapshot;
 use crate::delta::write::CHANGE_TYPE;
-use crate::source::TableSnapshot;
 
 /// A property with this prefix holds a `CHECK` constraint.
 pub const CONSTRAINT_PREFIX: &str = "delta.constraints.";

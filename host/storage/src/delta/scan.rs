@@ -24,7 +24,6 @@ use deltalake::kernel::engine::arrow_conversion::TryIntoArrow;
 use super::bounds::{Cut, loosen};
 use super::file_columns::{FileColumns, Finder};
 use crate::delta::snapshot::DeltaSnapshot;
-use crate::source::TableSnapshot;
 
 impl DeltaSnapshot {
     pub(crate) fn file_columns(&self) -> lakewarden_policies::Result<FileColumns> {

@@ -23,7 +23,6 @@ use super::encoding::{encoding, fit_for_nan, has_nan};
 use super::file_columns::renamed;
 use crate::delta::metadata::TableMetadata;
 use crate::delta::snapshot::{DeltaFolder, DeltaSnapshot};
-use crate::source::TableSnapshot;
 
 /// The change feed's name for what happened to a row.
 pub const CHANGE_TYPE: &str = "_change_type";

@@ -1,16 +1,16 @@
 //! Updating and deleting.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use axum::extract::{Path, Query, State};
 use axum::{Extension, Json};
-use lakewarden_policies::sql::{backticked, quote_string};
 use lakewarden_policies::{FullName, Kind, Name, Result};
+use lakewarden_sql::{Change, Statement, Target};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::fields::Fields;
-use super::sql::{Properties, as_sql, listed, pairs};
+use super::fields::{Fields, Properties};
 use super::{Collection, described, full_name};
 use crate::errors::invalid;
 use crate::http::atomic::in_turn;
@@ -19,16 +19,19 @@ use crate::http::{Caller, Reply};
 use crate::server::Shared;
 
 /// All of them or none.
-pub(super) async fn run_together(shared: &Shared, caller: &Caller, statements: &[String]) -> Result<()> {
+pub(super) async fn run_together(shared: &Shared, caller: &Caller, statements: Vec<Statement>) -> Result<()> {
+    if statements.is_empty() {
+        return Ok(());
+    }
     let mut session = caller.session.fork();
     let work = async move {
         session.begin()?;
         for statement in statements {
-            drop(session.sql(statement).await?);
+            drop(session.execute(statement).await?);
         }
         tokio::task::block_in_place(|| session.commit())
     };
-    if statements.is_empty() { Ok(()) } else { in_turn(shared, caller, work).await }
+    in_turn(shared, caller, work).await
 }
 
 struct Update {
@@ -63,24 +66,29 @@ pub(super) async fn update(
         fields.allow_open();
     }
     let update = Update::read(fields)?;
-    let object = |name: &FullName| format!("{} {}", kind.keyword(), as_sql(name));
-    let (mut changes, mut statements) = (Vec::new(), Vec::new());
+    let alter = |name: &FullName, change| Statement::Alter {
+        target: Target { kind, name: name.clone() },
+        if_exists: false,
+        change,
+    };
+    let mut changes = Vec::from_iter(update.comment.map(|text| Change::Comment { column: None, text: Some(text) }));
     if let Some(properties) = update.properties.filter(|properties| !properties.is_empty()) {
-        let gone = old.properties.keys().filter(|key| !properties.contains_key(*key)).map(|key| quote_string(key));
-        changes.extend([listed("UNSET PROPERTIES", gone), pairs("SET PROPERTIES", &properties)]);
+        let gone = old.properties.keys().filter(|key| !properties.contains_key(*key));
+        let gone: BTreeMap<_, _> = gone.map(|key| (key.clone(), None)).collect();
+        changes.extend((!gone.is_empty()).then_some(Change::Properties(gone)));
+        changes.push(Change::Properties(properties.into_iter().map(|(key, value)| (key, Some(value))).collect()));
     }
-    statements.extend(update.comment.map(|text| format!("COMMENT ON {} IS {}", object(&name), quote_string(&text))));
-    statements.extend(
-        changes.iter().filter(|change| !change.is_empty()).map(|change| format!("ALTER {}{change}", object(&name))),
-    );
+    let mut statements: Vec<_> = changes.into_iter().map(|change| alter(&name, change)).collect();
     if let Some(new) = update.new_name.as_deref().map(Name::new).transpose()?.filter(|new| name.0.last() != Some(new)) {
-        let before = object(&name);
+        let before = name.clone();
         name.0.pop();
         name.0.push(new);
-        statements.push(format!("ALTER {before} RENAME TO {}", as_sql(&name)));
+        statements.push(alter(&before, Change::Rename(name.clone())));
     }
-    statements.extend(update.owner.map(|owner| format!("ALTER {} OWNER TO {}", object(&name), backticked(&owner))));
-    run_together(&shared, &caller, &statements).await?;
+    if let Some(owner) = update.owner {
+        statements.push(alter(&name, Change::Owner(Name::of_principal(&owner)?)));
+    }
+    run_together(&shared, &caller, statements).await?;
     // A former owner may no longer see it.
     Ok(described(&caller, kind, &name).await.unwrap_or(Json(json!({}))))
 }
@@ -100,7 +108,8 @@ pub(super) async fn delete(
     let name = full_name(kind, &name)?;
     let found = caller.session.entry(kind, &name.0.iter().map(Name::as_str).collect::<Vec<_>>()).await?.kind;
     let force = removal.force.map_or(Ok(false), |force| force.to_lowercase().parse::<bool>());
-    let cascade = if force.map_err(|_| invalid("The parameter force is true or false."))? { " CASCADE" } else { "" };
-    drop(caller.session.fork().sql(&format!("DROP {} {}{cascade}", found.keyword(), as_sql(&name))).await?);
+    let cascade = force.map_err(|_| invalid("The parameter force is true or false."))?;
+    let target = Target { kind: found, name };
+    drop(caller.session.fork().execute(Statement::Drop { target, if_exists: false, cascade }).await?);
     Ok(Json(json!({})))
 }

@@ -1,35 +1,32 @@
 //! The columns of a new table or view, and the parameters of a new function.
 
 use datafusion::arrow::datatypes::DataType;
-use lakewarden_policies::sql::backticked;
 use lakewarden_policies::{Result, bail};
-use lakewarden_sql::{arrow_type, sql_type};
+use lakewarden_sql::{arrow_type, parse_column_type};
 use serde_json::Value;
 
 use super::describe::type_name;
 use super::fields::Fields;
-use super::sql::clause;
 
 pub(super) struct Column {
     pub(super) name: String,
-    /// In SQL.
     pub(super) data_type: String,
+    /// Set for a `CHAR` or `VARCHAR`, whose `data_type` has lost its length.
+    pub(super) declared_type: Option<String>,
     pub(super) comment: Option<String>,
     pub(super) nullable: bool,
     pub(super) partition_index: Option<usize>,
     position: Option<usize>,
 }
 
-/// A type as it goes into a statement, if `name` is the API's name for it.
-pub(super) fn checked_type(text: &str, name: Option<String>) -> Result<String> {
-    let plain = sql_type(&arrow_type(text)?);
+/// As [`parse_column_type`], if `name` is the API's name for the type.
+pub(super) fn checked_type(text: &str, name: Option<String>) -> Result<(String, Option<String>)> {
+    let (plain, declared) = parse_column_type(text)?;
     let own = type_name(&plain);
     if name.is_some_and(|name| name != own && !(name == "CHAR" && own == "STRING")) {
         bail!(InvalidArgument, "The type {plain} has the name {own}, and the request gives it another.");
     }
-    // Arrow's type has lost the length of a CHAR or VARCHAR.
-    let has_length = text.to_lowercase().contains("char") && !text.contains(['-', '/', ';']);
-    Ok(if has_length { text.to_owned() } else { plain })
+    Ok((plain, declared))
 }
 
 impl Column {
@@ -41,9 +38,13 @@ impl Column {
     }
 
     fn read(mut fields: Fields) -> Result<Self> {
+        let name = fields.required("name")?;
+        let (data_type, declared_type) =
+            checked_type(&fields.required::<String>("type_text")?, fields.optional("type_name")?)?;
         let mut column = Self {
-            name: fields.required("name")?,
-            data_type: checked_type(&fields.required::<String>("type_text")?, fields.optional("type_name")?)?,
+            name,
+            data_type,
+            declared_type,
             comment: fields.optional("comment")?,
             nullable: fields.optional("nullable")?.unwrap_or(true),
             partition_index: fields.optional("partition_index")?,
@@ -75,7 +76,7 @@ impl Column {
             match (key.as_str(), value.as_str()) {
                 ("comment", Some(comment)) => self.comment = self.comment.take().or_else(|| Some(comment.to_owned())),
                 ("__CHAR_VARCHAR_TYPE_STRING", Some(text)) if arrow_type(text)? == arrow_type(&self.data_type)? => {
-                    self.data_type = checked_type(text, None)?;
+                    (self.data_type, self.declared_type) = checked_type(text, None)?;
                 }
                 _ => bail!(
                     UnsupportedStatement,
@@ -87,8 +88,9 @@ impl Column {
         Ok(())
     }
 
-    pub(super) fn declaration(&self) -> String {
-        let not_null = if self.nullable { "" } else { " NOT NULL" };
-        format!("{} {}{not_null}{}", backticked(&self.name), self.data_type, clause("COMMENT", &self.comment))
+    pub(super) fn record(&self) -> lakewarden_policies::Column {
+        let mut column = lakewarden_policies::Column::new(self.name.clone(), self.data_type.clone());
+        (column.nullable, column.comment) = (self.nullable, self.comment.clone());
+        column
     }
 }

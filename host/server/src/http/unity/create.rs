@@ -2,14 +2,15 @@
 
 use axum::{Extension, Json};
 use lakewarden_engine::Kind;
-use lakewarden_policies::sql::backticked;
-use lakewarden_policies::{FullName, Name, Result, bail};
-use lakewarden_sql::{arrow_type, sql_type};
+use lakewarden_policies::{FullName, Name, Parameter, Result, bail};
+use lakewarden_sql::{
+    Create, Definition, IfExists, Statement, TableDefinition, Target, arrow_type, parse_function_body, parse_view_body,
+    sql_type,
+};
 use serde_json::Value;
 
 use super::columns::{Column, checked_type};
-use super::fields::Fields;
-use super::sql::{Properties, as_sql, clause, listed, pairs};
+use super::fields::{Fields, Properties};
 use super::{Collection, described};
 use crate::http::gate::Input;
 use crate::http::{Caller, Reply};
@@ -25,7 +26,7 @@ pub(super) async fn create(
         std::mem::replace(&mut fields, inner).finish()?;
     }
     let name = full_name(kind, &mut fields)?;
-    let statement = match kind {
+    let create = match kind {
         Kind::Function => function(&name, &mut fields)?,
         Kind::Table => match fields.required::<String>("table_type")?.as_str() {
             "VIEW" => view(&caller, &name, &mut fields).await?,
@@ -34,7 +35,7 @@ pub(super) async fn create(
         _ => container(kind, &name, &mut fields)?,
     };
     fields.finish()?;
-    drop(caller.session.fork().sql(&statement).await?);
+    drop(caller.session.fork().execute(Statement::Create(create)).await?);
     described(&caller, kind, &name).await
 }
 
@@ -43,20 +44,24 @@ fn full_name(kind: Kind, fields: &mut Fields) -> Result<FullName> {
     keys.map(|key| Name::new(&fields.required::<String>(key)?)).collect::<Result<_>>().map(FullName)
 }
 
-fn comment_and_properties(fields: &mut Fields) -> Result<String> {
-    let properties = pairs("TBLPROPERTIES", &fields.optional::<Properties>("properties")?.unwrap_or_default());
-    Ok(clause("COMMENT", &fields.optional("comment")?) + &properties)
+fn creation(kind: Kind, name: &FullName, definition: Definition, fields: &mut Fields) -> Result<Create> {
+    let mut create = Create::new(Target { kind, name: name.clone() }, IfExists::Fail, definition);
+    create.comment = fields.optional("comment")?;
+    create.properties = fields.optional::<Properties>("properties")?.unwrap_or_default();
+    Ok(create)
 }
 
-fn container(kind: Kind, name: &FullName, fields: &mut Fields) -> Result<String> {
-    if kind == Kind::Catalog {
+fn container(kind: Kind, name: &FullName, fields: &mut Fields) -> Result<Create> {
+    let definition = if kind == Kind::Catalog {
         fields.allow_open();
-    }
-    let location = clause("MANAGED LOCATION", &fields.optional("storage_root")?);
-    Ok(format!("CREATE {} {}{location}{}", kind.keyword(), as_sql(name), comment_and_properties(fields)?))
+        Definition::Catalog
+    } else {
+        Definition::Schema
+    };
+    Ok(Create { managed_location: fields.optional("storage_root")?, ..creation(kind, name, definition, fields)? })
 }
 
-fn table(name: &FullName, placement: &str, fields: &mut Fields) -> Result<String> {
+fn table(name: &FullName, placement: &str, fields: &mut Fields) -> Result<Create> {
     if !["MANAGED", "EXTERNAL"].contains(&placement) {
         bail!(UnsupportedStatement, "The table_type must be MANAGED, EXTERNAL or VIEW.");
     }
@@ -66,17 +71,21 @@ fn table(name: &FullName, placement: &str, fields: &mut Fields) -> Result<String
         bail!(InvalidArgument, "An EXTERNAL table has a storage_location, and a MANAGED one has none.");
     }
     let mut columns = Column::list(fields.optional("columns")?)?;
-    let declared = listed("", columns.iter().map(Column::declaration));
+    let mut table = TableDefinition { location, ..TableDefinition::default() };
+    for column in &columns {
+        Name::new(&column.name)?;
+        table.columns.push(column.record());
+        table.declared_types.extend(column.declared_type.clone().map(|declared| (column.name.clone(), declared)));
+    }
     columns.retain(|column| column.partition_index.is_some());
     columns.sort_by_key(|column| column.partition_index);
-    let partitions = listed("PARTITIONED BY", columns.iter().map(|column| backticked(&column.name)));
-    let (name, location) = (as_sql(name), clause("LOCATION", &location));
-    Ok(format!("CREATE TABLE {name}{declared}{partitions}{location}{}", comment_and_properties(fields)?))
+    table.partition_columns = columns.iter().map(|column| Name::new(&column.name)).collect::<Result<_>>()?;
+    creation(Kind::Table, name, Definition::Table(table.into()), fields)
 }
 
 /// A view's columns take their names and comments from the request, and their types from the query.
-async fn view(caller: &Caller, name: &FullName, fields: &mut Fields) -> Result<String> {
-    let query: String = fields.required("view_definition")?;
+async fn view(caller: &Caller, name: &FullName, fields: &mut Fields) -> Result<Create> {
+    let query = parse_view_body(&fields.required::<String>("view_definition")?)?;
     let columns = Column::list(fields.optional("columns")?)?;
     if !columns.is_empty() {
         let given = caller.session.describe(&query).await?;
@@ -93,11 +102,15 @@ async fn view(caller: &Caller, name: &FullName, fields: &mut Fields) -> Result<S
             }
         }
     }
-    let names = listed("", columns.iter().map(|column| backticked(&column.name) + &clause("COMMENT", &column.comment)));
-    Ok(format!("CREATE VIEW {}{names}{} AS {query}", as_sql(name), comment_and_properties(fields)?))
+    let untyped = |column: &Column| {
+        let mut untyped = lakewarden_policies::Column::new(column.name.clone(), "");
+        untyped.comment = column.comment.clone();
+        untyped
+    };
+    creation(Kind::View, name, Definition::View { columns: columns.iter().map(untyped).collect(), text: query }, fields)
 }
 
-fn function(name: &FullName, fields: &mut Fields) -> Result<String> {
+fn function(name: &FullName, fields: &mut Fields) -> Result<Create> {
     if fields.optional::<String>("routine_body")?.as_deref() != Some("SQL") {
         bail!(UnsupportedStatement, "A function's routine_body must be SQL.");
     }
@@ -122,12 +135,12 @@ fn function(name: &FullName, fields: &mut Fields) -> Result<String> {
     if parameters.iter().any(|parameter| !parameter.nullable || parameter.partition_index.is_some()) {
         bail!(UnsupportedStatement, "A function's parameter takes NULL, and has no partition_index.");
     }
-    Ok(format!(
-        "CREATE FUNCTION {} ({}) RETURNS {}{} RETURN {}",
-        as_sql(name),
-        parameters.iter().map(Column::declaration).collect::<Vec<_>>().join(", "),
-        checked_type(&fields.required::<String>("full_data_type")?, fields.optional("data_type")?)?,
-        clause("COMMENT", &fields.optional("comment")?),
-        fields.required::<String>("routine_definition")?
-    ))
+    let parameter = |given: Column| Ok(Parameter { name: Name::new(&given.name)?, data_type: given.data_type });
+    let definition = Definition::Function {
+        parameters: parameters.into_iter().map(parameter).collect::<Result<_>>()?,
+        returns: checked_type(&fields.required::<String>("full_data_type")?, fields.optional("data_type")?)?.0,
+        text: parse_function_body(&fields.required::<String>("routine_definition")?)?,
+        wasm: None,
+    };
+    creation(Kind::Function, name, definition, fields)
 }

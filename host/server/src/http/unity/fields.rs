@@ -1,11 +1,15 @@
 //! The fields of a request. One that nothing reads is refused, so that no request succeeds with a part of it ignored.
 
+use std::collections::BTreeMap;
+
 use lakewarden_policies::{Result, bail};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use crate::errors::invalid;
+
+pub(super) type Properties = BTreeMap<String, String>;
 
 #[derive(Deserialize)]
 pub(super) struct Fields(Map<String, Value>);

@@ -6,7 +6,6 @@ mod create;
 mod describe;
 mod fields;
 mod permissions;
-mod sql;
 
 use axum::extract::{Path, Query};
 use axum::routing::{get, post};

@@ -5,14 +5,15 @@ use std::sync::Arc;
 
 use axum::extract::{Path, Query, State};
 use axum::{Extension, Json};
-use lakewarden_engine::{Kind, Privilege, cells};
-use lakewarden_policies::{ErrorClass, FullName, Name, Result, bail};
+use futures::TryStreamExt;
+use lakewarden_engine::{Kind, Outcome, Privilege, cells};
+use lakewarden_policies::{Effect, ErrorClass, FullName, Name, Result, bail};
+use lakewarden_sql::{Show, Statement, Target};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::changes::run_together;
 use super::full_name;
-use super::sql::as_sql;
 use crate::http::gate::Input;
 use crate::http::{Caller, Reply};
 use crate::server::Shared;
@@ -62,8 +63,8 @@ impl Securable {
         Ok(Self { kind, name: full_name(kind, name)? })
     }
 
-    fn as_sql(&self) -> String {
-        format!("{} {}", self.kind.keyword(), as_sql(&self.name))
+    fn target(&self) -> Target {
+        Target { kind: self.kind, name: self.name.clone() }
     }
 
     fn privilege(&self, name: &str) -> Result<Privilege> {
@@ -72,9 +73,12 @@ impl Securable {
 
     /// The holder and action of each grant and denial on the object itself.
     async fn grants(&self, caller: &Caller, whose: Option<&str>) -> Result<Vec<(String, String)>> {
-        let whose = whose.map(principal).transpose()?.unwrap_or_default();
+        let show = Show::Grants { principal: whose.map(Name::of_principal).transpose()?, on: self.target() };
+        let Outcome::Rows(mut listing) = caller.session.fork().execute(Statement::Show(show)).await? else {
+            bail!(InternalError, "SHOW GRANTS gives rows.")
+        };
         let mut grants = Vec::new();
-        for batch in caller.session.fork().script(&format!("SHOW GRANTS {whose} ON {}", self.as_sql())).await? {
+        while let Some(batch) = listing.try_next().await? {
             let columns = batch.columns().iter().map(|column| cells(column)).collect::<Result<Vec<_>>>()?;
             let [holders, actions, _, objects] = columns.as_slice() else { continue };
             let rows = holders.iter().flatten().cloned().zip(actions.iter().flatten().cloned()).zip(objects);
@@ -133,10 +137,6 @@ impl Securable {
     }
 }
 
-fn principal(name: &str) -> Result<String> {
-    Ok(as_sql(&FullName(vec![Name::of_principal(name)?])))
-}
-
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Only {
@@ -173,21 +173,28 @@ pub(super) async fn change(
 ) -> Reply<Json<Value>> {
     let (object, mut statements) = (Securable::new(&kind, &name)?, Vec::new());
     for Change { principal: name, add, remove } in input.changes {
-        let (to, on) = (principal(&name)?, object.as_sql());
+        let holder = Name::of_principal(&name)?;
+        let grant = |effect, privilege: &Privilege| Statement::Grant {
+            effect,
+            privileges: vec![privilege.to_string()],
+            on: object.target(),
+            principals: vec![holder.clone()],
+        };
         let [add, remove] = [add, remove]
             .map(|names| names.iter().flatten().map(|name| object.privilege(name)).collect::<Result<Vec<_>>>());
         let remove = remove?;
-        statements.extend(remove.iter().map(|privilege| format!("REVOKE {privilege} ON {on} FROM {to}")));
+        statements.extend(remove.iter().map(|privilege| grant(None, privilege)));
         if !remove.is_empty() {
             let denials = object.denials_lifted_with(&caller, &name, &remove).await?;
-            statements.extend(denials.iter().map(|privilege| format!("DENY {privilege} ON {on} TO {to}")));
+            statements.extend(denials.iter().map(|privilege| grant(Some(Effect::Deny), privilege)));
         }
-        statements.extend(add?.iter().map(|privilege| format!("GRANT {privilege} ON {on} TO {to}")));
+        statements.extend(add?.iter().map(|privilege| grant(Some(Effect::Allow), privilege)));
     }
-    run_together(&shared, &caller, &statements).await?;
+    let has_changes = !statements.is_empty();
+    run_together(&shared, &caller, statements).await?;
     // One who has just given up their own access sees nothing.
     match object.assignments(&caller, None).await {
-        Err(error) if error.class == ErrorClass::PermissionDenied && !statements.is_empty() => {
+        Err(error) if error.class == ErrorClass::PermissionDenied && has_changes => {
             Ok(Json(json!({"privilege_assignments": []})))
         }
         other => Ok(other?),

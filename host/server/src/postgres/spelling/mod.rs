@@ -137,7 +137,7 @@ mod tests {
     use crate::postgres::dialect::split;
 
     fn respelled(sql: &str) -> String {
-        split(sql).unwrap().pop().unwrap().template.text
+        split(sql).unwrap().pop().unwrap().template.text().to_owned()
     }
 
     #[test]

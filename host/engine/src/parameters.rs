@@ -8,21 +8,52 @@ use datafusion::arrow::datatypes::{DataType, IntervalMonthDayNanoType, IntervalU
 use datafusion::arrow::util::display::array_value_to_string;
 use lakewarden_policies::sql::keywords::Keyword;
 use lakewarden_policies::sql::{Lexed, Token, quote_string};
-use lakewarden_policies::{Result, bail};
+use lakewarden_policies::{Error, ErrorClass, Result, bail};
 use lakewarden_sql::sql_type;
 
-use crate::errors::invalid;
-
 /// In one list.
-pub(crate) const MAX_ITEMS: usize = 100_000;
+const MAX_ITEMS: usize = 100_000;
 /// It keeps a statement within the limit on tokens.
 const INSERT_BYTES: usize = 2_000_000;
 const MAX_PARAMETERS: usize = 65_535;
 /// The engine's limit on a statement.
 const MAX_BOUND_BYTES: usize = 16 << 20;
 
-pub(crate) struct Template {
-    pub(crate) text: String,
+/// The value of a placeholder. It is made only from typed data, so a protocol cannot pass SQL off as one.
+#[derive(Clone)]
+pub struct Parameter(String);
+
+impl Parameter {
+    /// The most items that a list may have.
+    pub const MAX_ITEMS: usize = MAX_ITEMS;
+
+    pub fn new(values: &dyn Array, row: usize) -> Result<Self> {
+        literal(values, row).map(Self)
+    }
+
+    /// A NULL of that type, with which a statement can be described before it has values.
+    pub fn null(of: &DataType) -> Self {
+        Self(if of.is_null() { "NULL".to_owned() } else { format!("CAST(NULL AS {})", sql_type(of)) })
+    }
+
+    /// Text that takes the type of what it meets, as a date without a type does in PostgreSQL.
+    pub fn untyped(text: &str) -> Self {
+        Self(format!("pg_value({})", quote_string(text)))
+    }
+
+    /// About as much as it holds.
+    pub fn bytes(&self) -> usize {
+        self.0.len()
+    }
+}
+
+fn invalid(problem: impl std::fmt::Display) -> Error {
+    ErrorClass::InvalidArgument.error(problem)
+}
+
+/// One statement, with the places of its parameters as the lexer found them.
+pub struct Template {
+    text: String,
     /// Each placeholder's place, and its parameter from 0.
     holes: Vec<(Range<usize>, usize)>,
     /// For `INSERT … VALUES (?, ?)`, where that one row is.
@@ -30,7 +61,7 @@ pub(crate) struct Template {
 }
 
 impl Template {
-    pub(crate) fn new(text: String) -> Result<Self> {
+    pub fn new(text: String) -> Result<Self> {
         let lexed = Lexed::new(&text)?;
         let tokens: Vec<_> =
             lexed.tokens().zip(lexed.extents()).filter(|(token, _)| **token != Token::SemiColon).collect();
@@ -70,26 +101,35 @@ impl Template {
         Ok(Self { text, holes, row })
     }
 
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
     /// About as much as it holds.
-    pub(crate) fn bytes(&self) -> usize {
+    pub fn bytes(&self) -> usize {
         self.text.len() + size_of_val(self.holes.as_slice())
     }
 
-    pub(crate) fn parameter_count(&self) -> usize {
+    pub fn parameter_count(&self) -> usize {
         self.holes.iter().map(|(_, parameter)| parameter + 1).max().unwrap_or_default()
     }
 
-    pub(crate) fn bind(&self, literals: &[String]) -> Result<String> {
-        self.fill(0..self.text.len(), literals)
+    pub fn bind(&self, parameters: &[Parameter]) -> Result<String> {
+        self.fill(0..self.text.len(), parameters)
+    }
+
+    /// With NULL for each parameter.
+    pub fn bind_nulls(&self) -> Result<String> {
+        self.bind(&vec![Parameter::null(&DataType::Null); self.parameter_count()])
     }
 
     /// A statement for each set of values. The rows of an `INSERT` go together, so that they make one commit.
-    pub(crate) fn bind_many(&self, sets: &[Vec<String>]) -> Result<Vec<String>> {
+    pub fn bind_many(&self, sets: &[Vec<Parameter>]) -> Result<Vec<String>> {
         let part = self.row.clone().unwrap_or(0..self.text.len());
         let (head, mut statements, mut bytes) =
             (self.text.get(..part.start).unwrap_or_default(), Vec::<String>::new(), 0);
-        for literals in sets {
-            let filled = self.fill(part.clone(), literals)?;
+        for parameters in sets {
+            let filled = self.fill(part.clone(), parameters)?;
             bytes += filled.len();
             match statements.last_mut().filter(|last| self.row.is_some() && last.len() + filled.len() < INSERT_BYTES) {
                 _ if bytes > 4 * MAX_BOUND_BYTES => {
@@ -102,18 +142,18 @@ impl Template {
         Ok(statements)
     }
 
-    fn fill(&self, part: Range<usize>, literals: &[String]) -> Result<String> {
-        if literals.len() != self.parameter_count() {
+    fn fill(&self, part: Range<usize>, parameters: &[Parameter]) -> Result<String> {
+        if parameters.len() != self.parameter_count() {
             bail!(
                 InvalidArgument,
                 "The statement takes {} parameter(s), and was given {}.",
                 self.parameter_count(),
-                literals.len()
+                parameters.len()
             );
         }
         let (mut bound, mut copied) = (String::new(), part.start);
         for (hole, parameter) in &self.holes {
-            let literal = literals.get(*parameter).map_or("", String::as_str);
+            let literal = parameters.get(*parameter).map_or("", |value| &value.0);
             bound.extend([self.text.get(copied..hole.start).unwrap_or_default(), " ", literal, " "]);
             copied = hole.end;
             if bound.len() > MAX_BOUND_BYTES {
@@ -129,7 +169,7 @@ impl Template {
 }
 
 /// One value as SQL. Text stays text, whatever it holds.
-pub(crate) fn literal(values: &dyn Array, row: usize) -> Result<String> {
+fn literal(values: &dyn Array, row: usize) -> Result<String> {
     use DataType::*;
     let (text, name) = (|| array_value_to_string(values, row).map_err(invalid), sql_type(values.data_type()));
     Ok(match values.data_type() {
@@ -182,7 +222,7 @@ mod tests {
 
     #[test]
     fn only_placeholders_are_replaced_and_a_value_stays_one_string() {
-        let value = literal(&StringArray::from(vec!["\\'; DROP TABLE t; -- $1"]), 0).unwrap();
+        let value = Parameter::new(&StringArray::from(vec!["\\'; DROP TABLE t; -- $1"]), 0).unwrap();
         let bound = Template::new("SELECT '?', `$1`, $1 -- ?".to_owned()).unwrap().bind(&[value]).unwrap();
         let lexed = Lexed::new(&bound).unwrap();
         assert_eq!(lexed.tokens().count(), 6);
@@ -192,7 +232,11 @@ mod tests {
     #[test]
     fn only_the_rows_of_a_plain_insert_go_together() {
         let count = |text: &str| {
-            Template::new(text.to_owned()).unwrap().bind_many(&[vec!["1".into()], vec!["2".into()]]).unwrap().len()
+            Template::new(text.to_owned())
+                .unwrap()
+                .bind_many(&[vec![Parameter("1".into())], vec![Parameter("2".into())]])
+                .unwrap()
+                .len()
         };
         assert_eq!(count("INSERT INTO t (a, b) VALUES (abs(?), 0);"), 1);
         for other in ["INSERT INTO t VALUES (?), (0)", "INSERT OVERWRITE t VALUES (?)", "DELETE FROM t WHERE a = ?"] {

@@ -1,4 +1,4 @@
-//! Whatever is kept from one statement to the next, a change reaches it.
+//! Whatever is cached from one statement to the next, a change reaches it.
 
 use futures::executor::block_on;
 use lakewarden_engine::{Engine, ErrorClass};
@@ -15,8 +15,8 @@ fn elsewhere(home: &std::path::Path, script: &str) {
 }
 
 #[test]
-fn each_write_of_another_process_reaches_a_kept_snapshot() {
-    let lake = Lake::new();
+fn each_write_of_another_process_reaches_a_cached_snapshot() {
+    let lake = Lake::served();
     lake.admin("CREATE TABLE t AS SELECT 1 AS n");
     let writes = [
         ("SELECT 1", "1"),
@@ -34,7 +34,7 @@ fn each_write_of_another_process_reaches_a_kept_snapshot() {
 
 #[test]
 fn another_table_of_the_same_version_in_the_folder_is_noticed() {
-    let lake = Lake::new();
+    let lake = Lake::served();
     lake.admin(
         "CREATE EXTERNAL LOCATION l URL '$DATA';
          CREATE TABLE t LOCATION '$DATA/t' AS SELECT 1 AS n; CREATE TABLE u LOCATION '$DATA/u' AS SELECT 2 AS n",
@@ -47,7 +47,7 @@ fn another_table_of_the_same_version_in_the_folder_is_noticed() {
 
 #[test]
 fn a_mask_a_new_body_a_membership_and_a_denial_each_reach_the_next_query() {
-    let lake = Lake::new();
+    let lake = Lake::served();
     lake.admin(&format!("{READER}; CREATE GROUP hr; CREATE TABLE t AS SELECT 'raw' AS s"));
     let changes = [
         ("SELECT 1", ["raw", "raw"]),
@@ -69,7 +69,7 @@ fn a_mask_a_new_body_a_membership_and_a_denial_each_reach_the_next_query() {
 
 #[test]
 fn a_tag_and_a_rule_each_reach_the_next_query() {
-    let lake = Lake::new();
+    let lake = Lake::served();
     lake.admin(&format!("{READER}; CREATE TABLE t AS SELECT id FROM range(3)"));
     let rule = |least: u8| {
         format!(
@@ -88,7 +88,7 @@ fn a_tag_and_a_rule_each_reach_the_next_query() {
 
 #[test]
 fn a_new_file_under_an_old_name_is_read_by_its_own_footer() {
-    let lake = Lake::new();
+    let lake = Lake::served();
     lake.admin(
         "CREATE EXTERNAL LOCATION l URL '$DATA';
          CREATE TABLE t LOCATION '$DATA/t' AS SELECT id + 10 AS n FROM range(3);
@@ -103,4 +103,27 @@ fn a_new_file_under_an_old_name_is_read_by_its_own_footer() {
     again["add"]["stats"] = new["add"]["stats"].clone();
     commit(&lake, 1, again);
     assert_eq!(lake.admin("SELECT n FROM t WHERE n = 21"), ["21"]);
+}
+
+#[test]
+fn a_snapshot_serves_every_principal_across_grants_and_reads_only_new_commits() {
+    let lake = Lake::served();
+    lake.admin(&format!(
+        "{READER}; CREATE EXTERNAL LOCATION l URL '$DATA'; CREATE TABLE t LOCATION '$DATA/t' AS SELECT 1 AS n; INSERT INTO t VALUES (2)"
+    ));
+    let sum = |who| lake.run(who, "SELECT sum(n) FROM t").map(|rows| rows.concat());
+    assert_eq!(sum("ann").unwrap(), "3");
+    // From here on, the log cannot be read anew.
+    let first = lake.path("data/t/_delta_log/00000000000000000000.json");
+    let whole = std::fs::read(&first).unwrap();
+    let spoil = || std::fs::write(&first, vec![b'?'; whole.len()]).unwrap();
+    spoil();
+    lake.admin("CREATE USER eve; GRANT SELECT ON t TO eve; DENY SELECT ON t TO ann");
+    assert_eq!(["bob", "eve"].map(|who| sum(who).unwrap()), ["3", "3"]);
+    assert_eq!(sum("ann").unwrap_err().class, ErrorClass::PermissionDenied);
+
+    std::fs::write(&first, &whole).unwrap();
+    elsewhere(&lake.path("home"), "INSERT INTO t VALUES (4)");
+    spoil();
+    assert_eq!(sum("bob").unwrap(), "7");
 }
