@@ -127,3 +127,16 @@ fn a_snapshot_serves_every_principal_across_grants_and_reads_only_new_commits() 
     spoil();
     assert_eq!(sum("bob").unwrap(), "7");
 }
+
+#[test]
+fn a_checkpoint_is_noticed_when_the_commit_after_the_cached_one_is_gone() {
+    let lake = Lake::served();
+    lake.admin(
+        "CREATE EXTERNAL LOCATION l URL '$DATA';
+         CREATE TABLE t LOCATION '$DATA/t' TBLPROPERTIES (delta.checkpointInterval = 2) AS SELECT 1 AS n",
+    );
+    assert_eq!(lake.admin("SELECT sum(n) FROM t"), ["1"]);
+    elsewhere(&lake.path("home"), "INSERT INTO t VALUES (2); INSERT INTO t VALUES (4)");
+    std::fs::remove_file(lake.path("data/t/_delta_log/00000000000000000001.json")).unwrap();
+    assert_eq!(lake.admin("SELECT sum(n) FROM t"), ["7"]);
+}

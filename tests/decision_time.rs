@@ -164,3 +164,13 @@ fn a_secret_that_is_inserted_after_a_mask_or_a_revoke_reaches_no_running_query()
         lake.admin(&format!("DELETE FROM t WHERE v = 'SECRET'; {open}"));
     }
 }
+
+#[test]
+fn a_comment_that_is_set_during_an_inheriting_write_stays() {
+    let lake = lake();
+    lake.admin("ALTER TABLE source ALTER COLUMN v SET MASK hide; ALTER TABLE t OWNER TO ann");
+    lake.admin("CREATE OR REPLACE FUNCTION hide(v STRING) RETURN if(is_member('staff'), v, '*')");
+    meddled(&lake, "INSERT INTO t SELECT * FROM source", "ALTER TABLE t ALTER COLUMN v COMMENT 'keep me'").0.unwrap();
+    assert!(lake.admin("DESCRIBE t").concat().contains("keep me"));
+    assert!(lake.admin("SHOW EFFECTIVE POLICIES ON TABLE t").concat().contains("hide"));
+}

@@ -98,7 +98,9 @@ impl Privilege {
             (Self::Manage, _) => kind != Kind::Workspace,
             (Self::ApplyTag, _) => self.applies_to(kind),
             (_, Kind::Catalog) if self.applies_to(Kind::Schema) => false,
-            (Self::Select | Self::Modify | Self::Refresh | Self::Execute, Kind::Schema) => false,
+            (_, Kind::Schema) if Kind::ALL.iter().any(|inner| inner.parent() == kind && self.applies_to(*inner)) => {
+                false
+            }
             _ => self.applies_to(kind),
         }
     }

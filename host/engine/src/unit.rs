@@ -73,10 +73,17 @@ impl Drop for UnitOfWork {
 pub(crate) struct Inheritance(pub(crate) Object);
 
 impl Inheritance {
-    /// Gives the table's new record. Only its comment and properties can have changed since the statement read it.
+    /// Gives the table's new record. Only its comments and properties can have changed since the statement read it.
     pub(crate) fn store_in(self, store: &Transaction) -> Result<Object> {
         let (newest, mut record) = (store.object(self.0.id)?, self.0);
         (record.comment, record.properties) = (newest.comment.clone(), newest.properties.clone());
+        for (column, now) in record
+            .columns
+            .iter_mut()
+            .filter_map(|column| newest.columns.iter().find(|now| now.name == column.name).map(|now| (column, now)))
+        {
+            column.comment.clone_from(&now.comment);
+        }
         store.put_object(&record).map(|()| record)
     }
 }

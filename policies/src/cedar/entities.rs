@@ -9,9 +9,9 @@ use super::{column_id, internal};
 use crate::*;
 
 static TYPES: LazyLock<HashMap<&str, EntityTypeName>> = LazyLock::new(|| {
-    let names = "Action User Group Owner Metastore Workspace ExternalLocation StorageCredential \
-                 Catalog Schema Table Function Column Share Recipient Provider";
-    names.split(' ').filter_map(|name| Some((name, name.parse().ok()?))).collect()
+    let names = ["Action", "User", "Group", "Owner", "Column"].into_iter();
+    let names = names.chain(Kind::ALL.iter().map(|kind| kind.entity_type()));
+    names.filter_map(|name| Some((name, name.parse().ok()?))).collect()
 });
 
 fn uid(entity_type: &str, id: &str) -> Result<EntityUid> {

@@ -21,6 +21,9 @@ fn stored_body(caller: &Caller, text: &str, sources: Sources) -> Body {
 pub(crate) async fn define_view(binder: &Binder, view: &Securable, declared: &[Column], text: &str) -> Result<Object> {
     let caller = binder.caller();
     let lexed = Lexed::new(text)?;
+    if lexed.tokens().any(|token| matches!(token, sql::Token::Placeholder(_))) {
+        bail!(InvalidQuery, "A view cannot have parameters.");
+    }
     let (plan, sources) = bind_query(binder, lexed.query()?, &caller.security_context().writing(view)).await?;
     let fields = output_fields_with(binder, plan.schema().as_arrow(), &Spellings::of(&lexed));
     if !declared.is_empty() && declared.len() != fields.len() {

@@ -5,8 +5,7 @@ use lakewarden_policies::*;
 use lakewarden_query::{Binder, described, restrictions_of, restricts};
 use lakewarden_sql::Target;
 
-use crate::explore::tree::PAGE;
-use crate::explore::types::{Access, Limit, Page};
+use crate::explore::types::{Access, Limit, PAGE, Page};
 
 async fn managed_table(binder: &Binder, table: &Target) -> Result<Securable> {
     let table = described(binder, table).await?;

@@ -97,8 +97,8 @@ fn visible_once<'a>(
 
 fn with_full_name(caller: &Caller, text: &str) -> Result<Vec<Securable>> {
     let (Ok(name), mut found) = (FullName::parse(text), Vec::new()) else { return Ok(Vec::new()) };
-    for kind in [Kind::Schema, Kind::Table, Kind::Function] {
-        if let Some(object) = Securable::find(caller.store(), kind, &name)?
+    for kind in Kind::ALL.iter().copied().filter(|kind| kind.parent() != Kind::Metastore) {
+        if let Some(object) = Securable::find(caller.store(), kind, &name)?.filter(|object| object.kind() == kind)
             && caller.is_visible(&object)?
         {
             found.push(object);

@@ -6,9 +6,7 @@ use lakewarden_query::{Binder, described};
 use lakewarden_sql::Target;
 
 use crate::explore::access::access_of;
-use crate::explore::types::{Field, Item, Page, Profile, Viewer};
-
-pub(crate) const PAGE: usize = 100;
+use crate::explore::types::{Field, Item, PAGE, Page, Profile, Viewer};
 
 pub(crate) fn item(object: &Securable) -> Item {
     Item {

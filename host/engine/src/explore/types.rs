@@ -5,6 +5,9 @@
 use lakewarden_policies::{FullName, Name, Tags};
 use serde::Serialize;
 
+/// How many items a [`Page`] holds at most.
+pub(crate) const PAGE: usize = 100;
+
 #[derive(Debug, Serialize)]
 #[non_exhaustive]
 pub struct Viewer {

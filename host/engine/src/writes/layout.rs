@@ -48,6 +48,9 @@ pub(crate) fn partition_columns(columns: &[Column], names: &[Name]) -> Result<Ve
         Some(column) if column.data_type == "binary" => {
             bail!(UnsupportedStatement, "A table cannot be partitioned by the binary column {name}.")
         }
+        Some(column) if ["array", "map", "struct"].iter().any(|nested| column.data_type.starts_with(nested)) => {
+            bail!(UnsupportedStatement, "A table cannot be partitioned by the nested column {name}.")
+        }
         Some(column) => Ok(column.name.clone()),
         None => bail!(NotFound("COLUMN"), "PARTITIONED BY names {name}, which is not a column of the table."),
     };

@@ -15,7 +15,6 @@ use super::{Caller, Reply, Routes};
 
 const MAX_ROWS: usize = 10_000;
 const MAX_RESULT_BYTES: usize = 32 << 20;
-const KINDS: [Kind; 6] = [Kind::Catalog, Kind::Schema, Kind::Table, Kind::View, Kind::MaterializedView, Kind::Function];
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -30,9 +29,14 @@ struct Wanted {
 
 impl Wanted {
     fn kind(&self) -> Result<Kind> {
-        match KINDS.into_iter().find(|kind| kind.keyword().eq_ignore_ascii_case(&self.kind)) {
+        let kinds = || Kind::ALL.iter().copied().filter(|kind| kind.is_in_catalog());
+        match kinds().find(|kind| kind.keyword().eq_ignore_ascii_case(&self.kind)) {
             Some(kind) => Ok(kind),
-            None => bail!(InvalidArgument, "A kind is one of: {}.", KINDS.map(|kind| kind.to_string()).join(", ")),
+            None => bail!(
+                InvalidArgument,
+                "A kind is one of: {}.",
+                kinds().map(|kind| kind.to_string()).collect::<Vec<_>>().join(", ")
+            ),
         }
     }
 }

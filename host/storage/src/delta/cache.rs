@@ -31,6 +31,8 @@ struct Cached {
     files: Arc<EagerSnapshot>,
     /// The file of its last commit, which differs if the folder now holds another table.
     commit: ObjectMeta,
+    /// It changes with each checkpoint, after which the next commit may be gone from the log.
+    hint: Option<ObjectMeta>,
 }
 
 impl Default for SnapshotCache {
@@ -45,17 +47,18 @@ impl Default for SnapshotCache {
 impl SnapshotCache {
     /// The newest version, for reading only.
     pub async fn open(&self, table: ObjectId, store: ScopedStore) -> Result<DeltaSnapshot> {
+        let hint = look_up(&store, "_delta_log/_last_checkpoint".into()).await?;
         let cached = self.0.get(&table).filter(|cached| cached.snapshot.folder.store.is_same_as(&store));
         if let Some(cached) = cached {
             // In this order: old commits are removed oldest first, so a missing next one was not removed if this one is still there.
             let has_successor = commit_file(&cached.snapshot, 1).await?.is_some();
             if commit_file(&cached.snapshot, 0).await?.as_ref() == Some(&cached.commit) {
-                if !has_successor {
+                if !has_successor && hint == cached.hint {
                     return Ok(cached.snapshot.clone());
                 }
                 // The log may be cleaned up meanwhile. It is then read anew.
                 if let Ok((snapshot, commit, files)) = updated(&cached).await {
-                    return self.insert(table, snapshot, commit, files);
+                    return self.insert(table, snapshot, [commit, hint], files);
                 }
             }
         }
@@ -65,14 +68,14 @@ impl SnapshotCache {
         let commit = commit_file(&snapshot, 0).await?;
         let files = EagerSnapshot::try_new(&snapshot.folder.log, Some(snapshot.version())).await;
         let files = files.map_err(|error| snapshot.folder.failed(error))?;
-        self.insert(table, snapshot, commit, files)
+        self.insert(table, snapshot, [commit, hint], files)
     }
 
     fn insert(
         &self,
         table: ObjectId,
         mut snapshot: DeltaSnapshot,
-        commit: Option<ObjectMeta>,
+        [commit, hint]: [Option<ObjectMeta>; 2],
         files: EagerSnapshot,
     ) -> Result<DeltaSnapshot> {
         let files = Arc::new(files);
@@ -82,7 +85,7 @@ impl SnapshotCache {
         let rows = rows.fold(0, usize::saturating_add);
         snapshot.listed = Some(Listed { files: files.clone(), rows, footers: own_footers().map_err(explain_error)? });
         if let Some(commit) = commit {
-            self.0.insert(table, Arc::new(Cached { snapshot: snapshot.clone(), files, commit }));
+            self.0.insert(table, Arc::new(Cached { snapshot: snapshot.clone(), files, commit, hint }));
         }
         Ok(snapshot)
     }
