@@ -182,8 +182,7 @@ fn a_backup_or_a_home_without_its_metastore_does_not_become_a_new_home() {
 #[test]
 fn a_locked_home_can_be_read_and_refuses_a_change() {
     let lake = Lake::new();
-    let mut holder = lake.engine.session("admin", "default").unwrap();
-    holder.begin().unwrap();
+    let _holder = lake.engine.draft_to_apply("admin").unwrap();
     assert_eq!(call(&lake, &["sql", "SHOW CATALOGS"]).0, 0);
     assert!(call(&lake, &["sql", "CREATE USER ann"]).2.starts_with("[METASTORE_ERROR] The metastore is locked"));
 }

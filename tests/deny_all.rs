@@ -133,6 +133,9 @@ const HARMLESS: &[&str] = &[
     "DEALLOCATE ALL",
     "SET spark.databricks.delta.retentionDurationCheck.enabled = false",
     "DROP TOKEN 1",
+    "ROLLBACK",
+    "SHOW STATEMENTS",
+    "CANCEL STATEMENT '1'",
     "SHOW CATALOGS",
     "SHOW GROUPS",
     "SHOW PROPAGATING TAGS",
@@ -154,9 +157,9 @@ macro_rules! variants {
 }
 
 variants!(statements, Statement: Query Explain Insert Merge AlterSchema Maintenance Refresh Undrop Purge CopyInto CopyTo
-    Import Sync ValidateLocation ValidateCredential SetRetentionCheck Prepare Execute Deallocate Use SetAuthorization
+    Import Sync ValidateLocation ValidateCredential SetRetentionCheck Transaction Cancel Prepare Execute Deallocate Use SetAuthorization
     SetWorkspace Principal Create Alter Drop Grant Show Sharing CreateToken DropToken TakeOver Propagate);
-variants!(shows, Show: Objects Principals Columns Grants Policies Tags Object Principal Tokens Sharing PropagatingTags
+variants!(shows, Show: Objects Principals Columns Grants Policies Tags Object Principal Tokens Sharing PropagatingTags Statements
     UnprotectedCopies Search Query Properties History Detail Dropped);
 variants!(changes, Change: Owner Rename Comment Tags RowFilter Mask CreatePolicy DropPolicy Bind Unbind Admit Expel
     ViewBody ReadOnly Credential UseCredential ManagedLocation Properties);
@@ -244,8 +247,10 @@ fn every_statement_is_denied_without_a_grant() {
 }
 
 /// The calls that need no grant: they set up the session, or pass on SQL, which the test above covers.
-const OPEN_CALLS: &str = "begin check commit fork for_postgres has_identity_of impact metastore_version principal record refuse \
-    renew rollback schema script set_origin set_schema set_time_limit split sql viewer with_identity_switching workspace";
+const OPEN_CALLS: &str = "begin check commit committing control detach for_postgres fork has_identity_of impact is_in_transaction \
+    join metastore_version principal record refuse renew require_no_transaction rollback schema \
+    script set_origin set_schema set_time_limit set_transaction_mode split sql viewer \
+    with_identity_switching workspace";
 
 type Call = (&'static str, Result<String>);
 

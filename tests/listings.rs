@@ -15,7 +15,7 @@ fn each_way_to_see_a_table_shows_it_in_a_long_schema() {
     admin.begin().unwrap();
     let views: String = (0..210).map(|number| format!("CREATE VIEW v{number} AS SELECT 1 AS n;")).collect();
     block_on(admin.script(&views)).unwrap();
-    admin.commit().unwrap();
+    block_on(admin.commit()).unwrap();
     lake.admin("CREATE USER ann; CREATE GROUP team; ALTER GROUP team ADD USER ann; GRANT USE CATALOG, USE SCHEMA ON CATALOG main TO ann");
     let shown = || lake.run("ann", "SHOW TABLES").unwrap().len();
     for (change, count) in [

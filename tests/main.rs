@@ -41,6 +41,8 @@ mod scenarios;
 mod shares;
 mod sign_in;
 mod spark;
+mod stopping;
 mod storage;
 mod structure;
+mod transactions;
 mod wasm_functions;

@@ -472,7 +472,7 @@ fn an_undone_script_removes_only_its_own_files_and_none_that_another_commit_rest
         // It tells of the table that it must leave.
         assert_eq!(lake.run("admin", "VACUUM DROPPED TABLES").is_err(), commits);
         if commits {
-            assert_eq!(lake.admin("CREATE TABLE x LOCATION '$DATA/x'; SELECT sum(id) FROM x"), ["6"]);
+            assert_eq!(lake.admin("CREATE TABLE x LOCATION '$DATA/x'; SELECT sum(id) FROM x"), ["4"]);
         } else {
             assert_eq!(files_in(&other.folder), other.paths(&file));
         }
@@ -492,7 +492,7 @@ fn a_script_that_loses_its_folder_leaves_the_winners_table() {
     let mut session = engine.session("admin", "default").unwrap();
     session.begin().unwrap();
     let create = format!("CREATE TABLE x LOCATION '{}' AS SELECT 1 AS n", lake.path("data/x").display());
-    assert_eq!(block_on(session.script(&create)).unwrap_err().class, ErrorClass::ConcurrentWrite);
+    assert_eq!(block_on(session.script(&create)).unwrap_err().class, ErrorClass::LocationOverlap);
     session.rollback();
     assert_eq!(lake.admin("CREATE TABLE x LOCATION '$DATA/x'; SELECT id FROM x"), ["42"]);
     assert_eq!(files_in(&lake.path("data/x")).len(), 3);
@@ -508,7 +508,7 @@ fn a_table_that_was_registered_before_the_kill_stays() {
         block_on(session.script(&format!("{create} AS SELECT 7 AS n"))).unwrap();
         let journal = files_in(&lake.path("home/creating")).pop().unwrap();
         let text = std::fs::read(&journal).unwrap();
-        session.commit().unwrap();
+        block_on(session.commit()).unwrap();
         if create.ends_with('b') {
             lake.admin("DROP TABLE b");
         }

@@ -53,7 +53,8 @@ fn a_sort_by_zorder_is_under_the_limit_too() {
 #[test]
 fn opening_a_home_removes_what_an_ended_process_spilled_and_nothing_else() {
     let lake = Lake::new();
-    let _running = lake.engine.clone().with_memory_limit(1 << 30).unwrap();
+    let running = lake.engine.clone().with_memory_limit(1 << 30).unwrap();
+    block_on(running.session("admin", "default").unwrap().script("SELECT 1")).unwrap();
     let folders = || lake.path("home/spill").read_dir().unwrap().map(|entry| entry.unwrap().path()).collect::<Vec<_>>();
     let in_use = folders();
     assert_eq!(std::os::unix::fs::MetadataExt::mode(&in_use[0].metadata().unwrap()) & 0o077, 0);

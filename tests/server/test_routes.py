@@ -293,5 +293,5 @@ def test_stalled_clients_hold_up_nobody_and_are_dropped(server):
         assert sql(server, "nobody", "SELECT 1") == [(1,)]
         for stranger in strangers:
             wait_until(lambda stranger=stranger: stranger.recv(4096) == b"")
-        assert (in_body.getresponse().status, in_upload.getresponse().status) == (408, 408)
+        assert (in_body.getresponse().status, in_upload.getresponse().status) == (504, 504)
     assert sql(server, "admin", "SHOW TABLES IN c.s LIKE 'new'") == []

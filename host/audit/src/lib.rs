@@ -21,7 +21,7 @@ pub use observer::{Check, Decided, Finished, Observer};
 pub use reading::Entry;
 pub use record::{Access, Action, Event, Failure, Origin, Outcome, Record};
 pub use recorder::{Audited, Recorder};
-pub use redact::{Wording, may_hold_secret, redacted, without_secrets};
+pub use redact::{Wording, may_hold_secret, recorded_bytes, redacted, without_secrets};
 pub use store::{Audit, FORMAT_VERSION};
 
 fn failure(cause: impl std::fmt::Display) -> Error {

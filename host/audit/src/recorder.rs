@@ -1,7 +1,7 @@
 //! Collects what a statement was allowed, and hands out the proof that the audit holds it.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use lakewarden_policies::{Error, Name, Restrictions, Result, Verdict};
 
@@ -42,6 +42,7 @@ struct State {
     blank: Option<(Decided, Origin)>,
     name: String,
     wording: Wording,
+    is_identified: bool,
     undecided: Option<(Decided, Action)>,
     /// Of the audit's record, if the statement was allowed.
     sequence: Option<i64>,
@@ -96,6 +97,23 @@ impl Recorder {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    pub fn statement_id(&self) -> String {
+        self.state().statement_id.clone()
+    }
+
+    pub fn elapsed(&self) -> Duration {
+        self.started.elapsed()
+    }
+
+    /// No more of the statement's text than the audit would keep.
+    pub fn redacted_text(&self) -> String {
+        let state = self.state();
+        let wording = if state.is_identified { state.wording } else { Wording::Unread };
+        let text = state.blank.as_ref().map(|(event, _)| event.sql.clone()).unwrap_or_default();
+        drop(state);
+        wording.kept(&text, false)
+    }
+
     pub fn is_audited(&self) -> bool {
         self.audit.is_some()
     }
@@ -118,6 +136,7 @@ impl Recorder {
     pub fn identify(&self, name: String, wording: Wording, sql: Option<&str>) {
         let mut state = self.state();
         (state.name, state.wording, state.lineage) = (name, wording, Vec::new());
+        state.is_identified = true;
         if let Some(((event, _), sql)) = state.undecided.as_mut().zip(sql) {
             sql.clone_into(&mut event.sql);
         }

@@ -85,6 +85,14 @@ pub fn redacted(sql: &str) -> String {
     shortened(if hides { without_keys(&without_literals(sql, writes)) } else { without_keys(sql) })
 }
 
+/// The most of a statement's text that a record can hold. Only a change of access is kept at any length.
+pub fn recorded_bytes(sql: &str) -> usize {
+    let first = sql.trim_start().split(|c: char| !c.is_alphanumeric()).next().unwrap_or_default();
+    let is_of_rows =
+        ["select", "with", "insert", "update", "delete", "merge"].iter().any(|word| first.eq_ignore_ascii_case(word));
+    if is_of_rows { sql.len().min(MAX_BYTES) } else { sql.len() }
+}
+
 fn shortened(mut text: String) -> String {
     if text.len() > MAX_BYTES {
         text.truncate(text.floor_char_boundary(MAX_BYTES));

@@ -48,6 +48,12 @@ impl Audit {
         self.writer.get().into_iter().flatten().try_for_each(|writer| writer.write_and_wait(None).map(drop))
     }
 
+    /// Fails if a record could not be written now. It writes none.
+    pub fn require_writable(&self) -> Result<()> {
+        self.flush()?;
+        self.connect()?.execute_batch("BEGIN IMMEDIATE; ROLLBACK").map_err(failure)
+    }
+
     /// Writes the log as it is now into a new file.
     pub fn copy_to(&self, file: &Path) -> Result<()> {
         self.flush()?;

@@ -33,7 +33,7 @@ pub(crate) enum Connection {
 pub(crate) struct Remote {
     server: Server,
     last: End,
-    /// Those of an atomic script, which the server has run as a whole.
+    /// Those of a script that the server runs as a whole.
     script: Option<Events>,
 }
 
@@ -96,19 +96,29 @@ impl Connection {
     }
 
     /// Each of these must then go to [`Connection::run`] in turn.
-    pub(crate) async fn begin(&mut self, statements: &[&str]) -> Result<(), Failure> {
+    pub(crate) async fn begin_script(&mut self, statements: &[&str], atomic: bool) -> Result<(), Failure> {
+        let begins = |text: &&str| {
+            let first = text.split(|c: char| !c.is_alphabetic()).next().unwrap_or_default();
+            ["BEGIN", "START"].iter().any(|word| first.eq_ignore_ascii_case(word))
+        };
         match self {
-            Self::Local(session) => session.begin()?,
-            Self::Remote(remote) => {
-                let start = remote.start(statements, true);
+            Self::Local(session) if atomic => session.begin()?,
+            // On a server, a transaction ends with its request.
+            Self::Remote(remote) if atomic || statements.iter().any(begins) => {
+                let start = remote.start(statements, atomic);
                 remote.script = Some(start.await?);
             }
+            Self::Local(_) | Self::Remote(_) => {}
         }
         Ok(())
     }
 
-    pub(crate) fn commit(&mut self) -> Result<(), Failure> {
-        if let Self::Local(session) = self { Ok(session.commit()?) } else { Ok(()) }
+    pub(crate) async fn end_script(&mut self, atomic: bool) -> Result<(), Failure> {
+        match self {
+            Self::Local(session) if atomic => Ok(session.commit().await?),
+            Self::Local(session) => Ok(session.require_no_transaction()?),
+            Self::Remote(_) => Ok(()),
+        }
     }
 
     pub(crate) async fn run(&mut self, statement: &str) -> Result<Answer<'_>, Failure> {

@@ -38,7 +38,7 @@ pub(crate) struct Options {
     #[arg(long)]
     atomic: bool,
 
-    /// The memory that sorts, aggregates and joins may hold, such as 512MB or 4GB. Past it, they spill to disk or fail. With --url, the server's limit holds instead
+    /// The memory that sorts, aggregates and joins may hold, such as 512MB or 4GB. Past it, they spill to disk or fail. The default is three quarters of the machine's memory. With --url, the server's limit holds instead
     #[arg(long, value_name = "SIZE", env = "LAKEWARDEN_MEMORY_LIMIT", value_parser = lakewarden_server::parse_size)]
     memory_limit: Option<usize>,
 
@@ -70,7 +70,7 @@ pub(crate) async fn run(home: Result<PathBuf, Failure>, options: Options) -> Res
         None => {
             let mut engine =
                 crate::open_or_create(home.as_ref().map_err(|_| Failure::Usage("Name a home with --home."))?, tell)?;
-            if let Some(bytes) = options.memory_limit {
+            if let Some(bytes) = options.memory_limit.or_else(most_of_the_memory) {
                 engine = engine.with_memory_limit(bytes)?;
             }
             Connection::Local(
@@ -84,9 +84,8 @@ pub(crate) async fn run(home: Result<PathBuf, Failure>, options: Options) -> Res
         Connection::Local(session) => session.split(&script).await?,
         Connection::Remote(_) => split_script(&script)?,
     };
-    if options.atomic {
-        session.begin(&statements.iter().filter_map(|bytes| script.get(bytes.clone())).collect::<Vec<_>>()).await?;
-    }
+    let texts: Vec<_> = statements.iter().filter_map(|bytes| script.get(bytes.clone())).collect();
+    session.begin_script(&texts, options.atomic).await?;
     for (number, bytes) in (1..).zip(&statements) {
         let text = script.get(bytes.clone()).unwrap_or_default();
         let ran = statement(&mut session, text, options.format, output.as_mut()).await;
@@ -106,7 +105,7 @@ pub(crate) async fn run(home: Result<PathBuf, Failure>, options: Options) -> Res
             }
         }
     }
-    session.commit()?;
+    session.end_script(options.atomic).await?;
     output.map_or(Ok(()), OutputFile::keep)
 }
 
@@ -137,4 +136,12 @@ fn read_script(source: impl Read, name: &Path) -> Result<String, Failure> {
     }
     // Line breaks inside strings and stored bodies must not depend on the editor.
     Ok(script.replace("\r\n", "\n"))
+}
+
+/// Three quarters of what the machine has, or the container if that has less.
+fn most_of_the_memory() -> Option<usize> {
+    let mut system = sysinfo::System::new();
+    system.refresh_memory();
+    let bytes = system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory);
+    usize::try_from(bytes / 4 * 3).ok().filter(|bytes| *bytes > 0)
 }

@@ -17,6 +17,7 @@ use datafusion::optimizer::AnalyzerRule;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::prelude::SessionConfig;
 use datafusion::sql::planner::{NullOrdering, ParserOptions, PlannerContext, SqlToRel};
+use lakewarden_functions::budget;
 use lakewarden_functions::coercion::{coerce_expression, coerce_plan};
 use lakewarden_functions::errors::{carry, explain_error};
 use lakewarden_functions::scalar::REGISTRY;
@@ -33,6 +34,10 @@ use super::{array_order, short_dates};
 use crate::generated::Generated;
 use crate::optimizer::fold::Simplifier;
 use crate::optimizer::{Optimization, analyzer_rules};
+use crate::references::too_large;
+
+/// How many nodes a plan may have.
+const MAX_STEPS: usize = 50_000;
 
 /// What the names in a tree mean, keyed as they were written. Nothing else resolves.
 #[derive(Clone, Default)]
@@ -92,8 +97,11 @@ impl Planner {
     pub fn query(&self, mut query: Box<ast::Query>, names: &Names) -> Result<LogicalPlan> {
         let context = Context::new(self, names, lower(&mut query)?);
         let plan = context.sql_to_rel().sql_statement_to_plan(ast::Statement::Query(query));
-        let plan =
-            plan.and_then(|plan| array_order::check(plan, names)).and_then(coerce_plan).map_err(explain_error)?;
+        let plan = plan
+            .and_then(within_budget)
+            .and_then(|plan| array_order::check(plan, names))
+            .and_then(coerce_plan)
+            .map_err(explain_error)?;
         short_dates::check(&plan, names).map_err(explain_error)?;
         self.check_subqueries(&plan).map(|()| plan)
     }
@@ -123,6 +131,16 @@ impl Planner {
         let expr = rewrite_all(coerce_expression(expr, schema)?, schema)?;
         Simplifier::new(&self.state, schema.clone(), Optimization::None).simplify(expr)
     }
+}
+
+/// A plan shares each CTE and view among its uses, and every later pass works on each use apart.
+fn within_budget(plan: LogicalPlan) -> FusionResult<LogicalPlan> {
+    let mut steps = 0;
+    plan.apply_with_subqueries(|_| {
+        steps += 1;
+        if steps > MAX_STEPS { Err(carry(too_large())) } else { budget::check().map(|()| TreeNodeRecursion::Continue) }
+    })?;
+    Ok(plan)
 }
 
 struct Context<'a> {

@@ -7,6 +7,9 @@ use lakewarden_functions::scalar::is_built_in;
 use lakewarden_policies::sql::ast::{Expr, ObjectName, Query, TableFactor, Visit, Visitor};
 use lakewarden_policies::{Error, ErrorClass, FullName, Name, Result};
 
+/// It bounds CTEs that each read the one before twice, and so double at every step.
+const MAX_READS: usize = 20_000;
+
 /// Names as they were written. CTEs and built-in functions are left out.
 #[derive(Debug, Default)]
 pub struct References {
@@ -23,12 +26,17 @@ pub fn references(tree: &impl Visit) -> Result<References> {
 struct Finder {
     found: References,
     scopes: Vec<Scope>,
+    /// How many relations the tree reads, outside any query.
+    reads: usize,
 }
 
 /// A query's CTEs. They are visited in order before the rest of it.
 struct Scope {
     ctes: Vec<String>,
-    finished: usize,
+    /// For each query in it that has been visited, how many relations that reads. The CTEs come first.
+    finished: Vec<usize>,
+    /// How many relations it reads, with each use of a CTE counted in full.
+    reads: usize,
     recursive: bool,
 }
 
@@ -40,34 +48,50 @@ fn full_name(name: &ObjectName) -> ControlFlow<Error, FullName> {
     parts.collect::<Result<_>>().map_or_else(ControlFlow::Break, |parts| ControlFlow::Continue(FullName(parts)))
 }
 
+impl Finder {
+    fn count(&mut self, reads: usize) -> ControlFlow<Error> {
+        let total = self.scopes.last_mut().map_or(&mut self.reads, |scope| &mut scope.reads);
+        *total += reads;
+        if *total > MAX_READS { ControlFlow::Break(too_large()) } else { ControlFlow::Continue(()) }
+    }
+}
+
+pub(crate) fn too_large() -> Error {
+    ErrorClass::LimitExceeded.error(
+        "The query is too large once each use of a CTE or view is written out. Store a result that is used many times in a table.",
+    )
+}
+
 impl Visitor for Finder {
     type Break = Error;
 
     fn pre_visit_query(&mut self, query: &Query) -> ControlFlow<Error> {
         let ctes = query.with.iter().flat_map(|with| &with.cte_tables).map(|cte| cte.alias.name.value.clone());
         let recursive = query.with.as_ref().is_some_and(|with| with.recursive);
-        self.scopes.push(Scope { ctes: ctes.collect(), finished: 0, recursive });
+        self.scopes.push(Scope { ctes: ctes.collect(), finished: Vec::new(), reads: 0, recursive });
         ControlFlow::Continue(())
     }
 
     fn post_visit_query(&mut self, _: &Query) -> ControlFlow<Error> {
-        self.scopes.pop();
-        if let Some(outer) = self.scopes.last_mut() {
-            outer.finished += 1;
-        }
-        ControlFlow::Continue(())
+        let reads = self.scopes.pop().map_or(0, |scope| scope.reads).max(1);
+        let Some(outer) = self.scopes.last_mut() else { return self.count(reads) };
+        outer.finished.push(reads);
+        if outer.finished.len() > outer.ctes.len() { self.count(reads) } else { ControlFlow::Continue(()) }
     }
 
     fn pre_visit_table_factor(&mut self, factor: &TableFactor) -> ControlFlow<Error> {
         if let TableFactor::Table { name, args: None, .. } = factor {
             let name = full_name(name)?;
-            let mut in_scope = self
-                .scopes
-                .iter()
-                .flat_map(|scope| scope.ctes.iter().take(scope.finished + usize::from(scope.recursive)));
-            if !matches!(name.0.as_slice(), [only] if in_scope.any(|cte| only.as_str() == cte)) {
+            let cte = |scope: &Scope| {
+                let mut known = scope.ctes.iter().take(scope.finished.len() + usize::from(scope.recursive));
+                let position = known.rposition(|cte| matches!(name.0.as_slice(), [only] if only.as_str() == cte))?;
+                Some(scope.finished.get(position).copied().unwrap_or(1))
+            };
+            let reads = self.scopes.iter().rev().find_map(cte);
+            if reads.is_none() {
                 self.found.relations.insert(name);
             }
+            return self.count(reads.unwrap_or(1));
         }
         ControlFlow::Continue(())
     }

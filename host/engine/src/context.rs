@@ -6,6 +6,8 @@ use std::sync::Arc;
 
 use lakewarden_audit::{Audited, Recorder};
 use lakewarden_catalog::{Caller, Settings};
+use lakewarden_functions::budget;
+use lakewarden_functions::errors::explain_error;
 use lakewarden_metastore::{Metastore, Transaction, outdated};
 use lakewarden_policies::{Error, ErrorClass, Object, Result};
 use lakewarden_query::{Binder, Stores};
@@ -27,8 +29,38 @@ fn require_same_decisions(unit: &UnitOfWork, settings: &Arc<Settings>, newest: &
     if unit.store.decides_as(newest)? { Ok(()) } else { Err(outdated()) }
 }
 
+/// A commit must not get into a log ahead of a transaction that has landed before it.
+fn require_published(engine: &Engine, unit: &UnitOfWork) -> Result<()> {
+    let (newest, opened) = (engine.metastore.read()?, unit.tables.opened().clone());
+    for table in opened {
+        let Some(last) = newest.table_commit(table)?.filter(|last| last.pending.is_some()) else { continue };
+        if unit.store.table_commit(table)?.is_none_or(|known| known.version != last.version) {
+            return Err(outdated());
+        }
+        // Opening the table has put it there.
+        engine.mark_published(&[table], last.version)?;
+    }
+    Ok(())
+}
+
+/// Fails if a transaction has landed while the tables were opened, since some of them may lack it.
+fn require_same_transactions(unit: &UnitOfWork, newest: &Transaction) -> Result<()> {
+    let opened = unit.tables.opened().clone();
+    if opened.len() > 1 || unit.tables.staged.as_ref().is_some_and(|staged| staged.pinned_since().is_some()) {
+        for table in opened {
+            if newest.table_commit(table)?.is_some_and(|last| last.version > unit.store.version()) {
+                return Err(outdated());
+            }
+        }
+    }
+    Ok(())
+}
+
 /// It also gives the table that is being written to the policies which must be there before its rows.
 fn recheck(engine: &Engine, settings: &Arc<Settings>, unit: &UnitOfWork) -> Result<()> {
+    budget::check().map_err(explain_error)?;
+    require_published(engine, unit)?;
+    budget::set_committing(true);
     let inheritance = unit.inheritance().take();
     let newest = Arc::new(if inheritance.is_some() { engine.metastore.write() } else { engine.metastore.read() }?);
     require_same_decisions(unit, settings, &newest)?;
@@ -49,18 +81,19 @@ impl StatementContext {
         let (owner, settings, weak) = (engine.clone(), settings.clone(), Arc::downgrade(&unit));
         let check: CommitCheck =
             Arc::new(move || recheck(&owner, &settings, &*weak.upgrade().ok_or_else(Error::cancelled)?));
-        // An atomic script holds the write lock, so nothing can change under it.
+        // A transaction's commits wait for its end, where it is decided again.
         let stores = Stores::new(
             caller,
             engine.resources.clone(),
-            unit.new_tables.clone(),
-            Some(check).filter(|_| !unit.is_atomic),
+            unit.tables.clone(),
+            Some(check).filter(|_| !unit.is_transaction()),
         );
         Ok(Self { engine: engine.clone(), unit, binder: Binder::new(stores) })
     }
 
     fn on(&self, begin: fn(&Metastore) -> Result<Transaction>) -> Result<Self> {
-        let unit = if self.is_atomic() { self.unit.clone() } else { UnitOfWork::new(begin(&self.engine.metastore)?) };
+        let unit =
+            if self.is_in_transaction() { self.unit.clone() } else { UnitOfWork::new(begin(&self.engine.metastore)?) };
         Self::begin(&self.engine, self.caller().settings(), unit, self.caller().recorder().clone())
     }
 
@@ -86,8 +119,8 @@ impl StatementContext {
         &self.unit
     }
 
-    pub(crate) fn is_atomic(&self) -> bool {
-        self.unit.is_atomic
+    pub(crate) fn is_in_transaction(&self) -> bool {
+        self.unit.is_transaction()
     }
 
     pub(crate) fn binder(&self) -> &Binder {
@@ -109,7 +142,8 @@ impl StatementContext {
     /// Ends the decision and records it, before any row is read or any change is kept.
     pub(crate) fn audit(&self) -> Result<Audited> {
         let recorder = self.caller().recorder();
-        if self.store().may_write() {
+        recorder.is_undecided().then(budget::check).transpose().map_err(explain_error)?;
+        if self.store().may_write() && !self.is_in_transaction() {
             // Nothing can then get between the record and the commit.
             self.store().lock()?;
             recorder.note(|action| action.policy_version = Some(self.store().version()));
@@ -117,7 +151,12 @@ impl StatementContext {
             // A table that was opened after a change of access may hold rows that only the new decision may read.
             let newest = self.engine.metastore.read()?;
             if newest.version() != self.store().version() {
-                require_same_decisions(&self.unit, self.caller().settings(), &newest.into())?;
+                require_same_transactions(&self.unit, &newest)?;
+                if self.is_in_transaction() {
+                    self.engine.metastore.advance(self.store())?;
+                } else {
+                    require_same_decisions(&self.unit, self.caller().settings(), &newest.into())?;
+                }
             }
         }
         recorder.allowed()
@@ -125,16 +164,19 @@ impl StatementContext {
 
     /// For an effect that is no commit to a table's log.
     pub(crate) fn recheck(&self) -> Result<()> {
-        if self.is_atomic() { Ok(()) } else { recheck(&self.engine, self.caller().settings(), &self.unit) }
+        if self.is_in_transaction() { Ok(()) } else { recheck(&self.engine, self.caller().settings(), &self.unit) }
     }
 
     /// Before this statement changes a record in `writing`, and then goes on with its own version.
     pub(crate) fn require_same_decisions_in(&self, writing: &Self) -> Result<()> {
-        if self.store().decides_as(writing.store())? { Ok(()) } else { Err(outdated()) }
+        if self.is_in_transaction() || self.store().decides_as(writing.store())? { Ok(()) } else { Err(outdated()) }
     }
 
     /// Takes the write lock. It gives `false` if another statement has changed something that this one has read.
     pub(crate) fn try_lock(&self) -> Result<bool> {
+        if self.is_in_transaction() {
+            return Ok(true);
+        }
         match self.store().lock() {
             Err(error) if error.class == ErrorClass::ConcurrentWrite => Ok(false),
             outcome => outcome.map(|()| true),
@@ -142,7 +184,7 @@ impl StatementContext {
     }
 
     pub(crate) fn commit(&self, audited: Audited) -> Result<()> {
-        if self.is_atomic() { Ok(()) } else { self.unit.commit(audited) }
+        if self.is_in_transaction() { Ok(()) } else { self.unit.commit(audited) }
     }
 
     /// Stores a record and commits. It gives `false` as [`StatementContext::try_lock`] does.

@@ -26,6 +26,7 @@ use crate::commands::query::{PLAN_COLUMNS, run_explain, run_query, typed_as};
 use crate::commands::sharing::dispatch::run_sharing;
 use crate::commands::sharing::recipients::LINK_COLUMNS;
 use crate::commands::show::show;
+use crate::commands::statements::cancel_statement;
 use crate::commands::sync::{SYNC_COLUMNS, sync};
 use crate::commands::tokens::{TOKEN_COLUMNS, create_token, drop_token};
 use crate::commands::undrop::undrop;
@@ -76,9 +77,10 @@ pub(crate) async fn dispatch(
             Arc::make_mut(session).schema = name;
             Done::default()
         }
-        Statement::SetAuthorization(_) | Statement::SetWorkspace(_) => {
-            bail!(InternalError, "The identity is set earlier.")
+        Statement::SetAuthorization(_) | Statement::SetWorkspace(_) | Statement::Transaction(_) => {
+            bail!(InternalError, "The session runs this statement itself.")
         }
+        Statement::Cancel(id) => cancel_statement(caller, &context.engine().statements, &id)?,
         Statement::SetRetentionCheck(on) => {
             Arc::make_mut(session).checks_retention = on;
             Done::default()
@@ -111,9 +113,7 @@ pub(crate) async fn dispatch(
         Statement::Undrop(which) => undrop(context.stores(), &which)?,
         Statement::Purge { dry_run } => {
             caller.require_admin()?;
-            if context.is_atomic() {
-                bail!(UnsupportedStatement, "An atomic script cannot remove files, since that could not be undone.");
-            }
+
             let audited = context.audit()?;
             let abandoned = Abandoned::find(&context.stores().resources().home, false);
             return purge(context, audited, context.store().expired(false)?, abandoned, dry_run).await;

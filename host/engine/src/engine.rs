@@ -10,14 +10,17 @@ use lakewarden_audit::{Event, Lineage, Observer, Recorder};
 use lakewarden_catalog::Settings;
 use lakewarden_dialect::Optimization;
 use lakewarden_metastore::Metastore;
-use lakewarden_policies::Result;
+use lakewarden_policies::{ObjectId, Result};
 use lakewarden_query::Resources;
 use lakewarden_storage::{METASTORE_FILE, Spill, open_home};
 use tokio::runtime::{Handle, RuntimeFlavor};
 
+use crate::runtime::audit_share::AuditShares;
+use crate::runtime::bounds::Bounds;
+use crate::runtime::reserve::Reserve;
+use crate::runtime::running::Statements;
 use crate::runtime::threads::{Task, Threads};
-use crate::runtime::workload::{Workload, Workloads};
-use crate::runtime::yielding::Yielding;
+use crate::runtime::workload::{Workload, Workloads, follow_tasks};
 use crate::sharing_settings::SharingSettings;
 
 /// A task can keep its thread for some time before it moves. With spare threads, the system shares the cores meanwhile.
@@ -35,6 +38,9 @@ pub struct Engine {
     observers: Vec<Arc<dyn Observer>>,
     threads: Arc<Threads>,
     pub(crate) workloads: Option<Arc<Workloads>>,
+    pub(crate) statements: Arc<Statements>,
+    pub(crate) audit_shares: Option<Arc<AuditShares>>,
+    pub(crate) reserve: Arc<Reserve>,
 }
 
 impl Engine {
@@ -54,14 +60,20 @@ impl Engine {
     }
 
     pub(crate) fn over(home: PathBuf, metastore: Metastore) -> Result<Self> {
+        follow_tasks();
+        let mut resources = Resources::new(home);
+        resources.last_rule = Some(Arc::new(Bounds { yields: false }));
         Ok(Self {
             metastore: metastore.waiting_inside(wait_for_lock),
-            resources: Resources::new(home).into(),
+            resources: resources.into(),
             is_audited: true,
             sharing: SharingSettings::default(),
             observers: Vec::new(),
             threads: Threads::start(|threads| threads)?.into(),
             workloads: None,
+            statements: Arc::default(),
+            audit_shares: None,
+            reserve: Arc::default(),
         })
     }
 
@@ -88,8 +100,21 @@ impl Engine {
     ///
     /// Past it, sorts and aggregates spill to the home's folder `spill`. A step that cannot spill fails with `LIMIT_EXCEEDED`.
     pub fn with_memory_limit(mut self, bytes: usize) -> Result<Self> {
-        Arc::make_mut(&mut self.resources).limit_memory(bytes)?;
+        Arc::make_mut(&mut self.resources).limit_memory(bytes);
         Ok(self)
+    }
+
+    /// Bounds what all statements may spill to disk together. The default is 100 GB.
+    #[must_use]
+    pub fn with_spill_limit(mut self, bytes: u64) -> Self {
+        Arc::make_mut(&mut self.resources).spill_bytes = bytes;
+        self
+    }
+
+    /// Refuses a principal's statements, and records none, while they would add more than this to the audit in an hour. Admins are spared.
+    #[must_use]
+    pub fn with_audit_share(self, bytes: usize) -> Self {
+        Self { audit_shares: Some(AuditShares::new(bytes).into()), ..self }
     }
 
     /// Keeps short statements from waiting behind long ones.
@@ -99,7 +124,7 @@ impl Engine {
         let count = EXPRESS_THREADS_PER_CORE * std::thread::available_parallelism().map_or(1, usize::from);
         self.threads = Arc::new(Threads::start(|threads| threads.worker_threads(count))?);
         self.workloads = Some(Arc::new(Workloads::new(budget, slots)?));
-        Arc::make_mut(&mut self.resources).last_rule = Some(Arc::new(Yielding));
+        Arc::make_mut(&mut self.resources).last_rule = Some(Arc::new(Bounds { yields: true }));
         Ok(self)
     }
 
@@ -135,6 +160,13 @@ impl Engine {
             [settings.principal.clone(), settings.workspace.clone()],
         );
         Recorder::new(audit, self.observers.clone(), who, settings.origin.clone(), action, sql)
+    }
+
+    /// Notes that the logs of these tables have the transaction which made that version of the metastore.
+    pub(crate) fn mark_published(&self, tables: &[ObjectId], version: i64) -> Result<()> {
+        let store = self.metastore.write()?;
+        tables.iter().try_for_each(|table| store.mark_published(*table, version))?;
+        store.commit()
     }
 
     /// The statement has landed, and so must not seem to have failed.

@@ -11,6 +11,7 @@
 
 mod api;
 mod commands;
+mod commit;
 mod context;
 mod dispatch;
 mod draft;
@@ -26,6 +27,7 @@ mod runtime;
 mod session;
 mod sharing_settings;
 mod statement;
+mod transaction;
 mod unit;
 mod writes;
 
@@ -36,14 +38,16 @@ pub use explore::entries::{Entry, EntryColumn, TableAccess};
 pub use lakewarden_audit as audit;
 pub use lakewarden_audit::{Check, Decided, Finished, Observer, may_hold_secret};
 pub use lakewarden_catalog::{Account, AccountKind, Done};
+pub use lakewarden_functions::budget::Committing;
 pub use lakewarden_policies::sql::split_script;
 pub use lakewarden_policies::{Error, ErrorClass, Kind, Privilege, Result, TOKEN_PREFIX};
 pub use lakewarden_policy_files as policy_files;
-pub use lakewarden_sql::{FileFormat, Impact, Import, ImportMode};
+pub use lakewarden_sql::{FileFormat, Impact, Import, ImportMode, TransactionControl, TransactionMode};
 pub use lakewarden_storage::{AwsKeys, Encoder, cells};
 pub use parameters::{Parameter, Template};
 pub use rows::{Outcome, Rows};
 pub use session::Session;
+pub use transaction::{OpenTransaction, WeakTransaction};
 
 /// What a server needs to answer the recipients of shares.
 pub mod sharing {

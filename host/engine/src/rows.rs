@@ -9,11 +9,14 @@ use futures::stream::BoxStream;
 use futures::{FutureExt, Stream, StreamExt};
 use lakewarden_audit::Recorder;
 use lakewarden_catalog::Done;
+use lakewarden_functions::budget;
+use lakewarden_functions::errors::explain_error;
 use lakewarden_policies::{Error, Result};
 use tokio::sync::mpsc;
 
 use crate::engine::Engine;
-use crate::runtime::threads::{Deadline, Task};
+use crate::runtime::running::Running;
+use crate::runtime::threads::Task;
 use crate::runtime::workload::Workload;
 
 /// What a statement gives.
@@ -30,6 +33,8 @@ pub struct Rows {
     recorder: Arc<Recorder>,
     taken: u64,
     pub(crate) notice: Option<String>,
+    /// It is listed until its last row is taken.
+    running: Option<Box<Running>>,
     _work: (Task<()>, Engine),
 }
 
@@ -40,28 +45,39 @@ impl Rows {
         batches: BoxStream<'static, Result<RecordBatch>>,
         recorder: Arc<Recorder>,
         workload: Option<Arc<Workload>>,
-        deadline: Deadline,
+        running: Running,
     ) -> Self {
         let (sender, receiver) = mpsc::channel(1);
-        let last_word = sender.clone();
+        let (last_word, control, lane) = (sender.clone(), running.control.clone(), workload.clone());
         let pump = async move {
             // A panic must not look like the end of the rows.
             let mut batches = AssertUnwindSafe(batches).catch_unwind();
             while let Some(batch) = batches.next().await {
-                let batch = batch.unwrap_or_else(|_| Err(Error::crashed()));
-                let failed = batch.is_err();
-                if sender.send(batch).await.is_err() || failed {
+                let batch = batch.unwrap_or_else(|_| Err(Error::crashed()))?;
+                // A function may have taken the order to stop for a failure of its own, and given NULL.
+                budget::check().map_err(explain_error)?;
+                if Workload::wait_for_client(lane.as_deref(), sender.send(Ok(batch))).await.is_err() {
                     break;
                 }
             }
+            Ok(())
         };
         // The query ends at its deadline even if nobody reads.
         let task = engine.spawn(async move {
-            if let Err(error) = deadline.bound(Workload::follow(workload, pump.boxed())).await {
+            let ended = control.bound(Workload::follow(workload, control.follow(pump.boxed()))).await;
+            if let Err(error) = ended {
                 let _ = last_word.send(Err(error)).await;
             }
         });
-        Self { schema, batches: receiver, recorder, taken: 0, notice: None, _work: (task, engine.clone()) }
+        Self {
+            schema,
+            batches: receiver,
+            recorder,
+            taken: 0,
+            notice: None,
+            running: Some(running.into()),
+            _work: (task, engine.clone()),
+        }
     }
 
     pub fn schema(&self) -> SchemaRef {
@@ -84,6 +100,7 @@ impl Stream for Rows {
             Some(Err(error)) => self.recorder.finished(self.taken, Some(error)),
             None => self.recorder.finished(self.taken, None),
         }
+        self.running.take_if(|_| !matches!(next, Some(Ok(_))));
         Poll::Ready(next)
     }
 }

@@ -5,15 +5,18 @@ use std::time::Duration;
 
 use lakewarden_audit::{Audited, Recorder, Wording};
 use lakewarden_catalog::{Done, Settings};
-use lakewarden_policies::{ErrorClass, Result};
-use lakewarden_sql::{Spellings, Statement, parse};
+use lakewarden_functions::budget;
+use lakewarden_policies::{ErrorClass, Result, bail};
+use lakewarden_sql::{Impact, Spellings, Statement, TransactionControl, parse};
 use lakewarden_storage::Abandoned;
 
 use crate::commands::purge::purge;
+use crate::commit::publish_all;
 use crate::context::StatementContext;
 use crate::dispatch::{dispatch, switch_identity};
 use crate::engine::Engine;
 use crate::reply::Reply;
+use crate::transaction::{OpenTransaction, Status, TransactionState};
 use crate::unit::UnitOfWork;
 
 const MAX_ATTEMPTS: u64 = 40;
@@ -25,13 +28,41 @@ pub(crate) enum Request {
     Built(Box<Statement>),
 }
 
+pub(crate) enum Ran {
+    Reply(Reply),
+    /// It is audited, and the session must still do it.
+    Control(TransactionControl),
+}
+
 pub(crate) async fn run_statement(
     engine: &Engine,
     settings: &mut Arc<Settings>,
-    atomic: Option<Arc<UnitOfWork>>,
+    transaction: Option<OpenTransaction>,
     recorder: Arc<Recorder>,
     request: &Request,
-) -> Result<Reply> {
+) -> Result<Ran> {
+    let Some(transaction) = transaction else { return run_until_done(engine, settings, None, recorder, request).await };
+    let mut open = transaction.0.lock().await;
+    if open.status == Status::Ended {
+        open.status.require_open()?;
+    }
+    // In case this is cancelled, and never goes on.
+    let status = std::mem::replace(&mut open.status, Status::Failed);
+    let ran = run_until_done(engine, settings, Some((&mut open, status)), recorder, request).await;
+    match &ran {
+        Ok(_) => open.status = status,
+        Err(_) => open.fail().await,
+    }
+    ran
+}
+
+async fn run_until_done(
+    engine: &Engine,
+    settings: &mut Arc<Settings>,
+    mut transaction: Option<(&mut TransactionState, Status)>,
+    recorder: Arc<Recorder>,
+    request: &Request,
+) -> Result<Ran> {
     let mut attempts = 0;
     loop {
         attempts += 1;
@@ -43,20 +74,50 @@ pub(crate) async fn run_statement(
         };
         let text = if let Request::Sql(text) = request { Some(text.as_str()) } else { None };
         recorder.identify(statement.action(), statement.wording(), text.filter(|_| statement.is_free_of_secrets()));
-        let unit = match &atomic {
-            Some(unit) => unit.clone(),
+        if let Statement::Transaction(control) = statement {
+            StatementContext::begin(engine, settings, UnitOfWork::new(engine.metastore.read()?), recorder)?.audit()?;
+            return Ok(Ran::Control(control));
+        }
+        let (mut shared, mut may_repeat, mut writes) = (None, true, false);
+        if let Some((open, status)) = &mut transaction {
+            status.require_open()?;
+            writes = matches!(statement.impact(&settings.prepared)?, Impact::Writes | Impact::WritesAndReports);
+            if writes && open.mode.read_only {
+                bail!(UnsupportedStatement, "This transaction is read-only.");
+            } else if !statement.joins_transactions() {
+                bail!(UnsupportedStatement, "This statement could not be undone, so it cannot run in a transaction.");
+            }
+            may_repeat = open.unit.is_none();
+            shared = open.unit_for(engine, writes)?;
+        }
+        // A table must not be dropped or handed on while its log lacks a transaction.
+        if statement.changes_metastore()
+            && let Err(error) = publish_all(engine).await
+        {
+            tracing::warn!(%error, "A transaction that has landed could not be put into a table's log");
+        }
+        let unit = match shared {
+            Some(unit) => unit,
             None if statement.changes_metastore() => UnitOfWork::new(engine.metastore.stage()?),
             None => UnitOfWork::new(engine.metastore.read()?),
         };
         let error = match attempt(engine, settings, unit.clone(), recorder.clone(), statement, spellings).await {
-            Ok(reply) => return Ok(reply),
-            Err(error) => error,
+            Ok(reply) => {
+                unit.is_transaction().then(|| unit.store.end_statement(!writes));
+                return Ok(Ran::Reply(reply));
+            }
+            Err(error) if may_repeat => error,
+            Err(error) => return Err(error),
         };
-        unit.new_tables.discard().await;
-        if error.class != ErrorClass::ConcurrentWrite || unit.is_atomic || attempts == MAX_ATTEMPTS {
+        unit.tables.new_tables.discard().await;
+        drop(unit);
+        if let Some((open, _)) = &mut transaction {
+            open.discard().await;
+        }
+        if error.class != ErrorClass::ConcurrentWrite || attempts == MAX_ATTEMPTS {
             return Err(error);
         }
-        drop(unit);
+        budget::set_committing(false);
         recorder.begin_again(&error);
         // Writers that wait alike would meet again.
         let chance = uuid::Uuid::new_v4().as_u64_pair().1;
@@ -78,20 +139,30 @@ async fn attempt(
         *settings = switched;
         return Ok(Reply::Done(Done::default()));
     }
-    let (writes, tidies_up) = (statement.changes_metastore(), statement.tidies_up() && !unit.is_atomic);
+    let (writes, tidies_up) = (statement.changes_metastore(), statement.tidies_up() && !unit.is_transaction());
     let context = StatementContext::begin(engine, settings, unit, recorder.clone())?;
     context.binder().set_spellings(spellings);
     let mut reply = dispatch(&context, settings, statement).await?;
+    if context.is_in_transaction()
+        && context.store().staged_changes().is_none()
+        && context.caller().require_admin().is_err()
+    {
+        bail!(
+            LimitExceeded,
+            "Only admins may make so many changes to the metastore in one transaction, since it then holds the write lock."
+        );
+    }
     let audited = context.audit()?;
     // A write of no rows has made no commit, and was told what it inherits all the same.
     if context.unit().inheritance().is_some() {
         context.recheck()?;
     }
     if writes {
+        budget::set_committing(!context.is_in_transaction());
         context.commit(audited)?;
     }
     match recorder.take_lineage() {
-        lineage if context.is_atomic() => context.unit().lineage().extend(lineage),
+        lineage if context.is_in_transaction() => context.unit().lineage().extend(lineage),
         lineage => engine.record_lineage(lineage),
     }
     // The statement stands either way. VACUUM DROPPED TABLES reports what fails.

@@ -5,34 +5,38 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use lakewarden_audit::{Audited, Lineage};
 use lakewarden_metastore::Transaction;
 use lakewarden_policies::{Facts, Object, Result};
-use lakewarden_storage::{Journal, NewTables};
+use lakewarden_query::TableWork;
+use lakewarden_storage::{Journal, StagedState, StagedTables};
 
 pub(crate) struct UnitOfWork {
     pub(crate) store: Arc<Transaction>,
-    pub(crate) new_tables: Arc<NewTables>,
-    /// Whether it spans a whole script, and so is not one statement's to commit.
-    pub(crate) is_atomic: bool,
+    pub(crate) tables: Arc<TableWork>,
     lineage: Mutex<Vec<Lineage>>,
     inheritance: Mutex<Option<Inheritance>>,
 }
 
 impl UnitOfWork {
     pub(crate) fn new(store: Transaction) -> Arc<Self> {
-        Self::spanning(store, false)
+        Self::with(store, TableWork::default())
     }
 
-    pub(crate) fn atomic(store: Transaction) -> Arc<Self> {
-        Self::spanning(store, true)
+    /// One that spans several statements.
+    pub(crate) fn of_transaction(store: Transaction, repeats_reads: bool) -> Arc<Self> {
+        Self::with(store, TableWork { staged: Some(StagedTables::default()), repeats_reads, ..TableWork::default() })
     }
 
-    fn spanning(store: Transaction, is_atomic: bool) -> Arc<Self> {
+    fn with(store: Transaction, tables: TableWork) -> Arc<Self> {
         Arc::new(Self {
             store: store.into(),
-            new_tables: Arc::default(),
-            is_atomic,
+            tables: tables.into(),
             lineage: Mutex::default(),
             inheritance: Mutex::default(),
         })
+    }
+
+    /// Whether it spans several statements, and so is not one statement's to commit.
+    pub(crate) fn is_transaction(&self) -> bool {
+        self.tables.staged.is_some()
     }
 
     /// What the table that is being written to gets at the commit.
@@ -40,7 +44,7 @@ impl UnitOfWork {
         self.inheritance.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// That of an atomic script, until it lands.
+    /// That of a transaction, until it lands.
     pub(crate) fn lineage(&self) -> MutexGuard<'_, Vec<Lineage>> {
         self.lineage.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -48,24 +52,24 @@ impl UnitOfWork {
     pub(crate) fn commit(&self, _: Audited) -> Result<()> {
         self.store.lock()?;
         // A commit that reports a failure may still have landed.
-        self.new_tables.release();
-        self.store.commit().map(|()| self.new_tables.journals().drain(..).for_each(Journal::end))
+        self.tables.new_tables.release();
+        self.store.commit().map(|()| self.tables.new_tables.journals().drain(..).for_each(Journal::end))
     }
 
     /// Undoes everything that can be undone without waiting for a cloud.
     pub(crate) fn abandon(&self) {
-        self.new_tables.abandon();
-        self.store.end();
+        self.tables.staged.iter().for_each(|staged| staged.restore(StagedState::default(), false));
+        self.tables.new_tables.abandon();
+        // The rows of a system table are made after their statement has returned, and still read its version.
+        if self.store.may_write() {
+            self.store.end();
+        }
     }
 }
 
 impl Drop for UnitOfWork {
     fn drop(&mut self) {
-        self.new_tables.abandon();
-        // The rows of a system table are made after their statement has returned, and still read its version.
-        if self.store.may_write() {
-            self.store.end();
-        }
+        self.abandon();
     }
 }
 

@@ -3,6 +3,7 @@
 //! `lakewarden-dialect` plans SQL with them.
 
 pub mod aggregates;
+pub mod budget;
 pub mod casts;
 pub mod coercion;
 mod common_type;

@@ -7,7 +7,7 @@ CREATE TABLE restored (last_id INTEGER NOT NULL) STRICT;
 
 -- From this format on, a table's record can hold inherited filters and masks, and its columns' ids.
 
--- The tables that have left each name, by a drop or a rename.  A later one has a higher turn.
+-- The tables that have left each name, by a drop or a rename. A later one has a higher turn.
 CREATE TABLE former_names (
     catalog TEXT NOT NULL,
     schema TEXT NOT NULL,
@@ -27,3 +27,9 @@ FROM dropped JOIN objects schemas ON schemas.id = dropped.record ->> 'parent' JO
 
 -- The change log. For each recent version, the JSON of the keys of the records that it changed and that decisions read.
 CREATE TABLE changes (version INTEGER PRIMARY KEY, keys TEXT NOT NULL) STRICT;
+
+-- For each table, the last transaction that changed it together with something else, by the version that it made here.
+-- `pending` holds the JSON of its Delta commit, until that is known to be in the table's log.
+CREATE TABLE table_commits (object INTEGER PRIMARY KEY, version INTEGER NOT NULL, pending TEXT) STRICT;
+
+CREATE INDEX pending_commits ON table_commits (object) WHERE pending IS NOT NULL;

@@ -9,6 +9,7 @@
 //! All access goes through a [`Transaction`], which sees one version from its start to its end.
 
 mod backend;
+
 mod contents;
 mod dropped;
 mod index;
@@ -29,7 +30,7 @@ mod uses;
 
 pub use contents::{Contents, ModuleBytes};
 pub use lookup::Within;
-pub use record::{Dropped, Item, RecipientToken, Token, digest, now};
+pub use record::{Dropped, Item, RecipientToken, TableCommit, Token, digest, now};
 pub use sqlite::FORMAT_VERSION;
 pub use store::Metastore;
 pub use system::{columns_in, is_system};

@@ -88,6 +88,8 @@ pub(crate) enum Lookup {
     DroppedBelow(String),
     /// Those whose next purge is due by this time.
     DroppedToPurgeBy(i64),
+    TableCommit(ObjectId),
+    PendingCommits,
     Restored,
 }
 
@@ -165,6 +167,9 @@ impl Lookup {
                 Self::DroppedToPurgeBy(time) => dropped.purge_at <= *time,
                 other => *other == Self::Dropped(dropped.table.id),
             },
+            Record::TableCommit(commit) => {
+                *self == Self::TableCommit(commit.table) || (*self == Self::PendingCommits && commit.pending.is_some())
+            }
             Record::Restored(_) => *self == Self::Restored,
         };
         is_selected.then(|| record.clone())

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use lakewarden_policies::*;
 
 use crate::lookup::Lookup;
-use crate::record::{Granted, Key, Link, Module, Record, Secret, digest};
+use crate::record::{Granted, Key, Link, Module, Record, Secret, TableCommit, digest};
 use crate::{Reference, Transaction, is_system};
 
 impl Transaction {
@@ -163,4 +163,31 @@ impl Transaction {
 /// With the folder itself.
 pub(crate) fn folders_above(url: &str) -> impl Iterator<Item = String> {
     url.match_indices('/').filter_map(|(slash, _)| url.get(..=slash)).map(str::to_owned)
+}
+
+/// The record by which a transaction over several tables lands in all of them, even after a crash.
+impl Transaction {
+    pub fn table_commit(&self, table: ObjectId) -> Result<Option<TableCommit>> {
+        self.find_one(Lookup::TableCommit(table))
+    }
+
+    pub fn pending_commits(&self) -> Result<Vec<TableCommit>> {
+        self.find(Lookup::PendingCommits)
+    }
+
+    /// Makes a commit to a table's log a part of this transaction. It takes the write lock.
+    pub fn promise_commit(&self, table: ObjectId, pending: String) -> Result<()> {
+        self.lock()?;
+        self.put(Record::TableCommit(TableCommit { table, version: self.version() + 1, pending: Some(pending) }))
+    }
+
+    /// Notes that the commit which was promised at that version is in the log.
+    pub fn mark_published(&self, table: ObjectId, version: i64) -> Result<()> {
+        match self.table_commit(table)? {
+            Some(commit) if commit.version == version => {
+                self.put(Record::TableCommit(TableCommit { pending: None, ..commit }))
+            }
+            _ => Ok(()),
+        }
+    }
 }

@@ -35,6 +35,7 @@ pub(crate) enum Key {
     PropagatingTag(Name),
     FormerName(FullName, ObjectId),
     Dropped(ObjectId),
+    TableCommit(ObjectId),
     Restored,
 }
 
@@ -53,6 +54,10 @@ impl Change {
             Self::Put(record) => record.key(),
             Self::Delete(key) => key.clone(),
         }
+    }
+
+    pub(crate) fn record(&self) -> Option<&Record> {
+        if let Self::Put(record) = self { Some(record) } else { None }
     }
 }
 
@@ -100,6 +105,7 @@ records! {
     PropagatingTag(key: Name) => Key::PropagatingTag(key.clone()),
     FormerName(former: FormerName) => Key::FormerName(former.name.clone(), former.table.id),
     Dropped(dropped: Box<Dropped>) => Key::Dropped(dropped.table.id),
+    TableCommit(commit: TableCommit) => Key::TableCommit(commit.table),
     Restored(_restored: Restored) => Key::Restored,
 }
 
@@ -223,6 +229,16 @@ pub struct Dropped {
     pub grants: Vec<(PrincipalId, Grant)>,
     /// When to try next to remove what is left of it.
     pub(crate) purge_at: i64,
+}
+
+/// The last transaction that changed a table together with something else.
+#[derive(Clone, Debug, PartialEq)]
+pub struct TableCommit {
+    pub table: ObjectId,
+    /// The version of the metastore that it made.
+    pub version: i64,
+    /// Its commit to the table's log, until that is known to be there. Whoever opens the table must see to that first.
+    pub pending: Option<String>,
 }
 
 /// It is there in a restored home that has not taken over.

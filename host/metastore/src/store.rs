@@ -80,6 +80,11 @@ impl Metastore {
         Ok(Transaction::new(self.snapshot()?, Mode::Staging(self.locker.clone(), Vec::new())))
     }
 
+    /// Moves a staged transaction onto the newest version. It fails if anything that it has read has changed.
+    pub fn advance(&self, staged: &Transaction) -> Result<()> {
+        staged.advance(self.snapshot()?)
+    }
+
     /// The newest version, with the one write lock.
     pub fn write(&self) -> Result<Transaction> {
         (self.locker)().map(Transaction::locked)

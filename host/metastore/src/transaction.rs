@@ -1,6 +1,6 @@
 //! A snapshot, with what has been asked of it and the changes that were made to it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -35,6 +35,8 @@ struct State {
     overlay: BTreeMap<record::Key, Option<Record>>,
     /// What it has looked up without the lock, so that a newer version can be asked the same.
     asked: Vec<Lookup>,
+    /// The same for the earlier statements of a transaction that has several.
+    asked_earlier: BTreeSet<Lookup>,
     /// It has also asked for these principals, and for the groups of each.
     identities: Vec<Arc<Identities>>,
 }
@@ -57,7 +59,8 @@ impl State {
             })?;
             overlay.values().flatten().filter_map(|record| lookup.select(record)).for_each(found);
         }
-        if !matches!(self.mode, Mode::Locked) {
+        // Tables' logs have their own way to find a conflict.
+        if !matches!(self.mode, Mode::Locked) && !matches!(lookup, Lookup::TableCommit(_)) {
             // A listing asks the same many times.
             if self.asked.len() == self.asked.capacity() && self.asked.len() >= 4_096 {
                 self.asked.sort();
@@ -73,17 +76,14 @@ impl State {
         let ids = self.identities.iter().flat_map(|identities| identities.ids().iter().copied());
         let mut asked: Vec<_> = ids
             .flat_map(|id| [Lookup::Principal(id), Lookup::GroupsOf(id)])
-            .chain(self.asked.iter().cloned())
+            .chain(self.asked.iter().chain(&self.asked_earlier).cloned())
             .collect();
         asked.sort();
         asked.dedup();
         asked
     }
 
-    fn lock(&mut self) -> Result<()> {
-        let Mode::Staging(locker, changes) = &self.mode else { return Ok(()) };
-        self.snapshot.view()?;
-        let mut newest = Snapshot::new(locker()?, None);
+    fn require_same_answers(&mut self, newest: &mut Snapshot) -> Result<()> {
         if newest.version != self.snapshot.version {
             for lookup in self.asked() {
                 if newest.sorted(&lookup)? != self.snapshot.sorted(&lookup)? {
@@ -91,7 +91,17 @@ impl State {
                 }
             }
         }
-        changes.iter().try_for_each(|change| newest.apply(change))?;
+        Ok(())
+    }
+
+    fn lock(&mut self) -> Result<()> {
+        let Mode::Staging(locker, _) = &self.mode else { return Ok(()) };
+        self.snapshot.view()?;
+        let mut newest = Snapshot::new(locker()?, None);
+        self.require_same_answers(&mut newest)?;
+        if let Mode::Staging(_, changes) = &self.mode {
+            changes.iter().try_for_each(|change| newest.apply(change))?;
+        }
         (self.mode, self.snapshot) = (Mode::Locked, newest);
         self.overlay.clear();
         Ok(())
@@ -101,7 +111,14 @@ impl State {
 impl Transaction {
     pub(crate) fn new(snapshot: Snapshot, mode: Mode) -> Self {
         let asked = Vec::with_capacity(if matches!(mode, Mode::Locked) { 0 } else { 32 });
-        Self(Mutex::new(State { mode, snapshot, overlay: BTreeMap::new(), asked, identities: Vec::new() }))
+        Self(Mutex::new(State {
+            mode,
+            snapshot,
+            overlay: BTreeMap::new(),
+            asked,
+            asked_earlier: BTreeSet::new(),
+            identities: Vec::new(),
+        }))
     }
 
     pub(crate) fn locked(view: Box<dyn View>) -> Self {
@@ -126,6 +143,49 @@ impl Transaction {
     /// It fails with [`outdated`] if anything that the transaction has read has changed since.
     pub fn lock(&self) -> Result<()> {
         self.state().lock()
+    }
+
+    /// Moves staged changes onto a newer version. It fails as [`Transaction::lock`] does.
+    pub(crate) fn advance(&self, mut newest: Snapshot) -> Result<()> {
+        let mut state = self.state();
+        if matches!(state.mode, Mode::Staging(..)) && newest.version > state.snapshot.version {
+            state.snapshot.view()?;
+            state.require_same_answers(&mut newest)?;
+            state.snapshot = newest;
+        }
+        Ok(())
+    }
+
+    /// Between two statements. Of one that only read, nothing but its decisions must still hold at the commit.
+    pub fn end_statement(&self, only_read: bool) {
+        let mut state = self.state();
+        let asked = state.asked().into_iter().filter(|lookup| !only_read || lookup.is_for_decisions());
+        state.asked_earlier.extend(asked);
+        state.asked.clear();
+        state.identities.clear();
+    }
+
+    /// How many changes wait for the lock. It gives `None` once the transaction holds that.
+    pub fn staged_changes(&self) -> Option<usize> {
+        match &self.state().mode {
+            Mode::Reading => Some(0),
+            Mode::Staging(_, changes) => Some(changes.len()),
+            Mode::Locked => None,
+        }
+    }
+
+    /// Undoes all staged changes but the first `count`.
+    pub fn undo_after(&self, count: usize) -> Result<()> {
+        let state = &mut *self.state();
+        let Mode::Staging(_, changes) = &mut state.mode else {
+            bail!(
+                LimitExceeded,
+                "After {MAX_STAGED} changes to the metastore, a transaction can only be rolled back whole."
+            )
+        };
+        changes.truncate(count);
+        state.overlay = changes.iter().map(|change| (change.key(), change.record().cloned())).collect();
+        Ok(())
     }
 
     /// Ends the transaction and keeps its changes.
@@ -199,9 +259,7 @@ impl Transaction {
             Mode::Reading => bail!(InternalError, "A transaction that only reads was asked to write."),
             Mode::Locked => state.snapshot.apply(&change),
             Mode::Staging(_, changes) => {
-                state
-                    .overlay
-                    .insert(change.key(), if let Change::Put(record) = &change { Some(record.clone()) } else { None });
+                state.overlay.insert(change.key(), change.record().cloned());
                 changes.push(change);
                 if changes.len() > MAX_STAGED { state.lock() } else { Ok(()) }
             }

@@ -130,7 +130,7 @@ impl Binder {
         let resources = self.stores.resources();
         let new = || {
             Ok(Gate::new(Planner::with_rules(
-                resources.runtime()?,
+                resources.runtime(&self.caller().settings().principal)?,
                 resources.optimization,
                 resources.last_rule.clone(),
             )))

@@ -14,6 +14,7 @@ mod current_columns;
 mod fixtures;
 mod lineage;
 mod locations;
+mod memory;
 mod paths;
 mod plan;
 mod providers;
@@ -24,6 +25,7 @@ mod scoped_stores;
 mod sources;
 mod stores;
 mod system;
+mod table_work;
 mod tables;
 mod templates;
 mod wasm;
@@ -55,9 +57,10 @@ pub use resources::Resources;
 pub use restrictions::{is_restricted_by, is_restricted_on, restrictions_of};
 pub use scan_spec::{PolicySpec, ScanSpec, bind_scan, describe_scan};
 pub use scoped_stores::{keys_to, store_at, store_with};
-pub use sources::SourceSpec;
+pub use sources::{SourceSpec, roll_forward};
 pub use stores::Stores;
 pub use system::provider::batch;
+pub use table_work::TableWork;
 pub use tables::{
     as_found, current_columns, current_record, open_history, open_maintenance, open_table, open_writable,
 };

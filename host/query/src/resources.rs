@@ -4,7 +4,6 @@ use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
-use datafusion::execution::memory_pool::{FairSpillPool, MemoryPool};
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
@@ -12,9 +11,11 @@ use lakewarden_audit::Audit;
 use lakewarden_connectors::Connections;
 use lakewarden_dialect::Optimization;
 use lakewarden_functions::errors::explain_error;
-use lakewarden_policies::Result;
+use lakewarden_policies::{Name, Result};
 use lakewarden_sandbox::{Limits, Sandbox};
-use lakewarden_storage::{AUDIT_FILE, Clients, KEY_FILE, SnapshotCache, Spill, io_error, no_caches};
+use lakewarden_storage::{AUDIT_FILE, Clients, KEY_FILE, SnapshotCache, no_caches};
+
+use crate::memory::Memory;
 
 /// Clones share their caches.
 #[derive(Clone)]
@@ -29,7 +30,9 @@ pub struct Resources {
     pub(crate) clients: Arc<Clients>,
     pub(crate) connections: Connections,
     pub(crate) snapshots: SnapshotCache,
-    memory: Option<(Arc<dyn MemoryPool>, Arc<Spill>)>,
+    /// The most that all statements may spill to disk together.
+    pub spill_bytes: u64,
+    memory: Option<Arc<Memory>>,
     sandbox: Arc<OnceLock<Result<Sandbox>>>,
 }
 
@@ -44,33 +47,29 @@ impl Resources {
             clients: Arc::default(),
             connections: Connections::default(),
             snapshots: SnapshotCache::default(),
+            spill_bytes: 100 << 30,
             memory: None,
             sandbox: Arc::default(),
         }
     }
 
-    pub fn limit_memory(&mut self, bytes: usize) -> Result<()> {
-        let spill = Spill::create(&self.home).map_err(|error| io_error(self.home.display(), error))?;
-        self.memory = Some((Arc::new(FairSpillPool::new(bytes)), Arc::new(spill)));
-        Ok(())
+    pub fn limit_memory(&mut self, bytes: usize) {
+        self.memory = Some(Memory::new(bytes).into());
+    }
+
+    pub fn memory_limit(&self) -> Option<usize> {
+        self.memory.as_ref().map(|memory| memory.bytes)
     }
 
     /// What one statement runs with. It holds no store, or a Delta log could name any file on the machine.
-    pub fn runtime(&self) -> Result<Arc<RuntimeEnv>> {
-        let mut builder = RuntimeEnvBuilder::new().with_cache_manager(no_caches());
-        if let Some((memory, spill)) = &self.memory {
-            let folders = DiskManagerMode::Directories(vec![spill.path().to_owned()]);
-            builder = builder
-                .with_disk_manager_builder(DiskManagerBuilder::default().with_mode(folders))
-                .with_memory_pool(memory.clone());
-        }
-        // On a full disk a statement cannot spill, and the memory limit holds all the same.
+    pub fn runtime(&self, principal: &Name) -> Result<Arc<RuntimeEnv>> {
         let without_disk = DiskManagerBuilder::default().with_mode(DiskManagerMode::Disabled);
-        let runtime = builder
-            .clone()
-            .build()
-            .or_else(|_| builder.with_disk_manager_builder(without_disk).build())
-            .map_err(explain_error)?;
+        let builder = RuntimeEnvBuilder::new().with_cache_manager(no_caches()).with_disk_manager_builder(without_disk);
+        let mut runtime = builder.build().map_err(explain_error)?;
+        if let Some(memory) = &self.memory {
+            runtime.memory_pool = memory.pool_of(principal);
+            runtime.disk_manager = memory.disk(&self.home, self.spill_bytes).unwrap_or(runtime.disk_manager);
+        }
         runtime.deregister_object_store(ObjectStoreUrl::local_filesystem().as_ref()).map_err(explain_error)?;
         Ok(Arc::new(runtime))
     }

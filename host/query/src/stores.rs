@@ -8,13 +8,14 @@ use lakewarden_metastore::Transaction;
 use lakewarden_storage::{CommitCheck, NewTables};
 
 use crate::resources::Resources;
+use crate::table_work::TableWork;
 
 /// It can make scoped stores and unseal secrets, and it plans nothing.
 #[derive(Clone)]
 pub struct Stores {
     caller: Arc<Caller>,
     resources: Arc<Resources>,
-    new_tables: Arc<NewTables>,
+    tables: Arc<TableWork>,
     commit_check: Option<CommitCheck>,
     has_opened_data: Arc<AtomicBool>,
 }
@@ -24,10 +25,10 @@ impl Stores {
     pub fn new(
         caller: Caller,
         resources: Arc<Resources>,
-        new_tables: Arc<NewTables>,
+        tables: Arc<TableWork>,
         commit_check: Option<CommitCheck>,
     ) -> Self {
-        Self { caller: caller.into(), resources, new_tables, commit_check, has_opened_data: Arc::default() }
+        Self { caller: caller.into(), resources, tables, commit_check, has_opened_data: Arc::default() }
     }
 
     /// For another principal within the same statement.
@@ -48,7 +49,11 @@ impl Stores {
     }
 
     pub fn new_tables(&self) -> &NewTables {
-        &self.new_tables
+        &self.tables.new_tables
+    }
+
+    pub(crate) fn tables(&self) -> &TableWork {
+        &self.tables
     }
 
     pub fn commit_check(&self) -> Option<CommitCheck> {

@@ -8,7 +8,7 @@ use lakewarden_policies::*;
 use lakewarden_storage::{DeltaSnapshot, History, Maintenance, TableSnapshot};
 
 use crate::binder::Binder;
-use crate::sources::{SourceSpec, connect, source_spec};
+use crate::sources::{SourceSpec, open_source, source_spec};
 
 /// The version that this statement sees. Its rows take a [`ReadGrant`] as well.
 ///
@@ -44,13 +44,13 @@ pub(crate) async fn open_version(
     version: Option<u64>,
 ) -> Result<Arc<dyn TableSnapshot>> {
     binder.stores().opens_data();
-    let open = match connect(binder.stores(), source, Some(table.id).filter(|_| binder.shares_snapshots()))?
-        .open(version)
-        .await
-    {
+    let open = match open_source(binder.stores(), table.id, source, version, binder.shares_snapshots()).await {
         Ok(open) => open,
         // A broken log can be quoted in the error, statistics and all.
-        Err(error) if error.class != ErrorClass::SharingError && !may_see_files(binder.caller(), table)? => {
+        Err(error)
+            if ![ErrorClass::SharingError, ErrorClass::ConcurrentWrite].contains(&error.class)
+                && !may_see_files(binder.caller(), table)? =>
+        {
             return Err(error
                 .class
                 .error(format_args!("The Delta log of {table} cannot be read. Its manager is told why.")));

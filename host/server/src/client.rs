@@ -1,20 +1,23 @@
 //! Counts connections. Only one that has signed in takes a permit, so strangers cannot crowd users out.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::net::IpAddr;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 use std::time::Duration;
 
 use lakewarden_engine::audit::Origin;
-use lakewarden_engine::{Session, may_hold_secret};
+use lakewarden_engine::{OpenTransaction, Session, may_hold_secret};
 use lakewarden_policies::{Result, bail};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
 
 use crate::server::{Protocol, Shared};
 
 /// Beyond the limit, so that an admin can always come in and revoke.
-const ADMINS_SEATS: usize = 5;
+const ADMIN_PERMITS: usize = 5;
+/// A principal may hold this many connections for each that is still free, so nobody gets the last ones.
+const HELD_PER_FREE: usize = 3;
 const SIGN_IN_TIME: Duration = Duration::from_secs(10);
 /// Past it, the connection that has waited longest is closed.
 const MAX_WAITING: usize = 400;
@@ -30,6 +33,8 @@ pub(crate) struct Limiter {
     /// For recipients, who so cannot crowd users out either.
     recipient_permits: Arc<Semaphore>,
     waiting: Mutex<VecDeque<Weak<ClientConnection>>>,
+    /// Each connection with a permit holds a clone of its principal's.
+    shares: Mutex<HashMap<String, Weak<()>>>,
 }
 
 /// One connection.
@@ -39,25 +44,29 @@ pub(crate) struct ClientConnection {
     /// The principal and workspace of its last request.
     identity: Mutex<[String; 2]>,
     permit: OnceLock<OwnedSemaphorePermit>,
+    share: OnceLock<Arc<()>>,
     crowded_out: CancellationToken,
     /// For Flight SQL: what `USE` and `PREPARE` have set on this connection, for each identity.
     pub(crate) sessions: Mutex<Vec<Session>>,
+    /// For Flight SQL, each with the session that began it. They are rolled back when the connection ends.
+    pub(crate) transactions: Mutex<HashMap<Uuid, (Session, OpenTransaction)>>,
 }
 
 impl Limiter {
     pub(crate) fn new(permits: usize) -> Self {
         Self {
             permits: Arc::new(Semaphore::new(permits)),
-            admin_permits: Arc::new(Semaphore::new(ADMINS_SEATS)),
+            admin_permits: Arc::new(Semaphore::new(ADMIN_PERMITS)),
             recipient_permits: Arc::new(Semaphore::new(permits)),
             waiting: Mutex::default(),
+            shares: Mutex::default(),
         }
     }
 
     pub(crate) fn arrive(&self, protocol: Protocol, peer: IpAddr) -> Arc<ClientConnection> {
-        let (identity, permit, crowded_out, sessions) = Default::default();
+        let (identity, permit, crowded_out, sessions, transactions, share) = Default::default();
         let (client, mut waiting) = (
-            Arc::new(ClientConnection { protocol, peer, identity, permit, crowded_out, sessions }),
+            Arc::new(ClientConnection { protocol, peer, identity, permit, crowded_out, sessions, transactions, share }),
             locked(&self.waiting),
         );
         waiting.retain(|other| other.upgrade().is_some_and(|other| !other.has_permit()));
@@ -88,7 +97,7 @@ impl ClientConnection {
 
     pub(crate) fn take_permit(&self, shared: &Shared, session: &Session) -> Result<()> {
         if !self.has_permit() {
-            let Limiter { permits, admin_permits, .. } = &shared.limiter;
+            let Limiter { permits, admin_permits, shares, .. } = &shared.limiter;
             let spare = || {
                 shared
                     .engine
@@ -96,9 +105,19 @@ impl ClientConnection {
                     .ok()?
                     .then(|| admin_permits.clone().try_acquire_owned().ok())?
             };
-            let Some(permit) = permits.clone().try_acquire_owned().ok().or_else(spare) else {
-                bail!(LimitExceeded, "The server has all the connections that it allows. Try again later.")
+            let mut shares = locked(shares);
+            shares.retain(|_, share| share.strong_count() > 0);
+            let share = shares.get(session.principal()).and_then(Weak::upgrade).unwrap_or_default();
+            let is_within_share = Arc::strong_count(&share) - 1 < HELD_PER_FREE * permits.available_permits();
+            let usual = is_within_share.then(|| permits.clone().try_acquire_owned().ok()).flatten();
+            let Some(permit) = usual.or_else(spare) else {
+                bail!(
+                    LimitExceeded,
+                    "The server has all the connections that it allows {}. Try again later.",
+                    session.principal()
+                )
             };
+            shares.insert(session.principal().to_owned(), Arc::downgrade(self.share.get_or_init(|| share)));
             // If two requests race, one permit is enough.
             let _ = self.permit.set(permit);
         }

@@ -30,6 +30,7 @@ pub(crate) fn codes(class: ErrorClass) -> Codes {
                 "CATALOG" => "3D000",
                 "PREPARED_STATEMENT" => "26000",
                 "PORTAL" => "34000",
+                "SAVEPOINT" => "3B001",
                 _ => "42704",
             },
         ),
@@ -58,7 +59,8 @@ pub(crate) fn codes(class: ErrorClass) -> Codes {
         PolicyFailed | WasmError => invalid("38000"),
         UnsupportedStatement => (StatusCode::BAD_REQUEST, Code::Unimplemented, "0A000"),
         LimitExceeded => (StatusCode::PAYLOAD_TOO_LARGE, Code::ResourceExhausted, "54000"),
-        Cancelled => (StatusCode::REQUEST_TIMEOUT, Code::Cancelled, "57014"),
+        // Not 408, after which a browser sends the request again.
+        Cancelled => (StatusCode::GATEWAY_TIMEOUT, Code::Cancelled, "57014"),
         SharingError => (StatusCode::BAD_GATEWAY, Code::Unavailable, "HV000"),
         IoError | DeltaError | MetastoreError => (StatusCode::INTERNAL_SERVER_ERROR, Code::Internal, "58030"),
         _ => (StatusCode::INTERNAL_SERVER_ERROR, Code::Internal, "XX000"),

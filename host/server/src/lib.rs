@@ -14,6 +14,7 @@ mod config;
 mod errors;
 mod flight;
 mod handles;
+mod health;
 mod http;
 mod listen;
 mod metrics;

@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::audit::{LineageSender, Refusals, keep_pruning};
 use crate::client::{ClientConnection, Limiter};
+use crate::health::{Health, keep_checking_health, keep_stopping_signed_out};
 use crate::metrics::Metrics;
 use crate::oidc::Oidc;
 use crate::{Config, flight, http, listen, parse_size, postgres};
@@ -46,8 +47,7 @@ pub(crate) struct Shared {
     pub(crate) request_bytes: usize,
     pub(crate) upload_bytes: usize,
     pub(crate) stopping: CancellationToken,
-    /// When the last turn ended.
-    pub(crate) atomic_turn: tokio::sync::Mutex<tokio::time::Instant>,
+    pub(crate) health: Health,
     oidc: Option<Oidc>,
     refusals: Refusals,
 }
@@ -144,11 +144,16 @@ impl Server {
             .or(own_url)
             .unwrap_or_else(|| format!("http://{DEFAULT_HTTP}"));
         let engine = engine.with_sharing(&public_url, Duration::from_secs(config.sharing_url_seconds.into()))?;
-        let engine = if config.audit { engine } else { engine.without_audit()? };
+        let engine = if config.audit {
+            engine.with_audit_share(parse_size(&config.audit_share)?)
+        } else {
+            engine.without_audit()?
+        };
         let shared = Shared {
             engine: engine
                 .with_metastore_in_memory()?
                 .with_memory_limit(parse_size(&config.memory_limit)?)?
+                .with_spill_limit(parse_size(&config.spill_limit)? as u64)
                 .with_express_lane(budget, config.concurrent_queries as usize)?
                 .with_observer(metrics.clone()),
             metrics,
@@ -157,7 +162,7 @@ impl Server {
             request_bytes: parse_size(&config.request_limit)?,
             upload_bytes: parse_size(&config.upload_limit)?,
             stopping: CancellationToken::new(),
-            atomic_turn: tokio::time::Instant::now().into(),
+            health: Health::default(),
             oidc: Oidc::new(config)?,
             refusals: Refusals::new(),
         };
@@ -200,6 +205,8 @@ impl Server {
                     Protocol::Postgres => ports.spawn(postgres::serve(listener, tls, shared)),
                 };
             }
+            tokio::spawn(keep_checking_health(shared.clone()));
+            tokio::spawn(keep_stopping_signed_out(shared.clone()));
             if self.retention_days > 0 {
                 tokio::spawn(keep_pruning(shared.engine.clone(), self.retention_days));
             }

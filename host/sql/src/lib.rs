@@ -26,6 +26,7 @@ mod statement;
 mod storage;
 mod table;
 mod token;
+mod transaction;
 mod types;
 mod write;
 
@@ -44,5 +45,6 @@ pub use statement::{
 pub use storage::{COPIED_FILES, CopyInto, MaintenanceTask, TimeTravel, Undrop};
 pub use table::{Constraint, ConstraintRule, SchemaChange, TableDefinition};
 pub use token::{DEFAULT_TOKEN_SECONDS, NewToken};
+pub use transaction::{TransactionControl, TransactionMode};
 pub use types::{arrow_type, convert_type, digits, fits, same_sql_type, schema_of, sql_type, timestamp};
 pub use write::{Clause, IN_SOURCE, Insert, InsertColumns, Merge, MergeSource, Replaces, Values, When};

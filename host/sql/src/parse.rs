@@ -10,8 +10,8 @@ use crate::statement::{Prepared, PrincipalChange, Show, Statement, Target};
 
 /// First words that Databricks or DataFusion would run.
 const UNSUPPORTED: &[&str] = &[
-    "REFRESH", "SYNC", "ANALYZE", "CACHE", "UNCACHE", "CALL", "DECLARE", "BEGIN", "START", "COMMIT", "ROLLBACK",
-    "RESET", "SET", "MSCK", "LIST", "REPLACE", "CONVERT",
+    "REFRESH", "SYNC", "ANALYZE", "CACHE", "UNCACHE", "CALL", "DECLARE", "RESET", "SET", "MSCK", "LIST", "REPLACE",
+    "CONVERT",
 ];
 
 pub fn parse(text: &str) -> Result<(Statement, Spellings)> {
@@ -67,6 +67,7 @@ impl Cursor<'_> {
             _ if let Some(statement) = self.sharing_statement()? => Ok(statement),
             _ if let Some(statement) = self.storage_statement()? => Ok(statement),
             _ if let Some(statement) = self.token_statement()? => Ok(statement),
+            _ if let Some(control) = self.transaction_control()? => Ok(Statement::Transaction(control)),
             _ if self.eat("CREATE") => self.create(),
             _ if self.eat("ALTER") => self.alter(),
             _ if self.eat("DROP") => self.drop(),
@@ -86,6 +87,7 @@ impl Cursor<'_> {
             _ if self.eat("SET WORKSPACE") => self.principal().map(Statement::SetWorkspace),
             _ if self.eat("SET TAG ON") => self.one_tag(true),
             _ if self.eat("UNSET TAG ON") => self.one_tag(false),
+            _ if self.eat("CANCEL STATEMENT") => self.string().map(Statement::Cancel),
             _ if self.eat("PREPARE") => self.prepare(),
             _ if self.eat("EXECUTE") => self.execute(),
             _ if self.eat_any(&["DEALLOCATE PREPARE", "DEALLOCATE"]) => {

@@ -111,6 +111,8 @@ impl Statement {
             Self::Execute { .. } => (Impact::ChangesSession, Writes::Apart, Text::Plain(Wording::Rows)),
             Self::Prepare { .. }
             | Self::Deallocate(_)
+            | Self::Transaction(_)
+            | Self::Cancel(_)
             | Self::Use(_)
             | Self::SetAuthorization(_)
             | Self::SetWorkspace(_)
@@ -151,6 +153,18 @@ impl Statement {
     /// Whether its changes are those of its own transaction.
     pub fn changes_metastore(&self) -> bool {
         self.properties().1 == Writes::Metastore
+    }
+
+    /// Whether all that it does can wait for a `COMMIT`. Removing files cannot, and nor can writing one outside a table.
+    pub fn joins_transactions(&self) -> bool {
+        !matches!(
+            self,
+            Self::Maintenance {
+                task: MaintenanceTask::Optimize { .. } | MaintenanceTask::Vacuum { .. } | MaintenanceTask::Restore(_),
+                ..
+            } | Self::Purge { .. }
+                | Self::CopyTo { .. }
+        )
     }
 
     /// Whether it may also remove what is left of tables that were dropped long ago. A reader never waits for that.
@@ -194,6 +208,8 @@ impl Statement {
             Self::Execute { .. } => "execute",
             Self::Deallocate(_) => "deallocate",
             Self::Use(_) => "use",
+            Self::Cancel(_) => "cancelStatement",
+            Self::Transaction(_) => "transaction",
             Self::Principal { kind, change: PrincipalChange::Create { .. }, .. } => return joined("create", kind),
             Self::Principal { kind, change: PrincipalChange::Drop { .. }, .. } => return joined("drop", kind),
             Self::Principal { kind, .. } => return joined("alter", kind),

@@ -55,6 +55,7 @@ impl Cursor<'_> {
                     only: if self.at_end() { None } else { self.parenthesized(Self::property_key)?.pop() },
                 }
             }
+            _ if self.eat("STATEMENTS") => Show::Statements,
             _ if self.eat("UNPROTECTED COPIES") => Show::UnprotectedCopies,
             _ if self.eat("PROPAGATING TAGS") => Show::PropagatingTags,
             _ if self.eat("TAGS ON") => Show::Tags(self.target()?),

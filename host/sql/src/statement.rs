@@ -12,6 +12,7 @@ use crate::sharing::{Sharing, SharingShow};
 use crate::storage::{CopyInto, MaintenanceTask, Undrop};
 use crate::table::{SchemaChange, TableDefinition};
 use crate::token::NewToken;
+use crate::transaction::TransactionControl;
 use crate::write::{Insert, Merge};
 
 #[derive(Clone)]
@@ -61,6 +62,9 @@ pub enum Statement {
         read_only: bool,
     },
     SetRetentionCheck(bool),
+    Transaction(TransactionControl),
+    /// With its id.
+    Cancel(String),
     Prepare {
         name: Name,
         prepared: Prepared,
@@ -299,6 +303,7 @@ pub enum Show {
     Tokens(Option<Name>),
     Sharing(SharingShow),
     PropagatingTags,
+    Statements,
     UnprotectedCopies,
     Search(String),
     Query(Box<Query>),

@@ -10,6 +10,7 @@ use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::utils::{conjunction, merge_schema, split_conjunction, split_conjunction_owned};
 use datafusion::logical_expr::*;
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
+use lakewarden_functions::budget;
 use lakewarden_functions::lengths::without_padding;
 use lakewarden_functions::scalar::native::{Native, argument, as_is, first_type};
 
@@ -29,6 +30,7 @@ impl<R: OptimizerRule> OptimizerRule for Guarded<R> {
     }
 
     fn rewrite(&self, mut plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
+        budget::check()?;
         if (self.1)(&mut plan)? { self.0.rewrite(plan, config) } else { Ok(Transformed::no(plan)) }
     }
 }
@@ -107,4 +109,9 @@ fn constants_on_the_right(plan: &mut LogicalPlan) -> Result<bool> {
 pub(super) fn only_distinct_calls(plan: &mut LogicalPlan) -> Result<bool> {
     let is_distinct = |call: &Expr| matches!(call, Expr::AggregateFunction(call) if call.params.distinct);
     Ok(matches!(plan, LogicalPlan::Aggregate(step) if step.aggr_expr.iter().all(is_distinct)))
+}
+
+/// For a rule that is guarded only so that a cancel reaches it.
+pub(super) fn any_plan(_: &mut LogicalPlan) -> Result<bool> {
+    Ok(true)
 }

@@ -65,20 +65,20 @@ impl Optimization {
             return vec![Arc::new(Simplify(self)), distinct];
         }
         vec![
-            Arc::new(optimize_unions::OptimizeUnions::new()),
+            Arc::new(Guarded(optimize_unions::OptimizeUnions::new(), guards::any_plan)),
             Arc::new(Simplify(self)),
             distinct,
             Arc::new(Guarded(extract_equijoin_predicate::ExtractEquijoinPredicate::new(), guards::plain_equalities)),
             Arc::new(eliminate_filter::EliminateFilter::new()),
-            Arc::new(eliminate_cross_join::EliminateCrossJoin::new()),
+            Arc::new(Guarded(eliminate_cross_join::EliminateCrossJoin::new(), guards::any_plan)),
             Arc::new(eliminate_limit::EliminateLimit::new()),
             Arc::new(propagate_empty_relation::PropagateEmptyRelation::new()),
             Arc::new(eliminate_outer_join::EliminateOuterJoin::new()),
             Arc::new(push_down_limit::PushDownLimit::new()),
             Arc::new(Guarded(push_down_filter::PushDownFilter::new(), guards::fit_to_push)),
             Arc::new(Guarded(single_distinct_to_groupby::SingleDistinctToGroupBy::new(), guards::only_distinct_calls)),
-            Arc::new(common_subexpr_eliminate::CommonSubexprEliminate::new()),
-            Arc::new(optimize_projections::OptimizeProjections::new()),
+            Arc::new(Guarded(common_subexpr_eliminate::CommonSubexprEliminate::new(), guards::any_plan)),
+            Arc::new(Guarded(optimize_projections::OptimizeProjections::new(), guards::any_plan)),
         ]
     }
 

@@ -14,6 +14,7 @@ use lakewarden_storage::{
 use serde::{Deserialize, Serialize};
 use walkdir::WalkDir;
 
+use crate::commit::publish_all;
 use crate::engine::Engine;
 
 const MANIFEST_FILE: &str = "backup.json";
@@ -98,6 +99,9 @@ async fn is_whole(table: &Path) -> Result<bool> {
     Ok(open.files().await?.iter().all(|file| table.join(&*file.path()).exists()))
 }
 
+/// A version of the metastore, the newest version of each table in the home then, and the number of tables outside it.
+type Moment = (Transaction, HashMap<PathBuf, Option<u64>>, usize);
+
 impl Engine {
     /// Copies the metastore, the audit and the home's managed tables, as they are at one moment, into a new folder.
     ///
@@ -108,9 +112,16 @@ impl Engine {
     }
 
     /// With a newer or an older metastore, a table's rows could come back without their masks.
-    fn moment(&self) -> Result<(Transaction, HashMap<PathBuf, Option<u64>>, usize)> {
+    ///
+    /// It gives `None` while a transaction has landed that the logs of its tables may lack.
+    fn moment(&self) -> Result<Option<Moment>> {
         let _lock = self.metastore.write()?;
         let store = self.metastore.read()?;
+        for last in store.pending_commits()? {
+            if store.holds_object(last.table)? {
+                return Ok(None);
+            }
+        }
         let objects = store.objects()?;
         let (inside, outside): (Vec<_>, Vec<_>) = objects
             .iter()
@@ -120,7 +131,7 @@ impl Engine {
         let versions = inside
             .iter()
             .map(|table| (PathBuf::from(&table.location), newest_version(&self.resources.home.join(&table.location))));
-        Ok((store, versions.collect(), outside.len()))
+        Ok(Some((store, versions.collect(), outside.len())))
     }
 
     async fn copy_home(&self, folder: &Path) -> Result<Vec<String>> {
@@ -131,7 +142,12 @@ impl Engine {
             bail!(LocationOverlap, "A backup goes outside every external location, where READ FILES would reach it.");
         }
         let (mut copy, mut notes) = (Unfinished::new(folder)?, Vec::new());
-        let (store, versions, outside) = self.moment()?;
+        let (store, versions, outside) = loop {
+            match self.moment()? {
+                Some(moment) => break moment,
+                None => publish_all(self).await?,
+            }
+        };
         let metastore = copy.folder.join(METASTORE_COPY);
         store.copy_to(&metastore)?;
         store.end();

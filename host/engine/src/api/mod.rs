@@ -6,5 +6,6 @@ mod backup;
 pub(crate) mod draft;
 mod entries;
 pub(crate) mod explore;
+mod health;
 pub(crate) mod recipients;
 mod sign_in;

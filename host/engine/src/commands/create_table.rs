@@ -21,7 +21,7 @@ use crate::commands::constraints::with_checks;
 use crate::commands::table_record::{protect_replaced, require_current_names, table_record};
 use crate::context::StatementContext;
 use crate::writes::layout::{LOADED_FILES, delta_schema, partition_columns, require_storable};
-use crate::writes::row_rules::{fitted, operation_of, refuse_write_in_atomic_script, row_rules_of};
+use crate::writes::row_rules::{fitted, operation_of, row_rules_of};
 
 /// Stands for the id of a table until the write lock is taken.
 pub(crate) const UNREGISTERED: ObjectId = ObjectId(0);
@@ -170,7 +170,7 @@ async fn register_table(
     note_lineage(context.caller(), dataset(&table), now.replaces.is_some(), new.derivation.clone());
     relink_views(writing.stores(), &table)?;
     let audited = context.audit()?;
-    if !context.is_atomic() {
+    if !context.is_in_transaction() {
         context.stores().new_tables().release();
         writing.stores().new_tables().journals().append(&mut context.stores().new_tables().journals());
     }
@@ -190,10 +190,7 @@ async fn write_table(
     let store = folder.store.clone();
     require_writable(context.stores(), folder.place())?;
     let replaced = match &place.replaces {
-        Some(existing) => {
-            refuse_write_in_atomic_script(context, existing, folder.place())?;
-            Some(open_writable(context.binder(), existing).await?)
-        }
+        Some(existing) => Some(open_writable(context.binder(), existing).await?),
         None if details.managed || Journal::is_free(&context.stores().resources().home, &store).await? => None,
         None => {
             bail!(LocationOverlap, "{} holds files but no Delta table. Choose an empty folder.", folder.place())
@@ -229,7 +226,7 @@ async fn write_table(
         let journal = Journal::begin(&context.stores().resources().home, name, location, details.managed, &store)?;
         context.stores().new_tables().journals().push(journal);
     }
-    if replaced.is_none() && (details.managed || context.is_atomic()) {
+    if replaced.is_none() && (details.managed || context.is_in_transaction()) {
         context.stores().new_tables().claim(NewFolder::new(store, details.managed));
     }
     let mut written = None;

@@ -74,7 +74,7 @@ pub(crate) async fn maintain(
             let audited = context.audit()?;
             let operation = operation_of(caller, audited, "OPTIMIZE", Reads::Nothing);
             let (removed, added) = open
-                .optimize(&only, zorder, context.stores().resources().runtime()?, operation)
+                .optimize(&only, zorder, context.stores().resources().runtime(&caller.settings().principal)?, operation)
                 .await
                 .map_err(withheld)?;
             Some(format!("Rewrote {removed} file(s) as {added}."))

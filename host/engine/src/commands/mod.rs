@@ -21,6 +21,7 @@ pub(crate) mod query;
 mod report;
 pub(crate) mod sharing;
 pub(crate) mod show;
+pub(crate) mod statements;
 pub(crate) mod sync;
 mod table_record;
 pub(crate) mod tokens;

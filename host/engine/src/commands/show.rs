@@ -9,6 +9,7 @@ use crate::commands::describe::{describe, describe_principal};
 use crate::commands::history::{describe_detail, describe_history};
 use crate::commands::sharing::dispatch::show_sharing;
 use crate::commands::sharing::shares::show_share_grants;
+use crate::commands::statements::show_statements;
 use crate::commands::tokens::show_tokens;
 use crate::commands::undrop::show_dropped;
 use crate::context::StatementContext;
@@ -50,6 +51,7 @@ pub(crate) async fn show(context: &StatementContext, show: Show) -> Result<Reply
         Show::Policies { effective, on, only } => show_policies(caller, effective, &on, only),
         Show::Tags(target) => show_tags(&caller.visible(&target)?),
         Show::Object { target, extended } => describe(context.stores(), &described(binder, &target).await?, extended),
+        Show::Statements => show_statements(caller, &context.engine().statements),
         Show::UnprotectedCopies => show_unprotected_copies(context.stores()),
         Show::PropagatingTags => {
             caller.require_admin()?;

@@ -47,7 +47,7 @@ pub(crate) async fn sync(
         };
         let target = format!("{}.{}", schema.full_name(), sql::quote_name(&name.to_lowercase()));
         match register.await {
-            Err(error) if context.is_atomic() && !dry_run => return Err(error),
+            Err(error) if context.is_in_transaction() && !dry_run => return Err(error),
             outcome => report.add([&folder, &target], outcome),
         }
     }

@@ -117,7 +117,7 @@ pub(crate) fn inherit_before_commit(
     announce(caller, table, &policies)?;
     let mut inheritance = Inheritance(present.clone());
     inheritance.0.inherited.extend(policies);
-    if context.is_atomic() {
+    if context.is_in_transaction() {
         return inheritance.store_in(context.store()).map(drop);
     }
     *context.unit().inheritance() = Some(inheritance);

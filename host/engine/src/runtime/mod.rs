@@ -1,5 +1,8 @@
 //! The threads that statements run on, and how they share them.
 
+pub(crate) mod audit_share;
+pub(crate) mod bounds;
+pub(crate) mod reserve;
+pub(crate) mod running;
 pub(crate) mod threads;
 pub(crate) mod workload;
-pub(crate) mod yielding;

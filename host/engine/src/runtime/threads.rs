@@ -1,12 +1,10 @@
 //! The threads that statements run on.
 
 use std::future::Future;
-use std::time::Duration;
 
 use lakewarden_policies::{Error, ErrorClass, Result};
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::task::JoinHandle;
-use tokio::time::Instant;
 
 /// Address space, not memory. The deepest statement within the limits needs a fraction of it.
 const STACK_BYTES: usize = 512 << 20;
@@ -51,22 +49,5 @@ impl<T> Task<Result<T>> {
 impl<T> Drop for Task<T> {
     fn drop(&mut self) {
         self.0.abort();
-    }
-}
-
-/// When a statement is stopped, and the limit that this comes from.
-#[derive(Clone, Copy)]
-pub(crate) struct Deadline(Option<(Instant, Duration)>);
-
-impl Deadline {
-    pub(crate) fn after(limit: Option<Duration>) -> Self {
-        Self(limit.and_then(|limit| Some((Instant::now().checked_add(limit)?, limit))))
-    }
-
-    pub(crate) async fn bound<T>(self, work: impl Future<Output = T>) -> Result<T> {
-        let Some((instant, limit)) = self.0 else { return Ok(work.await) };
-        tokio::time::timeout_at(instant, work).await.map_err(|_| {
-            ErrorClass::Cancelled.error(format_args!("The statement was cancelled at its time limit of {limit:?}."))
-        })
     }
 }

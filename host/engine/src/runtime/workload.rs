@@ -13,10 +13,14 @@ use std::time::{Duration, Instant};
 use datafusion::common::runtime::{JoinSetTracer, set_join_set_tracer};
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use lakewarden_functions::budget::Budget;
 use lakewarden_policies::{Name, Result};
-use tokio::sync::{OnceCell, OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use crate::runtime::running::within;
 use crate::runtime::threads::Threads;
+
+const STALLED: Duration = Duration::from_secs(1);
 
 tokio::task_local! {
     static WORKLOAD: Arc<Workload>;
@@ -26,7 +30,7 @@ pub(crate) struct Workloads {
     slow: Threads,
     budget: Duration,
     slots: Arc<Semaphore>,
-    /// One principal gets at most half of the turns, so that their stalled clients cannot hold all.
+    /// One principal gets at most half of the slots.
     share: usize,
     shares: Mutex<HashMap<Name, Weak<Semaphore>>>,
 }
@@ -37,7 +41,7 @@ pub(crate) struct Workload {
     share: Arc<Semaphore>,
     spent_nanos: AtomicU64,
     pinned: AtomicBool,
-    slot: OnceCell<[Option<OwnedSemaphorePermit>; 2]>,
+    slot: tokio::sync::Mutex<Option<[Option<OwnedSemaphorePermit>; 2]>>,
 }
 
 fn lower_priority() {
@@ -48,8 +52,6 @@ fn lower_priority() {
 
 impl Workloads {
     pub(crate) fn new(budget: Duration, slots: usize) -> Result<Self> {
-        // If the program has a tracer of its own, only a statement's first task is counted.
-        let _ = set_join_set_tracer(&Follower);
         let slots = slots.clamp(1, Semaphore::MAX_PERMITS);
         Ok(Self {
             slow: Threads::start(|threads| threads.thread_name("lakewarden-slow").on_thread_start(lower_priority))?,
@@ -74,7 +76,7 @@ impl Workloads {
 }
 
 impl Workload {
-    /// Keeps the running statement where it is. One that holds the metastore's lock must not wait for a turn.
+    /// Keeps the running statement where it is. One that holds the metastore's lock must not wait for a slot.
     pub(crate) fn pin() {
         let _ = WORKLOAD.try_with(|workload| workload.pinned.store(true, Ordering::Relaxed));
     }
@@ -82,6 +84,29 @@ impl Workload {
     fn must_move(&self) -> bool {
         Duration::from_nanos(self.spent_nanos.load(Ordering::Relaxed)) > self.workloads.budget
             && !self.pinned.load(Ordering::Relaxed)
+    }
+
+    async fn take_slot(&self) {
+        let mut slot = self.slot.lock().await;
+        if slot.is_none() {
+            let (share, slots) = (self.share.clone(), self.workloads.slots.clone());
+            *slot = Some([share.acquire_owned().await.ok(), slots.acquire_owned().await.ok()]);
+        }
+    }
+
+    /// Waits for the client. If that takes long, others may have the statement's slot meanwhile.
+    pub(crate) async fn wait_for_client<T>(workload: Option<&Self>, wait: impl Future<Output = T>) -> T {
+        let Some(workload) = workload else { return wait.await };
+        let mut wait = std::pin::pin!(wait);
+        if let Ok(output) = tokio::time::timeout(STALLED, &mut wait).await {
+            return output;
+        }
+        let had_slot = workload.slot.lock().await.take().is_some();
+        let output = wait.await;
+        if had_slot {
+            workload.take_slot().await;
+        }
+        output
     }
 
     pub(crate) async fn follow<T: Send + 'static>(workload: Option<Arc<Self>>, mut work: BoxFuture<'static, T>) -> T {
@@ -98,11 +123,7 @@ impl Workload {
         if let Some(output) = express.await {
             return output;
         }
-        let (share, slots) = (workload.share.clone(), workload.workloads.slots.clone());
-        workload
-            .slot
-            .get_or_init(|| async { [share.acquire_owned().await.ok(), slots.acquire_owned().await.ok()] })
-            .await;
+        workload.take_slot().await;
         let mut moved = workload.workloads.slow.spawn(WORKLOAD.scope(workload.clone(), work));
         match (&mut moved.0).await.map_err(|error| error.try_into_panic()) {
             Ok(output) => output,
@@ -113,12 +134,21 @@ impl Workload {
     }
 }
 
+/// If the program has a tracer of its own, only a statement's first task is counted.
+pub(crate) fn follow_tasks() {
+    let _ = set_join_set_tracer(&Follower);
+}
+
 struct Follower;
 
 pub(crate) type Output = Box<dyn Any + Send>;
 
 impl JoinSetTracer for Follower {
     fn trace_future(&self, work: BoxFuture<'static, Output>) -> BoxFuture<'static, Output> {
+        let work = match Budget::current() {
+            Some(budget) => within(budget, work),
+            None => work,
+        };
         match WORKLOAD.try_with(Arc::clone) {
             Ok(workload) => Workload::follow(Some(workload), work).boxed(),
             Err(_) => work,
@@ -126,6 +156,9 @@ impl JoinSetTracer for Follower {
     }
 
     fn trace_block(&self, work: Box<dyn FnOnce() -> Output + Send>) -> Box<dyn FnOnce() -> Output + Send> {
-        work
+        match Budget::current() {
+            Some(budget) => Box::new(move || budget.enter(work)),
+            None => work,
+        }
     }
 }

@@ -20,7 +20,7 @@ use lakewarden_policies::sql::Lexed;
 use lakewarden_policies::*;
 use lakewarden_query::{Binder, BoundPlan, open_writable, reads_policy_arguments, require_writable, writers_filter};
 use lakewarden_sql::{InsertColumns, sql_type};
-use lakewarden_storage::{DeltaSnapshot, Folder, NewRows, Operation, Reads, TableMetadata};
+use lakewarden_storage::{DeltaSnapshot, NewRows, Operation, Reads, TableMetadata};
 
 use crate::context::StatementContext;
 
@@ -116,20 +116,7 @@ pub(crate) async fn open_destination(
 
 pub(crate) async fn open_to_write<R>(context: &StatementContext, table: &Authorized<R>) -> Result<DeltaSnapshot> {
     let open = open_writable(context.binder(), table).await?;
-    require_writable(context.stores(), open.folder.place())?;
-    refuse_write_in_atomic_script(context, table, open.folder.place()).map(|()| open)
-}
-
-/// A Delta commit cannot be undone, unless the whole table goes with the script.
-pub(crate) fn refuse_write_in_atomic_script(
-    context: &StatementContext,
-    table: &Securable,
-    folder: &Folder,
-) -> Result<()> {
-    if context.is_atomic() && !context.stores().new_tables().has_claimed(folder) {
-        bail!(UnsupportedStatement, "An atomic script can write only to tables that it creates, and {table} is older.");
-    }
-    Ok(())
+    require_writable(context.stores(), open.folder.place()).map(|()| open)
 }
 
 pub(crate) fn row_rules_of(

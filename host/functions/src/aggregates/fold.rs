@@ -39,6 +39,8 @@ impl<T: ArrowPrimitiveType> Fold<T> {
     }
 
     pub(super) fn folded(&self, values: &[ArrayRef]) -> Result<PrimitiveArray<T>> {
+        // A window can fold all its rows again for each of them.
+        crate::budget::check()?;
         let values = argument(values, 0)?;
         let plain = if matches!(values.data_type(), DataType::Duration(_)) {
             &convert(values, &DataType::Int64)?

@@ -152,8 +152,12 @@ fn add(arguments: &[ArrayRef], in_front: bool) -> Result<ArrayRef> {
 
 fn repeat(arguments: &[ArrayRef]) -> Result<ArrayRef> {
     let (values, counts) = (argument(arguments, 0)?, argument(arguments, 1)?);
+    let (each, bytes) =
+        (values.to_data().get_slice_memory_size()? / values.len().max(1), std::cell::Cell::new(0_usize));
     each_list(values.len(), values, |row| {
         let count = usize::try_from(int_at(arguments, 1, row)?).unwrap_or(0);
+        bytes.set(bytes.get().saturating_add(if counts.is_valid(row) { count.saturating_mul(each) } else { 0 }));
+        crate::budget::require_room(bytes.get())?;
         Ok(counts.is_valid(row).then(|| std::iter::repeat_n(row, count)))
     })
 }

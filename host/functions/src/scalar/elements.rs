@@ -107,7 +107,10 @@ pub(super) fn span(offsets: &[i32], row: usize) -> Range<usize> {
 }
 
 pub(super) fn checked_length(length: usize) -> Result<usize> {
-    if i32::try_from(length).is_ok() { Ok(length) } else { exec_err!("The arrays have too many elements.") }
+    if i32::try_from(length).is_err() {
+        return exec_err!("The arrays have too many elements.");
+    }
+    crate::budget::require_room(length * size_of::<i64>()).map(|()| length)
 }
 
 /// Cuts `items` into a list for each length.

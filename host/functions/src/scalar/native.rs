@@ -10,9 +10,13 @@ use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
 use datafusion::logical_expr::*;
 
+use crate::budget;
+
 pub type Coerce = fn(&[DataType]) -> Result<Vec<DataType>>;
 pub type Returns = fn(&[DataType]) -> Result<DataType>;
 pub type Run = fn(&[ArrayRef]) -> Result<ArrayRef>;
+
+const ROWS_PER_CHECK: usize = 64;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Native {
@@ -86,6 +90,8 @@ impl ScalarUDFImpl for Native {
     }
 
     fn coerce_types(&self, types: &[DataType]) -> Result<Vec<DataType>> {
+        // Every pass of the planner over an expression comes here.
+        budget::check()?;
         (self.coerce)(types)
     }
 
@@ -105,6 +111,17 @@ impl ScalarUDFImpl for Native {
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        budget::check()?;
+        // A constant is copied for each row.
+        let copied = |argument: &ColumnarValue| match argument {
+            ColumnarValue::Scalar(value) if value.data_type().is_string() || value.data_type().is_binary() => {
+                value.size()
+            }
+            _ => 0,
+        };
+        if call.args.iter().any(|argument| matches!(argument, ColumnarValue::Array(_))) {
+            budget::require_room(call.args.iter().map(copied).sum::<usize>().saturating_mul(call.number_rows))?;
+        }
         let arguments = ColumnarValue::values_to_arrays(&call.args)?;
         // A call that is added after type coercion still has its operands in their own layout.
         let types = (self.coerce)(&arguments.iter().map(|array| array.data_type().clone()).collect::<Vec<_>>())?;
@@ -156,6 +173,9 @@ where
     A: Array + FromIterator<Option<T>> + 'static,
 {
     let has_null = |row| arguments.iter().any(|array| array.is_null(row) || array.data_type().is_null());
-    let values = (0..argument(arguments, 0)?.len()).map(|row| if has_null(row) { Ok(None) } else { value(row) });
+    let values = (0..argument(arguments, 0)?.len()).map(|row| {
+        (row % ROWS_PER_CHECK == ROWS_PER_CHECK - 1).then(budget::check).transpose()?;
+        if has_null(row) { Ok(None) } else { value(row) }
+    });
     Ok(Arc::new(values.collect::<Result<Vec<_>>>()?.into_iter().collect::<A>()))
 }

@@ -17,6 +17,7 @@ use super::characters::{Category, category, digit, title_case};
 use super::elements::same_list;
 use super::native::{Native, argument, as_is, each_row, first_type, text_at};
 use super::parameters::{Parameter, expect};
+use crate::budget::require_room;
 use crate::nested::parts;
 use crate::scalar::parameters::takes;
 
@@ -54,11 +55,16 @@ pub(super) const ALL: &[&Native] = &[
         [bytes] if bytes.is_binary() => Ok(vec![Binary]),
         _ => expect(types, &[Parameter::Text]),
     }),
-    &Native::coercion("_characters", |types| match types {
-        [bytes] if bytes.is_binary() => plan_err!("Binary values cannot be padded."),
-        [kept] if kept.is_string() => Ok(types.to_vec()),
-        _ => expect(types, &[Parameter::Text]),
+    &Native::strict("repeat", takes![Text, Int], text, |arguments| {
+        let mut bytes = 0_usize;
+        each_row::<StringArray, _>(arguments, |row| {
+            let (text, times) = (text_at(arguments, 0, row)?, usize::try_from(int_at(arguments, 1, row)?).unwrap_or(0));
+            bytes = room_for(bytes.saturating_add(text.len().saturating_mul(times)))?;
+            Ok(Some(text.repeat(times)))
+        })
     }),
+    &Native::strict("lpad", padded, text, |arguments| pad(arguments, true)),
+    &Native::strict("rpad", padded, text, |arguments| pad(arguments, false)),
     &Native::nullable("_typeof", as_is, text, |arguments| {
         let value = argument(arguments, 0)?;
         Ok(Arc::new(StringArray::new_repeated(type_name(value.data_type())?, value.len())))
@@ -238,4 +244,30 @@ fn substring_index<'t>(text: &'t str, separator: &str, count: i64) -> Result<&'t
         starts.nth_back(skipped).and_then(|start| text.get(start + separator.len()..))
     };
     Ok(part.unwrap_or(text))
+}
+
+fn room_for(bytes: usize) -> Result<usize> {
+    require_room(bytes)?;
+    if i32::try_from(bytes).is_ok() { Ok(bytes) } else { exec_err!("The strings are too long.") }
+}
+
+fn padded(types: &[DataType]) -> Result<Vec<DataType>> {
+    match types {
+        [bytes, ..] if bytes.is_binary() => plan_err!("Binary values cannot be padded."),
+        [_, _] => expect(types, &[Parameter::Text, Parameter::Int]),
+        _ => expect(types, &[Parameter::Text, Parameter::Int, Parameter::Text]),
+    }
+}
+
+/// Cuts or fills each text to a number of characters.
+fn pad(arguments: &[ArrayRef], on_the_left: bool) -> Result<ArrayRef> {
+    let mut bytes = 0;
+    each_row::<StringArray, _>(arguments, |row| {
+        let (text, width) = (text_at(arguments, 0, row)?, usize::try_from(int_at(arguments, 1, row)?).unwrap_or(0));
+        let fill = if arguments.len() > 2 { text_at(arguments, 2, row)? } else { " " };
+        let missing = if fill.is_empty() { 0 } else { width.saturating_sub(text.chars().count()) };
+        bytes = room_for(bytes + text.len() + missing * fill.chars().map(char::len_utf8).max().unwrap_or(0))?;
+        let (kept, filling) = (text.chars().take(width), fill.chars().cycle().take(missing));
+        Ok(Some(if on_the_left { filling.chain(kept).collect::<String>() } else { kept.chain(filling).collect() }))
+    })
 }

@@ -51,6 +51,9 @@ pub(super) fn put(connection: &Pooled, record: &Record) -> Result<()> {
             let Dropped { table, dropped_at, grants, purge_at } = &**dropped;
             replace("dropped", params![table.id.0, table.url(), dropped_at, json(table)?, json(grants)?, purge_at])
         }
+        Record::TableCommit(TableCommit { table, version, pending }) => {
+            replace("table_commits", params![table.0, version, pending])
+        }
         Record::Restored(Restored { last_id }) => {
             delete(connection, &Key::Restored).and_then(|()| replace("restored", params![last_id]))
         }
@@ -87,6 +90,7 @@ pub(super) fn delete(connection: &Pooled, key: &Key) -> Result<()> {
             )
         }
         Key::Dropped(id) => delete("dropped WHERE id = ?", params![id.0]),
+        Key::TableCommit(id) => delete("table_commits WHERE object = ?", params![id.0]),
         Key::Restored => delete("restored", params![]),
     }
 }

@@ -33,6 +33,9 @@ const RULES: Table = Table("SELECT record FROM rules", |row| row.json(0).map(Rec
 const TAGS: Table = Table("SELECT key FROM propagating_tags", |row| row.name(0).map(Record::PropagatingTag));
 const RESTORED: Table =
     Table("SELECT last_id FROM restored", |row| Ok(Record::Restored(Restored { last_id: row.get(0)? })));
+const TABLE_COMMITS: Table = Table("SELECT object, version, pending FROM table_commits", |row| {
+    Ok(Record::TableCommit(TableCommit { table: ObjectId(row.get(0)?), version: row.get(1)?, pending: row.get(2)? }))
+});
 const PROFILES: Table = Table("SELECT principal, profile FROM profiles", |row| {
     Ok(Record::Profile(Profile { principal: PrincipalId(row.get(0)?), fields: row.json(1)? }))
 });
@@ -179,6 +182,8 @@ pub(super) fn find(connection: &Pooled, lookup: &Lookup) -> Result<Vec<Record>> 
         Lookup::DroppedAt(url) => query(DROPPED, "WHERE url = ?", params![url]),
         Lookup::DroppedBelow(url) => query(DROPPED, URL_IS_BELOW, params![url]),
         Lookup::DroppedToPurgeBy(time) => query(DROPPED, "WHERE purge_at <= ?", params![time]),
+        Lookup::TableCommit(id) => query(TABLE_COMMITS, "WHERE object = ?", params![id.0]),
+        Lookup::PendingCommits => query(TABLE_COMMITS, "WHERE pending IS NOT NULL", params![]),
         Lookup::Restored => query(RESTORED, "", params![]),
     }
 }

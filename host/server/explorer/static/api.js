@@ -54,6 +54,8 @@ async function call(path, request = {}, sender = credentials()) {
   const headers = new Headers(request.headers);
   headers.set("Authorization", `Bearer ${asBytes(sender?.token ?? "")}`);
   if (sender?.workspace) headers.set("x-lakewarden-workspace", asBytes(sender.workspace));
+  // A browser sends a request again by itself if its connection drops.
+  if (request.method === "POST") headers.set("Idempotency-Key", crypto.getRandomValues(new Uint32Array(4)).join("-"));
   const response = await fetch(ROOT + path, { ...request, headers, cache: "no-store" }).catch(() => {
     throw new ApiError(0, "", "Check that it is running and that you are online.");
   });

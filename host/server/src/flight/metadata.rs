@@ -78,7 +78,7 @@ pub(super) async fn answer(session: &Session, command: Command) -> Result<Record
             facts.append(SqlInfo::FlightSqlServerReadOnly, false);
             facts.append(SqlInfo::FlightSqlServerSql, true);
             facts.append(SqlInfo::FlightSqlServerSubstrait, false);
-            facts.append(SqlInfo::FlightSqlServerTransaction, SqlSupportedTransaction::None as i32);
+            facts.append(SqlInfo::FlightSqlServerTransaction, SqlSupportedTransaction::Transaction as i32);
             facts.append(SqlInfo::FlightSqlServerCancel, true);
             facts.append(SqlInfo::SqlIdentifierQuoteChar, "`");
             facts.build().and_then(|facts| command.into_builder(&facts).build())

@@ -3,6 +3,7 @@
 mod metadata;
 mod service;
 mod statements;
+mod transactions;
 
 use std::sync::Arc;
 use std::time::Duration;

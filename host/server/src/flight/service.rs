@@ -2,9 +2,9 @@
 
 use arrow_flight::flight_service_server::FlightService;
 use arrow_flight::sql::{
-    ActionCancelQueryRequest, ActionCancelQueryResult, ActionClosePreparedStatementRequest,
-    ActionCreatePreparedStatementRequest, Any, Command, DoPutPreparedStatementResult, DoPutUpdateResult,
-    ProstMessageExt,
+    ActionBeginTransactionResult, ActionCancelQueryRequest, ActionCancelQueryResult,
+    ActionClosePreparedStatementRequest, ActionCreatePreparedStatementRequest, ActionEndTransactionRequest, Any,
+    Command, DoPutPreparedStatementResult, DoPutUpdateResult, ProstMessageExt,
 };
 use arrow_flight::{
     Action, ActionType, CancelFlightInfoRequest, CancelFlightInfoResult, Criteria, Empty, FlightData, FlightDescriptor,
@@ -25,7 +25,14 @@ use crate::listen::STALL_TIME;
 type Reply<T> = Result<Response<T>, Status>;
 type Many<T> = BoxStream<'static, Result<T, Status>>;
 
-const ACTIONS: [&str; 4] = ["CreatePreparedStatement", "ClosePreparedStatement", "CancelFlightInfo", "CancelQuery"];
+const ACTIONS: [&str; 6] = [
+    "BeginTransaction",
+    "EndTransaction",
+    "CreatePreparedStatement",
+    "ClosePreparedStatement",
+    "CancelFlightInfo",
+    "CancelQuery",
+];
 
 fn parts<T>(request: Request<T>) -> Result<(Caller, T), Status> {
     let caller = request.extensions().get::<Caller>().cloned();
@@ -63,10 +70,13 @@ pub(super) fn unsupported(what: &str) -> Error {
 impl Flight {
     async fn info(&self, caller: &Caller, descriptor: FlightDescriptor) -> Result<FlightInfo> {
         let info = match command(&descriptor.cmd)? {
-            Command::CommandStatementQuery(query) => self.offer(caller, query.query).await?,
+            Command::CommandStatementQuery(query) => {
+                self.offer(&caller.within(query.transaction_id.as_deref())?, query.query).await?
+            }
             Command::CommandPreparedStatementQuery(query) => {
-                match <[_; 1]>::try_from(self.bound(caller, &query.prepared_statement_handle)?) {
-                    Ok([statement]) => self.offer(caller, statement).await?,
+                let (caller, statements) = self.bound(caller, &query.prepared_statement_handle)?;
+                match <[_; 1]>::try_from(statements) {
+                    Ok([statement]) => self.offer(&caller, statement).await?,
                     Err(_) => bail!(InvalidArgument, "A query takes one row of parameters. An update takes many."),
                 }
             }
@@ -81,7 +91,9 @@ impl Flight {
 
     async fn schema(&self, caller: &Caller, descriptor: FlightDescriptor) -> Result<SchemaResult> {
         let schema = match command(&descriptor.cmd)? {
-            Command::CommandStatementQuery(query) => self.columns(caller, &query.query).await?,
+            Command::CommandStatementQuery(query) => {
+                self.columns(&caller.within(query.transaction_id.as_deref())?, &query.query).await?
+            }
             Command::CommandPreparedStatementQuery(query) => {
                 self.prepared_columns(caller, &query.prepared_statement_handle).await?
             }
@@ -115,8 +127,10 @@ impl Flight {
             received.push(message);
         }
         let descriptor = received.first().and_then(|first| first.flight_descriptor.as_ref());
-        let statements = match command(&descriptor.ok_or_else(|| malformed("it has no descriptor"))?.cmd)? {
-            Command::CommandStatementUpdate(update) => vec![update.query],
+        let (caller, statements) = match command(&descriptor.ok_or_else(|| malformed("it has no descriptor"))?.cmd)? {
+            Command::CommandStatementUpdate(update) => {
+                (caller.within(update.transaction_id.as_deref())?, vec![update.query])
+            }
             Command::CommandPreparedStatementUpdate(update) => {
                 self.bind(caller, &update.prepared_statement_handle, received).await?;
                 self.bound(caller, &update.prepared_statement_handle)?
@@ -129,7 +143,7 @@ impl Flight {
             }
             other => return Err(unsupported(other.type_url())),
         };
-        let record_count = self.update(caller, statements).await?;
+        let record_count = self.update(&caller, statements).await?;
         Ok(PutResult { app_metadata: DoPutUpdateResult { record_count }.encode_to_vec().into() })
     }
 
@@ -146,7 +160,17 @@ impl Flight {
         Ok(Some(match action.r#type.as_str() {
             "CreatePreparedStatement" => {
                 let request: ActionCreatePreparedStatementRequest = unpack(&action.body)?;
-                self.prepare(caller, request.query).await?.as_any().encode_to_vec()
+                self.prepare(&caller.within(request.transaction_id.as_deref())?, request.query)
+                    .await?
+                    .as_any()
+                    .encode_to_vec()
+            }
+            "BeginTransaction" => {
+                ActionBeginTransactionResult { transaction_id: caller.begin_transaction()? }.as_any().encode_to_vec()
+            }
+            "EndTransaction" => {
+                let request: ActionEndTransactionRequest = unpack(&action.body)?;
+                return caller.end_transaction(&request.transaction_id, request.action()).await.map(|()| None);
             }
             "ClosePreparedStatement" => {
                 let request: ActionClosePreparedStatementRequest = unpack(&action.body)?;

@@ -14,9 +14,9 @@ use arrow_flight::{FlightData, FlightEndpoint, FlightInfo, Ticket};
 use bytes::Bytes;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use futures::stream::{self, BoxStream};
-use futures::{FutureExt, StreamExt, TryStreamExt};
-use lakewarden_engine::{Done, Impact, Outcome, Parameter, Session, Template};
+use futures::stream::BoxStream;
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use lakewarden_engine::{Done, Impact, OpenTransaction, Outcome, Parameter, Session, Template, WeakTransaction};
 use lakewarden_policies::{Result, bail};
 use prost::Message;
 use tokio_util::sync::CancellationToken;
@@ -38,19 +38,20 @@ const MAX_PARAMETER_VALUES: usize = 4_000_000;
 pub(super) struct Pending {
     rows: PendingRows,
     cancel: CancellationToken,
-    /// It stays on the shelf while it streams, to be cancelled.
+    /// It is kept while it streams, to be cancelled.
     is_taken: Arc<AtomicBool>,
 }
 
 #[derive(Clone)]
 enum PendingRows {
-    Query(Arc<str>),
+    Query(Arc<str>, Option<WeakTransaction>),
     Ready(SchemaRef, Vec<RecordBatch>),
 }
 
 #[derive(Clone)]
 pub(super) struct Prepared {
     template: Arc<Template>,
+    transaction: Option<WeakTransaction>,
     /// A set for each time that it runs.
     parameters: Option<Arc<Vec<Vec<Parameter>>>>,
 }
@@ -94,12 +95,36 @@ impl Caller {
         let sessions = locked(&self.client.sessions);
         let mut session =
             sessions.iter().find(|known| known.has_identity_of(&self.session)).unwrap_or(&self.session).fork();
+        self.transaction.iter().for_each(|transaction| session.join(transaction.clone()));
         session.renew(&self.session).map(|()| session)
+    }
+
+    fn weak_transaction(&self) -> Option<WeakTransaction> {
+        self.transaction.as_ref().map(OpenTransaction::downgrade)
+    }
+
+    /// Drivers keep a prepared statement after its transaction has ended, and go on to use it in their next one.
+    fn for_prepared(&self, prepared: &Prepared) -> Result<Self> {
+        let Some(first) = &prepared.transaction else { return Ok(self.clone()) };
+        let open = locked(&self.client.transactions);
+        let mut own = open.values().filter(|(owner, _)| owner.has_identity_of(&self.session));
+        let transaction = match (first.upgrade(), own.next(), own.next()) {
+            (Some(first), ..) => first,
+            (None, Some((_, only)), None) => only.clone(),
+            _ => bail!(
+                NotFound("TRANSACTION"),
+                "The transaction of this prepared statement has ended. Prepare it again."
+            ),
+        };
+        Ok(Self { transaction: Some(transaction), ..self.clone() })
     }
 
     async fn run(&self, statement: &str) -> Result<Outcome> {
         let mut session = self.continued()?;
         let (impact, outcome) = (session.impact(statement).await, session.sql(statement).await?);
+        if session.detach().is_some() && self.transaction.is_none() {
+            bail!(UnsupportedStatement, "In Flight SQL the driver begins a transaction. Turn its autocommit off.");
+        }
         if impact == Ok(Impact::ChangesSession) {
             let mut sessions = locked(&self.client.sessions);
             sessions.retain(|known| !known.has_identity_of(&session));
@@ -119,9 +144,11 @@ impl Flight {
     pub(super) async fn offer(&self, caller: &Caller, statement: String) -> Result<FlightInfo> {
         let session = caller.continued()?;
         let (schema, bytes, rows) = match session.impact(&statement).await {
-            Ok(Impact::Reads) => {
-                (session.describe(&statement).await?, statement.len(), PendingRows::Query(statement.into()))
-            }
+            Ok(Impact::Reads) => (
+                session.describe(&statement).await?,
+                statement.len(),
+                PendingRows::Query(statement.into(), caller.weak_transaction()),
+            ),
             _ => match caller.run(&statement).await? {
                 Outcome::Done(Done { rows_written, notice, .. }) => {
                     let info = FlightInfo::new().try_with_schema(&Schema::empty()).map_err(internal)?;
@@ -162,7 +189,12 @@ impl Flight {
         let redeemed = Redeemed(self.tickets.clone(), session.fork(), id_of(handle));
         let (schema, batches) = match rows {
             PendingRows::Ready(schema, batches) => (schema, stream::iter(batches).map(Ok).boxed()),
-            PendingRows::Query(query) => {
+            PendingRows::Query(query, transaction) => {
+                // Once it has ended, the query sees what it left.
+                transaction
+                    .and_then(|transaction| transaction.upgrade())
+                    .into_iter()
+                    .for_each(|open| session.join(open));
                 match cancel.run_until_cancelled(session.sql(&query)).await.ok_or_else(cancelled)?? {
                     Outcome::Rows(rows) => (rows.schema(), rows.boxed()),
                     Outcome::Done(_) => bail!(InternalError, "A query gives rows."),
@@ -198,6 +230,15 @@ impl Flight {
 
     /// Gives the rows written, or -1 if no statement counts any.
     pub(super) async fn update(&self, caller: &Caller, statements: Vec<String>) -> Result<i64> {
+        // The rows of one call land together.
+        if statements.len() > 1 && caller.transaction.is_none() {
+            let mut session = caller.continued()?;
+            session.begin()?;
+            let within = Caller { transaction: session.detach(), ..caller.clone() };
+            let count = Box::pin(self.update(&within, statements)).await?;
+            within.transaction.into_iter().for_each(|transaction| session.join(transaction));
+            return session.commit().await.map(|()| count);
+        }
         let mut count = None;
         for statement in statements {
             match caller.run(&statement).await? {
@@ -219,8 +260,8 @@ impl Flight {
     }
 
     pub(super) async fn prepared_columns(&self, caller: &Caller, handle: &[u8]) -> Result<SchemaRef> {
-        let (_, Prepared { template, .. }) = self.prepared.get(&caller.session, id_of(handle))?;
-        self.columns(caller, &template.bind_nulls()?).await
+        let (_, prepared) = self.prepared.get(&caller.session, id_of(handle))?;
+        self.columns(&caller.for_prepared(&prepared)?, &prepared.template.bind_nulls()?).await
     }
 
     pub(super) async fn prepare(
@@ -233,7 +274,12 @@ impl Flight {
             (1..=template.parameter_count()).map(|number| Field::new(format!("${number}"), DataType::Utf8, true));
         let parameter_schema = ipc_schema(&Schema::new(parameters.collect::<Vec<_>>()))?;
         let bytes = template.bytes();
-        self.prepared.put(&caller.session, id, Prepared { template, parameters: None }, bytes);
+        self.prepared.put(
+            &caller.session,
+            id,
+            Prepared { template, transaction: caller.weak_transaction(), parameters: None },
+            bytes,
+        );
         // The columns are a hint. What is wrong with the statement shows when it runs.
         let columns = self.prepared_columns(caller, id.as_bytes()).await;
         let dataset_schema = columns.map_or(Ok(Bytes::new()), |columns| ipc_schema(&columns))?;
@@ -245,7 +291,7 @@ impl Flight {
     }
 
     pub(super) async fn bind(&self, caller: &Caller, handle: &[u8], messages: Vec<FlightData>) -> Result<()> {
-        let (_, Prepared { template, .. }) = self.prepared.get(&caller.session, id_of(handle))?;
+        let (_, Prepared { template, transaction, .. }) = self.prepared.get(&caller.session, id_of(handle))?;
         if messages.iter().any(is_compressed) {
             bail!(UnsupportedStatement, "Send parameters without compression.");
         }
@@ -273,13 +319,17 @@ impl Flight {
             sets.push(set);
         }
         let (parameters, bytes) = ((!batches.is_empty()).then(|| Arc::new(sets)), bytes + template.bytes());
-        self.prepared.put(&caller.session, id_of(handle), Prepared { template, parameters }, bytes);
+        self.prepared.put(&caller.session, id_of(handle), Prepared { template, transaction, parameters }, bytes);
         Ok(())
     }
 
-    pub(super) fn bound(&self, caller: &Caller, handle: &[u8]) -> Result<Vec<String>> {
-        let (_, Prepared { template, parameters }) = self.prepared.get(&caller.session, id_of(handle))?;
-        parameters.map_or_else(|| Ok(vec![template.bind(&[])?]), |sets| template.bind_many(&sets))
+    pub(super) fn bound(&self, caller: &Caller, handle: &[u8]) -> Result<(Caller, Vec<String>)> {
+        let (_, prepared) = self.prepared.get(&caller.session, id_of(handle))?;
+        let statements = match &prepared.parameters {
+            Some(sets) => prepared.template.bind_many(sets)?,
+            None => vec![prepared.template.bind(&[])?],
+        };
+        Ok((caller.for_prepared(&prepared)?, statements))
     }
 
     pub(super) fn close(&self, caller: &Caller, handle: &[u8]) -> Result<()> {

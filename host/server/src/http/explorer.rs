@@ -116,5 +116,6 @@ async fn query(who: Who, Input(script): Input<Script>) -> Reply<Json<LastResult>
             }
         };
     }
+    session.require_no_transaction()?;
     Ok(Json(last))
 }

@@ -12,7 +12,7 @@ use axum::http::{HeaderValue, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
-use lakewarden_engine::Session;
+use lakewarden_engine::{OpenTransaction, Session};
 use lakewarden_policies::{Error, ErrorClass, Result};
 use serde::de::DeserializeOwned;
 use serde_json::json;
@@ -30,6 +30,8 @@ pub(crate) struct Caller {
     pub(crate) session: Arc<Session>,
     pub(crate) token: Arc<str>,
     pub(crate) client: Arc<ClientConnection>,
+    /// The one that a request of Flight SQL names.
+    pub(crate) transaction: Option<OpenTransaction>,
 }
 
 pub(super) type Reply<T> = Result<T, Refusal>;
@@ -104,7 +106,12 @@ pub(crate) async fn admit(shared: &Shared, request: &mut Request) -> Result<()> 
     let session =
         shared.sign_in(&client, agent.as_deref(), (None, &token), workspace.as_deref().unwrap_or("default")).await?;
     let permitted = client.take_permit(shared, &session);
-    request.extensions_mut().insert(Caller { session: Arc::new(session), token: token.into(), client });
+    request.extensions_mut().insert(Caller {
+        session: Arc::new(session),
+        token: token.into(),
+        client,
+        transaction: None,
+    });
     permitted.inspect_err(|_| {
         request.extensions_mut().insert(StatusCode::SERVICE_UNAVAILABLE);
     })

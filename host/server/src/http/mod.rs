@@ -1,9 +1,9 @@
 //! The HTTP port. Every route but `/health`, the explorer's files and those of [`sharing`] is behind [`gate`].
 
-mod atomic;
 mod decisions;
 mod explorer;
 mod gate;
+mod once;
 mod page;
 mod remote;
 mod scim;
@@ -40,6 +40,7 @@ pub(crate) fn router(shared: &Arc<Shared>) -> Router {
         .nest(scim::ROOT, scim::routes())
         .nest(trino::ROOT, trino::routes())
         .fallback(async || Reply::<()>::Err(ErrorClass::NotFound("ROUTE").error("There is no such route.").into()))
+        .layer(from_fn_with_state(Arc::new(once::Requests::default()), once::run_once))
         .layer(Extension(decisions))
         .layer(DefaultBodyLimit::disable())
         .layer(from_fn_with_state(shared.clone(), gate::gate))
@@ -50,11 +51,10 @@ pub(crate) fn router(shared: &Arc<Shared>) -> Router {
 }
 
 async fn health(State(shared): State<Arc<Shared>>) -> impl IntoResponse {
-    match shared.engine.version() {
-        Ok(_) => (axum::http::StatusCode::OK, Json(json!({"status": "ok"}))),
-        Err(_) => {
-            (axum::http::StatusCode::SERVICE_UNAVAILABLE, Json(json!({"status": "the metastore cannot be read"})))
-        }
+    // The log says why. This route needs no token.
+    match shared.health.is_ready() && shared.engine.version().is_ok() {
+        true => (axum::http::StatusCode::OK, Json(json!({"status": "ok"}))),
+        false => (axum::http::StatusCode::SERVICE_UNAVAILABLE, Json(json!({"status": "not ready"}))),
     }
 }
 

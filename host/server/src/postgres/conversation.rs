@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use datafusion::arrow::array::ArrayRef;
-use lakewarden_engine::Session;
+use lakewarden_engine::{Committing, Session};
 use lakewarden_policies::{Error, ErrorClass};
 use pgwire::api::Type;
 use pgwire::messages::data::{NoData, ParameterDescription};
@@ -94,6 +94,16 @@ async fn signed_out(session: &Session) -> Error {
     }
 }
 
+/// A request that comes while the statement commits is too late.
+async fn cancel_in_time(cancels: &mut watch::Receiver<()>, committing: &Committing) {
+    while cancels.changed().await.is_ok() {
+        if !committing.get() {
+            return;
+        }
+    }
+    std::future::pending().await
+}
+
 impl<'a> Conversation<'a> {
     pub(super) fn new(client: Client, output: &'a mut Output) -> Self {
         Self {
@@ -113,18 +123,22 @@ impl<'a> Conversation<'a> {
         stopping: &CancellationToken,
     ) -> Outcome<()> {
         self.ready().await?;
+        let (mut next, committing) = (None, self.client.session.committing());
         loop {
-            let message = tokio::select! {
-                biased;
-                () = stopping.cancelled(), if self.is_idle && !self.portals.values().any(Portal::has_rows) => {
-                    return Err(Fault::Fatal("57P01", "The server is stopping.".to_owned()));
-                }
-                message = input.next() => message?,
-                error = signed_out(&self.client.session) => return Err(error.into()),
+            let message = match next.take() {
+                Some(message) => message,
+                None => self.receive(&mut input, stopping).await?,
             };
             if std::mem::take(&mut self.is_idle) {
                 // A request that came too late is not for this statement.
                 cancels.mark_unchanged();
+            }
+            // A client waits for no answer before its Sync or Flush. A statement that is alone until then can be tried again by itself.
+            if matches!(message, Frontend::Execute(_)) && !self.skips_to_sync && !self.client.is_in_transaction() {
+                let following = next.insert(self.receive(&mut input, stopping).await?);
+                if !matches!(following, Frontend::Sync(_)) {
+                    self.client.begin_implicitly().await?;
+                }
             }
             let ends_turn = matches!(message, Frontend::Query(_) | Frontend::Sync(_));
             let handled = match message {
@@ -133,16 +147,21 @@ impl<'a> Conversation<'a> {
                 _ if self.skips_to_sync => continue,
                 message => tokio::select! {
                     biased;
-                    Ok(()) = cancels.changed() => Err(cancelled().into()),
+                    () = cancel_in_time(&mut cancels, &committing) => Err(cancelled().into()),
                     handled = self.handle(message) => handled,
                     () = input.closed() => Err(Fault::Closed),
                 },
+            };
+            let handled = match handled {
+                Ok(()) if ends_turn => self.client.end_implicit_transaction().await.map_err(Fault::from),
+                other => other,
             };
             match handled {
                 Ok(()) => self.output.flush_if_full().await?,
                 Err(Fault::Statement(state, message)) => {
                     self.portals.clear();
                     self.client.fail_transaction();
+                    self.client.end_implicit_transaction().await?;
                     self.skips_to_sync = true;
                     self.output.error("ERROR", state, &message)?;
                     self.output.flush().await?;
@@ -152,6 +171,17 @@ impl<'a> Conversation<'a> {
             if ends_turn {
                 self.ready().await?;
             }
+        }
+    }
+
+    async fn receive(&mut self, input: &mut Input, stopping: &CancellationToken) -> Outcome<Frontend> {
+        tokio::select! {
+            biased;
+            () = stopping.cancelled(), if self.is_idle && !self.portals.values().any(Portal::has_rows) => {
+                Err(Fault::Fatal("57P01", "The server is stopping.".to_owned()))
+            }
+            message = input.next() => message,
+            error = signed_out(&self.client.session) => Err(error.into()),
         }
     }
 
@@ -211,7 +241,11 @@ impl<'a> Conversation<'a> {
         if script.is_empty() {
             return self.output.put(Backend::EmptyQueryResponse(EmptyQueryResponse::new()));
         }
+        let has_several = script.len() > 1;
         for sql in script {
+            if has_several {
+                self.client.begin_implicitly().await?;
+            }
             let mut progress = self.start(&sql, &[], &[]).await?;
             if let Progress::Rows(cursor) = &progress {
                 self.output.put(cursor.columns.message())?;

@@ -12,6 +12,7 @@ mod settings;
 mod spelling;
 mod startup;
 mod statements;
+mod transaction;
 mod types;
 mod values;
 mod wire;

@@ -15,6 +15,9 @@ pub(super) const SERVER_VERSION: &str = "15.0";
 
 pub(super) const READ_ONLY: &str = "default_transaction_read_only";
 
+pub(super) const ISOLATION: &str = "default_transaction_isolation";
+pub(super) const REPEATABLE_READ: &str = "repeatable read";
+
 #[derive(Clone, Default)]
 pub(super) struct Saved {
     place: [String; 2],
@@ -42,7 +45,7 @@ const SETTINGS: &[(&str, &str, Takes)] = &[
     // PostgreSQL tells a new client those above.
     ("server_version_num", "150000", Takes::Only(&[])),
     ("transaction_isolation", "read committed", Takes::Only(&[])),
-    ("default_transaction_isolation", "read committed", Takes::Only(&[])),
+    (ISOLATION, "read committed", Takes::Anything),
     ("transaction_read_only", "off", Takes::Only(&["false"])),
     ("bytea_output", "hex", Takes::Only(&[])),
     ("max_identifier_length", "255", Takes::Only(&[])),
@@ -82,10 +85,11 @@ impl Client {
 
     pub(super) fn setting(&self, name: &str) -> Option<String> {
         let ((name, default, _), [_, schema]) = (find(name)?, place(&self.session));
-        Some(if *name == "search_path" {
-            schema
-        } else {
-            self.settings.get(name).map_or(*default, String::as_str).to_owned()
+        Some(match *name {
+            "search_path" => schema,
+            "transaction_isolation" if self.mode().repeatable_read => REPEATABLE_READ.to_owned(),
+            "transaction_read_only" if self.mode().read_only => "on".to_owned(),
+            _ => self.settings.get(name).map_or(*default, String::as_str).to_owned(),
         })
     }
 
@@ -113,6 +117,12 @@ impl Client {
             (_, Takes::Only(_)) => bail!(UnsupportedStatement, "{name} is always {default} here."),
             (READ_ONLY, _) => {
                 value = if ["off", "false", "no", "0"].contains(&value.to_lowercase().as_str()) { "off" } else { "on" }
+            }
+            (ISOLATION, _) => {
+                match [default, REPEATABLE_READ].into_iter().find(|level| level.eq_ignore_ascii_case(value)) {
+                    Some(level) => value = level,
+                    None => bail!(UnsupportedStatement, "The isolation levels are READ COMMITTED and REPEATABLE READ."),
+                }
             }
             ("search_path", _) => {
                 let mut schemas = value.split(',').map(|schema| schema.trim().trim_matches('"'));

@@ -9,13 +9,14 @@ use datafusion::arrow::datatypes::SchemaRef;
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use lakewarden_engine::{Impact, Outcome as Ran, Parameter, Session};
-use lakewarden_policies::{ErrorClass, Result};
+use lakewarden_policies::Result;
 use pgwire::api::Type;
 
 use super::catalog::Catalog;
 use super::dialect::Sql;
-use super::settings::{READ_ONLY, Saved};
+use super::settings::{ISOLATION, READ_ONLY, REPEATABLE_READ, Saved};
 use super::spelling::starts_with_date;
+use super::transaction::Transaction;
 use super::values;
 use super::wire::{Fault, Outcome};
 use crate::errors::internal;
@@ -33,7 +34,7 @@ pub(super) enum Foreseen {
 }
 
 impl Answer {
-    fn done(tag: &str) -> Self {
+    pub(super) fn done(tag: &str) -> Self {
         Self::Done { tag: tag.to_owned(), notice: None }
     }
 
@@ -42,21 +43,6 @@ impl Answer {
     }
 }
 
-/// Every statement lands by itself. Drivers begin transactions unasked, so those are followed, and nothing is undone.
-#[derive(Default)]
-struct Transaction {
-    read_only: bool,
-    /// After an error, what follows may rest on a statement that did not run.
-    has_failed: bool,
-    writes: usize,
-    /// Each with the writes before it.
-    savepoints: Vec<(String, usize)>,
-    /// The settings before the first `SET LOCAL`.
-    before_local: Option<Saved>,
-}
-
-const MAX_SAVEPOINTS: usize = 1_000;
-
 pub(super) struct Client {
     pub(super) session: Session,
     pub(super) settings: HashMap<&'static str, String>,
@@ -64,7 +50,7 @@ pub(super) struct Client {
     pub(super) at_start: Saved,
     pub(super) time_limit: Duration,
     catalog: Catalog,
-    transaction: Option<Transaction>,
+    pub(super) transaction: Option<Transaction>,
 }
 
 enum Route<'a> {
@@ -82,6 +68,10 @@ fn route<'a>(sql: &Sql, words: &[&'a str]) -> Route<'a> {
         ["time", "zone", value] => Route::Set("timezone", Some(value.to_owned())),
         [name, "=" | "to", "default"] if Client::has_setting(name) => Route::Set(name, None),
         [name, "=" | "to", ref value @ ..] if Client::has_setting(name) => Route::Set(name, Some(value.concat())),
+        ["characteristics", .., "level", "repeatable", "read"] => {
+            Route::Set(ISOLATION, Some(REPEATABLE_READ.to_owned()))
+        }
+        ["characteristics", .., "level", "read", "committed" | "uncommitted"] => Route::Set(ISOLATION, None),
         ["characteristics", .., "read", mode] if ["only", "write"].contains(&mode) => {
             Route::Set(READ_ONLY, Some((mode == "only").to_string()))
         }
@@ -137,18 +127,6 @@ impl Client {
             catalog: Catalog::default(),
             transaction: None,
         }
-    }
-
-    pub(super) fn is_in_transaction(&self) -> bool {
-        self.transaction.is_some()
-    }
-
-    pub(super) fn fail_transaction(&mut self) {
-        self.transaction.iter_mut().for_each(|transaction| transaction.has_failed = true);
-    }
-
-    pub(super) fn has_failed(&self) -> bool {
-        self.transaction.as_ref().is_some_and(|transaction| transaction.has_failed)
     }
 
     pub(super) async fn foresee(&self, sql: &Sql, parameters: &[ArrayRef]) -> Result<Foreseen> {
@@ -207,14 +185,7 @@ impl Client {
         }
         Ok(match route {
             Route::Engine => return self.in_engine(&bound(sql, parameters)?, &words).await,
-            Route::Transaction => {
-                let before_local = self.transaction.as_ref().and_then(|transaction| transaction.before_local.clone());
-                let followed = self.follow_transaction(&words);
-                if let Some(saved) = before_local.filter(|_| !self.is_in_transaction()) {
-                    self.restore(saved)?;
-                }
-                return followed;
-            }
+            Route::Transaction => return self.control_transaction(&words).await,
             Route::Catalog => {
                 let (query, settings) = (sql.for_catalog.clone().unwrap_or_default(), self.all_settings());
                 Answer::batch(self.catalog.answer(&self.session, settings, query, parameters).await?)
@@ -246,17 +217,13 @@ impl Client {
     }
 
     async fn in_engine(&mut self, text: &str, words: &[&str]) -> Outcome<Answer> {
-        let is_read_only = self.setting(READ_ONLY).is_some_and(|value| value == "on")
-            || self.transaction.as_ref().is_some_and(|transaction| transaction.read_only);
-        let writes = (is_read_only || self.transaction.is_some())
+        if self.mode().read_only
             && !matches!(words.first(), Some(&("select" | "with")))
-            && matches!(self.session.impact(text).await, Ok(Impact::Writes | Impact::WritesAndReports));
-        if writes && is_read_only {
+            && matches!(self.session.impact(text).await, Ok(Impact::Writes | Impact::WritesAndReports))
+        {
             return Err(Fault::Statement("25006", "This transaction is read-only.".to_owned()));
         }
-        let ran = self.session.sql(text).await?;
-        self.transaction.iter_mut().for_each(|transaction| transaction.writes += usize::from(writes));
-        Ok(match ran {
+        Ok(match self.session.sql(text).await? {
             Ran::Rows(rows) => {
                 Answer::Rows { schema: rows.schema(), notice: rows.notice().map(str::to_owned), batches: rows.boxed() }
             }
@@ -264,55 +231,5 @@ impl Client {
                 Answer::Done { tag: tag(words, done.rows_written.unwrap_or_default()), notice: done.notice }
             }
         })
-    }
-
-    fn follow_transaction(&mut self, words: &[&str]) -> Outcome<Answer> {
-        let read_only = words.windows(2).any(|pair| pair == ["read", "only"]);
-        let savepoint = |transaction: &Transaction, name: &str| {
-            let position = transaction.savepoints.iter().rposition(|(saved, _)| saved == name);
-            position.ok_or_else(|| Fault::Statement("3B001", format!("There is no savepoint {name:?}.")))
-        };
-        let (tag, kept) = match (words, &mut self.transaction) {
-            _ if words.iter().any(|word| ["serializable", "repeatable", "prepared"].contains(word)) => {
-                return Err(ErrorClass::UnsupportedStatement
-                    .error("Each statement is a transaction of its own.")
-                    .into());
-            }
-            (["begin" | "start", ..], transaction) => {
-                transaction.get_or_insert_default().read_only |= read_only;
-                ("BEGIN", 0)
-            }
-            (["set", ..], transaction) => {
-                transaction.iter_mut().for_each(|transaction| transaction.read_only |= read_only);
-                ("SET", 0)
-            }
-            (["savepoint", name], Some(transaction)) => {
-                transaction.savepoints.drain(..transaction.savepoints.len().saturating_sub(MAX_SAVEPOINTS));
-                transaction.savepoints.push(((*name).to_owned(), transaction.writes));
-                ("SAVEPOINT", 0)
-            }
-            (["release", .., name], Some(transaction)) => {
-                transaction.savepoints.truncate(savepoint(transaction, name)?);
-                ("RELEASE", 0)
-            }
-            (["rollback", .., name], Some(transaction)) if words.contains(&"to") => {
-                let before = transaction.savepoints.get(savepoint(transaction, name)?).map_or(0, |(_, writes)| *writes);
-                transaction.has_failed = false;
-                ("ROLLBACK", transaction.writes - before)
-            }
-            (["rollback" | "abort", ..], transaction) => {
-                ("ROLLBACK", transaction.take().map_or(0, |ended| ended.writes))
-            }
-            (["commit" | "end", ..], transaction) => match transaction.take() {
-                Some(ended) if ended.has_failed => ("ROLLBACK", ended.writes),
-                _ => ("COMMIT", 0),
-            },
-            _ => return Err(Fault::Statement("25P01", "A savepoint needs a transaction and a name.".to_owned())),
-        };
-        if kept > 0 {
-            let message = format!("Nothing was rolled back. Each statement lands by itself, so {kept} write(s) stay.");
-            return Err(ErrorClass::UnsupportedStatement.error(message).into());
-        }
-        Ok(Answer::done(tag))
     }
 }

@@ -13,10 +13,12 @@ use lakewarden_audit::Audited;
 use lakewarden_policies::{Error, ErrorClass, Name, Result, bail};
 use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::vacuum::{ORPHAN_AGE, before, retention_of_vacuum};
 use crate::delta::snapshot::{AsOf, DeltaFolder, History};
+use crate::delta::staged::StagedCommit;
 use crate::delta::write::Write;
 use crate::source::TableSnapshot;
 use crate::stores::paths::vector_path;
@@ -27,7 +29,8 @@ const MAX_VERSIONS_PASSED: u64 = 10_000;
 const MAY_HAVE_LANDED: &str = "which may have landed. See DESCRIBE HISTORY before you write again.";
 
 /// What a commit rests on, and so which commits of others it cannot follow. This is Delta's `WriteSerializable`.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Reads {
     Nothing,
     /// It can follow plain appends, since it could have run before them.
@@ -45,6 +48,7 @@ pub enum Reads {
 ///     Operation::new("WRITE", user, Reads::Nothing)
 /// }
 /// ```
+#[derive(Clone)]
 pub struct Operation {
     pub name: &'static str,
     pub(crate) user: Name,
@@ -63,6 +67,13 @@ pub(crate) struct Terms {
     pub(crate) follows_nothing: bool,
     /// Files that are about to be deleted, so that a commit which adds one is a conflict.
     pub(crate) doomed: HashSet<Path>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Checkpoints {
+    interval: u64,
+    /// Whether no file of the log may be removed.
+    keeps_log: bool,
 }
 
 /// A commit or a checkpoint.
@@ -89,7 +100,7 @@ impl Write {
 
     /// With `terms` it commits even if it changes nothing.
     pub(crate) async fn commit_on(mut self, filled: Result<Operation>, terms: Option<Terms>) -> Result<()> {
-        let operation = match filled {
+        let mut operation = match filled {
             Ok(operation) => operation,
             Err(error) => {
                 self.discard().await;
@@ -110,8 +121,9 @@ impl Write {
         let level = table_metadata.metadata().configuration().get(super::properties::ISOLATION_LEVEL);
         let is_serializable = level.is_some_and(|level| level.eq_ignore_ascii_case("Serializable"));
         let reads = if is_serializable && operation.reads == Reads::Rows { Reads::AllRows } else { operation.reads };
+        let checkpoints = Checkpoints { interval, keeps_log };
         let land = async {
-            if repeats_at.is_some() {
+            if repeats_at.is_some() && folder.staging.is_none() {
                 self.repeat_removals().await?;
             }
             let spellings = std::mem::take(&mut self.spellings);
@@ -119,23 +131,27 @@ impl Write {
             if actions.is_empty() && terms.is_none() {
                 return Ok(None);
             }
+            if let Some(staging) = &folder.staging {
+                let (Some(read), None) = (read, terms) else {
+                    bail!(InternalError, "This commit cannot wait for a transaction.")
+                };
+                let files = folder.store.take_uncommitted().await?;
+                operation.reads = reads;
+                staging.add(read, StagedCommit { operation, rows, actions, spellings, checkpoints, files });
+                return Ok(None);
+            }
             let rows = terms.is_none().then_some(rows);
             actions.insert(0, Action::CommitInfo(operation.describe(read, rows, &actions)));
             let terms = terms.unwrap_or_default();
-            folder.append_to_log(read, actions, &spellings, reads, &terms).await.map(Some)
+            let text = commit_text(&actions, &spellings, &terms);
+            folder.append_to_log(read, &actions, text, reads, &terms).await.map(Some)
         };
         let landed = land.await;
         if landed.is_err() {
             folder.store.discard_uncommitted().await;
         }
-        if let Some(version) = landed?.filter(|version| *version > 0 && version.is_multiple_of(interval))
-            && (repeats_at == Some(version) || folder.is_settled(version).await.unwrap_or_default())
-        {
-            // The commit stands without it, and a reported failure would have the rows written twice.
-            // The cause is left out, since it can quote the statistics of hidden rows.
-            if let Err(error) = folder.checkpoint(version, keeps_log).await {
-                tracing::warn!(table = %folder.place(), version, class = %folder.failed(error).class, "A checkpoint could not be written");
-            }
+        if let Some(version) = landed? {
+            folder.checkpoint_if_due(version, checkpoints, repeats_at == Some(version)).await;
         }
         Ok(())
     }
@@ -146,7 +162,22 @@ impl Operation {
         Self { name, user, reads, parameters: Vec::new(), metrics: Vec::new(), _audited: audited }
     }
 
-    fn describe(&self, read: Option<u64>, rows: Option<u64>, actions: &[Action]) -> CommitInfo {
+    /// Becomes what the history says of both, as one commit.
+    pub(crate) fn followed_by(&mut self, later: Self) {
+        if self.name != later.name {
+            self.name = "TRANSACTION";
+        }
+        self.reads = self.reads.max(later.reads);
+        self.parameters.retain(|parameter| later.parameters.contains(parameter));
+        for (name, number) in later.metrics {
+            match self.metrics.iter_mut().find(|(known, _)| *known == name) {
+                Some((_, sum)) => *sum += number,
+                None => self.metrics.push((name, number)),
+            }
+        }
+    }
+
+    pub(crate) fn describe(&self, read: Option<u64>, rows: Option<u64>, actions: &[Action]) -> CommitInfo {
         let count = |wanted: fn(&Action) -> bool| actions.iter().filter(|action| wanted(action)).count() as u64;
         let (added, removed) =
             (count(|action| matches!(action, Action::Add(_))), count(|action| matches!(action, Action::Remove(_))));
@@ -173,48 +204,65 @@ impl Operation {
     }
 }
 
+pub(crate) fn commit_text<'a>(
+    actions: impl IntoIterator<Item = &'a Action>,
+    spellings: &HashMap<String, String>,
+    terms: &Terms,
+) -> String {
+    let line = |action: &Action| {
+        let mut line = json!(action);
+        let (place, written) = match action {
+            Action::Remove(file) => ("/remove/path", spellings.get(&file.path)),
+            Action::Add(file) => ("/add/path", terms.added_as.get(&file.path)),
+            _ => ("", None),
+        };
+        if let Some((path, written)) = line.pointer_mut(place).zip(written) {
+            *path = json!(written);
+        }
+        format!("{line}\n")
+    };
+    actions.into_iter().map(line).collect()
+}
+
 impl DeltaFolder {
-    /// Takes the first free version after `read`, unless a commit on the way conflicts.
-    async fn append_to_log(
+    /// The first version from this one on that the log does not have, unless a commit on the way conflicts.
+    pub(crate) async fn first_free(
         &self,
-        read: Option<u64>,
-        actions: Vec<Action>,
-        spellings: &HashMap<String, String>,
+        mut version: u64,
+        actions: &[Action],
         reads: Reads,
         terms: &Terms,
     ) -> Result<u64> {
-        let line = |action: &Action| {
-            let (mut line, (place, written)) = (
-                json!(action),
-                match action {
-                    Action::Remove(file) => ("/remove/path", spellings.get(&file.path)),
-                    Action::Add(file) => ("/add/path", terms.added_as.get(&file.path)),
-                    _ => ("", None),
-                },
-            );
-            if let Some((path, written)) = line.pointer_mut(place).zip(written) {
-                *path = json!(written);
-            }
-            format!("{line}\n")
-        };
-        let bytes = bytes::Bytes::from(actions.iter().map(line).collect::<String>());
-        let mut version = read.map_or(0, |read| read + 1);
-        for _ in 0..MAX_VERSIONS_PASSED {
-            // A free name does not show that a version is the next: the log's clean-up frees the names of old ones.
-            let newest = self.log_from(version.saturating_sub(1)).await?.last().map(|file| file.version);
-            if newest < version.checked_sub(1) {
+        // A free name does not show that a version is the next: the log's clean-up frees the names of old ones.
+        let newest = self.log_from(version.saturating_sub(1)).await?.last().map(|file| file.version);
+        if newest < version.checked_sub(1) {
+            return Err(conflict());
+        }
+        while Some(version) <= newest {
+            let theirs = self.commit_at(version).await?.ok_or_else(conflict)?;
+            if conflicts(actions, reads, &theirs) || self.breaks(terms, actions, &theirs).await? {
                 return Err(conflict());
             }
-            while Some(version) <= newest {
-                let theirs = self.commit_at(version).await?.ok_or_else(conflict)?;
-                if conflicts(&actions, reads, &theirs) || self.breaks(terms, &actions, &theirs).await? {
-                    return Err(conflict());
-                }
-                version += 1;
-            }
+            version += 1;
+        }
+        Ok(version)
+    }
+
+    /// Takes the first free version after `read`. `text` spells the actions.
+    pub(crate) async fn append_to_log(
+        &self,
+        read: Option<u64>,
+        actions: &[Action],
+        text: String,
+        reads: Reads,
+        terms: &Terms,
+    ) -> Result<u64> {
+        let (bytes, mut version) = (bytes::Bytes::from(text), read.map_or(0, |read| read + 1));
+        for _ in 0..MAX_VERSIONS_PASSED {
+            version = self.first_free(version, actions, reads, terms).await?;
             match self.log.write_commit_entry(version, CommitOrBytes::LogBytes(bytes.clone()), uuid::Uuid::nil()).await
             {
-                Ok(()) => return self.require_in_history(version, &actions).await.map(|()| version),
+                Ok(()) => return self.require_in_history(version, actions).await.map(|()| version),
                 Err(TransactionError::VersionAlreadyExists(_)) => {}
                 Err(error) => {
                     let mut error = self.failed(error);
@@ -311,6 +359,18 @@ impl DeltaFolder {
     async fn is_settled(&self, version: u64) -> Result<bool> {
         let table = History(self.clone().open().await?).as_of(AsOf::Version(version)).await?;
         Ok(table.live_and_removed().await?.1.is_empty())
+    }
+
+    /// The commit stands without it, and a reported failure would have the rows written twice.
+    pub(crate) async fn checkpoint_if_due(&self, version: u64, due: Checkpoints, is_settled: bool) {
+        if version > 0
+            && version.is_multiple_of(due.interval)
+            && (is_settled || self.is_settled(version).await.unwrap_or_default())
+            && let Err(error) = self.checkpoint(version, due.keeps_log).await
+        {
+            // The cause is left out, since it can quote the statistics of hidden rows.
+            tracing::warn!(table = %self.place(), version, class = %self.failed(error).class, "A checkpoint could not be written");
+        }
     }
 
     async fn checkpoint(&self, version: u64, keeps_log: bool) -> DeltaResult<()> {

@@ -21,6 +21,7 @@ use lakewarden_sql::sql_type;
 use tokio::sync::OnceCell;
 use url::Url;
 
+use crate::delta::staged::Staging;
 use crate::source::TableSnapshot;
 use crate::stores::failures::carried;
 use crate::stores::paths::Folder;
@@ -35,6 +36,8 @@ pub struct DeltaFolder {
     pub url: Url,
     pub store: ScopedStore,
     pub log: LogStoreRef,
+    /// Set in a transaction, which then gets the commits.
+    pub(crate) staging: Option<Arc<Staging>>,
 }
 
 /// One version of a table.
@@ -68,7 +71,7 @@ impl DeltaFolder {
         let builder = DeltaTableBuilder::from_url(url.clone());
         let log = builder
             .and_then(|builder| builder.with_storage_backend(Arc::new(store.clone()), url.clone()).build_storage());
-        Ok(Self { log: log.map_err(|error| store.failed(error))?, url, store })
+        Ok(Self { log: log.map_err(|error| store.failed(error))?, url, store, staging: None })
     }
 
     pub fn place(&self) -> &Folder {
@@ -198,7 +201,11 @@ impl TableSnapshot for DeltaSnapshot {
     }
 
     fn fingerprint(&self) -> String {
-        format!("{} {}", self.id(), self.version())
+        match self.folder.staging.as_ref().is_some_and(|staging| staging.has_writes()) {
+            // The transaction's later writes will have the same version.
+            true => uuid::Uuid::new_v4().to_string(),
+            false => format!("{} {}", self.id(), self.version()),
+        }
     }
 
     fn scan(&self, _: &ReadGrant, state: &SessionState) -> Result<Arc<dyn TableProvider>> {

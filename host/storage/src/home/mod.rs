@@ -5,4 +5,5 @@ pub(crate) mod layout;
 pub(crate) mod new_tables;
 pub(crate) mod secrets;
 pub(crate) mod spill;
+pub(crate) mod table_lock;
 pub(crate) mod undo;

@@ -4,7 +4,6 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::home::journal::Journal;
 use crate::home::undo::NewFolder;
-use crate::stores::paths::Folder;
 use crate::stores::scoped::ScopedStore;
 
 #[derive(Default)]
@@ -32,23 +31,27 @@ impl NewTables {
         self.journals.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn has_claimed(&self, folder: &Folder) -> bool {
-        self.folders().iter().any(|claimed| *claimed.store.folder == *folder)
-    }
-
     /// Keeps the claimed folders, whatever happens next.
     pub fn release(&self) {
         self.folders().clear();
     }
 
+    /// How many folders and journals it has.
+    pub fn count(&self) -> [usize; 2] {
+        [self.folders().len(), self.journals().len()]
+    }
+
     /// Removes the new tables. What cannot be removed is harmless: the metastore does not name it.
     pub async fn discard(&self) {
-        let folders = std::mem::take(&mut *self.folders());
-        for folder in folders {
+        self.discard_after([0, 0]).await;
+    }
+
+    /// Removes those that came after an earlier [`NewTables::count`].
+    pub async fn discard_after(&self, [folders, journals]: [usize; 2]) {
+        for folder in split_off(self.folders(), folders) {
             let _ = folder.undo().await;
         }
-        let journals = std::mem::take(&mut *self.journals());
-        for journal in journals {
+        for journal in split_off(self.journals(), journals) {
             journal.end_if_clean().await;
         }
     }
@@ -60,4 +63,9 @@ impl NewTables {
             self.journals().extract_if(.., |journal| *journal.folder() == *gone.store.folder).for_each(Journal::end);
         }
     }
+}
+
+fn split_off<T>(mut all: MutexGuard<'_, Vec<T>>, count: usize) -> Vec<T> {
+    let count = count.min(all.len());
+    all.split_off(count)
 }

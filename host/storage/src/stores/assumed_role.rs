@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use async_trait::async_trait;
 use lakewarden_sql::Credential;
 use object_store::aws::{AwsAuthorizer, AwsCredential, AwsCredentialProvider};
-use object_store::client::{HttpClient, HttpConnector, ReqwestConnector};
+use object_store::client::{HttpClient, HttpConnector, HttpError, ReqwestConnector};
 use object_store::{ClientOptions, CredentialProvider, Result};
 use serde::Deserialize;
 use tokio::sync::Mutex;
@@ -15,8 +15,9 @@ use super::failures::{code_in, store_error};
 use crate::stores::failures::io_error;
 
 const LIFETIME: Duration = Duration::from_secs(3_600);
-/// Keys are renewed this long before they end, so that no request begins with keys that are about to.
-const MARGIN: Duration = Duration::from_secs(600);
+/// Keys are renewed this long before they end, so that a URL which they sign can last as long.
+pub(crate) const MARGIN: Duration = Duration::from_secs(1_800);
+const TRIES: u32 = 3;
 
 /// A request to STS, which can be made again and again.
 pub(crate) struct AssumedRole {
@@ -51,6 +52,31 @@ struct Keys {
     session_token: String,
 }
 
+pub(crate) fn is_on_aws(endpoint: &str) -> bool {
+    let host = url::Url::parse(endpoint).ok().and_then(|url| url.host_str().map(str::to_owned)).unwrap_or_default();
+    host.ends_with(".amazonaws.com") || host.ends_with(".amazonaws.com.cn")
+}
+
+/// As an ARN names it.
+pub(crate) fn partition(credential: &Credential) -> &'static str {
+    match credential.option("region").unwrap_or_default() {
+        region if region.starts_with("cn-") => "aws-cn",
+        region if region.starts_with("us-gov-") => "aws-us-gov",
+        _ => "aws",
+    }
+}
+
+/// Other servers answer for STS where they answer for S3, and AWS does not.
+fn sts_endpoint(credential: &Credential) -> String {
+    let own =
+        credential.option("sts_endpoint").or(credential.option("endpoint").filter(|endpoint| !is_on_aws(endpoint)));
+    let (region, country) = (
+        credential.option("region").unwrap_or("us-east-1"),
+        if partition(credential) == "aws-cn" { ".cn" } else { "" },
+    );
+    own.map_or_else(|| format!("https://sts.{region}.amazonaws.com{country}/"), str::to_owned)
+}
+
 impl AssumedRole {
     /// With a `policy`, the keys can do only what that allows too, and last only so long.
     pub(crate) fn new(
@@ -61,11 +87,11 @@ impl AssumedRole {
     ) -> Result<Self> {
         let (region, role) =
             (credential.option("region").unwrap_or("us-east-1").to_owned(), credential.option("role_arn"));
-        let endpoint = credential.option("sts_endpoint").or(credential.option("endpoint"));
+        let endpoint = sts_endpoint(credential);
         // AWS narrows a user's own keys by federation. Other servers lack that, and assume a role that has no name.
-        let is_aws = endpoint.is_none_or(|endpoint| endpoint.contains(".amazonaws.com"));
+
         let (action, name) = match role {
-            None if is_aws => ("GetFederationToken", "Name"),
+            None if is_on_aws(&endpoint) => ("GetFederationToken", "Name"),
             _ => ("AssumeRole", "RoleSessionName"),
         };
         let request = url::form_urlencoded::Serializer::new(String::new())
@@ -79,7 +105,7 @@ impl AssumedRole {
             purpose: role
                 .map_or("no temporary keys can be had".to_owned(), |role| format!("the role {role} cannot be assumed")),
             request,
-            endpoint: endpoint.map_or_else(|| format!("https://sts.{region}.amazonaws.com/"), str::to_owned),
+            endpoint,
             region,
             base,
             http: ReqwestConnector::default().connect(http)?,
@@ -89,13 +115,31 @@ impl AssumedRole {
 
     pub(crate) async fn assume(&self) -> Result<AwsCredential> {
         let failed = |cause: &str| store_error(io_error(&self.endpoint, format_args!("{}: {cause}.", self.purpose)));
-        let request = http::Request::post(&self.endpoint).header("content-type", "application/x-www-form-urlencoded");
-        let mut request = request.body(self.request.clone().into()).map_err(|_| failed("this is not a URL"))?;
         let base = self.base.get_credential().await?;
-        AwsAuthorizer::new(&base, "sts", &self.region).authorize(&mut request, None);
-        let reply = async { self.http.execute(request).await?.into_body().bytes().await }.await;
-        let reply = reply.map_err(|_| failed("the token service cannot be reached"))?;
-        let reply = String::from_utf8_lossy(&reply);
+        let mut tries = 0;
+        let reply = loop {
+            let request =
+                http::Request::post(&self.endpoint).header("content-type", "application/x-www-form-urlencoded");
+            let mut request = request.body(self.request.clone().into()).map_err(|_| failed("this is not a URL"))?;
+            AwsAuthorizer::new(&base, "sts", &self.region).authorize(&mut request, None);
+            let send = async {
+                let reply = self.http.execute(request).await?;
+                Ok::<_, HttpError>((
+                    reply.status(),
+                    String::from_utf8_lossy(&reply.into_body().bytes().await?).into_owned(),
+                ))
+            };
+            tries += 1;
+            match send.await {
+                Ok((status, reply))
+                    if tries == TRIES || !(status.is_server_error() || code_in(&reply) == Some("Throttling")) =>
+                {
+                    break reply;
+                }
+                Err(_) if tries == TRIES => return Err(failed("the token service cannot be reached")),
+                _ => tokio::time::sleep(Duration::from_millis(200) * tries).await,
+            }
+        };
         let granted = quick_xml::de::from_str::<Reply>(&reply);
         let keys = granted
             .map_err(|_| failed(code_in(&reply).unwrap_or("the reply holds no keys")))?
@@ -126,5 +170,29 @@ impl CredentialProvider for AssumedRole {
         }
         let asked = Instant::now();
         Ok(held.insert((asked, Arc::new(self.assume().await?))).1.clone())
+    }
+}
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use super::*;
+
+    pub(crate) fn credential(options: &[(&str, &str)]) -> Credential {
+        let keys = [("type", "aws"), ("access_key_id", "a"), ("secret_access_key", "b")];
+        Credential::new(
+            keys.iter().chain(options).map(|(key, value)| ((*key).to_owned(), (*value).to_owned())).collect(),
+        )
+        .unwrap()
+    }
+
+    #[test]
+    fn sts_is_never_sent_to_an_s3_endpoint_of_aws() {
+        for (region, endpoint, expected) in [
+            ("eu-west-1", "https://s3.eu-west-1.amazonaws.com", "https://sts.eu-west-1.amazonaws.com/"),
+            ("cn-north-1", "https://s3.cn-north-1.amazonaws.com.cn", "https://sts.cn-north-1.amazonaws.com.cn/"),
+            ("eu-west-1", "https://s3.amazonaws.com.example.org", "https://s3.amazonaws.com.example.org"),
+        ] {
+            assert_eq!(sts_endpoint(&credential(&[("region", region), ("endpoint", endpoint)])), expected);
+        }
     }
 }

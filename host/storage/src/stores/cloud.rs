@@ -13,7 +13,7 @@ use object_store::gcp::GoogleCloudStorageBuilder;
 use object_store::signer::Signer;
 use object_store::{BackoffConfig, ClientOptions, ObjectStore, RetryConfig};
 
-use super::assumed_role::AssumedRole;
+use super::assumed_role::{AssumedRole, MARGIN};
 use super::paths::Root;
 use crate::stores::paths::Folder;
 use crate::stores::scoped::ScopedStore;
@@ -48,7 +48,7 @@ impl Default for Clients {
 struct Client {
     options: BTreeMap<String, String>,
     store: Arc<dyn ObjectStore>,
-    signer: Option<Arc<dyn Signer>>,
+    signer: Option<(Arc<dyn Signer>, Duration)>,
 }
 
 impl Client {
@@ -106,7 +106,18 @@ fn new_client(credential: &Credential, bucket: &str) -> object_store::Result<Cli
         }
         _ => configured!(AmazonS3Builder, credential, bucket).build()?,
     });
-    Ok(client(s3.clone(), Some(s3 as Arc<dyn Signer>)))
+    Ok(client(s3.clone(), Some((s3 as Arc<dyn Signer>, keys_outlast(credential)))))
+}
+
+/// How long the keys that sign a URL are sure to last.
+fn keys_outlast(credential: &Credential) -> Duration {
+    match () {
+        _ if credential.option("role_arn").is_some() => MARGIN,
+        _ if credential.option("session_token").is_some() => Duration::ZERO,
+        // `object_store` renews them so long before they end.
+        _ if credential.uses_machine_identity() => Duration::from_secs(300),
+        _ => Duration::MAX,
+    }
 }
 
 pub fn require_reach(credential: &Credential, folder: &Folder) -> Result<()> {

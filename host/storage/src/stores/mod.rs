@@ -7,4 +7,5 @@ pub(crate) mod failures;
 pub(crate) mod paths;
 pub(crate) mod probe;
 pub(crate) mod scoped;
+pub(crate) mod staged_log;
 pub(crate) mod vending;

@@ -22,6 +22,7 @@ use object_store::{
 
 use super::failures::{carried, reworded, store_error};
 use super::paths::real_path;
+use crate::home::table_lock::TableLock;
 use crate::home::undo::Written;
 use crate::stores::durable::{create_durably, flush_durably};
 use crate::stores::failures::io_error;
@@ -33,12 +34,12 @@ pub type CommitCheck = Arc<dyn Fn() -> lakewarden_policies::Result<()> + Send + 
 /// Its root is the folder, so `..` has nowhere to go. It refuses links that lead out, and its errors hold no secret.
 #[derive(Clone)]
 pub struct ScopedStore {
-    files: Arc<dyn ObjectStore>,
+    pub(crate) files: Arc<dyn ObjectStore>,
     /// The whole disk or bucket.
     root: Arc<dyn ObjectStore>,
     pub folder: Arc<Folder>,
-    /// Set on S3.
-    pub(crate) signer: Option<Arc<dyn Signer>>,
+    /// Set on S3, with how long its keys are sure to last.
+    pub(crate) signer: Option<(Arc<dyn Signer>, Duration)>,
     /// Data files that no commit names yet.
     uncommitted: Arc<Mutex<Vec<Path>>>,
     /// Gets a line for each of them, before it is written.
@@ -46,6 +47,8 @@ pub struct ScopedStore {
     /// Set while the table can still be undone.
     pub written: Arc<OnceLock<Written>>,
     commit_check: Option<CommitCheck>,
+    /// It is held from before that check until the commit has landed.
+    table_lock: Option<TableLock>,
     /// Every write and removal fails with it.
     refusal: Option<Arc<lakewarden_policies::Error>>,
 }
@@ -61,6 +64,7 @@ impl ScopedStore {
             journal: Arc::default(),
             written: Arc::default(),
             commit_check: None,
+            table_lock: None,
             refusal: None,
         }
     }
@@ -68,6 +72,11 @@ impl ScopedStore {
     #[must_use]
     pub fn with_commit_check(self, commit_check: Option<CommitCheck>) -> Self {
         Self { commit_check, ..self }
+    }
+
+    #[must_use]
+    pub fn with_table_lock(self, lock: TableLock) -> Self {
+        Self { table_lock: Some(lock), ..self }
     }
 
     pub fn refusing_changes(self, refusal: Option<lakewarden_policies::Error>) -> Self {
@@ -132,6 +141,10 @@ impl ScopedStore {
 
     /// Creates a file of the log, and only then does what was written before it count as kept.
     async fn commit(&self, location: &Path, payload: PutPayload) -> Result<PutResult> {
+        let _held = match &self.table_lock {
+            Some(lock) => Some(lock.hold().await.map_err(store_error)?),
+            None => None,
+        };
         self.commit_check.iter().try_for_each(|check| check()).map_err(store_error)?;
         // Unless the name was taken, the commit may have landed, and its files must stay.
         let files = std::mem::take(&mut *self.uncommitted());
@@ -168,6 +181,16 @@ impl ScopedStore {
             }
         }
         outcome
+    }
+
+    /// Hands over the files that no commit names yet, once they would outlast a crash.
+    pub(crate) async fn take_uncommitted(&self) -> lakewarden_policies::Result<Vec<Path>> {
+        if let Some(root) = self.folder.local() {
+            let files: Vec<_> = self.uncommitted().iter().map(|file| root.join(file.as_ref())).collect();
+            let flushed = tokio::task::spawn_blocking(move || flush_durably(&root, &files)).await;
+            flushed.map_err(|error| self.failed(error))?.map_err(|error| self.failed(error))?;
+        }
+        Ok(std::mem::take(&mut *self.uncommitted()))
     }
 
     /// Removes what a failed write left. A file that cannot be removed is harmless: no commit names it.
@@ -252,9 +275,11 @@ impl ScopedStore {
         listing.take(most).try_collect().await.map_err(|error| self.failed(error))
     }
 
-    /// A URL at which the store itself gives the file to anyone, if it has such URLs.
+    /// A URL at which the store itself gives the file to anyone, if it has such URLs and its keys last that long.
     pub async fn presigned(&self, name: &Path, lifetime: Duration) -> lakewarden_policies::Result<Option<String>> {
-        let Some(signer) = &self.signer else { return Ok(None) };
+        let Some((signer, _)) = self.signer.as_ref().filter(|(_, longest)| lifetime <= *longest) else {
+            return Ok(None);
+        };
         let url = signer
             .signed_url(::http::Method::GET, &self.folder.key.parts().chain(name.parts()).collect(), lifetime)
             .await;

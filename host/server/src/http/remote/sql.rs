@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use axum::Extension;
 use axum::body::{Body, Bytes};
-use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -15,20 +14,16 @@ use datafusion::arrow::ipc::writer::StreamWriter;
 use futures::channel::mpsc;
 use futures::{FutureExt, SinkExt, StreamExt, TryStreamExt, stream};
 use lakewarden_engine::{Impact, Outcome, Session};
-use lakewarden_policies::{Error, Result, bail};
+use lakewarden_policies::{Error, Result};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
 use crate::errors::{cancelled, internal};
 use crate::handles::HandleStore;
-use crate::http::atomic::in_turn;
 use crate::http::gate::Input;
 use crate::http::{Caller, Reply};
 use crate::plain::plain_batch;
-use crate::server::Shared;
-
-const MAX_ATOMIC_RESULT_BYTES: usize = 64 << 20;
 
 /// Each with the bytes of the statements that made it.
 pub(super) type Sessions = HandleStore<usize>;
@@ -57,29 +52,11 @@ fn batch_line(batch: &RecordBatch) -> Result<Bytes> {
     Ok(line(&json!({"batch": BASE64_STANDARD.encode(bytes)})))
 }
 
-enum Output {
-    Client(mpsc::Sender<Bytes>),
-    /// A slow reader must not keep the lock held.
-    Held(Vec<Bytes>, usize),
-}
+struct Output(mpsc::Sender<Bytes>);
 
 impl Output {
     async fn send(&mut self, line: Bytes) -> Result<()> {
-        match self {
-            Self::Client(client) => client.send(line).await.map_err(|_| cancelled())?,
-            Self::Held(_, bytes) if *bytes > MAX_ATOMIC_RESULT_BYTES => {
-                bail!(
-                    LimitExceeded,
-                    "The results of an atomic script may have at most {} MiB.",
-                    MAX_ATOMIC_RESULT_BYTES >> 20
-                )
-            }
-            Self::Held(lines, bytes) => {
-                *bytes += line.len();
-                lines.push(line);
-            }
-        }
-        Ok(())
+        self.0.send(line).await.map_err(|_| cancelled())
     }
 }
 
@@ -89,6 +66,7 @@ async fn run_script(mut session: Session, mut script: Script, sessions: &Session
     }
     for (number, statement) in (1..).zip(&script.statements) {
         let impact = session.impact(statement).await;
+
         let (rows, notice) = match session.sql(statement).await? {
             Outcome::Done(done) => (done.rows_written, done.notice),
             Outcome::Rows(mut rows) => {
@@ -105,14 +83,10 @@ async fn run_script(mut session: Session, mut script: Script, sessions: &Session
             sessions.put(&session, id, bytes, bytes);
         }
         if number == script.statements.len() {
-            tokio::task::block_in_place(|| session.commit())?;
+            if script.atomic { session.commit().await } else { session.require_no_transaction() }?;
         }
         let end = json!({"rows": rows, "notice": notice, "session": script.session, "principal": session.principal(), "schema": session.schema()});
-        match output {
-            // The script may have landed, so this must not fail.
-            Output::Held(lines, _) => lines.push(line(&json!({"end": end}))),
-            Output::Client(_) => output.send(line(&json!({"end": end}))).await?,
-        }
+        output.send(line(&json!({"end": end}))).await?;
     }
     Ok(())
 }
@@ -122,27 +96,19 @@ fn error_line(error: Error) -> Bytes {
 }
 
 pub(super) async fn run(
-    State(shared): State<Arc<Shared>>,
     Extension(caller): Extension<Caller>,
     Extension(sessions): Extension<Arc<Sessions>>,
     Input(script): Input<Script>,
 ) -> Reply<impl IntoResponse> {
     let session = session_of(&caller, &sessions, script.session)?;
-    let lines = if script.atomic {
-        let mut output = Output::Held(Vec::new(), 0);
-        let ran = in_turn(&shared, &caller, run_script(session, script, &sessions, &mut output)).await;
-        let lines = if let Output::Held(lines, _) = output { lines } else { Vec::new() };
-        stream::iter(lines.into_iter().chain(ran.err().map(error_line))).boxed()
-    } else {
-        let (mut client, lines) = mpsc::channel(0);
-        let work = async move {
-            if let Err(error) = run_script(session, script, &sessions, &mut Output::Client(client.clone())).await {
-                // If the client has left, nobody is to be told.
-                let _ = client.send(error_line(error)).await;
-            }
-        };
-        // The work is a part of the body, so it ends with the connection.
-        stream::select(lines, work.into_stream().filter_map(|()| std::future::ready(None))).boxed()
+    let (mut client, lines) = mpsc::channel(0);
+    let work = async move {
+        if let Err(error) = run_script(session, script, &sessions, &mut Output(client.clone())).await {
+            // If the client has left, nobody is to be told.
+            let _ = client.send(error_line(error)).await;
+        }
     };
+    // The work is a part of the body, so it ends with the connection.
+    let lines = stream::select(lines, work.into_stream().filter_map(|()| std::future::ready(None)));
     Ok(([(CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines.map(Ok::<_, std::convert::Infallible>))))
 }

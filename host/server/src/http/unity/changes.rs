@@ -1,11 +1,10 @@
 //! Updating and deleting.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
-use axum::extract::{Path, Query, State};
+use axum::extract::{Path, Query};
 use axum::{Extension, Json};
-use lakewarden_policies::{FullName, Kind, Name, Result};
+use lakewarden_policies::{ErrorClass, FullName, Kind, Name, Result};
 use lakewarden_sql::{Change, Statement, Target};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -13,25 +12,28 @@ use serde_json::{Value, json};
 use super::fields::{Fields, Properties};
 use super::{Collection, described, full_name};
 use crate::errors::invalid;
-use crate::http::atomic::in_turn;
 use crate::http::gate::Input;
 use crate::http::{Caller, Reply};
-use crate::server::Shared;
+
+const MAX_ATTEMPTS: usize = 20;
 
 /// All of them or none.
-pub(super) async fn run_together(shared: &Shared, caller: &Caller, statements: Vec<Statement>) -> Result<()> {
-    if statements.is_empty() {
-        return Ok(());
-    }
-    let mut session = caller.session.fork();
-    let work = async move {
+pub(super) async fn run_together(caller: &Caller, statements: Vec<Statement>) -> Result<()> {
+    let attempt = async || {
+        let mut session = caller.session.fork();
         session.begin()?;
-        for statement in statements {
-            drop(session.execute(statement).await?);
+        for statement in &statements {
+            drop(session.execute(statement.clone()).await?);
         }
-        tokio::task::block_in_place(|| session.commit())
+        session.commit().await
     };
-    in_turn(shared, caller, work).await
+    for _ in 1..MAX_ATTEMPTS {
+        match attempt().await {
+            Err(error) if error.class == ErrorClass::ConcurrentWrite => {}
+            outcome => return outcome,
+        }
+    }
+    attempt().await
 }
 
 struct Update {
@@ -54,7 +56,6 @@ impl Update {
 }
 
 pub(super) async fn update(
-    State(shared): State<Arc<Shared>>,
     Extension(caller): Extension<Caller>,
     Extension(Collection(kind, _)): Extension<Collection>,
     Path(name): Path<String>,
@@ -88,7 +89,7 @@ pub(super) async fn update(
     if let Some(owner) = update.owner {
         statements.push(alter(&name, Change::Owner(Name::of_principal(&owner)?)));
     }
-    run_together(&shared, &caller, statements).await?;
+    run_together(&caller, statements).await?;
     // A former owner may no longer see it.
     Ok(described(&caller, kind, &name).await.unwrap_or(Json(json!({}))))
 }

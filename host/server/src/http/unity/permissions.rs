@@ -1,9 +1,8 @@
 //! The grants on one object.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
-use axum::extract::{Path, Query, State};
+use axum::extract::{Path, Query};
 use axum::{Extension, Json};
 use futures::TryStreamExt;
 use lakewarden_engine::{Kind, Outcome, Privilege, cells};
@@ -16,7 +15,6 @@ use super::changes::run_together;
 use super::full_name;
 use crate::http::gate::Input;
 use crate::http::{Caller, Reply};
-use crate::server::Shared;
 
 /// The official client refuses a reply that names any other.
 const KNOWN_TO_CLIENTS: &[Privilege] = {
@@ -166,7 +164,6 @@ struct Change {
 }
 
 pub(super) async fn change(
-    State(shared): State<Arc<Shared>>,
     Extension(caller): Extension<Caller>,
     Path((kind, name)): Path<(String, String)>,
     Input(input): Input<Changes>,
@@ -191,7 +188,7 @@ pub(super) async fn change(
         statements.extend(add?.iter().map(|privilege| grant(Some(Effect::Allow), privilege)));
     }
     let has_changes = !statements.is_empty();
-    run_together(&shared, &caller, statements).await?;
+    run_together(&caller, statements).await?;
     // One who has just given up their own access sees nothing.
     match object.assignments(&caller, None).await {
         Err(error) if error.class == ErrorClass::PermissionDenied && has_changes => {

@@ -1,0 +1,57 @@
+//! What a server does from time to time, to notice that it is ill and to stop what may no longer run.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use lakewarden_audit::Recorder;
+use lakewarden_catalog::{Caller, Settings};
+use lakewarden_policies::{ErrorClass, Result, bail};
+
+use crate::commit::publish_all;
+use crate::engine::Engine;
+
+const PATIENCE: Duration = Duration::from_secs(5);
+
+impl Engine {
+    /// Fails, and says why, if a statement could not start or could not be recorded. It blocks.
+    pub fn check_health(&self) -> Result<()> {
+        self.reserve.look_after(&self.resources.home);
+        if self.reserve.is_spent() {
+            bail!(IoError, "The home's disk is full.");
+        }
+        drop(self.metastore.write()?);
+        self.is_audited.then(|| self.resources.audit.require_writable()).transpose()?;
+        let (started, start) = std::sync::mpsc::channel();
+        let engine = self.clone();
+        let _task = self.spawn(async move {
+            let _ = started.send(());
+            // Another process may have died in its commit. Whoever opens the table is told if this fails.
+            let _ = publish_all(&engine).await;
+            drop(started);
+        });
+        let late = |_| ErrorClass::LimitExceeded.error(format_args!("No statement could start within {PATIENCE:?}."));
+        start.recv_timeout(PATIENCE).map_err(late)?;
+        // It ends when the task does.
+        let _ = start.recv_timeout(PATIENCE);
+        Ok(())
+    }
+
+    /// Stops the statements of principals who have been deactivated, dropped or removed from their workspace.
+    pub fn stop_signed_out(&self) -> Result<()> {
+        let running = self.statements.list();
+        if running.is_empty() {
+            return Ok(());
+        }
+        let store = Arc::new(self.metastore.read()?);
+        for statement in running.iter().filter(|statement| statement.settings.recipient.is_none()) {
+            // A statement may outlast its token.
+            let settings = Settings { credential: None, ..Settings::clone(&statement.settings) };
+            if let Err(error) = Caller::begin(store.clone(), settings.into(), Recorder::unobserved())
+                && error.class != ErrorClass::MetastoreError
+            {
+                statement.control.stop(error);
+            }
+        }
+        Ok(())
+    }
+}

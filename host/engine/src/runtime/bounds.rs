@@ -1,0 +1,143 @@
+//! Makes a statement's tasks give up their thread every few milliseconds, so that they can be moved or cancelled, and
+//! counts the rows that a window holds.
+//!
+//! DataFusion yields after 128 batches of a scan, and a join can turn each of those into minutes of work.
+
+use std::fmt;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::{Duration, Instant};
+
+use datafusion::common::Result;
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::execution::memory_pool::MemoryConsumer;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::joins::utils::JoinFilter;
+use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, NestedLoopJoinExecBuilder};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::unnest::UnnestExec;
+use datafusion::physical_plan::windows::WindowAggExec;
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
+use futures::StreamExt;
+use lakewarden_functions::scalar::native::OPAQUE;
+
+const SLICE: Duration = Duration::from_millis(5);
+
+/// It must be the last rule, since its nodes pass nothing but rows.
+#[derive(Debug)]
+pub(crate) struct Bounds {
+    pub(crate) yields: bool,
+}
+
+/// A join can try pairs for minutes and give no row. A call of ours asks whether the statement must stop.
+fn stoppable(filter: &JoinFilter, config: &ConfigOptions) -> Result<Option<JoinFilter>> {
+    let call = ScalarFunctionExpr::try_new(
+        OPAQUE.udf(),
+        vec![filter.expression().clone()],
+        filter.schema(),
+        config.clone().into(),
+    )?;
+    Ok(Some(JoinFilter::new(Arc::new(call), filter.column_indices().to_vec(), filter.schema().clone())))
+}
+
+impl Bounds {
+    fn apply(&self, node: Arc<dyn ExecutionPlan>, config: &ConfigOptions) -> Result<Arc<dyn ExecutionPlan>> {
+        // A scan with deletion vectors refuses any node of ours below it.
+        let is_scan = node.name() == "DeltaScanExec";
+        let yields = self.yields && (is_scan || node.children().len() != 1 || node.is::<UnnestExec>());
+        // That kind of window holds all its rows, and tells the pool nothing.
+        let holds_input = node.is::<WindowAggExec>();
+        let bounded = |child| {
+            let child = self.apply(child, config)?;
+            Ok(Transformed::yes(if holds_input { Arc::new(YieldExec { input: child, is_held: true }) } else { child }))
+        };
+        let mut node = if is_scan { node } else { node.map_children(bounded).data()? };
+        if let Some(join) = node.downcast_ref::<NestedLoopJoinExec>()
+            && let Some(filter) = join.filter()
+        {
+            node = Arc::new(NestedLoopJoinExecBuilder::from(join).with_filter(stoppable(filter, config)?).build()?);
+        } else if let Some(join) = node.downcast_ref::<HashJoinExec>()
+            && let Some(filter) = join.filter()
+        {
+            node = join.builder().with_filter(stoppable(filter, config)?).build_exec()?;
+        }
+        Ok(if yields { Arc::new(YieldExec { input: node, is_held: false }) } else { node })
+    }
+}
+
+impl PhysicalOptimizerRule for Bounds {
+    fn optimize(&self, plan: Arc<dyn ExecutionPlan>, config: &ConfigOptions) -> Result<Arc<dyn ExecutionPlan>> {
+        self.apply(plan, config)
+    }
+
+    fn name(&self) -> &str {
+        "Bounds"
+    }
+
+    fn schema_check(&self) -> bool {
+        true
+    }
+}
+
+#[derive(Debug)]
+struct YieldExec {
+    input: Arc<dyn ExecutionPlan>,
+    /// Whether its rows count as held for as long as its stream is.
+    is_held: bool,
+}
+
+impl DisplayAs for YieldExec {
+    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl ExecutionPlan for YieldExec {
+    fn name(&self) -> &str {
+        "YieldExec"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        self.input.properties()
+    }
+
+    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+        vec![&self.input]
+    }
+
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    fn with_new_children(self: Arc<Self>, mut children: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
+        let is_held = self.is_held;
+        Ok(children.pop().map_or(self, |input| Arc::new(Self { input, is_held })))
+    }
+
+    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let held = self.is_held.then(|| MemoryConsumer::new("Window").register(context.memory_pool()));
+        let (mut input, mut busy_since) = (self.input.execute(partition, context)?, None);
+        let batches = futures::stream::poll_fn(move |task| {
+            let polled = if busy_since.get_or_insert_with(Instant::now).elapsed() > SLICE {
+                task.waker().wake_by_ref();
+                Poll::Pending
+            } else {
+                input.poll_next_unpin(task)
+            };
+            busy_since = busy_since.filter(|_| polled.is_ready());
+            if let (Some(held), Poll::Ready(Some(Ok(batch)))) = (&held, &polled) {
+                let bytes = batch.columns().iter().map(|column| column.to_data().get_slice_memory_size().unwrap_or(0));
+                // The window joins its batches into one, so it has each row twice.
+                held.try_grow(2 * bytes.sum::<usize>())?;
+            }
+            polled
+        });
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
+    }
+}

@@ -1,0 +1,109 @@
+//! The statements that are running, and the means to stop each.
+
+use std::collections::BTreeMap;
+use std::future::poll_fn;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use lakewarden_audit::Recorder;
+use lakewarden_catalog::Settings;
+use lakewarden_functions::budget::Budget;
+use lakewarden_policies::{Error, Result};
+use tokio_util::sync::CancellationToken;
+
+/// Clones stop the same statement.
+#[derive(Clone, Default)]
+pub(crate) struct Control {
+    budget: Arc<Budget>,
+    stopped: CancellationToken,
+}
+
+#[derive(Clone)]
+pub(crate) struct Listed {
+    pub(crate) settings: Arc<Settings>,
+    pub(crate) recorder: Arc<Recorder>,
+    pub(crate) control: Control,
+}
+
+/// Those of this process, the oldest first.
+#[derive(Default)]
+pub(crate) struct Statements {
+    running: Mutex<BTreeMap<u64, Listed>>,
+    count: AtomicU64,
+}
+
+/// A statement's place in the list. Dropping it stops the statement.
+pub(crate) struct Running {
+    statements: Arc<Statements>,
+    number: u64,
+    pub(crate) control: Control,
+}
+
+/// Has the work ask this budget, on whichever thread it runs.
+pub(crate) fn within<T: 'static>(budget: Arc<Budget>, mut work: BoxFuture<'static, T>) -> BoxFuture<'static, T> {
+    poll_fn(move |task| budget.enter(|| work.as_mut().poll(task))).boxed()
+}
+
+impl Control {
+    pub(crate) fn stop(&self, reason: Error) {
+        self.budget.stop(reason);
+        self.stopped.cancel();
+    }
+
+    pub(crate) fn reason(&self) -> Option<Error> {
+        self.budget.reason()
+    }
+
+    pub(crate) fn follow<T: 'static>(&self, work: BoxFuture<'static, T>) -> BoxFuture<'static, T> {
+        within(self.budget.clone(), work)
+    }
+
+    /// Ends the work when the statement is stopped, or at its deadline.
+    pub(crate) async fn bound<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let must_stop = async {
+            match self.budget.deadline() {
+                Some(deadline) => drop(tokio::time::timeout_at(deadline.into(), self.stopped.cancelled()).await),
+                None => self.stopped.cancelled().await,
+            }
+            while self.budget.is_committing() {
+                tokio::time::sleep(Duration::from_millis(50)).await;
+            }
+        };
+        let outcome = tokio::select! {
+            biased;
+            () = must_stop => Err(Error::cancelled()),
+            outcome = work => outcome,
+        };
+        // A barrier withholds the cause of a failure inside it.
+        outcome.map_err(|error| self.reason().unwrap_or(error))
+    }
+}
+
+impl Statements {
+    fn running(&self) -> MutexGuard<'_, BTreeMap<u64, Listed>> {
+        self.running.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn start(self: &Arc<Self>, settings: Arc<Settings>, recorder: Arc<Recorder>, budget: Budget) -> Running {
+        let control = Control { budget: budget.into(), stopped: CancellationToken::new() };
+        let number = self.count.fetch_add(1, Ordering::Relaxed);
+        self.running().insert(number, Listed { settings, recorder, control: control.clone() });
+        Running { statements: self.clone(), number, control }
+    }
+
+    pub(crate) fn list(&self) -> Vec<Listed> {
+        self.running().values().cloned().collect()
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.control.stop(Error::cancelled());
+        let listed = self.statements.running().remove(&self.number);
+        // Its recorder may write, which must not happen under the lock.
+        drop(listed);
+    }
+}

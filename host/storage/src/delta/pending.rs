@@ -1,0 +1,58 @@
+//! A transaction's commit to one table, which any process can put into the log, and only once.
+
+use deltalake::kernel::Action;
+use deltalake::logstore::get_actions;
+use lakewarden_policies::{ErrorClass, Result};
+use serde::{Deserialize, Serialize};
+
+use crate::delta::commit::{Checkpoints, Reads, Terms};
+use crate::delta::snapshot::DeltaFolder;
+
+/// Its JSON is part of the metastore's format.
+#[derive(Serialize, Deserialize)]
+pub struct PendingCommit {
+    /// No commit up to this version conflicts with it.
+    pub(crate) after: u64,
+    pub(crate) reads: Reads,
+    pub(crate) checkpoints: Checkpoints,
+    pub(crate) text: String,
+}
+
+impl PendingCommit {
+    pub fn from_json(text: &str) -> Result<Self> {
+        serde_json::from_str(text)
+            .map_err(|_| ErrorClass::MetastoreError.error("The record of a transaction cannot be read."))
+    }
+
+    pub fn to_json(&self) -> String {
+        serde_json::json!(self).to_string()
+    }
+
+    fn actions(&self, folder: &DeltaFolder) -> Result<Vec<Action>> {
+        get_actions(self.after, &self.text.clone().into()).map_err(|error| folder.failed(error))
+    }
+}
+
+impl DeltaFolder {
+    /// Fails on a conflict. Afterwards the commit counts as made, so only a change of the same files can stop it.
+    pub async fn prepare(&self, commit: &mut PendingCommit) -> Result<()> {
+        let next = self.first_free(commit.after + 1, &commit.actions(self)?, commit.reads, &Terms::default()).await?;
+        (commit.after, commit.reads) = (next - 1, Reads::Nothing);
+        Ok(())
+    }
+
+    /// The caller holds the table's lock.
+    pub async fn publish(&self, commit: &PendingCommit) -> Result<()> {
+        for file in self.log_from(commit.after + 1).await?.iter().filter(|file| file.is_commit) {
+            let found = self.log.read_commit_entry(file.version).await.map_err(|error| self.failed(error))?;
+            if found.is_some_and(|bytes| bytes == commit.text) {
+                return Ok(());
+            }
+        }
+        let (actions, terms) = (commit.actions(self)?, Terms::default());
+        let version =
+            self.append_to_log(Some(commit.after), &actions, commit.text.clone(), commit.reads, &terms).await?;
+        self.checkpoint_if_due(version, commit.checkpoints, false).await;
+        Ok(())
+    }
+}
