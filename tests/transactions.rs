@@ -233,3 +233,48 @@ fn a_statement_that_is_refused_before_it_starts_fails_its_transaction() {
     block_on(session.commit()).unwrap_err();
     assert_eq!(lake.admin(SUM), ["100 100"]);
 }
+
+#[test]
+fn a_load_in_a_transaction_is_remembered() {
+    let lake = lake();
+    std::fs::create_dir(lake.path("data/in")).unwrap();
+    std::fs::write(lake.path("data/in/rows.csv"), "n\n1\n").unwrap();
+    let load = "COPY INTO a FROM '$DATA/in' FILEFORMAT = CSV FORMAT_OPTIONS ('header' = 'true')";
+    lake.admin(&format!("BEGIN; {load}; {load}; UPDATE a SET n = n + 1; COMMIT; {load}"));
+    assert_eq!(lake.admin(SUM), ["103 100"]);
+}
+
+#[test]
+fn masked_rows_cannot_replace_their_source_by_way_of_a_copy_in_the_same_transaction() {
+    let lake = lake();
+    lake.admin(
+        "CREATE FUNCTION m(n INT) RETURN if(is_member('admins'), n, 0); ALTER TABLE a ALTER COLUMN n SET MASK m; GRANT MANAGE ON a TO ann",
+    );
+    let refusal = lake
+        .run("ann", "BEGIN; CREATE TABLE c AS SELECT * FROM a; CREATE OR REPLACE TABLE a AS SELECT * FROM c; COMMIT");
+    assert_eq!(
+        (refusal.unwrap_err().class, lake.admin(SUM)),
+        (ErrorClass::PolicyRestrictsOperation, vec!["100 100".to_owned()])
+    );
+}
+
+#[test]
+fn a_folder_with_staged_writes_cannot_be_registered_again() {
+    let lake = lake();
+    for again in ["CREATE TABLE c LOCATION '$DATA/a'", "SYNC SCHEMA main.default FROM '$DATA'"] {
+        let refusal = lake.run("admin", &format!("BEGIN; DELETE FROM a; DROP TABLE a; {again}; COMMIT")).unwrap_err();
+        assert_eq!(
+            (refusal.class, lake.admin(SUM)),
+            (ErrorClass::LocationOverlap, vec!["100 100".to_owned()]),
+            "{again}"
+        );
+    }
+}
+
+#[test]
+fn a_comment_does_not_end_a_repeatable_read() {
+    let lake = lake();
+    let mut session = begun(&lake, "ann", "BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT * FROM a");
+    lake.admin("COMMENT ON TABLE a IS 'x'; DELETE FROM a");
+    assert_eq!(run(&mut session, "SELECT * FROM a; COMMIT").unwrap(), ["100"]);
+}

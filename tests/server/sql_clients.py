@@ -30,6 +30,10 @@ def unwrapped(errors):
         raise Refused(re.sub(r" \(\w+; \w+.*", "", found[0], flags=re.DOTALL)) from error
 
 
+def statements(script):
+    return re.findall(f"(?:{QUOTED}|[^;])+", script.strip())
+
+
 class Postgres:
     def __init__(self, server, principal, workspace="default"):
         with unwrapped(psycopg.Error):
@@ -37,9 +41,13 @@ class Postgres:
 
     def run(self, script):
         """Takes the engine's spelling of SQL, and gives the last result's rows."""
-        with unwrapped(psycopg.Error):
-            cursor = self.connection.execute(re.sub(QUOTED, self.respell, script))
-        return ([[]] + [result.fetchall() for result in cursor.results() if result.description])[-1]
+        rows = []
+        # In one message, they would be one transaction.
+        for statement in statements(script):
+            with unwrapped(psycopg.Error):
+                cursor = self.connection.execute(re.sub(QUOTED, self.respell, statement))
+            rows = cursor.fetchall() if cursor.description else rows
+        return rows
 
     @staticmethod
     def respell(quoted):
@@ -74,7 +82,7 @@ class Flight:
 
     def run(self, script):
         rows = []
-        for statement in re.findall(f"(?:{QUOTED}|[^;])+", script.strip()):
+        for statement in statements(script):
             with unwrapped(Exception), self.connection.cursor() as cursor:
                 cursor.execute(statement)
                 rows = self.rows(cursor) if cursor.description else rows

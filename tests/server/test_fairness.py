@@ -9,6 +9,7 @@ from pathlib import Path
 
 import psycopg
 import pytest
+
 from served import Served
 from sql_clients import ENDLESS_ROWS, wait_until
 
@@ -52,7 +53,7 @@ def test_work_inside_a_join_stops(server, text, how):
         wait_until(running)
         admin.execute(f"CANCEL STATEMENT '{running()[0]}'" if how == "cancel" else "ALTER USER ann DEACTIVATE")
     thread.join(60)
-    assert [error.sqlstate for error in errors] == ["28P01" if how == "deactivate" else "57014"]
+    assert [error.sqlstate for error in errors] == ["42501" if how == "deactivate" else "57014"]
     wait_until(lambda: is_idle(server))
 
 

@@ -143,7 +143,7 @@ def test_a_script_gives_each_result_and_stops_at_its_first_failure(ann):
     assert [result.fetchall() for result in cursor.results()] == [[(1,)], [(";",)]]
     with pytest.raises(errors.UndefinedTable):
         ann.execute("CREATE TABLE halfway (n INT); SELECT * FROM nothing; INSERT INTO halfway VALUES (1)")
-    assert rows(ann, "SELECT * FROM halfway") == []
+    assert rows(ann, "SHOW TABLES LIKE 'halfway'") == []
 
 
 def test_writes_tell_how_many_rows_they_changed(ann):
@@ -183,11 +183,11 @@ def test_executemany_writes_each_row(ann):
     assert rows(ann, "SELECT * FROM loaded ORDER BY n") == given
 
 
-def test_executemany_stops_at_a_bad_row(ann):
+def test_executemany_keeps_nothing_after_a_bad_row(ann):
     ann.execute("CREATE TABLE strict (n INT NOT NULL)")
     with pytest.raises(psycopg.IntegrityError):
         ann.cursor().executemany("INSERT INTO strict VALUES (%s)", [(1,), (None,), (3,)])
-    assert rows(ann, "SELECT * FROM strict") == [(1,)]
+    assert rows(ann, "SELECT * FROM strict") == []
 
 
 def test_a_transaction_that_only_reads_commits_and_rolls_back(ann):
@@ -199,20 +199,8 @@ def test_a_transaction_that_only_reads_commits_and_rolls_back(ann):
         assert ann.info.transaction_status == TransactionStatus.IDLE
 
 
-def test_a_rollback_after_a_write_fails_and_says_that_the_write_stays(ann):
-    ann.execute("CREATE TABLE kept (n INT)")
-    ann.autocommit = False
-    ann.execute("INSERT INTO kept VALUES (%s)", [1])
-    ann.commit()
-    ann.execute("INSERT INTO kept VALUES (%s)", [2])
-    with pytest.raises(errors.FeatureNotSupported, match=r"Nothing was rolled back.* 1 write\(s\) stay"):
-        ann.rollback()
-    assert ann.info.transaction_status == TransactionStatus.IDLE
-    assert rows(ann, "SELECT n FROM kept ORDER BY n") == [(1,), (2,)]
-
-
 def test_after_an_error_a_transaction_runs_nothing_more(ann):
-    ann.execute("CREATE TABLE live AS SELECT 1 AS n; BEGIN; SAVEPOINT s")
+    ann.execute("CREATE TABLE live AS SELECT 1 AS n; COMMIT; BEGIN; SAVEPOINT s")
     for end in ["ROLLBACK TO s", "COMMIT"]:
         with pytest.raises(errors.UndefinedTable):
             ann.execute("INSERT INTO archiv SELECT * FROM live")
@@ -226,14 +214,6 @@ def test_after_an_error_a_transaction_runs_nothing_more(ann):
 def test_float_and_numeric_do_not_round(ann):
     ann.execute("CREATE TABLE exact (a FLOAT, b FLOAT(53), c NUMERIC); INSERT INTO exact VALUES (16777217, 16777217, 0.5)")
     assert rows(ann, "SELECT *, 0.25::numeric FROM exact") == [(16777217, 16777217, 0.5, 0.25)]
-
-
-def test_a_rollback_to_a_savepoint_fails_only_past_a_write(ann):
-    ann.execute("BEGIN; CREATE TABLE saved (n INT); SAVEPOINT s; SELECT 1; ROLLBACK TO s; INSERT INTO saved VALUES (1)")
-    with pytest.raises(errors.FeatureNotSupported, match="stay"):
-        ann.execute("ROLLBACK TO SAVEPOINT s")
-    with pytest.raises(errors.FeatureNotSupported, match="2 write"):
-        ann.execute("ROLLBACK")
 
 
 @pytest.mark.parametrize(

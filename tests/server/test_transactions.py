@@ -8,6 +8,7 @@ import time
 import adbc_driver_manager
 import psycopg
 import pytest
+
 from served import Served
 
 TABLES = "CREATE TABLE a AS SELECT 100 AS n; CREATE TABLE b AS SELECT 100 AS n"

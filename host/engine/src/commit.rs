@@ -75,7 +75,7 @@ pub(crate) async fn commit(
         }
         released.remove_replaced();
     }
-    engine.record_lineage(std::mem::take(&mut *unit.lineage()));
+    engine.record_lineage(std::mem::take(&mut *unit.tables.lineage()));
     Ok(())
 }
 

@@ -25,7 +25,7 @@ use crate::rows::{Outcome, Rows};
 use crate::runtime::running::{Control, Running};
 use crate::runtime::workload::Workload;
 use crate::statement::{Ran, Request, run_statement};
-use crate::transaction::{OpenTransaction, Status, TransactionState, failing};
+use crate::transaction::{OpenTransaction, Status, TransactionState, failing, reworded};
 use crate::unit::UnitOfWork;
 
 /// One principal's connection. Privileges are checked anew for each statement.
@@ -412,7 +412,7 @@ impl Session {
             async move {
                 let committed = commit(&engine, &settings, &recorder, &unit).await;
                 unit.tables.new_tables.discard().await;
-                committed
+                committed.map_err(reworded)
             }
         };
         self.committing.set(true);

@@ -16,7 +16,7 @@ use crate::context::StatementContext;
 use crate::dispatch::{dispatch, switch_identity};
 use crate::engine::Engine;
 use crate::reply::Reply;
-use crate::transaction::{OpenTransaction, Status, TransactionState};
+use crate::transaction::{OpenTransaction, Status, TransactionState, reworded};
 use crate::unit::UnitOfWork;
 
 const MAX_ATTEMPTS: u64 = 40;
@@ -53,7 +53,7 @@ pub(crate) async fn run_statement(
         Ok(_) => open.status = status,
         Err(_) => open.fail().await,
     }
-    ran
+    ran.map_err(reworded)
 }
 
 async fn run_until_done(
@@ -162,7 +162,7 @@ async fn attempt(
         context.commit(audited)?;
     }
     match recorder.take_lineage() {
-        lineage if context.is_in_transaction() => context.unit().lineage().extend(lineage),
+        lineage if context.is_in_transaction() => context.unit().tables.lineage().extend(lineage),
         lineage => engine.record_lineage(lineage),
     }
     // The statement stands either way. VACUUM DROPPED TABLES reports what fails.

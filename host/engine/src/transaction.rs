@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 use datafusion::arrow::array::RecordBatch;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
-use lakewarden_policies::{ErrorClass, Name, Result, bail};
+use lakewarden_policies::{Error, ErrorClass, Name, Result, bail};
 use lakewarden_sql::TransactionMode;
 use lakewarden_storage::StagedState;
 
@@ -123,7 +123,7 @@ impl TransactionState {
             changes: unit.store.staged_changes().unwrap_or_default(),
             staged: unit.tables.staged.clone().unwrap_or_default().save(),
             new_tables: unit.tables.new_tables.count(),
-            lineage: unit.lineage().len(),
+            lineage: unit.tables.lineage().len(),
         };
         // Some drivers set one before each statement, and release none.
         self.savepoints.drain(..self.savepoints.len().saturating_sub(MAX_SAVEPOINTS - 1));
@@ -149,7 +149,7 @@ impl TransactionState {
         match self.unit.clone().zip(self.savepoints.last().and_then(|(_, saved)| saved.clone())) {
             Some((unit, saved)) => {
                 unit.store.undo_after(saved.changes)?;
-                unit.lineage().truncate(saved.lineage);
+                unit.tables.lineage().truncate(saved.lineage);
                 unit.tables.staged.clone().unwrap_or_default().restore(saved.staged, self.mode.repeatable_read);
                 unit.tables.new_tables.discard_after(saved.new_tables).await;
             }
@@ -181,4 +181,14 @@ pub(crate) fn failing(
         }
     };
     rows.or_else(fail).boxed()
+}
+
+/// A statement's own advice, to run it again, does not hold in a transaction.
+pub(crate) fn reworded(error: Error) -> Error {
+    match error.class {
+        ErrorClass::ConcurrentWrite => error.class.error(
+            "Someone else has changed a table, a definition or access that this transaction rests on. Roll back, and run all of it again.",
+        ),
+        _ => error,
+    }
 }

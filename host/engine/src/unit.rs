@@ -2,16 +2,16 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use lakewarden_audit::{Audited, Lineage};
+use lakewarden_audit::Audited;
 use lakewarden_metastore::Transaction;
 use lakewarden_policies::{Facts, Object, Result};
 use lakewarden_query::TableWork;
-use lakewarden_storage::{Journal, StagedState, StagedTables};
+use lakewarden_storage::{Journal, StagedState};
 
 pub(crate) struct UnitOfWork {
     pub(crate) store: Arc<Transaction>,
     pub(crate) tables: Arc<TableWork>,
-    lineage: Mutex<Vec<Lineage>>,
+
     inheritance: Mutex<Option<Inheritance>>,
 }
 
@@ -22,16 +22,11 @@ impl UnitOfWork {
 
     /// One that spans several statements.
     pub(crate) fn of_transaction(store: Transaction, repeats_reads: bool) -> Arc<Self> {
-        Self::with(store, TableWork { staged: Some(StagedTables::default()), repeats_reads, ..TableWork::default() })
+        Self::with(store, TableWork::of_transaction(repeats_reads))
     }
 
     fn with(store: Transaction, tables: TableWork) -> Arc<Self> {
-        Arc::new(Self {
-            store: store.into(),
-            tables: tables.into(),
-            lineage: Mutex::default(),
-            inheritance: Mutex::default(),
-        })
+        Arc::new(Self { store: store.into(), tables: tables.into(), inheritance: Mutex::default() })
     }
 
     /// Whether it spans several statements, and so is not one statement's to commit.
@@ -42,11 +37,6 @@ impl UnitOfWork {
     /// What the table that is being written to gets at the commit.
     pub(crate) fn inheritance(&self) -> MutexGuard<'_, Option<Inheritance>> {
         self.inheritance.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// That of a transaction, until it lands.
-    pub(crate) fn lineage(&self) -> MutexGuard<'_, Vec<Lineage>> {
-        self.lineage.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(crate) fn commit(&self, _: Audited) -> Result<()> {

@@ -83,10 +83,15 @@ impl State {
         asked
     }
 
-    fn require_same_answers(&mut self, newest: &mut Snapshot) -> Result<()> {
+    fn require_same_answers(&mut self, newest: &mut Snapshot, with_remarks: bool) -> Result<()> {
         if newest.version != self.snapshot.version {
             for lookup in self.asked() {
-                if newest.sorted(&lookup)? != self.snapshot.sorted(&lookup)? {
+                let mut answers = [newest.sorted(&lookup)?, self.snapshot.sorted(&lookup)?];
+                if !with_remarks {
+                    answers = answers.map(|records| records.into_iter().map(without_remarks).collect());
+                }
+                let [now, before] = answers;
+                if now != before {
                     return Err(outdated());
                 }
             }
@@ -98,7 +103,7 @@ impl State {
         let Mode::Staging(locker, _) = &self.mode else { return Ok(()) };
         self.snapshot.view()?;
         let mut newest = Snapshot::new(locker()?, None);
-        self.require_same_answers(&mut newest)?;
+        self.require_same_answers(&mut newest, true)?;
         if let Mode::Staging(_, changes) = &self.mode {
             changes.iter().try_for_each(|change| newest.apply(change))?;
         }
@@ -150,7 +155,9 @@ impl Transaction {
         let mut state = self.state();
         if matches!(state.mode, Mode::Staging(..)) && newest.version > state.snapshot.version {
             state.snapshot.view()?;
-            state.require_same_answers(&mut newest)?;
+            // A staged record could put an old comment back.
+            let with_remarks = !state.overlay.is_empty();
+            state.require_same_answers(&mut newest, with_remarks)?;
             state.snapshot = newest;
         }
         Ok(())

@@ -111,6 +111,13 @@ pub fn claim_folder(stores: &Stores, folder: &Folder) -> Result<Vec<ObjectId>> {
         .into_iter()
         .partition(|claim| claim.is_dropped && claim.is_external_table());
     refuse_claims(caller, folder, &others)?;
+    // The new table would not see those writes, and its own would land beside them unchecked.
+    if stores.tables().staged.as_ref().is_some_and(|staged| staged.has_writes_in(folder)) {
+        bail!(
+            LocationOverlap,
+            "This transaction has written to a table in {folder}. Commit it before you register that folder again."
+        );
+    }
     // Otherwise dropping a table and adopting its files would shed its filters and masks.
     if !dropped.is_empty() && !caller.decider().check(Privilege::Manage, verdict.object())?.is_allowed() {
         bail!(

@@ -52,7 +52,7 @@ impl Stores {
         &self.tables.new_tables
     }
 
-    pub(crate) fn tables(&self) -> &TableWork {
+    pub fn tables(&self) -> &TableWork {
         &self.tables
     }
 

@@ -86,8 +86,14 @@ pub(crate) fn descend_from(stores: &Stores, mut relations: Vec<Dataset>, table: 
     let mut seen = BTreeSet::new();
     while !relations.is_empty() {
         let flows = stores.resources().audit.flows_at(&relations, Direction::Upstream)?.into_iter();
-        let moves_values = flows.filter(|kept| kept.flow.columns.is_some());
-        relations = moves_values.map(|kept| kept.flow.source).filter(|source| seen.insert(source.key())).collect();
+        let mut flows: Vec<_> = flows.map(|stored| stored.flow).collect();
+        for staged in stores.tables().lineage().iter() {
+            if relations.iter().any(|relation| relation.key() == staged.target.key()) {
+                flows.extend(staged.flows.iter().cloned());
+            }
+        }
+        let moves_values = flows.into_iter().filter(|flow| flow.columns.is_some());
+        relations = moves_values.map(|flow| flow.source).filter(|source| seen.insert(source.key())).collect();
     }
     Ok(seen.contains(&dataset(table).key()))
 }

@@ -45,7 +45,11 @@ impl Client {
     pub(super) fn mode(&self) -> TransactionMode {
         let is = |name, value: &str| self.settings.get(name).is_some_and(|set| set == value);
         let usual = TransactionMode { read_only: is(READ_ONLY, "on"), repeatable_read: is(ISOLATION, REPEATABLE_READ) };
-        self.transaction.as_ref().map_or(usual, |transaction| transaction.mode)
+        self.transaction.as_ref().map_or(usual, |open| TransactionMode {
+            // The same message may have asked for it.
+            read_only: open.mode.read_only || (open.is_implicit && usual.read_only),
+            ..open.mode
+        })
     }
 
     /// It does nothing in a transaction.

@@ -137,7 +137,10 @@ impl Write {
                 };
                 let files = folder.store.take_uncommitted().await?;
                 operation.reads = reads;
-                staging.add(read, StagedCommit { operation, rows, actions, spellings, checkpoints, files });
+                staging.add(
+                    read,
+                    StagedCommit { operation, rows, actions, spellings, checkpoints, files, replaced: Vec::new() },
+                );
                 return Ok(None);
             }
             let rows = terms.is_none().then_some(rows);

@@ -43,6 +43,8 @@ pub(crate) struct StagedCommit {
     pub(crate) checkpoints: Checkpoints,
     /// All that was written for it, even what a later statement has replaced.
     pub(crate) files: Vec<Path>,
+    /// Those of them that it no longer names.
+    pub(crate) replaced: Vec<Path>,
 }
 
 /// One table's place in a transaction.
@@ -89,7 +91,10 @@ impl StagedCommit {
             _ => true,
         });
         self.actions.extend(later.actions);
-        self.actions.retain(|action| !(drops_change_files && matches!(action, Action::Cdc(_))));
+        for action in self.actions.extract_if(.., |action| drops_change_files && matches!(action, Action::Cdc(_))) {
+            self.replaced.extend(if let Action::Cdc(file) = action { folder.file_named(&file.path) } else { None });
+        }
+        self.replaced.extend(replaced);
         self.operation.followed_by(later.operation);
         self.spellings.extend(later.spellings);
         self.files.extend(later.files);
@@ -152,6 +157,11 @@ impl StagedTables {
         self.state().0.contains_key(&table)
     }
 
+    /// Whether a table in this folder has writes that wait for the commit.
+    pub fn has_writes_in(&self, folder: &Folder) -> bool {
+        self.state().0.values().any(|table| table.commit.is_some() && table.store.folder.url == folder.url)
+    }
+
     /// The version of the metastore when the first table was pinned.
     pub fn pinned_since(&self) -> Option<i64> {
         self.state().0.values().map(|table| table.since).min()
@@ -196,20 +206,10 @@ impl StagedTables {
         Self(Arc::new(Mutex::new(released)))
     }
 
-    /// Once the commits have landed, removes the files that none of them names.
+    /// Once the commits have landed, removes the files that a later statement of the transaction replaced.
     pub fn remove_replaced(&self) {
         for table in self.save().0.values() {
-            let Some(commit) = &table.commit else { continue };
-            let paths = commit.actions.iter().filter_map(|action| match action {
-                Action::Add(file) => Some(&file.path),
-                Action::Cdc(file) => Some(&file.path),
-                _ => None,
-            });
-            let named: Option<HashSet<_>> = paths.map(|path| table.store.folder.file_named(path)).collect();
-            // A file whose name is not understood could be taken for a replaced one.
-            if let Some(named) = named.filter(|named| named.is_subset(&commit.files.iter().cloned().collect())) {
-                remove(&table.store, commit.files.iter().filter(|file| !named.contains(file)).cloned().collect());
-            }
+            remove(&table.store, table.commit.iter().flat_map(|commit| commit.replaced.clone()).collect());
         }
     }
 }
