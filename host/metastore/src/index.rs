@@ -25,7 +25,7 @@ pub(crate) struct Index {
     principals_by_name: Map<Name, Arc<Principal>>,
     groups: Map<PrincipalId, Arc<[PrincipalId]>>,
     objects: Map<ObjectId, Arc<Object>>,
-    children: Map<(ObjectId, &'static str, Name), ObjectId>,
+    children: Map<(ObjectId, &'static str, Name), Arc<Object>>,
     /// In [`Granted::order`].
     grants: Map<ObjectId, Arc<[Granted]>>,
     rules: RulesByAnchor,
@@ -48,7 +48,9 @@ fn no_identities() -> Cache<PrincipalId, Arc<Identities>, RandomState> {
 
 fn rules_of(view: &dyn View) -> Result<RulesByAnchor> {
     let mut by_anchor = HashMap::<_, Vec<_>, _>::default();
-    for rule in find::<Arc<Rule>>(view, Lookup::Rules)? {
+    let mut rules = find::<Arc<Rule>>(view, Lookup::Rules)?;
+    rules.sort_by(|left, right| left.id.cmp(&right.id));
+    for rule in rules {
         by_anchor.entry(rule.anchor.clone()).or_default().push(rule);
     }
     Ok(by_anchor.into())
@@ -139,9 +141,18 @@ impl Index {
             self.principals_by_name.insert(principal.name.clone(), principal.clone());
             self.principals.insert(principal.id, principal);
         } else if let Record::Object(object) = record {
-            place_of(&object).map(|place| self.children.insert(place, object.id));
+            place_of(&object).map(|place| self.children.insert(place, object.clone()));
             self.objects.insert(object.id, object);
         }
+    }
+
+    pub(crate) fn child(&self, parent: ObjectId, namespace: &'static str, name: &Name) -> Option<Arc<Object>> {
+        self.children.get(&(parent, namespace, name.clone())).cloned()
+    }
+
+    /// In order of id.
+    pub(crate) fn rules_at(&self, anchor: &FullName) -> Vec<Arc<Rule>> {
+        self.rules.get(anchor).cloned().unwrap_or_default()
     }
 
     /// Hands over each record that the lookup finds. It gives `false` for a lookup that only the backend can answer.
@@ -159,8 +170,8 @@ impl Index {
             }
             Lookup::Object(id) => self.objects.get(id).cloned().map(Record::Object).into_iter().for_each(found),
             Lookup::Child { parent, namespace, name } => {
-                let id = self.children.get(&(*parent, *namespace, name.clone()));
-                id.into_iter().for_each(|&id| found(Record::Link(Link { id, parent: Some(*parent) })));
+                let child = self.child(*parent, namespace, name);
+                child.into_iter().for_each(|child| found(Record::Link(Link { id: child.id, parent: child.parent })));
             }
             Lookup::GrantsAmong(on, principals) => {
                 // It walks the shorter of the two lists.
@@ -179,9 +190,7 @@ impl Index {
                     }
                 }
             }
-            Lookup::RulesAt(anchor) => {
-                self.rules.get(anchor).into_iter().flatten().cloned().map(Record::Rule).for_each(found)
-            }
+            Lookup::RulesAt(anchor) => self.rules_at(anchor).into_iter().map(Record::Rule).for_each(found),
             _ => return false,
         }
         true

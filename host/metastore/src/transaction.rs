@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use lakewarden_policies::*;
 
 use crate::backend::View;
+use crate::index::Index;
 use crate::lookup::Lookup;
 use crate::record::{self, Change, Granted, Link, Membership, Record, Stored};
 use crate::snapshot::Snapshot;
@@ -59,6 +60,16 @@ impl State {
             })?;
             overlay.values().flatten().filter_map(|record| lookup.select(record)).for_each(found);
         }
+        self.remember(lookup);
+        Ok(())
+    }
+
+    /// The index, unless staged changes may hide some of it.
+    fn index(&self) -> Option<&Index> {
+        self.snapshot.index.as_deref().filter(|_| self.overlay.is_empty())
+    }
+
+    fn remember(&mut self, lookup: Lookup) {
         // Tables' logs have their own way to find a conflict.
         if !matches!(self.mode, Mode::Locked) && !matches!(lookup, Lookup::TableCommit(_)) {
             // A listing asks the same many times.
@@ -69,7 +80,6 @@ impl State {
             }
             self.asked.push(lookup);
         }
-        Ok(())
     }
 
     fn asked(&self) -> Vec<Lookup> {
@@ -309,7 +319,17 @@ impl Facts for Transaction {
     }
 
     fn child(&self, parent: ObjectId, kind: Kind, name: &Name) -> Result<Option<Arc<Object>>> {
-        let link = self.find_one::<Link>(Lookup::Child { parent, namespace: kind.namespace(), name: name.clone() })?;
+        let (lookup, mut state) =
+            (Lookup::Child { parent, namespace: kind.namespace(), name: name.clone() }, self.state());
+        // Among many objects, each look into the index waits for memory. This takes one and not two.
+        if let Some(index) = state.index() {
+            let child = index.child(parent, kind.namespace(), name);
+            state.remember(lookup);
+            child.iter().for_each(|child| state.remember(Lookup::Object(child.id)));
+            return Ok(child);
+        }
+        drop(state);
+        let link = self.find_one::<Link>(lookup)?;
         link.map(|link| self.object(link.id)).transpose()
     }
 
@@ -345,6 +365,12 @@ impl Facts for Transaction {
     }
 
     fn rules(&self, anchor: &FullName) -> Result<Vec<Arc<Rule>>> {
+        let mut state = self.state();
+        if let Some(rules) = state.index().map(|index| index.rules_at(anchor)) {
+            state.remember(Lookup::RulesAt(anchor.clone()));
+            return Ok(rules);
+        }
+        drop(state);
         let mut rules = self.find::<Arc<Rule>>(Lookup::RulesAt(anchor.clone()))?;
         rules.sort_by(|left, right| left.id.cmp(&right.id));
         Ok(rules)
