@@ -5,6 +5,7 @@ use std::sync::Arc;
 use lakewarden_metastore::{Item, Transaction};
 use lakewarden_policies::*;
 
+use crate::alter::require_not_default_workspace;
 use crate::authorized::Authorized;
 use crate::caller::Caller;
 use crate::done::Done;
@@ -19,7 +20,7 @@ pub fn change_grants(
     principals: &[Name],
 ) -> Result<Done> {
     let store = caller.store();
-    super::alter::require_not_default_workspace(on)?;
+    require_not_default_workspace(on)?;
     let privileges = privileges.iter().map(|text| Privilege::on(text, on.kind())).collect::<Result<Vec<_>>>()?;
     let owns_catalog = on.catalog().is_some_and(|catalog| caller.decider().acts_as(catalog.owner));
     if privileges.contains(&Privilege::ExternalUseSchema) && effect == Some(Effect::Allow) && !owns_catalog {
