@@ -99,8 +99,10 @@ fn an_atomic_script_lands_whole_or_not_at_all() {
     assert_eq!((lake.admin("SHOW USERS"), lake.admin("SHOW TABLES")), (vec!["admin".to_owned()], vec![]));
     assert_eq!(lake.path("home/__lakewarden").read_dir().unwrap().count(), 0);
     assert_eq!(call(&lake, &["sql", "--atomic", script]).0, 0);
-    assert!(call(&lake, &["sql", "--atomic", "INSERT INTO t VALUES (2)"]).2.starts_with("[UNSUPPORTED_STATEMENT]"));
-    assert_eq!(lake.admin("SELECT n FROM t"), ["1"]);
+    for (rest, status) in [("SELECT * FROM missing", 1), ("COMMIT", 1), ("VACUUM t", 1), ("SELECT 1", 0)] {
+        assert_eq!(call(&lake, &["sql", "--atomic", &format!("INSERT INTO t VALUES (2); {rest}")]).0, status, "{rest}");
+    }
+    assert_eq!(lake.admin("SELECT sum(n) FROM t"), ["3"]);
 }
 
 #[test]

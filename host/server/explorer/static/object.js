@@ -50,7 +50,7 @@ function tabsOf(me, object) {
   if (kind === "catalog" || kind === "schema") {
     return [{ id: "contents", title: "Contents", draw: () => contentsPanel(object) }, grants, policies];
   }
-    if (!["table", "view", "materialized view"].includes(kind)) return [grants];
+  if (!["table", "view", "materialized view"].includes(kind)) return [grants];
   return [
     { id: "columns", title: "Columns", draw: () => columnsPanel(object) },
     { id: "sample", title: "Sample rows", draw: () => samplePanel(object) },
