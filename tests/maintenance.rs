@@ -436,6 +436,13 @@ fn atomic(lake: &Lake, script: &str) -> (Session, Result<()>) {
 }
 
 #[test]
+fn the_draft_of_a_killed_commit_does_not_close_its_folder() {
+    let (lake, _) = table("");
+    write(&lake.path("data/x/_delta_log/.tmpA1b2C3"));
+    assert_eq!(lake.admin("CREATE TABLE x LOCATION '$DATA/x' AS SELECT 7 AS n; SELECT n FROM x"), ["7"]);
+}
+
+#[test]
 fn a_failed_creation_does_not_close_its_folder() {
     let (lake, _) = table("");
     let create = |name: &str, divisor: u8| {

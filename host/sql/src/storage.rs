@@ -82,16 +82,16 @@ impl Cursor<'_> {
             _ if self.eat("VACUUM DROPPED TABLES") => Statement::Purge { dry_run: self.eat("DRY RUN") },
             _ if self.sees("SET spark") => self.retention_check()?,
             _ if self.eat_any(&["TRUNCATE TABLE", "TRUNCATE"]) => {
-                self.upkeep(|cursor| cursor.refuse(&["PARTITION"]).map(|()| MaintenanceTask::Truncate))?
+                self.maintenance(|cursor| cursor.refuse(&["PARTITION"]).map(|()| MaintenanceTask::Truncate))?
             }
-            _ if self.eat_any(&["RESTORE TABLE", "RESTORE"]) => self.upkeep(Self::restore)?,
-            _ if self.eat("OPTIMIZE") => self.upkeep(Self::optimize)?,
-            _ if self.eat("VACUUM") => self.upkeep(Self::vacuum)?,
+            _ if self.eat_any(&["RESTORE TABLE", "RESTORE"]) => self.maintenance(Self::restore)?,
+            _ if self.eat("OPTIMIZE") => self.maintenance(Self::optimize)?,
+            _ if self.eat("VACUUM") => self.maintenance(Self::vacuum)?,
             _ => return Ok(None),
         }))
     }
 
-    fn upkeep(&mut self, task: fn(&mut Self) -> Result<MaintenanceTask>) -> Result<Statement> {
+    fn maintenance(&mut self, task: fn(&mut Self) -> Result<MaintenanceTask>) -> Result<Statement> {
         Ok(Statement::Maintenance { table: self.named(Kind::Table)?, task: task(self)? })
     }
 

@@ -47,7 +47,8 @@ impl Default for SnapshotCache {
 impl SnapshotCache {
     /// The newest version, for reading only.
     pub async fn open(&self, table: ObjectId, store: ScopedStore) -> Result<DeltaSnapshot> {
-        let hint = look_up(&store, "_delta_log/_last_checkpoint".into()).await?;
+        // If the store is failing, the reads below say why better than a look at one file can.
+        let hint = look_up(&store, "_delta_log/_last_checkpoint".into()).await.unwrap_or_default();
         let cached = self.0.get(&table).filter(|cached| cached.snapshot.folder.store.is_same_as(&store));
         if let Some(cached) = cached {
             // In this order: old commits are removed oldest first, so a missing next one was not removed if this one is still there.

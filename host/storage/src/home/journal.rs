@@ -12,6 +12,7 @@ use std::time::{Duration, SystemTime};
 
 use deltalake::kernel::Action;
 use lakewarden_policies::{Result, bail};
+use object_store::path::Path as Key;
 use serde::{Deserialize, Serialize};
 
 use crate::delta::snapshot::DeltaFolder;
@@ -20,6 +21,7 @@ use crate::stores::paths::Folder;
 use crate::stores::scoped::{ScopedStore, is_in_log};
 
 const FOLDER: &str = "creating";
+const MAX_DRAFTS: usize = 100;
 /// So that a store which is down does not slow every statement.
 const RETRY_AFTER: Duration = Duration::from_secs(3_600);
 
@@ -95,7 +97,10 @@ impl Journal {
     pub async fn is_free(home: &Path, store: &ScopedStore) -> Result<bool> {
         let tries: Vec<_> = external(home).into_iter().filter(|(_, location)| *location == store.folder.url).collect();
         if tries.is_empty() {
-            return Ok(store.some_files("", 1).await?.is_empty());
+            // A statement that was killed in its commit leaves the draft of that, which no reader looks at.
+            let is_draft = |file: &Key| is_in_log(file) && file.filename().is_some_and(|name| name.starts_with(".tmp"));
+            let found = store.some_files("", MAX_DRAFTS + 1).await?;
+            return Ok(found.len() <= MAX_DRAFTS && found.iter().all(|file| is_draft(&file.location)));
         }
         // In this order, since a file is in its journal before it is in the folder.
         let found = store.some_files("", usize::MAX).await?;

@@ -25,11 +25,20 @@ impl TableLock {
 
     /// It lasts until the file is dropped, or the process ends.
     pub async fn hold(&self) -> Result<File> {
+        self.wait_for(File::try_lock).await
+    }
+
+    /// For a single statement's commit. Those settle their order in the log, so a stalled one keeps no other waiting.
+    pub(crate) async fn share(&self) -> Result<File> {
+        self.wait_for(File::try_lock_shared).await
+    }
+
+    async fn wait_for(&self, try_lock: fn(&File) -> Result<(), TryLockError>) -> Result<File> {
         let (started, failed) = (Instant::now(), |error| io_error("The home", error));
         self.0.parent().into_iter().try_for_each(std::fs::create_dir_all).map_err(failed)?;
-        let file = File::options().create(true).append(true).open(&self.0).map_err(failed)?;
+        let file = File::options().create(true).read(true).append(true).open(&self.0).map_err(failed)?;
         loop {
-            match file.try_lock() {
+            match try_lock(&file) {
                 Ok(()) => return Ok(file),
                 Err(TryLockError::Error(error)) => return Err(failed(error)),
                 Err(TryLockError::WouldBlock) if started.elapsed() > PATIENCE => return Err(conflict()),

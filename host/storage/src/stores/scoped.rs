@@ -142,7 +142,7 @@ impl ScopedStore {
     /// Creates a file of the log, and only then does what was written before it count as kept.
     async fn commit(&self, location: &Path, payload: PutPayload) -> Result<PutResult> {
         let _held = match &self.table_lock {
-            Some(lock) => Some(lock.hold().await.map_err(store_error)?),
+            Some(lock) => Some(lock.share().await.map_err(store_error)?),
             None => None,
         };
         self.commit_check.iter().try_for_each(|check| check()).map_err(store_error)?;
