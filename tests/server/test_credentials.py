@@ -10,6 +10,7 @@ import psycopg
 import pytest
 from botocore.exceptions import ClientError
 from s3 import BUCKET, KEYS, REGION, Minio
+from sts import PASSING_FAULTS, REFUSAL, TRIES, Sts
 from unitycatalog import client as uc
 
 from http_sql import SQL, Refused, bearer, holder_of, sql, wait_until
@@ -47,6 +48,20 @@ def minio(server, tmp_path_factory):
         yield minio
     finally:
         minio.stop()
+
+
+@pytest.fixture
+def sts(server, minio):
+    """For one test, the location's credential asks this for temporary keys."""
+    mock = Sts(minio)
+    options = f"type = 'aws', region = '{REGION}', endpoint = '{minio.endpoint}'"
+    options += f", access_key_id = '{KEYS.id}', secret_access_key = '{KEYS.secret}'"
+    try:
+        server.admin(f"ALTER STORAGE CREDENTIAL key WITH ({options}, sts_endpoint = '{mock.endpoint}')")
+        yield mock
+    finally:
+        mock.stop()
+        server.admin(f"ALTER STORAGE CREDENTIAL key WITH ({options})")
 
 
 @pytest.fixture
@@ -194,6 +209,24 @@ def test_keys_to_write_need_modify_and_an_external_table(server, minio):
 def test_keys_open_a_folder_whose_url_is_escaped(server, minio):
     s3 = s3_with(minio, lend(server, "reader", "spaced", "READ"))
     assert b"metaData" in s3.get_object(Bucket=BUCKET, Key=f"zone/año 1/{FIRST_COMMIT}")["Body"].read()
+
+
+@pytest.mark.parametrize("fault", PASSING_FAULTS)
+def test_keys_are_lent_after_a_passing_fault_of_sts(server, minio, sts, fault):
+    sts.faults = [PASSING_FAULTS[fault]] * (TRIES - 1)
+    lent = lend(server, "reader", "sales", "READ")
+    assert len(sts.seen) == TRIES
+    assert lent.expiration_time / 1000 <= sts.ends[lent.aws_temp_credentials.access_key_id]
+    s3 = s3_with(minio, lent)
+    assert s3.list_objects_v2(Bucket=BUCKET, Prefix="zone/sales/")["KeyCount"] >= 2
+    assert_denied(s3.list_objects_v2, Prefix="zone/")
+
+
+def test_a_refusal_of_sts_is_not_retried(server, sts):
+    sts.faults = [REFUSAL]
+    with pytest.raises(uc.ApiException, match="no temporary keys can be had: AccessDenied"):
+        lend(server, "reader", "sales", "READ")
+    assert len(sts.seen) == 1
 
 
 def test_no_keys_are_lent_for_a_folder_that_reads_as_a_pattern(server, minio):

@@ -1,4 +1,4 @@
-"""A Lakewarden home with one external location, on a folder or on S3."""
+"""A Lakewarden home with one external location, on a folder, on S3 or on Azure."""
 
 import json
 import os
@@ -10,7 +10,8 @@ from typing import Any
 
 from deltalake import DeltaTable
 
-from s3 import BUCKET, KEYS, OTHER_KEYS, REGION, Keys, Minio
+from azurite import ACCOUNT_KEY, OTHER_ACCOUNT_KEY, Azurite
+from s3 import KEYS, OTHER_KEYS, REGION, Keys, Minio
 
 Row = tuple[Any, ...]
 
@@ -41,24 +42,37 @@ def credential(endpoint: str, keys: Keys | None = KEYS, **more: str) -> str:
     options = {"type": "aws", "region": REGION, "endpoint": endpoint, **more}
     if keys:
         options |= {"access_key_id": keys.id, "secret_access_key": keys.secret}
+    return _with(options)
+
+
+def azure_credential(endpoint: str, **secret: str) -> str:
+    """The same for Azure. It has the account's key, unless another secret is given."""
+    return _with({"type": "azure", "endpoint": endpoint, **(secret or {"account_key": ACCOUNT_KEY})})
+
+
+def _with(options: dict[str, str]) -> str:
     return "WITH (" + ", ".join(f"{name} = '{value}'" for name, value in options.items()) + ")"
 
 
 class Lake:
     """`$LAKE` in a script stands for the location's URL. Every run fails if its output holds one of `secrets`."""
 
-    def __init__(self, program: str, folder: Path, minio: Minio | None) -> None:
-        self._program, self.minio = program, minio
+    def __init__(self, program: str, folder: Path, store: Minio | Azurite | None) -> None:
+        self._program, self.store = program, store
         self.home = folder / "home"
-        self.root = f"s3://{BUCKET}/{uuid.uuid4().hex}" if minio else str(folder.resolve() / "lake")
+        self.root = f"{store.url}/{uuid.uuid4().hex}" if store else str(folder.resolve() / "lake")
         self.environment = dict(os.environ)
-        self.secrets = [KEYS.id, KEYS.secret, OTHER_KEYS.id, OTHER_KEYS.secret]
+        self.secrets = [KEYS.id, KEYS.secret, OTHER_KEYS.id, OTHER_KEYS.secret, ACCOUNT_KEY, OTHER_ACCOUNT_KEY]
+
+    def credential_for(self, endpoint: str) -> str:
+        """The WITH clause that has the store's own keys."""
+        return azure_credential(endpoint) if isinstance(self.store, Azurite) else credential(endpoint)
 
     def register(self, with_clause: str | None = None, *, managed: bool = True) -> None:
-        """Creates the location `lake`, and on S3 its credential `lake_key`. With `managed`, managed tables go there."""
+        """Creates the location `lake`, and in a store the credential `lake_key`. With `managed`, tables go there."""
         script = "CREATE EXTERNAL LOCATION lake URL '$LAKE'"
-        if self.minio:
-            key = f"CREATE STORAGE CREDENTIAL lake_key {with_clause or credential(self.minio.endpoint)}"
+        if self.store:
+            key = f"CREATE STORAGE CREDENTIAL lake_key {with_clause or self.credential_for(self.store.endpoint)}"
             script = f"{key}; {script} WITH (STORAGE CREDENTIAL lake_key)"
         self.sql(script + ("; ALTER METASTORE SET MANAGED LOCATION '$LAKE/managed'" if managed else ""))
 
@@ -75,7 +89,8 @@ class Lake:
             stdin=subprocess.DEVNULL,
             capture_output=True,
             encoding="utf-8",
-            timeout=180,
+            # Eight writers at once can keep Azurite busy for minutes.
+            timeout=600 if isinstance(self.store, Azurite) else 180,
             check=False,
         )
         assert not [secret for secret in self.secrets if secret in done.stdout + done.stderr], done.stdout + done.stderr
@@ -101,21 +116,12 @@ class Lake:
 
     def delta(self, location: str) -> DeltaTable:
         """The table as Python's deltalake sees it."""
-        if not self.minio:
-            return DeltaTable(location)
-        options = {
-            "AWS_ENDPOINT_URL": self.minio.endpoint,
-            "AWS_ACCESS_KEY_ID": self.minio.keys.id,
-            "AWS_SECRET_ACCESS_KEY": self.minio.keys.secret,
-            "AWS_REGION": REGION,
-            "AWS_ALLOW_HTTP": "true",
-        }
-        return DeltaTable(location, storage_options=options)
+        return DeltaTable(location, storage_options=self.store.delta_options() if self.store else None)
 
     def put(self, name: str, text: str) -> None:
         """Writes a file in the location."""
-        if self.minio:
-            self.minio.client().put_object(Bucket=BUCKET, Key=_key(f"{self.root}/{name}"), Body=text.encode())
+        if self.store:
+            self.store.put(_key(f"{self.root}/{name}"), text.encode())
         else:
             file = Path(self.root, name)
             file.parent.mkdir(parents=True, exist_ok=True)
@@ -123,10 +129,9 @@ class Lake:
 
     def files(self, url: str) -> list[str]:
         """The files under a folder, by their paths in it."""
-        if self.minio:
+        if self.store:
             prefix = _key(url).rstrip("/") + "/"
-            pages = self.minio.client().get_paginator("list_objects_v2").paginate(Bucket=BUCKET, Prefix=prefix)
-            return sorted(item["Key"].removeprefix(prefix) for page in pages for item in page.get("Contents", []))
+            return sorted(key.removeprefix(prefix) for key in self.store.keys_under(prefix))
         folder = Path(url.removeprefix("file://"))
         return sorted(str(file.relative_to(folder)) for file in folder.rglob("*") if file.is_file())
 
@@ -143,4 +148,4 @@ class Lake:
 
 
 def _key(url: str) -> str:
-    return url.removeprefix(f"s3://{BUCKET}/")
+    return url.split("/", 3)[3]

@@ -1,4 +1,4 @@
-"""An S3 server on loopback, and a proxy that puts faults in front of it."""
+"""An S3 server on loopback, and a proxy that puts faults in front of a store."""
 
 import http.client
 import os
@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import boto3
 
@@ -37,6 +38,8 @@ def free_port() -> int:
 
 
 class Minio:
+    url = f"s3://{BUCKET}"
+
     def __init__(self, program: str, folder: Path) -> None:
         self._program, self._folder = program, folder
         self.port = free_port()
@@ -95,6 +98,22 @@ class Minio:
             aws_secret_access_key=self.keys.secret,
         )
 
+    def put(self, key: str, content: bytes) -> None:
+        self.client().put_object(Bucket=BUCKET, Key=key, Body=content)
+
+    def keys_under(self, prefix: str) -> list[str]:
+        pages = self.client().get_paginator("list_objects_v2").paginate(Bucket=BUCKET, Prefix=prefix)
+        return [item["Key"] for page in pages for item in page.get("Contents", [])]
+
+    def delta_options(self) -> dict[str, str]:
+        return {
+            "AWS_ENDPOINT_URL": self.endpoint,
+            "AWS_ACCESS_KEY_ID": self.keys.id,
+            "AWS_SECRET_ACCESS_KEY": self.keys.secret,
+            "AWS_REGION": REGION,
+            "AWS_ALLOW_HTTP": "true",
+        }
+
 
 @dataclass(frozen=True)
 class Request:
@@ -125,8 +144,9 @@ class Reply:
 class Proxy:
     """Passes each request to `answer`, which a test may replace. With no reply, the connection is cut."""
 
-    def __init__(self, minio: Minio) -> None:
-        self._port = minio.port
+    def __init__(self, endpoint: str) -> None:
+        target = urlsplit(endpoint)
+        self._port = target.port
         self.answer: Callable[[Request], Reply | None] = self.forward
         self.seen: list[tuple[Request, Reply | None]] = []
         proxy = self
@@ -150,7 +170,7 @@ class Proxy:
             do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = serve
 
         self._server = ThreadingHTTPServer((HOST, 0), Handler)
-        self.endpoint = f"http://{HOST}:{self._server.server_port}"
+        self.endpoint = f"http://{HOST}:{self._server.server_port}{target.path}"
         threading.Thread(target=self._server.serve_forever, args=[0.02], daemon=True).start()
 
     def forward(self, request: Request) -> Reply | None:

@@ -3,11 +3,12 @@
 import re
 from urllib.parse import parse_qs
 
-from lake import Lake, credential
+from azurite import Azurite, sas_token
+from lake import Lake, azure_credential, credential
 from s3 import KEYS, OTHER_KEYS, Keys, Minio, Proxy, Reply, Request
+from sts import ROLE
 
 ROUND_TRIP = "CREATE TABLE t AS SELECT 1 AS id; INSERT INTO t VALUES (2); SELECT * FROM t"
-ROLE = "arn:aws:iam::123456789012:role/lake"
 OPERATIONS = ["LIST", "READ", "WRITE", "CONDITIONAL WRITE", "DELETE"]
 
 
@@ -56,6 +57,20 @@ def test_a_session_token(s3_lake: Lake, minio: Minio) -> None:
     s3_lake.register(credential(minio.endpoint, keys, session_token=token))
     assert s3_lake.rows(ROUND_TRIP) == [(1,), (2,)]
     s3_lake.assert_keeps_secrets()
+
+
+def test_a_sas_token_does_what_it_permits(azure_lake: Lake, azurite: Azurite) -> None:
+    writing, reading = sas_token(), sas_token("rl")
+    azure_lake.secrets += [token.partition("sig=")[2] for token in (writing, reading)]
+    azure_lake.register(azure_credential(azurite.endpoint, sas_token=writing))
+    assert azure_lake.rows(ROUND_TRIP) == [(1,), (2,)]
+    assert validate(azure_lake) == dict.fromkeys(OPERATIONS, "PASS")
+
+    azure_lake.sql(f"ALTER STORAGE CREDENTIAL lake_key {azure_credential(azurite.endpoint, sas_token=reading)}")
+    assert "refused the credential" in azure_lake.error("INSERT INTO t VALUES (3)")
+    assert azure_lake.rows("SELECT * FROM t") == [(1,), (2,)]
+    assert validate(azure_lake) == dict(zip(OPERATIONS, ["PASS", "PASS", "FAIL", "SKIP", "SKIP"], strict=True))
+    azure_lake.assert_keeps_secrets()
 
 
 def test_new_keys_hold_from_the_next_statement(s3_lake: Lake, minio: Minio) -> None:

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from lake import Lake, credential
+from azurite import OTHER_ACCOUNT_KEY, Azurite, sas_token
+from lake import Lake, azure_credential, credential
 from s3 import KEYS, OTHER_KEYS, Keys, Minio, Proxy, Reply, Request
 
 CREATE = "CREATE TABLE t AS SELECT 1 AS id, 0 AS n"
@@ -21,6 +22,15 @@ os.execvp(sys.argv[1], sys.argv[1:])
 """
 
 
+def assert_is_refused(lake: Lake, code: str) -> None:
+    for statement in CREATE, "SELECT * FROM read_files('$LAKE/in/')", "COPY (SELECT 1) TO '$LAKE/out.csv'":
+        error = lake.error(statement)
+        assert error.startswith("[IO_ERROR]") and "refused the credential" in error, error
+    assert code in str(lake.rows("VALIDATE EXTERNAL LOCATION lake"))
+    assert lake.rows("SHOW TABLES") == []
+    lake.assert_keeps_secrets()
+
+
 @pytest.mark.parametrize(
     ("keys", "code"),
     [(Keys(KEYS.id, OTHER_KEYS.secret), "SignatureDoesNotMatch"), (OTHER_KEYS, "InvalidAccessKeyId")],
@@ -28,22 +38,29 @@ os.execvp(sys.argv[1], sys.argv[1:])
 )
 def test_a_wrong_key(s3_lake: Lake, minio: Minio, keys: Keys, code: str) -> None:
     s3_lake.register(credential(minio.endpoint, keys))
-    for statement in CREATE, "SELECT * FROM read_files('$LAKE/in/')", "COPY (SELECT 1) TO '$LAKE/out.csv'":
-        error = s3_lake.error(statement)
-        assert error.startswith("[IO_ERROR]") and "refused the credential" in error, error
-    assert code in str(s3_lake.rows("VALIDATE EXTERNAL LOCATION lake"))
-    assert s3_lake.rows("SHOW TABLES") == []
-    s3_lake.assert_keeps_secrets()
+    assert_is_refused(s3_lake, code)
 
 
-def test_a_missing_bucket(s3_lake: Lake) -> None:
-    s3_lake.root = "s3://no-such-bucket/lake"
-    s3_lake.register()
+@pytest.mark.parametrize(
+    "secret",
+    [{"account_key": OTHER_ACCOUNT_KEY}, {"sas_token": sas_token(expiry="2020-01-01T00:00:00Z")}],
+    ids=["account_key", "expired_sas_token"],
+)
+def test_a_wrong_key_to_azure(azure_lake: Lake, azurite: Azurite, secret: dict[str, str]) -> None:
+    azure_lake.secrets += [value.rpartition("sig=")[2] for value in secret.values()]
+    azure_lake.register(azure_credential(azurite.endpoint, **secret))
+    assert_is_refused(azure_lake, "AuthorizationFailure")
+
+
+def test_a_missing_bucket(cloud_lake: Lake) -> None:
+    bucket = cloud_lake.root.rpartition("/")[0].replace("//lake", "//no-such-bucket")
+    cloud_lake.root = f"{bucket}/lake"
+    cloud_lake.register()
     for statement in CREATE, "CREATE TABLE t LOCATION '$LAKE/t'", "SELECT * FROM read_files('$LAKE/a.csv')":
-        error = s3_lake.error(statement)
-        assert error.startswith("[IO_ERROR] s3://no-such-bucket") and "bucket does not exist" in error, error
-    assert s3_lake.rows("SHOW TABLES") == []
-    s3_lake.assert_keeps_secrets()
+        error = cloud_lake.error(statement)
+        assert error.startswith(f"[IO_ERROR] {bucket}") and "bucket does not exist" in error, error
+    assert cloud_lake.rows("SHOW TABLES") == []
+    cloud_lake.assert_keeps_secrets()
 
 
 def test_a_store_that_repeats_the_request_in_its_error(s3_lake: Lake, proxy: Proxy) -> None:
@@ -55,23 +72,22 @@ def test_a_store_that_repeats_the_request_in_its_error(s3_lake: Lake, proxy: Pro
 
 
 @pytest.mark.parametrize("moment", [".parquet", ".json"], ids=["at_the_data", "at_the_commit"])
-def test_a_store_that_goes_away_mid_write(s3_lake: Lake, proxy: Proxy, moment: str) -> None:
-    s3_lake.register(credential(proxy.endpoint))
-    s3_lake.sql(CREATE)
+def test_a_store_that_goes_away_mid_write(cloud_lake: Lake, cloud_proxy: Proxy, moment: str) -> None:
+    cloud_lake.sql(CREATE)
     is_gone = False
 
     def go_away(request: Request) -> Reply | None:
         nonlocal is_gone
         is_gone |= request.method == "PUT" and request.path.endswith(moment)
-        return None if is_gone else proxy.forward(request)
+        return None if is_gone else cloud_proxy.forward(request)
 
-    proxy.answer = go_away
-    error = s3_lake.error(UPDATE)
-    assert error.startswith("[IO_ERROR] s3://") and "cannot be reached" in error, error
+    cloud_proxy.answer = go_away
+    error = cloud_lake.error(UPDATE)
+    assert error.startswith(f"[IO_ERROR] {cloud_lake.root}") and "cannot be reached" in error, error
     assert ("may have landed" in error) == (moment == ".json")
-    proxy.answer = proxy.forward
-    assert s3_lake.rows(f"{UPDATE}; SELECT * FROM t") == [(1, 1)]
-    s3_lake.assert_keeps_secrets()
+    cloud_proxy.answer = cloud_proxy.forward
+    assert cloud_lake.rows(f"{UPDATE}; SELECT * FROM t") == [(1, 1)]
+    cloud_lake.assert_keeps_secrets()
 
 
 @pytest.mark.parametrize("instead", [Reply.error(500, "InternalError"), None], ids=["500", "cut"])
@@ -85,31 +101,35 @@ def test_a_store_that_goes_away_mid_write(s3_lake: Lake, proxy: Proxy, moment: s
     ids=["update", "insert", "create"],
 )
 def test_a_commit_whose_reply_is_lost_applies_once(
-    s3_lake: Lake, proxy: Proxy, instead: Reply | None, statement: str, table: str, expected: list[tuple[int, int]]
+    cloud_lake: Lake,
+    cloud_proxy: Proxy,
+    instead: Reply | None,
+    statement: str,
+    table: str,
+    expected: list[tuple[int, int]],
 ) -> None:
-    s3_lake.register(credential(proxy.endpoint))
-    s3_lake.sql(CREATE)
+    cloud_lake.sql(CREATE)
     lost: list[Reply | None] = []
 
     def lose_one(request: Request) -> Reply | None:
-        reply = proxy.forward(request)
+        reply = cloud_proxy.forward(request)
         if lost or not request.is_commit:
             return reply
         lost.append(reply)
         return instead
 
-    proxy.answer = lose_one
-    done = s3_lake.run(s3_lake.sql_command(statement))
-    assert [reply and reply.status for reply in lost] == [200]
+    cloud_proxy.answer = lose_one
+    done = cloud_lake.run(cloud_lake.sql_command(statement))
+    assert [reply and reply.status for reply in lost] in ([200], [201])
     if instead is None and done.returncode == 1:
         # A request that got no reply need not be sent again, but then the doubt must be told.
         assert "may have landed" in done.stderr
         if table == "u":
-            assert [dict(row)["tableName"] for row in s3_lake.sql("SHOW TABLES")[0]] == ["t"]
+            assert [dict(row)["tableName"] for row in cloud_lake.sql("SHOW TABLES")[0]] == ["t"]
             return
     else:
         assert done.returncode == 0, done.stderr
-    assert s3_lake.rows(f"SELECT * FROM {table}") == expected
+    assert cloud_lake.rows(f"SELECT * FROM {table}") == expected
 
 
 @pytest.mark.parametrize("lake", ["folder"], indirect=True)

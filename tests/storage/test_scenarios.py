@@ -1,4 +1,4 @@
-"""Runs `tests/scenarios/storage` on S3. `tests/scenarios.rs` describes the format, and runs them on a folder."""
+"""Runs `tests/scenarios/storage` on S3 and Azure. `tests/scenarios.rs` has the format, and runs them on a folder."""
 
 import json
 from collections.abc import Iterator
@@ -37,9 +37,9 @@ def problems(lake: Lake, script: str) -> Iterator[str]:
 
 
 @pytest.mark.parametrize("file", FILES, ids=lambda file: file.stem)
-def test_scenario(s3_lake: Lake, file: Path) -> None:
-    s3_lake.register(managed=False)
-    found = list(problems(s3_lake, file.read_text(encoding="utf-8")))
+def test_scenario(cloud_lake: Lake, file: Path) -> None:
+    cloud_lake.register(managed=False)
+    found = list(problems(cloud_lake, file.read_text(encoding="utf-8")))
     assert not found, "\n".join(found)
 
 
