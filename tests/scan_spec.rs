@@ -17,7 +17,15 @@ fn worker(lake: &Lake, who: &str) -> Binder {
     let store = Metastore::open(&lake.path("home/metastore.db")).unwrap().read().unwrap();
     let settings = Settings::new(Name::new(who).unwrap(), Name::new("default").unwrap()).unwrap();
     let caller = Caller::begin(store.into(), settings.into(), Recorder::unobserved()).unwrap();
-    Binder::new(Stores::new(caller, Arc::new(Resources::new(lake.path("home"))), Arc::default(), None))
+    Binder::new(Stores::new(
+        caller,
+        Arc::new(Resources::new(
+            lakewarden_storage::Home::at(lake.path("home")),
+            lakewarden_audit::Audit::at(lake.path("home/audit.db")),
+        )),
+        Arc::default(),
+        None,
+    ))
 }
 
 async fn rows(binder: Binder, spec: &ScanSpec) -> Result<Vec<String>> {

@@ -86,3 +86,18 @@ def session(minio, sts):
 def test_a_session_token_signs_nothing(minio, sts, signers):
     keys, token = session(minio, sts)
     assert signers(credential(minio.endpoint, keys, session_token=token), 60) == set()
+
+
+def test_a_role_whose_keys_are_granted_for_less_than_was_asked(minio, sts, signers):
+    sts.longest = 900
+    signers(credential(minio.endpoint, role_arn=ROLE, sts_endpoint=sts.endpoint), 1_800)
+
+
+def test_a_session_token_in_the_machines_environment(minio, sts, signers, monkeypatch):
+    keys, token = session(minio, sts)
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", keys.id)
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", keys.secret)
+    monkeypatch.setenv("AWS_SESSION_TOKEN", token)
+    # A client that looks further for an identity asks the mock, and not the machine's metadata service.
+    monkeypatch.setenv("AWS_METADATA_ENDPOINT", sts.endpoint)
+    signers(credential(minio.endpoint, None, use_machine_identity="true"), 300)

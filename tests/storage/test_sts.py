@@ -52,3 +52,17 @@ def test_a_refusal_is_not_retried(s3_lake: Lake, sts: Sts, refusal: Reply, code:
     sts.faults = [refusal]
     assert f"the role {ROLE} cannot be assumed: {code}" in s3_lake.error(READ)
     assert len(sts.seen) == 1
+
+
+def test_too_many_requests_is_retried(s3_lake: Lake, sts: Sts) -> None:
+    sts.faults = [failure(429, "TooManyRequests")]
+    assert s3_lake.rows(READ) == [(1,)]
+    assert len(sts.seen) == 2
+
+
+def test_a_query_of_a_table_takes_the_first_refusal(s3_lake: Lake, sts: Sts) -> None:
+    s3_lake.sql("CREATE TABLE t LOCATION '$LAKE/t' AS SELECT 1 AS id")
+    sts.seen.clear()
+    sts.answer = lambda _: REFUSAL
+    assert f"the role {ROLE} cannot be assumed: AccessDenied" in s3_lake.error("SELECT * FROM t")
+    assert len(sts.seen) == 1

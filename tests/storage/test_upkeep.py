@@ -2,9 +2,8 @@
 
 import json
 import subprocess
+import time
 from collections.abc import Callable
-
-import pytest
 
 from lake import Lake
 from s3 import Proxy, Reply, Request
@@ -40,7 +39,6 @@ def test_a_file_that_is_named_by_its_url_is_read_kept_and_rewritten(cloud_lake: 
     assert [uri.rsplit("/", 1)[1] for uri in cloud_lake.delta(location).file_uris()] == data_files(cloud_lake, location)
 
 
-@pytest.mark.parametrize("cloud_lake", ["s3"], indirect=True)
 def test_a_commit_that_is_held_up_past_the_logs_retention_is_not_lost(cloud_lake: Lake, cloud_proxy: Proxy) -> None:
     properties = "delta.checkpointInterval = 2, delta.logRetentionDuration = '0 seconds'"
     location = cloud_lake.location("t", f"CREATE TABLE t (id INT) TBLPROPERTIES ({properties})")
@@ -49,6 +47,8 @@ def test_a_commit_that_is_held_up_past_the_logs_retention_is_not_lost(cloud_lake
     def overtake() -> None:
         cloud_lake.sql("INSERT INTO t VALUES (1); INSERT INTO t VALUES (2)")
         logs.extend(cloud_lake.files(location))
+        # Azure's times are whole seconds, and on a tie the write only says that it may have landed.
+        time.sleep(1.1)
 
     before_the_first_commit(cloud_proxy, overtake)
     assert cloud_lake.rows("INSERT INTO t VALUES (3); SELECT * FROM t") == [(1,), (2,), (3,)]

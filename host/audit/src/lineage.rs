@@ -2,9 +2,9 @@
 
 use chrono::{DateTime, Utc};
 use lakewarden_policies::Result;
-use rusqlite::{Connection, params};
 use serde::{Deserialize, Serialize};
 
+use crate::connection::{Connection, values};
 use crate::failure;
 use crate::store::Audit;
 
@@ -75,16 +75,13 @@ pub enum Direction {
 }
 
 impl Lineage {
-    pub(crate) fn index(&self, change: &Connection, time: DateTime<Utc>) -> Result<()> {
-        let execute = |sql: &str, values: &[&dyn rusqlite::ToSql]| {
-            change.prepare_cached(sql).and_then(|mut statement| statement.execute(values)).map_err(failure)
-        };
-        let (target, day) = (self.target.key(), time.timestamp().div_euclid(DAY_SECONDS));
+    pub(crate) fn index(&self, change: &mut Connection, time: DateTime<Utc>) -> Result<()> {
         if self.replaces {
-            execute("UPDATE flows SET in_graph = 0 WHERE target = ? AND in_graph", params![target])?;
+            let target = change.indexed(&self.target.key());
+            change.execute("UPDATE flows SET in_graph = false WHERE target = ?1 AND in_graph", values![target])?;
         }
         for flow in &self.flows {
-            let kept = StoredFlow {
+            let stored = StoredFlow {
                 flow: flow.clone(),
                 target: self.target.clone(),
                 time,
@@ -92,49 +89,57 @@ impl Lineage {
                 principal: self.principal.clone(),
                 workspace: self.workspace.clone(),
             };
-            let (source, (from, to)) = (flow.source.key(), flow.columns.clone().unwrap_or_default());
-            if flow.direct {
-                let sql = "UPDATE flows SET in_graph = 0 WHERE (source, target, source_column, target_column) = (?, ?, ?, ?) AND in_graph";
-                execute(sql, params![source, target, from, to])?;
-            }
-            execute(
-                "INSERT INTO flows VALUES (NULL, ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?5, ?8)
-                 ON CONFLICT DO UPDATE SET in_graph = ?5, record = ?8",
-                params![
-                    source,
-                    target,
-                    from,
-                    to,
-                    flow.direct,
-                    self.principal,
-                    day,
-                    serde_json::json!(kept).to_string()
-                ],
-            )?;
+            stored.put(change, flow.direct)?;
         }
         Ok(())
     }
 }
 
-fn kept_flow(record: &str) -> Result<StoredFlow> {
-    serde_json::from_str(record).map_err(failure)
+impl StoredFlow {
+    pub(crate) fn parse(record: &str) -> Result<Self> {
+        serde_json::from_str(record).map_err(failure)
+    }
+
+    /// With `in_graph`, it takes the place of the row that stood for its edge.
+    pub(crate) fn put(&self, change: &mut Connection, in_graph: bool) -> Result<()> {
+        let (from, to) = self.flow.columns.clone().unwrap_or_default();
+        let [source, target, from, to, principal] =
+            [&self.flow.source.key(), &self.target.key(), &from, &to, &self.principal].map(|text| change.indexed(text));
+        if in_graph {
+            let sql = "UPDATE flows SET in_graph = false
+                WHERE source = ?1 AND target = ?2 AND source_column = ?3 AND target_column = ?4 AND in_graph";
+            change.execute(sql, values![&*source, &*target, &*from, &*to])?;
+        }
+        let sql =
+            "INSERT INTO flows (source, target, source_column, target_column, direct, principal, day, in_graph, record)
+            VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)
+            ON CONFLICT (target, source, source_column, target_column, direct, principal, day)
+            DO UPDATE SET in_graph = ?8, record = ?9";
+        let (day, record) = (self.time.timestamp().div_euclid(DAY_SECONDS), serde_json::json!(self).to_string());
+        change.execute(sql, values![source, target, from, to, self.flow.direct, principal, day, in_graph, record])
+    }
 }
 
 impl Audit {
     /// The next page of flows between columns, or else between whole tables, each with the `after` that follows it.
     pub fn flows(&self, of_columns: bool, after: i64) -> Result<Vec<(i64, StoredFlow)>> {
-        let sql = "SELECT id, record FROM flows WHERE id > ? AND (target_column <> '') = ? ORDER BY id LIMIT ?";
-        let rows = self.rows(sql, params![after, of_columns, PAGE], |row| <(i64, String)>::try_from(row))?;
-        rows.into_iter().map(|(id, record)| Ok((id, kept_flow(&record)?))).collect()
+        let sql = "SELECT id, record FROM flows WHERE id > ?1 AND (target_column <> '') = ?2 ORDER BY id LIMIT ?3";
+        self.connect()?.rows(sql, values![after, of_columns, PAGE], |row| {
+            Ok((row.get(0)?, StoredFlow::parse(&row.get::<String>(1)?)?))
+        })
     }
 
     /// The direct flows into or out of any of these, but for those whose target has been replaced since.
     pub fn flows_at(&self, datasets: &[Dataset], direction: Direction) -> Result<Vec<StoredFlow>> {
-        let end = if direction == Direction::Upstream { "target" } else { "source" };
-        let sql = format!(
-            "SELECT record FROM flows WHERE {end} IN (SELECT value FROM json_each(?)) AND in_graph ORDER BY id"
+        let (mut connection, end) =
+            (self.connect()?, if direction == Direction::Upstream { "target" } else { "source" });
+        let is_listed = connection.either(
+            "IN (SELECT value FROM json_each(?1))",
+            "= ANY (ARRAY (SELECT json_array_elements_text(?1::text::json)))",
         );
-        let keys = serde_json::json!(datasets.iter().map(Dataset::key).collect::<Vec<_>>()).to_string();
-        self.rows(&sql, [keys], |row| row.get::<_, String>(0))?.iter().map(|record| kept_flow(record)).collect()
+        let sql = format!("SELECT record FROM flows WHERE {end} {is_listed} AND in_graph ORDER BY id");
+        let keys: Vec<_> = datasets.iter().map(|dataset| connection.indexed(&dataset.key())).collect();
+        connection
+            .rows(&sql, values![serde_json::json!(keys).to_string()], |row| StoredFlow::parse(&row.get::<String>(0)?))
     }
 }

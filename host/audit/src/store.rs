@@ -1,36 +1,38 @@
-//! Opens the file, and hands records to the thread that writes them.
+//! Opens a log, and hands records to the thread that writes them.
 
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use lakewarden_policies::Result;
-use rusqlite::{Connection, ErrorCode, Params, Row, TransactionBehavior};
+use lakewarden_postgres::Database;
 
+use crate::connection::{Connection, values};
+use crate::copy::copy;
 use crate::failure;
+use crate::place::{Place, open_file};
 use crate::record::Event;
 use crate::writer::Writer;
 
-/// Each entry raises the format version by one. Released entries never change.
-const MIGRATIONS: &[&str] = &[include_str!("../migrations/1.sql")];
-/// The format that this build writes, kept in SQLite's `user_version`.
-pub const FORMAT_VERSION: usize = MIGRATIONS.len();
-const LOCK_WAIT: Duration = Duration::from_secs(10);
-
 /// An audit log. Its file is created at the first use.
 pub struct Audit {
-    path: PathBuf,
+    pub(crate) place: Place,
     writer: OnceLock<Result<Writer>>,
 }
 
 impl Audit {
     pub fn at(path: impl Into<PathBuf>) -> Self {
-        Self { path: path.into(), writer: OnceLock::new() }
+        Self { place: Place::File(path.into()), writer: OnceLock::new() }
+    }
+
+    /// The one in a database. It creates the tables there, if they are missing.
+    pub fn in_database(database: &Database) -> Result<Self> {
+        Ok(Self { place: Place::in_database(database)?, writer: OnceLock::new() })
     }
 
     fn writer(&self) -> Result<&Writer> {
-        self.writer.get_or_init(|| Writer::start(self.path.clone())).as_ref().map_err(Clone::clone)
+        self.writer.get_or_init(|| Writer::start(self.place.clone())).as_ref().map_err(Clone::clone)
     }
 
     /// Returns once the record is on disk, with its sequence. Records that arrive together share one sync.
@@ -51,66 +53,28 @@ impl Audit {
     /// Fails if a record could not be written now. It writes none.
     pub fn require_writable(&self) -> Result<()> {
         self.flush()?;
-        self.connect()?.execute_batch("BEGIN IMMEDIATE; ROLLBACK").map_err(failure)
+        let mut connection = self.connect()?;
+        connection.begin_writing().and_then(|()| connection.commit())
     }
 
     /// Writes the log as it is now into a new file.
     pub fn copy_to(&self, file: &Path) -> Result<()> {
         self.flush()?;
-        let (log, mut copy) = (self.connect()?, Connection::open(file).map_err(failure)?);
+        let Place::File(path) = &self.place else { return copy(self.connect()?, Place::File(file.into()).connect()?) };
+        let (log, mut copy) = (open_file(path)?, rusqlite::Connection::open(file).map_err(failure)?);
         let backup = rusqlite::backup::Backup::new(&log, &mut copy).map_err(failure)?;
         backup.run_to_completion(i32::MAX, Duration::from_millis(10), None).map_err(failure)
     }
 
+    /// Copies the log into a database, in the place of any log that is there.
+    pub fn copy_into(&self, database: &Database) -> Result<()> {
+        self.flush()?;
+        let mut target = Place::in_database(database)?.connect()?;
+        target.rows("TRUNCATE records, flows, cursors", values![], |_| Ok(()))?;
+        copy(self.connect()?, target)
+    }
+
     pub(crate) fn connect(&self) -> Result<Connection> {
-        connect(&self.path)
-    }
-
-    pub(crate) fn rows<T>(
-        &self,
-        sql: &str,
-        params: impl Params,
-        read: impl FnMut(&Row) -> rusqlite::Result<T>,
-    ) -> Result<Vec<T>> {
-        let connection = self.connect()?;
-        let mut statement = connection.prepare(sql).map_err(failure)?;
-        statement.query_map(params, read).and_then(Iterator::collect).map_err(failure)
-    }
-}
-
-pub(crate) fn connect(path: &Path) -> Result<Connection> {
-    // Closing any handle to the file would drop the locks that SQLite holds on it in this process.
-    if !path.exists() {
-        let mut file = std::fs::OpenOptions::new();
-        #[cfg(unix)]
-        std::os::unix::fs::OpenOptionsExt::mode(&mut file, 0o600);
-        file.create(true).append(true).open(path).map_err(failure)?;
-    }
-    let mut connection = Connection::open(path).map_err(failure)?;
-    connection.busy_timeout(LOCK_WAIT).map_err(failure)?;
-    // Switching a new file to WAL does not wait for other processes by itself.
-    let started = Instant::now();
-    while let Err(error) = connection.pragma_update(None, "journal_mode", "WAL") {
-        if error.sqlite_error_code() != Some(ErrorCode::DatabaseBusy) || started.elapsed() > LOCK_WAIT {
-            return Err(failure(error));
-        }
-        std::thread::sleep(Duration::from_millis(10));
-    }
-    connection.pragma_update(None, "synchronous", "FULL").map_err(failure)?;
-    if format(&connection)? < FORMAT_VERSION {
-        let change = connection.transaction_with_behavior(TransactionBehavior::Immediate).map_err(failure)?;
-        MIGRATIONS.iter().skip(format(&change)?).try_for_each(|step| change.execute_batch(step)).map_err(failure)?;
-        change.execute_batch(&format!("PRAGMA user_version = {FORMAT_VERSION}")).map_err(failure)?;
-        change.commit().map_err(failure)?;
-    }
-    Ok(connection)
-}
-
-fn format(connection: &Connection) -> Result<usize> {
-    match connection.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0)).map_err(failure)? as usize {
-        found if found > FORMAT_VERSION => Err(failure(format_args!(
-            "it has format {found}, and this build reads up to {FORMAT_VERSION}. Upgrade Lakewarden"
-        ))),
-        found => Ok(found),
+        self.place.connect()
     }
 }

@@ -1,21 +1,22 @@
 //! One thread that writes all that is waiting in one transaction.
 
-use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Receiver, Sender, SyncSender, channel, sync_channel};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use chrono::{DateTime, Utc};
 use lakewarden_policies::Result;
-use rusqlite::{Connection, TransactionBehavior};
 
 use crate::chain::{Head, extend};
+use crate::connection::Connection;
 use crate::failure;
+use crate::place::Place;
 use crate::record::Event;
-use crate::store::connect;
 
 /// How long a record that nobody waits for stays back, to share the sync of one that somebody does.
 const PATIENCE: Duration = Duration::from_millis(100);
+/// How many of those it holds on to while the log cannot be reached.
+const MAX_HELD_BACK: usize = 100_000;
 
 type Timed = (DateTime<Utc>, Event);
 type Reply = SyncSender<Result<i64>>;
@@ -24,10 +25,10 @@ type Job = (Option<Timed>, Option<Reply>);
 pub(crate) struct Writer(Option<(Sender<Job>, JoinHandle<()>)>);
 
 impl Writer {
-    pub(crate) fn start(path: PathBuf) -> Result<Self> {
+    pub(crate) fn start(place: Place) -> Result<Self> {
         let (jobs, queue) = channel();
         let thread = std::thread::Builder::new().name("lakewarden-audit".to_owned());
-        Ok(Self(Some((jobs, thread.spawn(move || work(&path, &queue)).map_err(failure)?))))
+        Ok(Self(Some((jobs, thread.spawn(move || work(&place, &queue)).map_err(failure)?))))
     }
 
     pub(crate) fn write(&self, time: DateTime<Utc>, event: Event) {
@@ -57,8 +58,8 @@ impl Drop for Writer {
     }
 }
 
-fn work(path: &Path, queue: &Receiver<Job>) {
-    let mut connection = None;
+fn work(place: &Place, queue: &Receiver<Job>) {
+    let (mut connection, mut was_opened, mut held_back) = (None, false, Vec::new());
     while let Ok(first) = queue.recv() {
         let (mut jobs, latest) = (vec![first], Instant::now() + PATIENCE);
         while jobs.last().is_some_and(|(_, reply)| reply.is_none())
@@ -67,8 +68,23 @@ fn work(path: &Path, queue: &Receiver<Job>) {
         {
             jobs.push(next);
         }
-        let (events, replies): (Vec<_>, Vec<_>) = jobs.into_iter().chain(queue.try_iter()).unzip();
-        let sequences = write(path, &mut connection, events);
+        let jobs = held_back.drain(..).map(|event| (Some(event), None)).chain(jobs).chain(queue.try_iter());
+        let (events, replies): (Vec<_>, Vec<Option<Reply>>) = jobs.unzip();
+        let sequences =
+            match events.iter().any(Option::is_some).then(|| begin(place, connection.take(), &mut was_opened)) {
+                None => Ok(Vec::new()),
+                Some(Ok((change, head))) => write(change, head, events).map(|(change, sequences)| {
+                    // One of PostgreSQL goes back to its pool, which notices if it is lost.
+                    connection = Some(change).filter(|change| matches!(change, Connection::Sqlite(_)));
+                    sequences
+                }),
+                // None of them can have been written, so a later try doubles nothing.
+                Some(Err(error)) => {
+                    let unawaited = events.into_iter().zip(&replies).filter(|(_, reply)| reply.is_none());
+                    held_back.extend(unawaited.filter_map(|(event, _)| event).take(MAX_HELD_BACK));
+                    Err(error)
+                }
+            };
         for (position, reply) in
             replies.into_iter().enumerate().filter_map(|(position, reply)| Some((position, reply?)))
         {
@@ -78,22 +94,23 @@ fn work(path: &Path, queue: &Receiver<Job>) {
     }
 }
 
-fn write(path: &Path, connection: &mut Option<Connection>, events: Vec<Option<Timed>>) -> Result<Vec<i64>> {
-    if events.iter().all(Option::is_none) {
-        return Ok(Vec::new());
+fn begin(place: &Place, open: Option<Connection>, was_opened: &mut bool) -> Result<(Connection, Head)> {
+    // SQLite would go on writing to a file that has no name, or start a new chain.
+    if *was_opened && matches!(place, Place::File(path) if !path.exists()) {
+        return Err(failure("its file was removed"));
     }
-    let connection = match connection {
-        // SQLite would go on writing to a file that has no name.
-        Some(_) if !path.exists() => return Err(failure("its file was removed")),
-        Some(connection) => connection,
-        None => connection.insert(connect(path)?),
-    };
-    let change = connection.transaction_with_behavior(TransactionBehavior::Immediate).map_err(failure)?;
-    let (mut head, mut sequences) = (Head::read(&change)?, Vec::new());
+    let mut connection = open.map_or_else(|| place.connect(), Ok)?;
+    *was_opened = true;
+    connection.begin_writing()?;
+    Head::read(&mut connection).map(|head| (connection, head))
+}
+
+fn write(mut change: Connection, mut head: Head, events: Vec<Option<Timed>>) -> Result<(Connection, Vec<i64>)> {
+    let mut sequences = Vec::new();
     for event in events {
-        event.map(|(time, event)| extend(&change, &mut head, time, event)).transpose()?;
+        event.map(|(time, event)| extend(&mut change, &mut head, time, event)).transpose()?;
         sequences.push(head.sequence);
     }
-    head.write(&change)?;
-    change.commit().map_err(failure).map(|()| sequences)
+    head.write(&mut change)?;
+    change.commit().map(|()| (change, sequences))
 }

@@ -1,7 +1,11 @@
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
+#[path = "../../postgres/tests/support/mod.rs"]
+mod support;
+
 use chrono::{DateTime, Utc};
-use lakewarden_audit::{Action, Audit, Event};
+use lakewarden_audit::{Action, Audit, Dataset, Direction, Event, Flow, Lineage};
+use lakewarden_postgres::Database;
 use rusqlite::Connection;
 use tempfile::TempDir;
 
@@ -70,9 +74,12 @@ fn a_pruned_log_verifies_and_still_shows_a_removal() {
 #[test]
 fn writers_in_several_handles_make_one_chain_that_is_read_whole_by_time() {
     let (audit, _, folder) = log();
-    let others = [(); 2].map(|()| Audit::at(folder.path().join("audit.db")));
+    write_side_by_side(&audit, &[(); 2].map(|()| Audit::at(folder.path().join("audit.db"))));
+}
+
+fn write_side_by_side(audit: &Audit, others: &[Audit; 2]) {
     std::thread::scope(|threads| {
-        for other in others.iter().chain(&others) {
+        for other in others.iter().chain(others) {
             threads.spawn(|| {
                 (0..600).for_each(|_| other.append_soon(day(3), action("bob")));
                 other.append(day(3), action("bob")).unwrap();
@@ -91,4 +98,66 @@ fn a_newer_format_and_a_removed_file_are_refused() {
     assert!(audit.verify(None).unwrap_err().message.contains("format 99"));
     std::fs::remove_file(folder.path().join("audit.db")).unwrap();
     assert!(audit.append(day(6), action("ann")).unwrap_err().message.contains("removed"));
+}
+
+/// The same log, and two other processes' handles on it.
+fn in_postgres(log: &Audit) -> (Audit, [Audit; 2], Database) {
+    let url = support::new_database();
+    let (database, open) = (Database::at(&url).unwrap(), || Audit::in_database(&Database::at(&url).unwrap()).unwrap());
+    log.copy_into(&database).unwrap();
+    (open(), [open(), open()], database)
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn in_postgres_several_writers_make_one_chain_that_can_be_pruned_and_shows_tampering() {
+    let (in_file, _, _folder) = log();
+    let (audit, others, database) = in_postgres(&in_file);
+    write_side_by_side(&audit, &others);
+    assert_eq!([day(1), day(3), day(3)].map(|before| audit.prune(before).unwrap()), [0, 2, 0]);
+    assert_eq!(audit.verify(Some(&in_file.head().unwrap().hash)).unwrap().pruned_before, Some(day(3)));
+    let tampering = "UPDATE records SET line = replace(line, 'bob', 'eve') WHERE sequence = 1500";
+    database.connect().unwrap().rows(tampering, Vec::new()).unwrap();
+    assert!(audit.verify(None).unwrap_err().message.starts_with("Record 1500 "));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn lineage_and_cursors_go_to_postgres_and_back() {
+    let (in_file, _, folder) = log();
+    // It is too long for an index, even when compressed.
+    let long = Dataset::Path((0..5_000_u64).map(|number| (number.pow(3) % 9_973).to_string()).collect());
+    let target = Dataset::Object { id: 7, kind: "TABLE".into(), name: vec!["t".into()] };
+    let write = |audit: &Audit, source: &Dataset, replaces| {
+        let flows = [None, Some(("a\0".into(), "b".into()))].map(|columns| Flow {
+            source: source.clone(),
+            columns,
+            direct: true,
+        });
+        let (statement_id, action, principal, workspace) = Default::default();
+        let lineage = Lineage {
+            statement_id,
+            action,
+            principal,
+            workspace,
+            target: target.clone(),
+            replaces,
+            flows: flows.into(),
+        };
+        audit.append(day(6), Event::Lineage(lineage.into())).unwrap();
+    };
+    write(&in_file, &Dataset::Path("old".into()), false);
+    write(&in_file, &long, true);
+    in_file.set_cursor("receiver", 3).unwrap();
+    let (audit, ..) = in_postgres(&in_file);
+    write(&audit, &long, false);
+    audit.set_cursor("receiver", 6).unwrap();
+    audit.copy_to(&folder.path().join("back.db")).unwrap();
+    for log in [audit, Audit::at(folder.path().join("back.db"))] {
+        assert_eq!((log.verify(None).unwrap().records, log.cursor("receiver").unwrap()), (8, 6));
+        let upstream = log.flows_at(std::slice::from_ref(&target), Direction::Upstream).unwrap();
+        assert_eq!(upstream.iter().map(|it| &it.flow.source).collect::<Vec<_>>(), [&long; 2]);
+        assert_eq!(log.flows_at(std::slice::from_ref(&long), Direction::Downstream).unwrap().len(), 2);
+        assert_eq!([true, false].map(|of_columns| log.flows(of_columns, 0).unwrap().len()), [2, 2]);
+    }
 }

@@ -4,6 +4,7 @@ mod audit;
 mod connection;
 mod demo;
 mod failure;
+mod home;
 mod import;
 mod output;
 mod policy;
@@ -12,14 +13,16 @@ mod serve;
 mod shell;
 mod sql;
 
-use std::path::{Path, PathBuf};
+use std::io::Write;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::parser::ValueSource;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use failure::{Failure, tell};
+use home::{existing, open_or_create};
 use lakewarden_engine::audit::Origin;
-use lakewarden_engine::{Engine, ErrorClass, Session};
+use lakewarden_engine::{Engine, Session};
 
 /// Queries allocate and free large buffers, which the system allocator hands back to the kernel each time.
 #[global_allocator]
@@ -59,28 +62,12 @@ enum Command {
     Backup { folder: PathBuf },
     /// Make a new home from a backup
     Restore { folder: PathBuf },
+    /// Move the home's metastore and audit into the PostgreSQL database that LAKEWARDEN_METASTORE names
+    MoveMetastore,
     /// Build a small company in a throwaway home, and show one query as three people
     Demo(demo::Options),
-}
-
-/// A mistyped home must not pass for an empty one.
-fn existing(home: PathBuf) -> Result<Engine, Failure> {
-    if !Engine::exists(&home) {
-        return Err(ErrorClass::IoError
-            .error(format_args!("There is no home at {}. Name one with --home.", home.display()))
-            .into());
-    }
-    Ok(Engine::open(home)?)
-}
-
-/// First use creates a home. That is told, since the path may have been mistyped.
-fn open_or_create(home: &Path, announce: impl FnOnce(String)) -> Result<Engine, Failure> {
-    let is_new = !Engine::exists(home);
-    let engine = Engine::open(home)?;
-    if is_new {
-        announce(format!("Created a new, empty home at {}.", home.display()));
-    }
-    Ok(engine)
+    /// Print the script that makes a shell complete these commands
+    Completions { shell: clap_complete::Shell },
 }
 
 /// On a shared home anyone can name any principal, so the audit also gets the system's user.
@@ -120,7 +107,7 @@ fn run() -> Result<(), Failure> {
             serve::run(|| open_or_create(&home?, log), options, &runtime, |_| Ok(()))
         }
         Command::Backup { folder } => {
-            runtime.block_on(existing(home?)?.backup(&folder))?.iter().for_each(tell);
+            runtime.block_on(existing(&home?)?.backup(&folder))?.iter().for_each(tell);
             tell(format_args!(
                 "Wrote {}. It holds raw data and secrets, so keep it as private as the home.",
                 folder.display()
@@ -135,10 +122,20 @@ fn run() -> Result<(), Failure> {
                  nothing outside its own folder, until an admin runs: ALTER METASTORE TAKE OVER [WITH TOKENS]",
                 home.display()
             ));
+            if home::names_database() {
+                tell("It has a metastore of its own. To put that in an empty database, run: lakewarden move-metastore");
+            }
             Ok(())
         }
-        Command::Audit(command) => audit::run(existing(home?)?.audit(), command),
+        Command::Audit(command) => audit::run(existing(&home?)?.audit(), command),
         Command::Demo(options) => demo::run(options, &runtime),
+        Command::MoveMetastore => home::move_metastore(&home?),
+        Command::Completions { shell } => {
+            // The generator panics if it cannot write, as to a closed pipe.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "lakewarden", &mut script);
+            Ok(std::io::stdout().write_all(&script)?)
+        }
     }
 }
 

@@ -2,14 +2,13 @@
 //!
 //! The metastore's commit decides. It holds each table's commit, so that whoever opens the table can finish the job.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use lakewarden_audit::Recorder;
 use lakewarden_catalog::{Caller, Settings};
 use lakewarden_policies::{ErrorClass, Result};
 use lakewarden_query::{Binder, Stores, current_columns, roll_forward};
-use lakewarden_storage::{StagedState, TableLock};
+use lakewarden_storage::{HeldLock, StagedState, TableLock};
 
 use crate::engine::Engine;
 use crate::unit::UnitOfWork;
@@ -21,15 +20,12 @@ pub(crate) async fn commit(
     unit: &UnitOfWork,
 ) -> Result<()> {
     let staged = unit.tables.staged.clone().unwrap_or_default();
-    let (mut commits, mut held) = (staged.commits()?, Vec::new());
+    let mut commits = staged.commits()?;
     let has_changes = unit.store.staged_changes() != Some(0);
     if commits.is_empty() && !has_changes {
         return recorder.allowed().map(drop);
     }
-    for lock in commits.iter().map(|(table, ..)| TableLock::of(&engine.resources.home, *table)).collect::<BTreeSet<_>>()
-    {
-        held.push(lock.hold().await?);
-    }
+    let held = TableLock::hold_all(&engine.resources.home, commits.iter().map(|(table, ..)| *table).collect()).await?;
     engine.metastore.advance(&unit.store)?;
     Caller::begin(unit.store.clone(), settings.clone(), Recorder::unobserved())?;
     for (table, folder, _) in &commits {
@@ -40,6 +36,7 @@ pub(crate) async fn commit(
     }
     if let ([(_, folder, commit)], Some(0)) = (commits.as_slice(), unit.store.staged_changes()) {
         recorder.allowed()?;
+        held.iter().try_for_each(HeldLock::require_held)?;
         let released = staged.release();
         match folder.publish(commit).await {
             Ok(()) => released.remove_replaced(),
@@ -57,6 +54,7 @@ pub(crate) async fn commit(
         unit.store.lock()?;
         commits.iter().try_for_each(|(table, _, commit)| unit.store.promise_commit(*table, commit.to_json()))?;
         let (audited, version) = (recorder.allowed()?, unit.store.version() + 1);
+        held.iter().try_for_each(HeldLock::require_held)?;
         let released = staged.release();
         unit.commit(audited)?;
         let mut published = Vec::new();

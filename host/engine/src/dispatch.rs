@@ -115,7 +115,7 @@ pub(crate) async fn dispatch(
             caller.require_admin()?;
 
             let audited = context.audit()?;
-            let abandoned = Abandoned::find(&context.stores().resources().home, false);
+            let abandoned = Abandoned::find(&context.stores().resources().home, false)?;
             return purge(context, audited, context.store().expired(false)?, abandoned, dry_run).await;
         }
         Statement::Principal { kind, name, change } => {

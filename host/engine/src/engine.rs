@@ -1,18 +1,20 @@
 //! One home, and the settings of the engine that works on it.
 
+use std::fs::File;
 use std::future::Future;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use chrono::Utc;
-use lakewarden_audit::{Event, Lineage, Observer, Recorder};
+use lakewarden_audit::{Audit, Event, Lineage, Observer, Recorder};
 use lakewarden_catalog::Settings;
 use lakewarden_dialect::Optimization;
 use lakewarden_metastore::Metastore;
 use lakewarden_policies::{ObjectId, Result};
+use lakewarden_postgres::Database;
 use lakewarden_query::Resources;
-use lakewarden_storage::{METASTORE_FILE, Spill, open_home};
+use lakewarden_storage::{AUDIT_FILE, Home, METASTORE_FILE, SHARED_FILE, Spill, open_home};
 use tokio::runtime::{Handle, RuntimeFlavor};
 
 use crate::runtime::audit_share::AuditShares;
@@ -21,6 +23,7 @@ use crate::runtime::reserve::Reserve;
 use crate::runtime::running::Statements;
 use crate::runtime::threads::{Task, Threads};
 use crate::runtime::workload::{Workload, Workloads, follow_tasks};
+use crate::shared_home;
 use crate::sharing_settings::SharingSettings;
 
 /// A task can keep its thread for some time before it moves. With spare threads, the system shares the cores meanwhile.
@@ -41,6 +44,8 @@ pub struct Engine {
     pub(crate) statements: Arc<Statements>,
     pub(crate) audit_shares: Option<Arc<AuditShares>>,
     pub(crate) reserve: Arc<Reserve>,
+    /// While it is held, the metastore cannot be moved to a database.
+    _in_use: Option<Arc<File>>,
 }
 
 impl Engine {
@@ -48,20 +53,47 @@ impl Engine {
     ///
     /// A folder that holds a backup, an unfinished restore or a home that has lost its metastore is refused.
     pub fn open(home: impl AsRef<Path>) -> Result<Self> {
-        let (home, metastore_file) = open_home(home.as_ref())?;
-        // Most homes have never spilled, and what stays now is tried again at the next opening.
-        let _ = Spill::sweep(&home);
-        Self::over(home, Metastore::open(&metastore_file)?)
+        let (home, in_use) = open_home(home.as_ref())?;
+        let (metastore, audit) = (Metastore::open(&home.join(METASTORE_FILE))?, Audit::at(home.join(AUDIT_FILE)));
+        Ok(Self { _in_use: in_use.map(Arc::new), ..Self::over(Home::at(home), metastore, audit)? })
+    }
+
+    /// Opens the metastore and the audit that a database holds for any number of machines. `home` is this process's own.
+    ///
+    /// An empty database is set up, and `home` then becomes the shared home.
+    pub fn open_in_database(home: impl AsRef<Path>, database: &Database) -> Result<Self> {
+        let home = shared_home::open(home.as_ref(), database)?;
+        Self::over(home, Metastore::in_database(database)?, Audit::in_database(database)?)
+    }
+
+    /// Whether [`Engine::open_in_database`] would find a metastore there, rather than create one.
+    pub fn exists_in_database(database: &Database) -> Result<bool> {
+        shared_home::is_set_up(database)
+    }
+
+    /// Moves the metastore and the audit of a home that nobody has open into an empty database.
+    ///
+    /// The home becomes the shared home. Its two files stay there under other names, which it gives.
+    pub fn move_to_database(home: impl AsRef<Path>, database: &Database) -> Result<Vec<PathBuf>> {
+        shared_home::move_to(home.as_ref(), database)
+    }
+
+    /// The one that it shares with its replicas, if it has any.
+    pub fn database(&self) -> Option<&Database> {
+        self.resources.home.database.as_ref()
     }
 
     /// Whether [`Engine::open`] would find a home there, rather than create one.
     pub fn exists(home: impl AsRef<Path>) -> bool {
-        home.as_ref().join(METASTORE_FILE).exists()
+        [METASTORE_FILE, SHARED_FILE].iter().any(|name| home.as_ref().join(name).exists())
     }
 
-    pub(crate) fn over(home: PathBuf, metastore: Metastore) -> Result<Self> {
+    pub(crate) fn over(home: Home, metastore: Metastore, audit: Audit) -> Result<Self> {
         follow_tasks();
-        let mut resources = Resources::new(home);
+        // Most homes have never spilled, and what stays now is tried again at the next opening.
+        let _ = home.own.is_absolute().then(|| Spill::sweep(&home.own));
+        let statements = Arc::new(Statements::new(home.database.clone()));
+        let mut resources = Resources::new(home, audit);
         resources.last_rule = Some(Arc::new(Bounds { yields: false }));
         Ok(Self {
             metastore: metastore.waiting_inside(wait_for_lock),
@@ -71,9 +103,10 @@ impl Engine {
             observers: Vec::new(),
             threads: Threads::start(|threads| threads)?.into(),
             workloads: None,
-            statements: Arc::default(),
+            statements,
             audit_shares: None,
             reserve: Arc::default(),
+            _in_use: None,
         })
     }
 

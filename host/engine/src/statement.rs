@@ -178,7 +178,7 @@ async fn attempt(
 /// Removes what is left of tables that were dropped long ago, or never finished.
 async fn tidy_up(context: &StatementContext, audited: Audited) -> Result<()> {
     let expired = context.engine().metastore.read()?.expired(true)?;
-    let abandoned = Abandoned::find(&context.stores().resources().home, true);
+    let abandoned = Abandoned::find(&context.stores().resources().home, true)?;
     if expired.is_empty() && abandoned.is_empty() {
         return Ok(());
     }

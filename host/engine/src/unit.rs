@@ -41,6 +41,7 @@ impl UnitOfWork {
 
     pub(crate) fn commit(&self, _: Audited) -> Result<()> {
         self.store.lock()?;
+        self.tables.new_tables.journals().iter().try_for_each(Journal::require_held)?;
         // A commit that reports a failure may still have landed.
         self.tables.new_tables.release();
         self.store.commit().map(|()| self.tables.new_tables.journals().drain(..).for_each(Journal::end))

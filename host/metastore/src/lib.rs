@@ -2,20 +2,21 @@
 //!
 //! ```text
 //! Transaction ─► Lookup ─► Snapshot ─► Index in memory (a server), which follows the change log
-//!      │                       └─────► Backend (SQLite), by key
+//!      │                       └─────► Backend (SQLite or PostgreSQL), by key
 //!      └───────► Change ─────────────► Backend, at the commit
 //! ```
 //!
 //! All access goes through a [`Transaction`], which sees one version from its start to its end.
 
 mod backend;
-
 mod contents;
+mod copy;
 mod dropped;
 mod index;
 mod lookup;
 mod managed;
 mod objects;
+mod postgres;
 mod principals;
 mod record;
 mod search;

@@ -89,7 +89,9 @@ pub(crate) enum Lookup {
     /// Those whose next purge is due by this time.
     DroppedToPurgeBy(i64),
     TableCommit(ObjectId),
+    TableCommits,
     PendingCommits,
+
     Restored,
 }
 
@@ -168,7 +170,8 @@ impl Lookup {
                 other => *other == Self::Dropped(dropped.table.id),
             },
             Record::TableCommit(commit) => {
-                *self == Self::TableCommit(commit.table) || (*self == Self::PendingCommits && commit.pending.is_some())
+                [Self::TableCommit(commit.table), Self::TableCommits].contains(self)
+                    || (*self == Self::PendingCommits && commit.pending.is_some())
             }
             Record::Restored(_) => *self == Self::Restored,
         };

@@ -68,7 +68,9 @@ pub(crate) trait Stored: Sized {
 
 macro_rules! records {
     ($($variant:ident($record:ident: $type:ty) => $key:expr,)+) => {
-        #[derive(Clone, Debug, PartialEq)]
+        /// Its JSON form is part of the format of a metastore in PostgreSQL.
+        #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+        #[serde(rename_all = "snake_case")]
         pub(crate) enum Record {
             $($variant($type),)+
         }
@@ -110,7 +112,7 @@ records! {
 }
 
 /// What an identity provider has said of a principal.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Profile {
     pub(crate) principal: PrincipalId,
     pub(crate) fields: serde_json::Map<String, serde_json::Value>,
@@ -123,15 +125,16 @@ pub(crate) struct Membership {
 }
 
 /// Where an object is, for a lookup that need not read the whole object. It is never stored by itself.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Link {
     pub(crate) id: ObjectId,
     pub(crate) parent: Option<ObjectId>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Secret {
     pub(crate) object: ObjectId,
+    #[serde(with = "in_hexadecimal")]
     pub(crate) sealed: Vec<u8>,
 }
 
@@ -174,21 +177,22 @@ pub enum Item {
     Variable(String, String),
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Managed {
     pub(crate) item: Item,
     /// The file and line that declare it.
     pub(crate) place: String,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Module {
     pub(crate) hash: String,
+    #[serde(with = "in_hexadecimal")]
     pub(crate) bytes: Vec<u8>,
 }
 
 /// Times are Unix seconds.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Token {
     pub id: i64,
     pub principal: PrincipalId,
@@ -200,7 +204,7 @@ pub struct Token {
     pub(crate) parent: Option<i64>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RecipientToken {
     pub id: i64,
     pub recipient: ObjectId,
@@ -212,7 +216,7 @@ pub struct RecipientToken {
 }
 
 /// A name that a table has left, by a drop or a rename.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct FormerName {
     pub(crate) name: FullName,
     pub(crate) left_at: i64,
@@ -222,7 +226,7 @@ pub(crate) struct FormerName {
 }
 
 /// Times are Unix seconds.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Dropped {
     pub table: Object,
     pub dropped_at: i64,
@@ -232,7 +236,7 @@ pub struct Dropped {
 }
 
 /// The last transaction that changed a table together with something else.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TableCommit {
     pub table: ObjectId,
     /// The version of the metastore that it made.
@@ -242,8 +246,21 @@ pub struct TableCommit {
 }
 
 /// It is there in a restored home that has not taken over.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Restored {
     /// The ids up to this one came from the backup.
     pub(crate) last_id: i64,
+}
+
+mod in_hexadecimal {
+    use serde::de::Error;
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub(super) fn serialize<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&hex::encode(bytes))
+    }
+
+    pub(super) fn deserialize<'a, D: Deserializer<'a>>(deserializer: D) -> Result<Vec<u8>, D::Error> {
+        hex::decode(String::deserialize(deserializer)?).map_err(D::Error::custom)
+    }
 }

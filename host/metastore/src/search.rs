@@ -8,6 +8,20 @@ use crate::Transaction;
 use crate::lookup::{Lookup, Within};
 use crate::record::Link;
 
+/// What a search finds an object by: its name, its columns' names, its tags and its comments.
+pub(crate) fn searched_texts(object: &Object) -> [String; 4] {
+    let columns = || object.columns.iter();
+    let tags = object.tags.iter().chain(columns().flat_map(|column| &column.tags));
+    let comments = object.comment.iter().chain(columns().filter_map(|column| column.comment.as_ref()));
+    [
+        vec![object.name.as_str()],
+        columns().map(|column| column.name.as_str()).collect(),
+        tags.flat_map(|(key, value)| [key.as_str(), value]).collect(),
+        comments.map(String::as_str).collect(),
+    ]
+    .map(|texts| texts.join("\n"))
+}
+
 impl Transaction {
     /// The next children in order of name, and of id where a function shares a table's name.
     pub fn children_after(&self, parent: &Securable, (name, id): (&str, ObjectId)) -> Result<Vec<Securable>> {

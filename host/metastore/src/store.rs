@@ -4,9 +4,12 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use lakewarden_policies::{ErrorClass, Result};
+use lakewarden_postgres::Database;
 
 use crate::backend::{Access, Backend};
+use crate::copy::copy;
 use crate::index::Index;
+use crate::postgres::Postgres;
 use crate::record::{Record, Restored};
 use crate::seed;
 use crate::snapshot::Snapshot;
@@ -39,8 +42,21 @@ impl Metastore {
             seed::complete(&transaction, format)?;
             transaction.commit()?;
         }
-        let backend = Arc::new(sqlite);
-        Ok(Self { backend: backend.clone(), locker: Arc::new(move || backend.begin(Access::Write)), index: None })
+        Ok(Self::on(Arc::new(sqlite)))
+    }
+
+    fn on(backend: Arc<dyn Backend>) -> Self {
+        Self { backend: backend.clone(), locker: Arc::new(move || backend.begin(Access::Write)), index: None }
+    }
+
+    /// The one that [`Metastore::copy_into`] has put in a database.
+    pub fn in_database(database: &Database) -> Result<Self> {
+        Ok(Self::on(Arc::new(Postgres::open(database)?)))
+    }
+
+    /// Copies the newest version into a database, in the place of any metastore that is there.
+    pub fn copy_into(&self, database: &Database) -> Result<()> {
+        copy(&*self.backend.begin(Access::Read)?, Postgres::open(database)?.emptied()?)
     }
 
     /// Loads all that decisions read into memory. Each later transaction catches up by the change log.
@@ -107,45 +123,7 @@ impl Metastore {
 
 #[cfg(test)]
 mod tests {
-    use lakewarden_policies::*;
-
     use super::*;
-
-    fn name(text: &str) -> Name {
-        Name::new(text).unwrap()
-    }
-
-    #[test]
-    fn a_snapshot_keeps_its_version_while_another_handle_writes() {
-        let folder = tempfile::tempdir().unwrap();
-        let [reader, writer] = [(); 2].map(|()| Metastore::open(&folder.path().join("m.db")).unwrap());
-        let before = reader.read().unwrap();
-        let change = writer.write().unwrap();
-        change.create_principal(name("ann"), PrincipalKind::User).unwrap();
-        change.commit().unwrap();
-
-        assert!(before.principal_named(&name("ann")).unwrap().is_none());
-        let after = reader.read().unwrap();
-        assert!(after.principal_named(&name("ann")).unwrap().is_some());
-        assert_eq!(after.version(), before.version() + 1);
-    }
-
-    #[test]
-    fn a_dropped_transaction_changes_nothing() {
-        let folder = tempfile::tempdir().unwrap();
-        let store = Metastore::open(&folder.path().join("m.db")).unwrap();
-        store.write().unwrap().create_principal(name("ann"), PrincipalKind::User).unwrap();
-        assert!(store.read().unwrap().principal_named(&name("ann")).unwrap().is_none());
-    }
-
-    #[test]
-    fn a_reader_cannot_write() {
-        let store = Metastore::in_memory().unwrap();
-        for user in ["ann", "bob"] {
-            assert!(store.read().unwrap().create_principal(name(user), PrincipalKind::User).is_err());
-            store.write().unwrap().create_principal(name(user), PrincipalKind::User).unwrap();
-        }
-    }
 
     #[test]
     fn a_newer_format_is_refused() {

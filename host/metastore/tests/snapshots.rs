@@ -1,11 +1,15 @@
 //! What a server holds in memory decides as the file does, and staged changes block nobody.
 #![allow(clippy::unwrap_used, clippy::indexing_slicing, reason = "helpers fail a test by panicking")]
 
+#[path = "../../postgres/tests/support/mod.rs"]
+mod support;
+
 use std::sync::Arc;
 
 use fastrand::Rng;
 use lakewarden_metastore::{Metastore, Transaction};
 use lakewarden_policies::*;
+use lakewarden_postgres::Database;
 
 const USERS: [&str; 3] = ["u0", "u1", "u2"];
 const GROUPS: [&str; 3] = ["g0", "g1", "g2"];
@@ -94,12 +98,48 @@ fn decisions(store: Transaction) -> Vec<String> {
     all
 }
 
-#[test]
-fn decisions_from_memory_are_those_from_the_file_after_any_changes() {
+/// Each call opens the same new metastore, as another process would.
+type Opener = Box<dyn Fn() -> Metastore>;
+
+fn in_file() -> Opener {
+    let folder = tempfile::tempdir().unwrap();
+    Box::new(move || Metastore::open(&folder.path().join("m.db")).unwrap())
+}
+
+fn in_postgres() -> Opener {
+    let url = support::new_database();
+    Metastore::in_memory().unwrap().copy_into(&Database::at(&url).unwrap()).unwrap();
+    Box::new(move || Metastore::in_database(&Database::at(&url).unwrap()).unwrap())
+}
+
+macro_rules! on_both_backends {
+    ($($test:ident),+) => {$(
+        mod $test {
+            #[test]
+            fn in_file() {
+                super::$test(super::in_file);
+            }
+
+            #[test]
+            #[ignore = "needs PostgreSQL"]
+            fn in_postgres() {
+                super::$test(super::in_postgres);
+            }
+        }
+    )+};
+}
+
+on_both_backends!(
+    decisions_from_memory_are_those_from_the_backend_after_any_changes,
+    staged_changes_hold_no_lock_and_fail_only_if_what_they_read_has_changed,
+    a_snapshot_keeps_its_version_while_another_process_writes,
+    a_dropped_transaction_and_a_reader_change_nothing
+);
+
+fn decisions_from_memory_are_those_from_the_backend_after_any_changes(new: fn() -> Opener) {
     let mut seen = Vec::new();
     for seed in 0..6 {
-        let (folder, mut dice) = (tempfile::tempdir().unwrap(), Rng::with_seed(seed));
-        let open = || Metastore::open(&folder.path().join("m.db")).unwrap();
+        let (open, mut dice) = (new(), Rng::with_seed(seed));
         let (server, other_process) = (open().with_index().unwrap(), open());
         let first = other_process.write().unwrap();
         for privilege in [Privilege::UseCatalog, Privilege::UseSchema] {
@@ -128,10 +168,9 @@ fn decisions_from_memory_are_those_from_the_file_after_any_changes() {
     }
 }
 
-#[test]
-fn staged_changes_hold_no_lock_and_fail_only_if_what_they_read_has_changed() {
-    let folder = tempfile::tempdir().unwrap();
-    let store = Metastore::open(&folder.path().join("m.db")).unwrap().with_index().unwrap();
+fn staged_changes_hold_no_lock_and_fail_only_if_what_they_read_has_changed(new: fn() -> Opener) {
+    let open = new();
+    let store = open().with_index().unwrap();
     let [first, same_name, other_name] = ["ann", "ann", "bob"].map(|user| {
         let staged = store.stage().unwrap();
         staged.create_principal(name(user), PrincipalKind::User).unwrap();
@@ -143,4 +182,28 @@ fn staged_changes_hold_no_lock_and_fail_only_if_what_they_read_has_changed() {
     other_name.commit().unwrap();
     let newest = store.read().unwrap();
     assert!(["ann", "bob"].iter().all(|user| newest.principal_named(&name(user)).unwrap().is_some()));
+}
+
+fn a_snapshot_keeps_its_version_while_another_process_writes(new: fn() -> Opener) {
+    let open = new();
+    let [reader, writer] = [open(), open()];
+    let before = reader.read().unwrap();
+    let change = writer.write().unwrap();
+    change.create_principal(name("ann"), PrincipalKind::User).unwrap();
+    change.commit().unwrap();
+
+    assert!(before.principal_named(&name("ann")).unwrap().is_none());
+    let after = reader.read().unwrap();
+    assert!(after.principal_named(&name("ann")).unwrap().is_some());
+    assert_eq!(after.version(), before.version() + 1);
+}
+
+fn a_dropped_transaction_and_a_reader_change_nothing(new: fn() -> Opener) {
+    let open = new();
+    let store = open();
+    for user in ["ann", "bob"] {
+        assert!(store.read().unwrap().create_principal(name(user), PrincipalKind::User).is_err());
+        store.write().unwrap().create_principal(name(user), PrincipalKind::User).unwrap();
+        assert!(store.read().unwrap().principal_named(&name(user)).unwrap().is_none());
+    }
 }

@@ -48,8 +48,9 @@ pub fn new_location(stores: &Stores, url: &str, credential: Option<&Target>, rea
 }
 
 /// The home, and the key if it is kept elsewhere.
-pub(crate) fn private_folders(stores: &Stores) -> Result<[Folder; 2]> {
-    Ok([Folder::on_disk(&stores.resources().home)?, Folder::on_disk(&stores.resources().key_file)?.resolved()?])
+pub(crate) fn private_folders(stores: &Stores) -> Result<[Folder; 3]> {
+    let (home, key) = (&stores.resources().home, Folder::on_disk(&stores.resources().key_file)?.resolved()?);
+    Ok([Folder::on_disk(&home.own)?, Folder::on_disk(&home.shared)?, key])
 }
 
 pub(crate) fn refuse_reserved(stores: &Stores, folder: &Folder) -> Result<()> {
@@ -131,7 +132,7 @@ pub fn claim_folder(stores: &Stores, folder: &Folder) -> Result<Vec<ObjectId>> {
 
 /// The rows of a table whose statement ended before it was registered have no filter or mask yet.
 pub fn require_finished_or_managed(stores: &Stores, folder: &Folder) -> Result<()> {
-    if !Journal::locations(&stores.resources().home).contains(&folder.url) {
+    if !Journal::locations(&stores.resources().home)?.contains(&folder.url) {
         return Ok(());
     }
     match stores.store().location_of(&folder.url)? {
@@ -154,7 +155,9 @@ pub fn new_managed_location(stores: &Stores, url: &str) -> Result<String> {
 }
 
 pub fn folder_of(stores: &Stores, table: &Table) -> Result<Folder> {
-    table.url().map_or_else(|| Folder::on_disk(&stores.resources().home.join(&table.location)), Folder::stored)
+    table
+        .url()
+        .map_or_else(|| Folder::on_disk(&stores.resources().home.seen_shared()?.join(&table.location)), Folder::stored)
 }
 
 pub fn require_writable(stores: &Stores, folder: &Folder) -> Result<()> {
@@ -172,7 +175,8 @@ pub fn require_writable(stores: &Stores, folder: &Folder) -> Result<()> {
 
 /// Why this home may not write to a folder, if it may not.
 pub(crate) fn refusal_before_take_over(stores: &Stores, folder: &Folder) -> Result<Option<Error>> {
-    if !stores.store().is_restored()? || folder.url.starts_with(&Folder::on_disk(&stores.resources().home)?.url) {
+    if !stores.store().is_restored()? || folder.url.starts_with(&Folder::on_disk(&stores.resources().home.shared)?.url)
+    {
         return Ok(None);
     }
     Ok(Some(ErrorClass::PermissionDenied.error(

@@ -113,7 +113,7 @@ pub async fn unclaimed_files(stores: &Stores, selection: &Selection) -> Result<V
     refuse_claims(stores.caller(), &selection.text, &claims)?;
     let files = listed_files(stores, selection).await?;
     // A table's first files are there before its record, and before its filter and masks.
-    let unfinished = Journal::locations(&stores.resources().home);
+    let unfinished = Journal::locations(&stores.resources().home)?;
     if files.iter().any(|file| unfinished.iter().any(|folder| file.place.url.starts_with(folder))) {
         bail!(
             LocationOverlap,

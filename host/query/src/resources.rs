@@ -1,6 +1,6 @@
 //! What all statements of one home share.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
@@ -13,14 +13,14 @@ use lakewarden_dialect::Optimization;
 use lakewarden_functions::errors::explain_error;
 use lakewarden_policies::{Name, Result};
 use lakewarden_sandbox::{Limits, Sandbox};
-use lakewarden_storage::{AUDIT_FILE, Clients, KEY_FILE, SnapshotCache, no_caches};
+use lakewarden_storage::{Clients, Home, KEY_FILE, SnapshotCache, no_caches};
 
 use crate::memory::Memory;
 
 /// Clones share their caches.
 #[derive(Clone)]
 pub struct Resources {
-    pub home: PathBuf,
+    pub home: Home,
     /// Holds the key that secrets are encrypted with.
     pub key_file: PathBuf,
     pub audit: Arc<Audit>,
@@ -37,10 +37,15 @@ pub struct Resources {
 }
 
 impl Resources {
-    pub fn new(home: PathBuf) -> Self {
+    /// `LAKEWARDEN_KEY_FILE`, or else the one in that home.
+    pub fn default_key_file(home: &Path) -> PathBuf {
+        std::env::var_os("LAKEWARDEN_KEY_FILE").map_or_else(|| home.join(KEY_FILE), PathBuf::from)
+    }
+
+    pub fn new(home: Home, audit: Audit) -> Self {
         Self {
-            key_file: std::env::var_os("LAKEWARDEN_KEY_FILE").map_or_else(|| home.join(KEY_FILE), PathBuf::from),
-            audit: Arc::new(Audit::at(home.join(AUDIT_FILE))),
+            key_file: Self::default_key_file(&home.shared),
+            audit: audit.into(),
             home,
             optimization: Optimization::Full,
             last_rule: None,
@@ -68,7 +73,7 @@ impl Resources {
         let mut runtime = builder.build().map_err(explain_error)?;
         if let Some(memory) = &self.memory {
             runtime.memory_pool = memory.pool_of(principal);
-            runtime.disk_manager = memory.disk(&self.home, self.spill_bytes).unwrap_or(runtime.disk_manager);
+            runtime.disk_manager = memory.disk(&self.home.own, self.spill_bytes).unwrap_or(runtime.disk_manager);
         }
         runtime.deregister_object_store(ObjectStoreUrl::local_filesystem().as_ref()).map_err(explain_error)?;
         Ok(Arc::new(runtime))
@@ -76,7 +81,7 @@ impl Resources {
 
     /// It starts at the first use of a Wasm function.
     pub(crate) fn sandbox(&self) -> Result<&Sandbox> {
-        let cache = Some(self.home.join("compiled")).filter(|folder| folder.is_absolute());
+        let cache = Some(self.home.own.join("compiled")).filter(|folder| folder.is_absolute());
         self.sandbox.get_or_init(|| Sandbox::new(Limits::default(), cache.as_deref())).as_ref().map_err(Clone::clone)
     }
 }

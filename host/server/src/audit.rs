@@ -4,7 +4,7 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use chrono::{TimeDelta, Utc};
-use lakewarden_engine::Engine;
+use lakewarden_engine::{Engine, Sharing};
 use lakewarden_policies::{ErrorClass, Result};
 use reqwest::StatusCode;
 use url::Url;
@@ -90,6 +90,12 @@ impl LineageSender {
 
     /// No record up to `seen` is left to send.
     async fn send_page(&self, engine: &Engine, seen: &mut i64) -> Result<()> {
+        let database = engine.database().cloned();
+        let turn = blocking(move || database.map(|it| it.try_lock(RECEIVER, Sharing::Exclusive)).transpose()).await?;
+        // Another replica is sending.
+        if matches!(turn, Some(None)) {
+            return Ok(());
+        }
         let (reader, after) = (engine.clone(), *seen);
         let (records, head) = blocking(move || {
             let (audit, head) = (reader.audit(), reader.audit().head()?.sequence);

@@ -101,6 +101,7 @@ pub struct Server {
 impl Server {
     pub fn bind(engine: Engine, config: &Config) -> Result<Self> {
         config.check()?;
+        engine.check_reach()?;
         let ports = [
             (Protocol::Http, &config.http, DEFAULT_HTTP),
             (Protocol::Flight, &config.flight, "127.0.0.1:50051"),

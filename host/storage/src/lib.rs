@@ -31,12 +31,14 @@ pub use files::set::{FileSet, Inspector, Member};
 pub use files::source::{Progress, SourceFile};
 pub use home::journal::{Abandoned, Journal, JournalHeader};
 pub use home::layout::{
-    AUDIT_FILE, KEY_FILE, MANAGED_FOLDER, METASTORE_COPY, METASTORE_FILE, METASTORE_RESTORING, open_home,
+    AUDIT_FILE, KEY_FILE, MANAGED_FOLDER, METASTORE_COPY, METASTORE_FILE, METASTORE_RESTORING, SHARED_FILE,
+    SHARED_PENDING, create_home, open_home, refuse_remains,
 };
 pub use home::new_tables::NewTables;
+pub use home::place::Home;
 pub use home::secrets::{Cipher, derived_key, random, seal, unseal};
 pub use home::spill::Spill;
-pub use home::table_lock::TableLock;
+pub use home::table_lock::{HeldLock, TableLock};
 pub use home::undo::{NewFolder, Written};
 pub use source::{TableSnapshot, TableSource};
 pub use stores::cloud::{Clients, require_reach};

@@ -34,14 +34,14 @@ pub(super) struct Rendered {
 impl Source {
     pub(super) fn exists(&self) -> bool {
         match self {
-            Self::Home(home) => home.as_ref().is_ok_and(Engine::exists),
+            Self::Home(home) => crate::home::names_database() || home.as_ref().is_ok_and(Engine::exists),
             Self::Server(..) => true,
         }
     }
 
     pub(super) fn contents(self) -> Result<Contents, Failure> {
         match self {
-            Self::Home(home) => Ok(crate::existing(home?)?.contents()?),
+            Self::Home(home) => Ok(crate::existing(&home?)?.contents()?),
             Self::Server(server, runtime) => {
                 runtime.block_on(Server::json(server.request(Method::GET, "policy/contents")))
             }
@@ -50,7 +50,7 @@ impl Source {
 
     pub(super) fn draft(self) -> Result<Draft, Failure> {
         Ok(match self {
-            Self::Home(home) => crate::existing(home?)?.draft()?,
+            Self::Home(home) => crate::existing(&home?)?.draft()?,
             server => Draft::offline(Some(server.contents()?))?,
         })
     }

@@ -128,14 +128,16 @@ impl Engine {
             .filter_map(|object| object.table())
             .filter(|table| !table.is_foreign())
             .partition(|table| table.url().is_none());
-        let versions = inside
-            .iter()
-            .map(|table| (PathBuf::from(&table.location), newest_version(&self.resources.home.join(&table.location))));
+        let versions = inside.iter().map(|table| {
+            (PathBuf::from(&table.location), newest_version(&self.resources.home.shared.join(&table.location)))
+        });
         Ok(Some((store, versions.collect(), outside.len())))
     }
 
     async fn copy_home(&self, folder: &Path) -> Result<Vec<String>> {
-        if real_path(folder).is_ok_and(|folder| folder.starts_with(&self.resources.home)) {
+        if real_path(folder).is_ok_and(|folder| {
+            [&self.resources.home.own, &self.resources.home.shared].iter().any(|home| folder.starts_with(home))
+        }) {
             bail!(InvalidArgument, "A backup goes outside the home.");
         }
         if !self.metastore.read()?.overlapping(&Folder::on_disk(folder)?.resolved()?.url)?.is_empty() {
@@ -148,6 +150,9 @@ impl Engine {
                 None => publish_all(self).await?,
             }
         };
+        if !versions.is_empty() {
+            self.resources.home.seen_shared()?;
+        }
         let metastore = copy.folder.join(METASTORE_COPY);
         store.copy_to(&metastore)?;
         store.end();
@@ -164,35 +169,35 @@ impl Engine {
                 .and_then(|table| versions.get(table))
                 .is_some_and(|last| version_in_name(file).is_none_or(|version| Some(version) > *last))
         };
-        let key = Some(self.resources.home.join(KEY_FILE)).filter(|key| *key == self.resources.key_file);
+        let key = Some(self.resources.home.shared.join(KEY_FILE)).filter(|key| *key == self.resources.key_file);
         if key.is_none() {
             notes.push("The key for secrets is outside the home, and not in the backup.".to_owned());
         }
         let tables =
-            WalkDir::new(self.resources.home.join(MANAGED_FOLDER)).into_iter().filter_map(|entry| match entry {
+            WalkDir::new(self.resources.home.shared.join(MANAGED_FOLDER)).into_iter().filter_map(|entry| match entry {
                 Ok(entry) => entry.file_type().is_file().then(|| Ok(entry.into_path())),
                 Err(error) => Some(Err(std::io::Error::from(error))),
             });
         for file in tables.chain(key.map(Ok)) {
             match file.and_then(|file| Ok((std::fs::read(&file)?, file))) {
                 Ok((bytes, file)) => {
-                    let inside = file.strip_prefix(&self.resources.home).unwrap_or(&file);
+                    let inside = file.strip_prefix(&self.resources.home.shared).unwrap_or(&file);
                     if !is_later(inside) {
                         copy.add(inside, &bytes)?;
                     }
                 }
                 // Whether a table needed it shows below.
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
-                Err(error) => return Err(at(&self.resources.home)(error)),
+                Err(error) => return Err(at(&self.resources.home.shared)(error)),
             }
         }
         for (table, version) in &versions {
             if is_whole(&copy.folder.join(table)).await.unwrap_or_default() {
                 continue;
-            } else if newest_version(&self.resources.home.join(table)) != *version {
+            } else if newest_version(&self.resources.home.shared.join(table)) != *version {
                 bail!(ConcurrentWrite, "VACUUM removed files of {} during the backup. Run it again.", table.display());
             }
-            if is_whole(&self.resources.home.join(table)).await.unwrap_or_default() {
+            if is_whole(&self.resources.home.shared.join(table)).await.unwrap_or_default() {
                 bail!(IoError, "The copy of {} cannot be read.", table.display());
             }
             notes.push(format!("The table in {} is damaged, in the home too.", table.display()));

@@ -14,6 +14,8 @@ use lakewarden_policy_files::{
 use crate::draft::validator::{Unreadable, Validator};
 use crate::engine::Engine;
 use crate::unit::UnitOfWork;
+use lakewarden_audit::Audit;
+use lakewarden_storage::{AUDIT_FILE, Home};
 
 /// A metastore on which a policy directory can be tried. It reads no table's rows.
 ///
@@ -111,7 +113,7 @@ fn admins(store: &Transaction) -> Result<Vec<Name>> {
 impl Draft {
     /// For a machine with no home: a copy of a snapshot or, without one, what a new home holds.
     pub fn offline(snapshot: Option<Contents>) -> Result<Self> {
-        let engine = Engine::over(PathBuf::new(), Metastore::in_memory()?)?;
+        let engine = Engine::over(Home::at(PathBuf::new()), Metastore::in_memory()?, Audit::at(AUDIT_FILE))?;
         let contents = snapshot.map_or_else(|| engine.metastore.read()?.contents(), Ok)?;
         Self::new(engine, contents.scratch()?, contents, false)
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use lakewarden_audit::Recorder;
 use lakewarden_catalog::{Caller, Settings};
-use lakewarden_policies::{ErrorClass, Result, bail};
+use lakewarden_policies::{ErrorClass, Result, Securable, Table, bail};
 
 use crate::commit::publish_all;
 use crate::engine::Engine;
@@ -13,9 +13,32 @@ use crate::engine::Engine;
 const PATIENCE: Duration = Duration::from_secs(5);
 
 impl Engine {
+    /// Fails if a server on this engine could not reach some of the tables.
+    pub fn check_reach(&self) -> Result<()> {
+        let home = &self.resources.home;
+        if home.sees_shared {
+            return Ok(());
+        }
+        let store = self.metastore.read()?;
+        let is_in_home = |table: &Table| table.url().is_none() && !table.is_foreign();
+        if let Some(object) = store.objects()?.iter().find(|object| object.table().is_some_and(is_in_home)) {
+            bail!(
+                IoError,
+                "The {} is stored in the shared home, and this machine does not have that at {}. Mount it there.",
+                Securable::load(&store, object.id)?,
+                home.shared.display()
+            );
+        }
+        home.report_reach()
+    }
+
     /// Fails, and says why, if a statement could not start or could not be recorded. It blocks.
     pub fn check_health(&self) -> Result<()> {
-        self.reserve.look_after(&self.resources.home);
+        match self.database() {
+            Some(database) => self.resources.home.report_reach().and_then(|()| database.notes().sweep())?,
+            // A revoke needs room on this disk only if the metastore is there.
+            None => self.reserve.look_after(&self.resources.home.own),
+        }
         if self.reserve.is_spent() {
             bail!(IoError, "The home's disk is full.");
         }
@@ -37,7 +60,10 @@ impl Engine {
     }
 
     /// Stops the statements of principals who have been deactivated, dropped or removed from their workspace.
+    ///
+    /// It also shows this process's statements to its replicas, and stops those that were cancelled there.
     pub fn stop_signed_out(&self) -> Result<()> {
+        self.statements.exchange_with_replicas()?;
         let running = self.statements.list();
         if running.is_empty() {
             return Ok(());

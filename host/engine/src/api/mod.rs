@@ -8,4 +8,5 @@ mod entries;
 pub(crate) mod explore;
 mod health;
 pub(crate) mod recipients;
+pub(crate) mod saved_session;
 mod sign_in;

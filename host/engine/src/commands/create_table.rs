@@ -277,7 +277,10 @@ fn table_home(
     table.location = match (&folder, root) {
         (Some(folder), _) => claim_folder(stores, folder).map(|_| folder.url.clone())?,
         (None, Some(root)) => format!("{root}{MANAGED_FOLDER}/{}/", uuid::Uuid::new_v4()),
-        (None, None) => format!("{MANAGED_FOLDER}/{}", uuid::Uuid::new_v4()),
+        (None, None) => {
+            stores.resources().home.require_shared_by_all("Give the catalog or the schema a MANAGED LOCATION.")?;
+            format!("{MANAGED_FOLDER}/{}", uuid::Uuid::new_v4())
+        }
     };
     Ok((table, folder))
 }

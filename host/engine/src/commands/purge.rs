@@ -43,7 +43,11 @@ pub(crate) async fn purge(
             report.add([name, location], outcome);
         }
     }
+    let sees_shared = context.stores().resources().home.sees_shared;
     for Dropped { table, .. } in expired {
+        if !sees_shared && table.table().is_some_and(|details| details.url().is_none()) {
+            continue;
+        }
         let managed = table
             .table()
             .filter(|details| details.managed)
@@ -77,7 +81,8 @@ pub(crate) async fn purge(
 async fn clear_away(context: &StatementContext, table: &Abandoned, dry_run: bool) -> Result<bool> {
     let mut details = Table::default();
     (details.location, details.managed) = (table.plan.location.clone(), table.plan.managed);
-    // Its statement has ended, but may have registered the table since this one began.
+    // Its statement has ended, or has lost its lock, but may have registered the table or be doing so now.
+    drop(context.engine().metastore.write()?);
     let is_registered = context.on_newest_version()?.store().holds_table_at(&details.location)?;
     if details.managed && is_registered {
         return Ok(false);

@@ -4,37 +4,31 @@ use lakewarden_catalog::{Caller, Done};
 use lakewarden_policies::*;
 
 use crate::reply::{Listing, Reply};
+use crate::runtime::elsewhere::Summary;
 use crate::runtime::running::{Listed, Statements};
 
-fn within_reach(caller: &Caller, statements: &Statements) -> Result<Vec<Listed>> {
+fn within_reach(caller: &Caller, statements: &Statements) -> Result<Vec<Summary>> {
     let is_admin = caller.decider().check(Privilege::Manage, &caller.load(METASTORE)?)?.is_allowed();
-    let mut all = statements.list();
-    all.retain(|other| {
-        is_admin || (other.settings.principal == caller.settings().principal && other.settings.recipient.is_none())
-    });
+    let mut all: Vec<_> = statements.list().iter().map(Listed::summary).collect();
+    if let Some(elsewhere) = &statements.elsewhere {
+        all.extend(elsewhere.list()?);
+        all.sort_by(|left, right| right.seconds.total_cmp(&left.seconds));
+    }
+    all.retain(|other| is_admin || (other.principal == caller.settings().principal && !other.is_recipient));
     Ok(all)
 }
 
 pub(crate) fn show_statements(caller: &Caller, statements: &Statements) -> Result<Reply> {
     let mut listing = Listing::new(&["statement_id", "principal", "workspace", "service", "seconds", "statement"]);
-    for Listed { settings, recorder, .. } in within_reach(caller, statements)? {
-        let (principal, workspace) = (settings.principal.as_str(), settings.workspace.as_str());
-        let seconds = format!("{:.1}", recorder.elapsed().as_secs_f64());
-        listing.add([
-            &recorder.statement_id(),
-            &principal,
-            &workspace,
-            &settings.origin.service,
-            &seconds,
-            &recorder.redacted_text(),
-        ]);
+    for Summary { id, principal, workspace, service, seconds, text, .. } in within_reach(caller, statements)? {
+        listing.add([&id, &principal.as_str(), &workspace.as_str(), &service, &format!("{seconds:.1}"), &text]);
     }
     listing.reply()
 }
 
 pub(crate) fn cancel_statement(caller: &Caller, statements: &Statements, id: &str) -> Result<Done> {
     let all = within_reach(caller, statements)?;
-    let Some(found) = all.iter().find(|statement| statement.recorder.statement_id().eq_ignore_ascii_case(id)) else {
+    let Some(found) = all.iter().find(|statement| statement.id.eq_ignore_ascii_case(id)) else {
         bail!(
             NotFound("STATEMENT"),
             "No statement that you may cancel is running with this id. SHOW STATEMENTS lists them."
@@ -42,6 +36,8 @@ pub(crate) fn cancel_statement(caller: &Caller, statements: &Statements, id: &st
     };
     caller.recorder().allowed()?;
     let by = &caller.settings().principal;
-    found.control.stop(ErrorClass::Cancelled.error(format_args!("The statement was cancelled by {by}.")));
+    if !statements.cancel(&found.id, &by.to_string()) {
+        statements.elsewhere.iter().try_for_each(|elsewhere| elsewhere.cancel(&found.id, by))?;
+    }
     Ok(Done::default())
 }

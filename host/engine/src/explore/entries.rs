@@ -117,6 +117,7 @@ pub(crate) async fn table_access(context: &StatementContext, id: ObjectId, write
     let audited = context.audit()?;
     let expires_at = now() + ACCESS_LIFETIME.as_secs().cast_signed();
     let aws = keys_to(context.stores(), &unrestricted, audited, &folder, writes, ACCESS_LIFETIME).await?;
+    let expires_at = aws.as_ref().map_or(expires_at, |keys| keys.expires_at);
     Ok(TableAccess { url: folder.shared_url(), aws, expires_at })
 }
 

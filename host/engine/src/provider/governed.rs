@@ -90,7 +90,9 @@ pub(crate) async fn offer_rows(
     note_columns(binder, rows.plan());
     let audited = context.audit()?;
 
-    let root = context.stores().resources().home.join(FOLDER);
+    let home = &context.stores().resources().home;
+    home.require_shared_by_all("Views, and tables with filters or masks, are shared from there.")?;
+    let root = home.shared.join(FOLDER);
     let (key, once) =
         (key_of_rows(binder, &offer, version)?, format!("{SINGLE_USE}{}-", recipient_credential(caller)?.recipient.0));
     let kept = root.join(key.clone().unwrap_or_else(|| format!("{once}{}", uuid::Uuid::new_v4())));

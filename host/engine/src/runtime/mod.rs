@@ -2,6 +2,7 @@
 
 pub(crate) mod audit_share;
 pub(crate) mod bounds;
+pub(crate) mod elsewhere;
 pub(crate) mod reserve;
 pub(crate) mod running;
 pub(crate) mod threads;

@@ -11,8 +11,14 @@ use futures::future::BoxFuture;
 use lakewarden_audit::Recorder;
 use lakewarden_catalog::Settings;
 use lakewarden_functions::budget::Budget;
-use lakewarden_policies::{Error, Result};
+use lakewarden_policies::{Error, ErrorClass, Result};
+use lakewarden_postgres::Database;
 use tokio_util::sync::CancellationToken;
+
+use super::elsewhere::{Elsewhere, Summary};
+
+/// Replicas are not told of shorter statements.
+const SHOWN_AFTER: Duration = Duration::from_millis(250);
 
 /// Clones stop the same statement.
 #[derive(Clone, Default)]
@@ -29,10 +35,10 @@ pub(crate) struct Listed {
 }
 
 /// Those of this process, the oldest first.
-#[derive(Default)]
 pub(crate) struct Statements {
     running: Mutex<BTreeMap<u64, Listed>>,
     count: AtomicU64,
+    pub(crate) elsewhere: Option<Elsewhere>,
 }
 
 /// A statement's place in the list. Dropping it stops the statement.
@@ -82,7 +88,41 @@ impl Control {
     }
 }
 
+impl Listed {
+    pub(crate) fn summary(&self) -> Summary {
+        Summary {
+            id: self.recorder.statement_id().to_string(),
+            principal: self.settings.principal.clone(),
+            is_recipient: self.settings.recipient.is_some(),
+            workspace: self.settings.workspace.clone(),
+            service: self.settings.origin.service.clone(),
+            seconds: self.recorder.elapsed().as_secs_f64(),
+            text: self.recorder.redacted_text(),
+        }
+    }
+}
+
 impl Statements {
+    pub(crate) fn new(database: Option<Database>) -> Self {
+        Self { running: Mutex::default(), count: AtomicU64::new(0), elsewhere: database.map(Elsewhere::new) }
+    }
+
+    /// Stops a statement of this process, and says whether there is one with that id.
+    pub(crate) fn cancel(&self, id: &str, by: &str) -> bool {
+        let found = self.list().into_iter().find(|statement| statement.recorder.statement_id() == id);
+        let reason = ErrorClass::Cancelled.error(format_args!("The statement was cancelled by {by}."));
+        found.map(|statement| statement.control.stop(reason)).is_some()
+    }
+
+    pub(crate) fn exchange_with_replicas(&self) -> Result<()> {
+        let Some(elsewhere) = &self.elsewhere else { return Ok(()) };
+        let long = self.list().into_iter().filter(|statement| statement.recorder.elapsed() > SHOWN_AFTER);
+        for (id, by) in elsewhere.exchange(long.map(|statement| statement.summary()).collect())? {
+            self.cancel(&id, &by);
+        }
+        Ok(())
+    }
+
     fn running(&self) -> MutexGuard<'_, BTreeMap<u64, Listed>> {
         self.running.lock().unwrap_or_else(PoisonError::into_inner)
     }

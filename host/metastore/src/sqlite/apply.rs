@@ -4,9 +4,11 @@ use lakewarden_policies::{Effect, Object, Result, bail};
 use rusqlite::{ToSql, params};
 use serde::Serialize;
 
-use super::connection::{Pooled, bad_record};
+use super::connection::Pooled;
 use super::find::name_parts;
+use crate::backend::bad_record;
 use crate::record::*;
+use crate::search::searched_texts;
 use crate::uses::uses_of;
 
 fn json(value: &impl Serialize) -> Result<String> {
@@ -110,15 +112,7 @@ fn put_object(connection: &Pooled, object: &Object) -> Result<()> {
 }
 
 fn index_words(connection: &Pooled, object: &Object) -> Result<()> {
-    let columns = || object.columns.iter();
-    let tags = object.tags.iter().chain(columns().flat_map(|column| &column.tags));
-    let comments = object.comment.iter().chain(columns().filter_map(|column| column.comment.as_ref()));
-    let [names, tags, comments] = [
-        columns().map(|column| column.name.as_str()).collect::<Vec<_>>(),
-        tags.flat_map(|(key, value)| [key.as_str(), value]).collect(),
-        comments.map(String::as_str).collect(),
-    ]
-    .map(|texts| texts.join("\n"));
+    let [name, columns, tags, comments] = searched_texts(object);
     let sql = "INSERT OR REPLACE INTO words (rowid, name, columns, tags, comments) VALUES (?, ?, ?, ?, ?)";
-    connection.execute(sql, params![object.id.0, object.name.as_str(), names, tags, comments])
+    connection.execute(sql, params![object.id.0, name, columns, tags, comments])
 }

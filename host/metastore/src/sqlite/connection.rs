@@ -26,12 +26,6 @@ pub(super) fn failure(error: rusqlite::Error) -> Error {
     ErrorClass::MetastoreError.error(format_args!("The metastore {advice} ({error}).")).caused_by(error)
 }
 
-pub(super) fn bad_record(error: serde_json::Error) -> Error {
-    ErrorClass::MetastoreError
-        .error(format_args!("The metastore holds a record that cannot be read ({error})."))
-        .caused_by(error)
-}
-
 pub(super) struct Pool {
     /// `None` for a database in memory.
     path: Option<PathBuf>,

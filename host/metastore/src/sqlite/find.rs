@@ -4,7 +4,8 @@ use lakewarden_policies::{FullName, Grant, Name, ObjectId, PrincipalId, Result};
 use rusqlite::{Row, ToSql, params};
 use serde::de::DeserializeOwned;
 
-use super::connection::{Pooled, bad_record, failure};
+use super::connection::{Pooled, failure};
+use crate::backend::bad_record;
 use crate::lookup::{Lookup, PAGE, Within};
 use crate::record::*;
 
@@ -183,6 +184,7 @@ pub(super) fn find(connection: &Pooled, lookup: &Lookup) -> Result<Vec<Record>> 
         Lookup::DroppedBelow(url) => query(DROPPED, URL_IS_BELOW, params![url]),
         Lookup::DroppedToPurgeBy(time) => query(DROPPED, "WHERE purge_at <= ?", params![time]),
         Lookup::TableCommit(id) => query(TABLE_COMMITS, "WHERE object = ?", params![id.0]),
+        Lookup::TableCommits => query(TABLE_COMMITS, "", params![]),
         Lookup::PendingCommits => query(TABLE_COMMITS, "WHERE pending IS NOT NULL", params![]),
         Lookup::Restored => query(RESTORED, "", params![]),
     }

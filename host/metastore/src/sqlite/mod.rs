@@ -4,16 +4,15 @@ mod apply;
 mod connection;
 mod find;
 
-use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use connection::{Pool, Pooled, bad_record, failure};
+use connection::{Pool, Pooled, failure};
 use lakewarden_policies::{ErrorClass, Result, bail};
 use rusqlite::{Connection, params};
 
-use crate::backend::{Access, Backend, View};
+use crate::backend::{Access, Backend, ChangeLog, View};
 use crate::lookup::Lookup;
 use crate::record::{Change, Key, Record};
 
@@ -31,8 +30,6 @@ pub const FORMAT_VERSION: usize = MIGRATIONS.len();
 
 /// A process that has missed more versions than this loads the metastore anew.
 const LOGGED_VERSIONS: i64 = 10_000;
-/// A larger change is left out of the log, since following it would cost as much as loading anew.
-const MAX_LOGGED_KEYS: usize = 100_000;
 
 pub(crate) struct Sqlite(Arc<Pool>);
 
@@ -104,15 +101,14 @@ impl Backend for Sqlite {
 struct Pinned {
     connection: Pooled,
     version: i64,
-    /// The keys for the change log. It is `None` until the first change.
-    changed: Option<BTreeSet<Key>>,
+    log: ChangeLog,
 }
 
 impl Pinned {
     fn new(connection: Pooled) -> Result<Self> {
         // A deferred transaction pins its version at this first read.
         let version = connection.rows("SELECT version FROM counters", [], |row| row.get(0))?.pop().unwrap_or_default();
-        Ok(Self { connection, version, changed: None })
+        Ok(Self { connection, version, log: ChangeLog::default() })
     }
 }
 
@@ -129,11 +125,16 @@ impl View for Pinned {
         let entries = self
             .connection
             .rows("SELECT keys FROM changes WHERE version > ?", [version], |row| row.get::<_, String>(0))?;
-        if entries.len() as i64 != self.version - version {
-            return Ok(None);
-        }
-        let keys = entries.iter().map(|keys| serde_json::from_str::<Vec<Key>>(keys)).collect::<Result<Vec<_>, _>>();
-        Ok(Some(keys.map_err(bad_record)?.concat()))
+        ChangeLog::read(&entries, self.version - version)
+    }
+
+    fn last_id(&self) -> Result<i64> {
+        Ok(self.connection.rows("SELECT last_id FROM counters", [], |row| row.get(0))?.pop().unwrap_or_default())
+    }
+
+    fn continue_from(&mut self, version: i64, last_id: i64) -> Result<()> {
+        self.version = version;
+        self.connection.execute("UPDATE counters SET version = ?, last_id = ?", [version, last_id])
     }
 
     fn new_id(&mut self) -> Result<i64> {
@@ -144,10 +145,7 @@ impl View for Pinned {
     }
 
     fn apply(&mut self, change: &Change) -> Result<()> {
-        let (changed, key) = (self.changed.get_or_insert_default(), change.key());
-        if changed.len() <= MAX_LOGGED_KEYS && crate::index::holds(&key) {
-            changed.insert(key);
-        }
+        self.log.note(change.key());
         match change {
             Change::Put(record) => apply::put(&self.connection, record),
             Change::Delete(key) => apply::delete(&self.connection, key),
@@ -156,15 +154,14 @@ impl View for Pinned {
 
     fn commit(self: Box<Self>) -> Result<()> {
         let (connection, version) = (&self.connection, self.version + 1);
-        if let Some(keys) = &self.changed {
+        if self.log.has_changes() {
             connection.execute(
                 "DELETE FROM modules WHERE NOT EXISTS (SELECT 1 FROM uses WHERE target = 'module ' || hash)",
                 [],
             )?;
             connection.execute("UPDATE counters SET version = ?", [version])?;
             connection.execute("DELETE FROM changes WHERE version <= ?", [version - LOGGED_VERSIONS])?;
-            if keys.len() <= MAX_LOGGED_KEYS {
-                let keys = serde_json::to_string(keys).map_err(bad_record)?;
+            if let Some(keys) = self.log.entry()? {
                 connection.execute("INSERT OR REPLACE INTO changes VALUES (?, ?)", params![version, keys])?;
             }
         }

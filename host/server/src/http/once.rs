@@ -1,13 +1,15 @@
-//! A request with an `Idempotency-Key` runs at most once, however often a browser or a proxy sends it.
+//! A request with an `Idempotency-Key` runs at most once, however often and to whichever replica it is sent.
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use axum::extract::{Request, State};
-use axum::http::StatusCode;
 use axum::middleware::Next;
 use axum::response::Response;
-use lakewarden_policies::ErrorClass;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use lakewarden_engine::Database;
+use lakewarden_policies::{ErrorClass, Result};
+use moka::notification::RemovalCause;
 use moka::sync::Cache;
 
 use super::{Caller, Reply};
@@ -16,23 +18,49 @@ use crate::errors::invalid;
 const HEADER: &str = "idempotency-key";
 const MAX_KEY_BYTES: usize = 255;
 const LIFETIME: Duration = Duration::from_secs(24 * 3_600);
-/// For each principal.
+/// For each principal, on each server.
 const MAX_KEYS: u64 = 100_000;
 
-/// The status of each key's answer, once it has one. The answer itself is not kept, since it could outlive a grant.
-type Keys = Cache<Vec<u8>, Arc<OnceLock<StatusCode>>>;
+/// The status of a key's answer, once it has one. The answer itself is not kept, since it could outlive a grant.
+type Status = Arc<OnceLock<String>>;
 
-pub(super) struct Requests(Cache<String, Keys>);
-
-impl Default for Requests {
-    fn default() -> Self {
-        Self(Cache::builder().time_to_idle(LIFETIME).build())
-    }
+pub(super) struct Requests {
+    /// By principal, and then by the name of each key's note.
+    known: Cache<String, Cache<String, Status>>,
+    /// If there is one, its notes decide, and `known` only limits their number.
+    database: Option<Database>,
 }
 
-fn no_keys() -> Keys {
-    let builder = Cache::builder().max_capacity(MAX_KEYS).time_to_live(LIFETIME);
-    builder.eviction_policy(moka::policy::EvictionPolicy::lru()).build()
+impl Requests {
+    pub(super) fn new(database: Option<Database>) -> Self {
+        Self { known: Cache::builder().time_to_idle(LIFETIME).build(), database }
+    }
+
+    fn no_keys(&self) -> Cache<String, Status> {
+        let database = self.database.clone();
+        let forget = move |name: Arc<String>, _, cause| {
+            let _ = database.iter().filter(|_| cause == RemovalCause::Size).try_for_each(|it| it.notes().remove(&name));
+        };
+        let builder = Cache::builder().max_capacity(MAX_KEYS).time_to_live(LIFETIME).eviction_listener(forget);
+        builder.eviction_policy(moka::policy::EvictionPolicy::lru()).build()
+    }
+
+    /// Fails if a request with this key came before.
+    fn claim(&self, principal: &str, name: &str) -> Result<Status> {
+        let keys = self.known.get_with_by_ref(principal, || self.no_keys());
+        let entry = keys.entry_by_ref(name).or_default();
+        let status = match &self.database {
+            Some(database) if database.notes().put_if_new(name, "", LIFETIME)? => return Ok(entry.into_value()),
+            Some(database) => database.notes().get(name)?.filter(|status| !status.is_empty()),
+            None if entry.is_fresh() => return Ok(entry.into_value()),
+            None => entry.value().get().cloned(),
+        };
+        let first = status.map_or("has not been answered, and may have landed".to_owned(), |status| {
+            format!("was answered with the status {status}")
+        });
+        let message = format!("This request came before and {first}. It was not run again.");
+        Err(ErrorClass::AlreadyExists("REQUEST").error(message))
+    }
 }
 
 pub(super) async fn run_once(State(requests): State<Arc<Requests>>, request: Request, next: Next) -> Reply<Response> {
@@ -41,16 +69,12 @@ pub(super) async fn run_once(State(requests): State<Arc<Requests>>, request: Req
     if !(1..=MAX_KEY_BYTES).contains(&key.len()) {
         return Err(invalid(format_args!("An Idempotency-Key has 1 to {MAX_KEY_BYTES} bytes.")).into());
     }
-    let keys = requests.0.get_with_by_ref(caller.session.principal(), no_keys);
-    let entry = keys.entry(key.as_bytes().to_vec()).or_default();
-    if !entry.is_fresh() {
-        let first = entry.value().get().map_or("has not been answered, and may have landed".to_owned(), |status| {
-            format!("was answered with the status {}", status.as_u16())
-        });
-        let message = format!("This request came before and {first}. It was not run again.");
-        return Err(ErrorClass::AlreadyExists("REQUEST").error(message).into());
-    }
+    let principal = caller.session.principal();
+    let name = format!("request/{} {} ", BASE64_STANDARD.encode(principal), BASE64_STANDARD.encode(key));
+    let status = requests.claim(principal, &name)?;
     let response = next.run(request).await;
-    entry.value().get_or_init(|| response.status());
+    let status = status.get_or_init(|| response.status().as_str().to_owned());
+    // Without it, a repeat is refused all the same.
+    let _ = requests.database.iter().try_for_each(|database| database.notes().put(&name, status, Some(LIFETIME)));
     Ok(response)
 }

@@ -1,29 +1,23 @@
-//! Notes in the home of the tables that are being created, by which the files of a killed statement are found.
+//! Notes of the tables that are being created, by which the files of a killed statement are found.
 //!
-//! A journal holds its [`JournalHeader`], and then the name of each file that its statement writes. That statement keeps it locked,
-//! and the system lets go however the process ends. So no clock decides whether a statement is still running.
+//! A journal holds its [`JournalHeader`], and then the name of each file that its statement writes.
 
 use std::collections::HashSet;
-use std::fs::File;
-use std::io::{BufRead, BufReader, Read, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
 
 use deltalake::kernel::Action;
 use lakewarden_policies::{Result, bail};
 use object_store::path::Path as Key;
 use serde::{Deserialize, Serialize};
 
+use super::journal_store::{HeldJournal, JournalStore, journals_of};
+use super::place::Home;
 use crate::delta::snapshot::DeltaFolder;
-use crate::stores::failures::io_error;
 use crate::stores::paths::Folder;
 use crate::stores::scoped::{ScopedStore, is_in_log};
 
-const FOLDER: &str = "creating";
 const MAX_DRAFTS: usize = 100;
-/// So that a store which is down does not slow every statement.
-const RETRY_AFTER: Duration = Duration::from_secs(3_600);
 
 #[derive(Serialize, Deserialize)]
 pub struct JournalHeader {
@@ -37,18 +31,15 @@ pub struct JournalHeader {
 
 /// That of a running statement. Once it is dropped, it counts as [`Abandoned`].
 pub struct Journal {
-    path: PathBuf,
+    id: String,
+    journals: Arc<dyn JournalStore>,
+    held: Arc<dyn HeldJournal>,
     store: ScopedStore,
-    _locked: Arc<File>,
 }
 
 /// An upload to a disk has `#` and a number after its name until it is whole.
 fn is_among(written: &HashSet<String>, path: &str) -> bool {
     written.contains(path) || path.rsplit_once('#').is_some_and(|(whole, _)| written.contains(whole))
-}
-
-fn written_by(journal: &Path) -> std::io::Result<HashSet<String>> {
-    Ok(std::fs::read_to_string(journal)?.lines().skip(1).map(str::to_owned).collect())
 }
 
 /// The names of partitions are values too.
@@ -60,42 +51,51 @@ fn remove_empty_folders(store: &ScopedStore, written: &HashSet<String>) {
     }
 }
 
-/// Each journal of an external table, with its location.
-fn external(home: &Path) -> Vec<(PathBuf, String)> {
-    let described = |path: PathBuf| {
-        let line = BufReader::new(File::open(&path).ok()?).lines().next()?.ok()?;
-        Some((path, serde_json::from_str::<JournalHeader>(&line).ok().filter(|plan| !plan.managed)?.location))
-    };
-    home.join(FOLDER).read_dir().into_iter().flatten().flatten().filter_map(|entry| described(entry.path())).collect()
+/// Each journal, with its id.
+fn headers(journals: &dyn JournalStore) -> Result<Vec<(String, JournalHeader)>> {
+    let parsed = |(id, header): (String, String)| Some((id, serde_json::from_str(&header).ok()?));
+    Ok(journals.headers()?.into_iter().filter_map(parsed).collect())
 }
 
 impl Journal {
     /// `store` is the new table's, and nothing has been written to it.
-    pub fn begin(home: &Path, name: String, location: String, managed: bool, store: &ScopedStore) -> Result<Self> {
-        let (folder, plan) =
-            (home.join(FOLDER), JournalHeader { name, location, managed, home: home.display().to_string() });
-        let path = folder.join(uuid::Uuid::new_v4().to_string());
-        let create = || -> std::io::Result<File> {
-            std::fs::create_dir_all(&folder)?;
-            // It gets its name only once it is locked.
-            let mut draft = tempfile::Builder::new().prefix(".").append(true).tempfile_in(&folder)?;
-            draft.as_file().lock()?;
-            draft.write_all(format!("{}\n", serde_json::json!(plan)).as_bytes())?;
-            Ok(draft.persist(&path)?)
-        };
-        let file = Arc::new(create().map_err(|error| io_error(folder.display(), error))?);
-        store.journal.get_or_init(|| Arc::downgrade(&file));
-        Ok(Self { path, store: store.clone(), _locked: file })
+    pub fn begin(home: &Home, name: String, location: String, managed: bool, store: &ScopedStore) -> Result<Self> {
+        let plan = JournalHeader { name, location, managed, home: home.shared.display().to_string() };
+        let (id, journals) = (uuid::Uuid::new_v4().to_string(), journals_of(home));
+        let held = journals.create(&id, &serde_json::json!(plan).to_string())?;
+        store.journal.get_or_init(|| Arc::downgrade(&held));
+        Ok(Self { id, journals, held, store: store.clone() })
     }
 
     /// The folders of the tables that are being created, or whose statements have left files.
-    pub fn locations(home: &Path) -> Vec<String> {
-        external(home).into_iter().map(|(_, location)| location).collect()
+    pub fn locations(home: &Home) -> Result<Vec<String>> {
+        let all = headers(&*journals_of(home))?.into_iter();
+        Ok(all.filter(|(_, plan)| !plan.managed).map(|(_, plan)| plan.location).collect())
+    }
+
+    /// Puts the journals of a home that nobody uses in the place of those of another.
+    pub fn copy_all(from: &Home, to: &Home) -> Result<()> {
+        let (from, to) = (journals_of(from), journals_of(to));
+        for (id, _) in to.headers()? {
+            to.claim(&id, false)?.iter().try_for_each(|held| held.remove())?;
+        }
+        for (id, header) in from.headers()? {
+            let held = to.create(&id, &header)?;
+            from.written(&id)?.iter().try_for_each(|file| held.add(file))?;
+        }
+        Ok(())
+    }
+
+    /// Fails if another process may have taken it for abandoned, and removed its files.
+    pub fn require_held(&self) -> Result<()> {
+        self.held.require_held()
     }
 
     /// Whether a folder is empty, but for what other tries to create a table there have written.
-    pub async fn is_free(home: &Path, store: &ScopedStore) -> Result<bool> {
-        let tries: Vec<_> = external(home).into_iter().filter(|(_, location)| *location == store.folder.url).collect();
+    pub async fn is_free(home: &Home, store: &ScopedStore) -> Result<bool> {
+        let journals = journals_of(home);
+        let mut tries = headers(&*journals)?;
+        tries.retain(|(_, plan)| !plan.managed && plan.location == store.folder.url);
         if tries.is_empty() {
             // A statement that was killed in its commit leaves the draft of that, which no reader looks at.
             let is_draft = |file: &Key| is_in_log(file) && file.filename().is_some_and(|name| name.starts_with(".tmp"));
@@ -104,7 +104,8 @@ impl Journal {
         }
         // In this order, since a file is in its journal before it is in the folder.
         let found = store.some_files("", usize::MAX).await?;
-        let written: HashSet<_> = tries.iter().flat_map(|(path, _)| written_by(path).unwrap_or_default()).collect();
+        let written = tries.iter().map(|(id, _)| journals.written(id)).collect::<Result<Vec<_>>>()?;
+        let written: HashSet<_> = written.into_iter().flatten().collect();
         // If one of them has committed meanwhile, the next commit conflicts.
         Ok(found.iter().all(|file| is_in_log(&file.location) || is_among(&written, file.location.as_ref())))
     }
@@ -115,7 +116,7 @@ impl Journal {
 
     /// Its statement has failed. If that has left nothing, the folder is an ordinary one again.
     pub(crate) async fn end_if_clean(self) {
-        let (Ok(found), Ok(written)) = (self.store.inventory().await, written_by(&self.path)) else { return };
+        let (Ok(found), Ok(written)) = (self.store.inventory().await, self.journals.written(&self.id)) else { return };
         if !found.iter().any(|file| is_in_log(&file.location) || is_among(&written, file.location.as_ref())) {
             remove_empty_folders(&self.store, &written);
             self.end();
@@ -124,7 +125,7 @@ impl Journal {
 
     /// The table is registered. A journal that stays is harmless, since a registered table's files are never cleared away.
     pub fn end(self) {
-        let _ = std::fs::remove_file(&self.path);
+        let _ = self.held.remove();
     }
 }
 
@@ -132,36 +133,31 @@ impl Journal {
 pub struct Abandoned {
     pub plan: JournalHeader,
     written: HashSet<String>,
-    path: PathBuf,
-    locked: File,
+    held: Arc<dyn HeldJournal>,
 }
 
 impl Abandoned {
     /// With `due_only`, those that a failure has put off are left out.
-    pub fn find(home: &Path, due_only: bool) -> Vec<Self> {
-        let open = |path: PathBuf| {
-            path.file_name()?.to_str().filter(|name| !name.starts_with('.'))?;
-            let (mut locked, mut text) = (File::options().read(true).write(true).open(&path).ok()?, String::new());
-            locked.try_lock().ok()?;
-            if due_only && locked.metadata().ok()?.modified().ok()? > SystemTime::now() + RETRY_AFTER {
-                return None;
+    pub fn find(home: &Home, due_only: bool) -> Result<Vec<Self>> {
+        let (journals, mut found) = (journals_of(home), Vec::new());
+        for (id, plan) in headers(&*journals)? {
+            let is_ours = match plan.location.contains("://") {
+                true => plan.home == home.shared.display().to_string(),
+                false => home.sees_shared,
+            };
+            if is_ours && let Some(held) = journals.claim(&id, due_only)? {
+                found.push(Self { plan, written: journals.written(&id)?, held });
             }
-            locked.read_to_string(&mut text).ok()?;
-            let mut lines = text.lines();
-            let plan: JournalHeader = serde_json::from_str(lines.next()?).ok()?;
-            let is_ours = plan.home == home.display().to_string() || !plan.location.contains("://");
-            is_ours.then(|| Self { plan, written: lines.map(str::to_owned).collect(), path, locked })
-        };
-        home.join(FOLDER).read_dir().into_iter().flatten().flatten().filter_map(|entry| open(entry.path())).collect()
+        }
+        Ok(found)
     }
 
     pub fn forget(&self) {
-        let _ = std::fs::remove_file(&self.path);
+        let _ = self.held.remove();
     }
 
-    /// Its time then lies so far ahead that no journal which was merely written can be taken for it.
     pub fn put_off(&self) {
-        let _ = self.locked.set_modified(SystemTime::now() + 2 * RETRY_AFTER);
+        let _ = self.held.put_off();
     }
 
     /// Removes its files, and says whether there were any. A managed table must be known not to be registered.

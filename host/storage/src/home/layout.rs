@@ -1,9 +1,9 @@
 //! The files of a home, and its creation.
 
-use std::fs::{DirBuilder, OpenOptions};
+use std::fs::{DirBuilder, File, OpenOptions};
 use std::path::{Path, PathBuf};
 
-use lakewarden_policies::{ErrorClass, Result, bail};
+use lakewarden_policies::{Error, ErrorClass, Result, bail};
 
 /// Holds the managed tables, each in a folder named by a random id.
 pub const MANAGED_FOLDER: &str = "__lakewarden";
@@ -16,8 +16,15 @@ pub const METASTORE_COPY: &str = "metastore.copy";
 /// The metastore's name from the start of a restore until its end.
 pub const METASTORE_RESTORING: &str = "metastore.restoring";
 
+/// A shared home has it in the place of the metastore. It holds the id by which the database knows the home.
+pub const SHARED_FILE: &str = "metastore.shared";
+/// Its name until the database is known to be set up.
+pub const SHARED_PENDING: &str = "metastore.sharing";
+
+/// Fails for a folder that holds a backup, an unfinished restore, or a home without its metastore.
+///
 /// A new metastore among an old home's files would pass for that home, without its tables and policies.
-fn refuse_remains(home: &Path) -> Result<()> {
+pub fn refuse_remains(home: &Path) -> Result<()> {
     let holds = |name: &str| home.join(name).exists();
     let holds_tables = || home.join(MANAGED_FOLDER).read_dir().is_ok_and(|mut tables| tables.next().is_some());
     let problem = if holds(METASTORE_RESTORING) {
@@ -36,27 +43,43 @@ fn refuse_remains(home: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Creates what is missing, private to the OS user. Gives the home's real path and the metastore's.
-pub fn open_home(home: &Path) -> Result<(PathBuf, PathBuf)> {
-    refuse_remains(home)?;
-    let (mut folder, mut file) = (DirBuilder::new(), OpenOptions::new());
+fn unusable(home: &Path, error: std::io::Error) -> Error {
+    let home = home.display();
+    ErrorClass::IoError.error(format_args!("The home {home} cannot be used: {error}. Choose another with --home."))
+}
+
+/// Creates the folder, private to the OS user, and gives its real path.
+pub fn create_home(home: &Path) -> Result<PathBuf> {
+    let mut folder = DirBuilder::new();
     #[cfg(unix)]
-    {
-        std::os::unix::fs::DirBuilderExt::mode(&mut folder, 0o700);
-        std::os::unix::fs::OpenOptionsExt::mode(&mut file, 0o600);
-    }
-    let mut create = || {
-        folder.recursive(true).create(home.join(MANAGED_FOLDER))?;
-        let home = home.canonicalize()?;
-        let metastore = home.join(METASTORE_FILE);
-        // Closing any handle to the file would drop the locks that SQLite holds on it in this process.
-        if !metastore.exists() {
-            file.create(true).append(true).open(&metastore)?;
+    std::os::unix::fs::DirBuilderExt::mode(&mut folder, 0o700);
+    let created = folder.recursive(true).create(home.join(MANAGED_FOLDER));
+    created.and_then(|()| home.canonicalize()).map_err(|error| unusable(home, error))
+}
+
+/// Creates what is missing. Gives the home's real path, and a lock that keeps its metastore from being moved.
+pub fn open_home(home: &Path) -> Result<(PathBuf, Option<File>)> {
+    let refuse_shared = || {
+        if [SHARED_FILE, SHARED_PENDING].iter().any(|name| home.join(name).exists()) {
+            bail!(
+                InvalidArgument,
+                "The metastore of {} is in PostgreSQL, or on its way there. Set LAKEWARDEN_METASTORE to its URL.",
+                home.display()
+            );
         }
-        std::io::Result::Ok((home, metastore))
+        Ok::<_, Error>(())
     };
-    create().map_err(|error| {
-        let home = home.display();
-        ErrorClass::IoError.error(format_args!("The home {home} cannot be used: {error}. Choose another with --home."))
-    })
+    refuse_shared().and_then(|()| refuse_remains(home))?;
+    let home = create_home(home)?;
+    // It waits for a move to end. Not every system can lock a folder.
+    let in_use = File::open(&home).ok().filter(|folder| folder.lock_shared().is_ok());
+    refuse_shared()?;
+    let (metastore, mut file) = (home.join(METASTORE_FILE), OpenOptions::new());
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut file, 0o600);
+    // Closing any handle to the file would drop the locks that SQLite holds on it in this process.
+    if !metastore.exists() {
+        file.create(true).append(true).open(&metastore).map_err(|error| unusable(&home, error))?;
+    }
+    Ok((home, in_use))
 }

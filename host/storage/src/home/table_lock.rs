@@ -1,49 +1,88 @@
-//! Keeps the home's other processes from committing to a table while a transaction lands in it.
+//! Keeps other processes from committing to a table while a transaction lands in it.
 
 use std::fs::{File, TryLockError};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use lakewarden_policies::{ObjectId, Result};
+use lakewarden_postgres::{Database, Lock, Sharing};
 
+use super::place::Home;
 use crate::delta::commit::conflict;
 use crate::stores::failures::io_error;
 
 const FOLDER: &str = "locks";
-/// Tables share the files, so that the folder does not grow.
-const FILES: i64 = 256;
+/// Tables share the locks, so that the folder does not grow.
+const LOCKS: i64 = 256;
 const PATIENCE: Duration = Duration::from_secs(30);
 
-/// Locks are taken in their order, and before the metastore's.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct TableLock(PathBuf);
+/// Locks are taken in the order of their numbers, and before the metastore's.
+#[derive(Clone)]
+pub struct TableLock {
+    number: i64,
+    folder: PathBuf,
+    database: Option<Database>,
+}
+
+/// It lasts until it is dropped, or the process ends.
+pub enum HeldLock {
+    File(File),
+    Database(Lock),
+}
+
+impl HeldLock {
+    /// Fails if it was lost with a connection to the database.
+    pub fn require_held(&self) -> Result<()> {
+        if let Self::Database(lock) = self { lock.require_held() } else { Ok(()) }
+    }
+}
 
 impl TableLock {
-    pub fn of(home: &Path, table: ObjectId) -> Self {
-        Self(home.join(FOLDER).join(table.0.rem_euclid(FILES).to_string()))
+    pub fn of(home: &Home, table: ObjectId) -> Self {
+        Self { number: table.0.rem_euclid(LOCKS), folder: home.own.join(FOLDER), database: home.database.clone() }
     }
 
-    /// It lasts until the file is dropped, or the process ends.
-    pub async fn hold(&self) -> Result<File> {
-        self.wait_for(File::try_lock).await
+    pub async fn hold_all(home: &Home, tables: Vec<ObjectId>) -> Result<Vec<HeldLock>> {
+        let (mut locks, mut held) = (Vec::from_iter(tables.into_iter().map(|table| Self::of(home, table))), Vec::new());
+        locks.sort_by_key(|lock| lock.number);
+        locks.dedup_by_key(|lock| lock.number);
+        for lock in locks {
+            held.push(lock.hold().await?);
+        }
+        Ok(held)
+    }
+
+    pub async fn hold(&self) -> Result<HeldLock> {
+        self.wait_for(Sharing::Exclusive).await
     }
 
     /// For a single statement's commit. Those settle their order in the log, so a stalled one keeps no other waiting.
-    pub(crate) async fn share(&self) -> Result<File> {
-        self.wait_for(File::try_lock_shared).await
+    pub(crate) async fn share(&self) -> Result<HeldLock> {
+        self.wait_for(Sharing::Shared).await
     }
 
-    async fn wait_for(&self, try_lock: fn(&File) -> Result<(), TryLockError>) -> Result<File> {
-        let (started, failed) = (Instant::now(), |error| io_error("The home", error));
-        self.0.parent().into_iter().try_for_each(std::fs::create_dir_all).map_err(failed)?;
-        let file = File::options().create(true).read(true).append(true).open(&self.0).map_err(failed)?;
+    async fn wait_for(&self, sharing: Sharing) -> Result<HeldLock> {
+        let started = Instant::now();
         loop {
-            match try_lock(&file) {
-                Ok(()) => return Ok(file),
-                Err(TryLockError::Error(error)) => return Err(failed(error)),
-                Err(TryLockError::WouldBlock) if started.elapsed() > PATIENCE => return Err(conflict()),
-                Err(TryLockError::WouldBlock) => tokio::time::sleep(Duration::from_millis(2)).await,
+            match self.try_lock(sharing)? {
+                Some(held) => return Ok(held),
+                None if started.elapsed() > PATIENCE => return Err(conflict()),
+                None => tokio::time::sleep(Duration::from_millis(2)).await,
             }
+        }
+    }
+
+    fn try_lock(&self, sharing: Sharing) -> Result<Option<HeldLock>> {
+        if let Some(database) = &self.database {
+            return Ok(database.try_lock(&format!("table {}", self.number), sharing)?.map(HeldLock::Database));
+        }
+        let (path, failed) = (self.folder.join(self.number.to_string()), |error| io_error("The home", error));
+        std::fs::create_dir_all(&self.folder).map_err(failed)?;
+        let file = File::options().create(true).read(true).append(true).open(path).map_err(failed)?;
+        match if sharing == Sharing::Shared { file.try_lock_shared() } else { file.try_lock() } {
+            Ok(()) => Ok(Some(HeldLock::File(file))),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(failed(error)),
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Short-lived AWS keys from STS, which `object_store` does not offer.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use async_trait::async_trait;
 use lakewarden_sql::Credential;
@@ -11,13 +11,15 @@ use object_store::{ClientOptions, CredentialProvider, Result};
 use serde::Deserialize;
 use tokio::sync::Mutex;
 
-use super::failures::{code_in, store_error};
+use super::failures::{carried, code_in, store_error};
 use crate::stores::failures::io_error;
 
 const LIFETIME: Duration = Duration::from_secs(3_600);
 /// Keys are renewed this long before they end, so that a URL which they sign can last as long.
 pub(crate) const MARGIN: Duration = Duration::from_secs(1_800);
 const TRIES: u32 = 3;
+/// One statement makes several requests, and each would ask STS again.
+const FAILURE_STANDS: Duration = Duration::from_secs(1);
 
 /// A request to STS, which can be made again and again.
 pub(crate) struct AssumedRole {
@@ -28,7 +30,22 @@ pub(crate) struct AssumedRole {
     region: String,
     base: AwsCredentialProvider,
     http: HttpClient,
-    keys: Mutex<Option<(Instant, Arc<AwsCredential>)>>,
+    lifetime: Duration,
+    /// The last answer, and when to ask again.
+    last: Mutex<Option<(Instant, Result<Lease, lakewarden_policies::Error>)>>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Lease {
+    pub(crate) keys: Arc<AwsCredential>,
+    /// STS can grant less time than it was asked for.
+    pub(crate) ends: SystemTime,
+}
+
+impl Lease {
+    pub(crate) fn time_left(&self) -> Duration {
+        self.ends.duration_since(SystemTime::now()).unwrap_or_default()
+    }
 }
 
 #[derive(Deserialize)]
@@ -50,6 +67,7 @@ struct Keys {
     access_key_id: String,
     secret_access_key: String,
     session_token: String,
+    expiration: Option<String>,
 }
 
 pub(crate) fn is_on_aws(endpoint: &str) -> bool {
@@ -94,10 +112,11 @@ impl AssumedRole {
             None if is_on_aws(&endpoint) => ("GetFederationToken", "Name"),
             _ => ("AssumeRole", "RoleSessionName"),
         };
+        let lifetime = policy.map_or(LIFETIME, |(_, lifetime)| lifetime);
         let request = url::form_urlencoded::Serializer::new(String::new())
             .extend_pairs([("Action", action), ("Version", "2011-06-15"), (name, "lakewarden")])
             .extend_pairs(role.map(|role| ("RoleArn", role)))
-            .append_pair("DurationSeconds", &policy.map_or(LIFETIME, |(_, lifetime)| lifetime).as_secs().to_string())
+            .append_pair("DurationSeconds", &lifetime.as_secs().to_string())
             .extend_pairs(policy.map(|(policy, _)| ("Policy", policy)))
             .extend_pairs(role.and(credential.option("external_id")).map(|id| ("ExternalId", id)))
             .finish();
@@ -109,14 +128,30 @@ impl AssumedRole {
             region,
             base,
             http: ReqwestConnector::default().connect(http)?,
-            keys: Mutex::default(),
+            lifetime,
+            last: Mutex::default(),
         })
     }
 
-    pub(crate) async fn assume(&self) -> Result<AwsCredential> {
+    /// Asks again once the keys have less than [`MARGIN`] left, or less than half of a short time.
+    pub(crate) async fn lease(&self) -> Result<Lease> {
+        let mut last = self.last.lock().await;
+        if let Some((_, answer)) = last.as_ref().filter(|(again, _)| Instant::now() < *again) {
+            return answer.clone().map_err(store_error);
+        }
+        let (answer, stands) = match self.assume().await {
+            Ok(lease) => (Ok(lease.clone()), lease.time_left().saturating_sub(MARGIN).max(lease.time_left() / 2)),
+            Err(error) => (Err(carried(&error).ok_or(error)?), FAILURE_STANDS),
+        };
+        last.insert((Instant::now() + stands, answer)).1.clone().map_err(store_error)
+    }
+
+    async fn assume(&self) -> Result<Lease> {
         let failed = |cause: &str| store_error(io_error(&self.endpoint, format_args!("{}: {cause}.", self.purpose)));
         let base = self.base.get_credential().await?;
-        let mut tries = 0;
+        let (mut tries, asked) = (0, SystemTime::now());
+        let may_pass =
+            |status: http::StatusCode| status.is_server_error() || status == http::StatusCode::TOO_MANY_REQUESTS;
         let reply = loop {
             let request =
                 http::Request::post(&self.endpoint).header("content-type", "application/x-www-form-urlencoded");
@@ -132,7 +167,7 @@ impl AssumedRole {
             tries += 1;
             match send.await {
                 Ok((status, reply))
-                    if tries == TRIES || !(status.is_server_error() || code_in(&reply) == Some("Throttling")) =>
+                    if tries == TRIES || !(may_pass(status) || code_in(&reply) == Some("Throttling")) =>
                 {
                     break reply;
                 }
@@ -145,11 +180,10 @@ impl AssumedRole {
             .map_err(|_| failed(code_in(&reply).unwrap_or("the reply holds no keys")))?
             .assume_role_result
             .credentials;
-        Ok(AwsCredential {
-            key_id: keys.access_key_id,
-            secret_key: keys.secret_access_key,
-            token: Some(keys.session_token),
-        })
+        let stated = keys.expiration.and_then(|time| chrono::DateTime::parse_from_rfc3339(&time).ok());
+        let ends = stated.map(SystemTime::from).into_iter().fold(asked + self.lifetime, Ord::min);
+        let (key_id, secret_key, token) = (keys.access_key_id, keys.secret_access_key, Some(keys.session_token));
+        Ok(Lease { keys: AwsCredential { key_id, secret_key, token }.into(), ends })
     }
 }
 
@@ -164,12 +198,7 @@ impl CredentialProvider for AssumedRole {
     type Credential = AwsCredential;
 
     async fn get_credential(&self) -> Result<Arc<AwsCredential>> {
-        let mut held = self.keys.lock().await;
-        if let Some((_, keys)) = held.as_ref().filter(|(asked, _)| asked.elapsed() + MARGIN < LIFETIME) {
-            return Ok(keys.clone());
-        }
-        let asked = Instant::now();
-        Ok(held.insert((asked, Arc::new(self.assume().await?))).1.clone())
+        Ok(self.lease().await?.keys)
     }
 }
 

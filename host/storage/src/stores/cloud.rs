@@ -10,11 +10,12 @@ use moka::sync::Cache;
 use object_store::aws::{AmazonS3Builder, AwsCredentialProvider};
 use object_store::azure::MicrosoftAzureBuilder;
 use object_store::gcp::GoogleCloudStorageBuilder;
-use object_store::signer::Signer;
+
 use object_store::{BackoffConfig, ClientOptions, ObjectStore, RetryConfig};
 
-use super::assumed_role::{AssumedRole, MARGIN};
+use super::assumed_role::AssumedRole;
 use super::paths::Root;
+use super::signing::UrlSigner;
 use crate::stores::paths::Folder;
 use crate::stores::scoped::ScopedStore;
 
@@ -48,7 +49,7 @@ impl Default for Clients {
 struct Client {
     options: BTreeMap<String, String>,
     store: Arc<dyn ObjectStore>,
-    signer: Option<(Arc<dyn Signer>, Duration)>,
+    signer: Option<UrlSigner>,
 }
 
 impl Client {
@@ -90,6 +91,7 @@ pub(crate) fn aws_keys(credential: &Credential, bucket: &str) -> object_store::R
 
 fn new_client(credential: &Credential, bucket: &str) -> object_store::Result<Client> {
     let client = |store, signer| Client { options: credential.options.clone(), store, signer };
+    let mut role = None;
     let s3 = Arc::new(match credential.cloud() {
         "azure" => {
             return Ok(client(
@@ -101,23 +103,14 @@ fn new_client(credential: &Credential, bucket: &str) -> object_store::Result<Cli
             return Ok(client(Arc::new(configured!(GoogleCloudStorageBuilder, credential, bucket).build()?), None));
         }
         _ if credential.option("role_arn").is_some() => {
-            let role = AssumedRole::new(credential, None, aws_keys(credential, bucket)?, &http_options(credential))?;
-            configured!(AmazonS3Builder, credential, bucket).with_credentials(Arc::new(role)).build()?
+            let assumed = AssumedRole::new(credential, None, aws_keys(credential, bucket)?, &http_options(credential))?;
+            configured!(AmazonS3Builder, credential, bucket)
+                .with_credentials(role.insert(Arc::new(assumed)).clone())
+                .build()?
         }
         _ => configured!(AmazonS3Builder, credential, bucket).build()?,
     });
-    Ok(client(s3.clone(), Some((s3 as Arc<dyn Signer>, keys_outlast(credential)))))
-}
-
-/// How long the keys that sign a URL are sure to last.
-fn keys_outlast(credential: &Credential) -> Duration {
-    match () {
-        _ if credential.option("role_arn").is_some() => MARGIN,
-        _ if credential.option("session_token").is_some() => Duration::ZERO,
-        // `object_store` renews them so long before they end.
-        _ if credential.uses_machine_identity() => Duration::from_secs(300),
-        _ => Duration::MAX,
-    }
+    Ok(client(s3.clone(), Some(UrlSigner::new(s3, credential, role))))
 }
 
 pub fn require_reach(credential: &Credential, folder: &Folder) -> Result<()> {

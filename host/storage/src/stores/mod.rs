@@ -7,5 +7,6 @@ pub(crate) mod failures;
 pub(crate) mod paths;
 pub(crate) mod probe;
 pub(crate) mod scoped;
+mod signing;
 pub(crate) mod staged_log;
 pub(crate) mod vending;

@@ -1,8 +1,7 @@
 //! An object store that holds one folder and nothing else.
 
 use std::fmt;
-use std::fs::File;
-use std::io::{ErrorKind, Write};
+use std::io::ErrorKind;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 use std::time::Duration;
@@ -14,7 +13,7 @@ use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::prefix::PrefixStore;
-use object_store::signer::Signer;
+
 use object_store::{
     CopyOptions, GetOptions, GetResult, GetResultPayload, ListResult, MultipartUpload, ObjectMeta, ObjectStore,
     PutMode, PutMultipartOptions, PutOptions, PutPayload, PutResult, *,
@@ -22,11 +21,13 @@ use object_store::{
 
 use super::failures::{carried, reworded, store_error};
 use super::paths::real_path;
+use crate::home::journal_store::HeldJournal;
 use crate::home::table_lock::TableLock;
 use crate::home::undo::Written;
 use crate::stores::durable::{create_durably, flush_durably};
 use crate::stores::failures::io_error;
 use crate::stores::paths::Folder;
+use crate::stores::signing::UrlSigner;
 
 /// Its failure stops a commit before anything of that is sent.
 pub type CommitCheck = Arc<dyn Fn() -> lakewarden_policies::Result<()> + Send + Sync>;
@@ -38,12 +39,12 @@ pub struct ScopedStore {
     /// The whole disk or bucket.
     root: Arc<dyn ObjectStore>,
     pub folder: Arc<Folder>,
-    /// Set on S3, with how long its keys are sure to last.
-    pub(crate) signer: Option<(Arc<dyn Signer>, Duration)>,
+    /// Set on S3.
+    pub(super) signer: Option<UrlSigner>,
     /// Data files that no commit names yet.
     uncommitted: Arc<Mutex<Vec<Path>>>,
     /// Gets a line for each of them, before it is written.
-    pub(crate) journal: Arc<OnceLock<Weak<File>>>,
+    pub(crate) journal: Arc<OnceLock<Weak<dyn HeldJournal>>>,
     /// Set while the table can still be undone.
     pub written: Arc<OnceLock<Written>>,
     commit_check: Option<CommitCheck>,
@@ -123,8 +124,7 @@ impl ScopedStore {
         self.check(location)?;
         if !is_in_log(location) {
             if let Some(journal) = self.journal.get().and_then(Weak::upgrade) {
-                let noted = (&*journal).write_all(format!("{location}\n").as_bytes());
-                noted.map_err(|error| store_error(io_error("The home", error)))?;
+                journal.add(location.as_ref()).map_err(store_error)?;
             }
             self.uncommitted().push(location.clone());
             self.note_written(location);
@@ -141,11 +141,13 @@ impl ScopedStore {
 
     /// Creates a file of the log, and only then does what was written before it count as kept.
     async fn commit(&self, location: &Path, payload: PutPayload) -> Result<PutResult> {
-        let _held = match &self.table_lock {
+        let held = match &self.table_lock {
             Some(lock) => Some(lock.share().await.map_err(store_error)?),
             None => None,
         };
         self.commit_check.iter().try_for_each(|check| check()).map_err(store_error)?;
+        held.iter().try_for_each(|held| held.require_held()).map_err(store_error)?;
+        self.journal.get().and_then(Weak::upgrade).iter().try_for_each(|it| it.require_held()).map_err(store_error)?;
         // Unless the name was taken, the commit may have landed, and its files must stay.
         let files = std::mem::take(&mut *self.uncommitted());
         let (bytes, done) = (Bytes::from(payload), PutResult { e_tag: None, version: None });
@@ -277,13 +279,9 @@ impl ScopedStore {
 
     /// A URL at which the store itself gives the file to anyone, if it has such URLs and its keys last that long.
     pub async fn presigned(&self, name: &Path, lifetime: Duration) -> lakewarden_policies::Result<Option<String>> {
-        let Some((signer, _)) = self.signer.as_ref().filter(|(_, longest)| lifetime <= *longest) else {
-            return Ok(None);
-        };
-        let url = signer
-            .signed_url(::http::Method::GET, &self.folder.key.parts().chain(name.parts()).collect(), lifetime)
-            .await;
-        url.map(|url| Some(url.into())).map_err(|error| self.failed(self.wording()(error)))
+        let Some(signer) = &self.signer else { return Ok(None) };
+        let url = signer.url(&self.folder.key.parts().chain(name.parts()).collect(), lifetime).await;
+        url.map_err(|error| self.failed(self.wording()(error)))
     }
 
     /// `None` if no file has that name.

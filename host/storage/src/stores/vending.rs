@@ -17,6 +17,8 @@ pub struct AwsKeys {
     pub access_key_id: String,
     pub secret_access_key: String,
     pub session_token: String,
+    /// In Unix seconds.
+    pub expires_at: i64,
 }
 
 pub async fn vend_keys(
@@ -38,15 +40,16 @@ pub async fn vend_keys(
     let policy = session_policy(credential, bucket, &inside, writes).to_string();
     let ask = async {
         let base = aws_keys(credential, &format!("s3://{bucket}"))?;
-        AssumedRole::new(credential, Some((&policy, lifetime)), base, &http_options(credential))?.assume().await
+        AssumedRole::new(credential, Some((&policy, lifetime)), base, &http_options(credential))?.lease().await
     };
     // The library's own message can quote a key.
     let failed = || ErrorClass::IoError.error("The table's storage credential gave no temporary keys.");
-    let keys = ask.await.map_err(|error| carried(&error).unwrap_or_else(failed))?;
+    let lease = ask.await.map_err(|error| carried(&error).unwrap_or_else(failed))?;
     Ok(AwsKeys {
-        access_key_id: keys.key_id,
-        secret_access_key: keys.secret_key,
-        session_token: keys.token.unwrap_or_default(),
+        access_key_id: lease.keys.key_id.clone(),
+        secret_access_key: lease.keys.secret_key.clone(),
+        session_token: lease.keys.token.clone().unwrap_or_default(),
+        expires_at: chrono::DateTime::<chrono::Utc>::from(lease.ends).timestamp(),
     })
 }
 

@@ -1,5 +1,6 @@
 //! What `lakewarden --url` calls.
 
+mod sessions;
 mod sql;
 mod upload;
 
@@ -15,7 +16,7 @@ use lakewarden_engine::{Import, ImportMode, Privilege};
 use lakewarden_policies::Result;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use sql::Sessions;
+use sessions::Sessions;
 use upload::Announced;
 
 use super::{Caller, Reply, Routes};
@@ -29,14 +30,14 @@ pub(super) fn is_upload(path: &str) -> bool {
     matches!(path, "/api/lakewarden/v1/import" | "/api/lakewarden/v1/policy/apply")
 }
 
-pub(super) fn routes() -> Routes {
+pub(super) fn routes(shared: &Shared) -> Routes {
     Routes::new()
         .route("/sql", post(sql::run))
         .route("/names", get(names))
         .route("/import", post(import))
         .route("/policy/contents", get(contents))
         .route("/policy/apply", post(apply))
-        .layer(Extension(Arc::new(Sessions::new("SESSION", SESSION_LIFETIME))))
+        .layer(Extension(Arc::new(Sessions::new(shared.engine.database().cloned(), SESSION_LIFETIME))))
 }
 
 #[derive(Deserialize)]
@@ -51,7 +52,7 @@ async fn names(
     Extension(sessions): Extension<Arc<Sessions>>,
     Query(wanted): Query<Parent>,
 ) -> Reply<Json<Vec<String>>> {
-    let session = sql::session_of(&caller, &sessions, wanted.session)?;
+    let session = sessions.get(&caller.session, wanted.session)?;
     Ok(Json(blocking(move || session.visible_names(&wanted.parent)).await?))
 }
 

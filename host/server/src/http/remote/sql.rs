@@ -19,14 +19,12 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
+use super::sessions::Sessions;
 use crate::errors::{cancelled, internal};
-use crate::handles::HandleStore;
+
 use crate::http::gate::Input;
 use crate::http::{Caller, Reply};
 use crate::plain::plain_batch;
-
-/// Each with the bytes of the statements that made it.
-pub(super) type Sessions = HandleStore<usize>;
 
 #[derive(Deserialize)]
 pub(super) struct Script {
@@ -35,10 +33,6 @@ pub(super) struct Script {
     atomic: bool,
     /// From an earlier `end`, to go on with what `USE` and `PREPARE` have set.
     session: Option<Uuid>,
-}
-
-pub(super) fn session_of(caller: &Caller, sessions: &Sessions, id: Option<Uuid>) -> Result<Session> {
-    id.map_or_else(|| Ok(caller.session.fork()), |id| Ok(sessions.get(&caller.session, id)?.0))
 }
 
 fn line(event: &Value) -> Bytes {
@@ -78,9 +72,7 @@ async fn run_script(mut session: Session, mut script: Script, sessions: &Session
             }
         };
         if impact == Ok(Impact::ChangesSession) {
-            let id = *script.session.get_or_insert_with(Uuid::new_v4);
-            let bytes = sessions.get(&session, id).map_or(0, |(_, bytes)| bytes) + statement.len();
-            sessions.put(&session, id, bytes, bytes);
+            sessions.put(&session, *script.session.get_or_insert_with(Uuid::new_v4))?;
         }
         if number == script.statements.len() {
             if script.atomic { session.commit().await } else { session.require_no_transaction() }?;
@@ -100,7 +92,7 @@ pub(super) async fn run(
     Extension(sessions): Extension<Arc<Sessions>>,
     Input(script): Input<Script>,
 ) -> Reply<impl IntoResponse> {
-    let session = session_of(&caller, &sessions, script.session)?;
+    let session = sessions.get(&caller.session, script.session)?;
     let (mut client, lines) = mpsc::channel(0);
     let work = async move {
         if let Err(error) = run_script(session, script, &sessions, &mut Output(client.clone())).await {

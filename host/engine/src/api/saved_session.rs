@@ -1,0 +1,56 @@
+//! What a session has set, as text that another replica can go on from.
+
+use std::sync::Arc;
+
+use lakewarden_policies::{ErrorClass, FullName, Name, PrincipalId, Result};
+use lakewarden_sql::{Statement, parse};
+use serde::{Deserialize, Serialize};
+
+use crate::session::Session;
+
+/// The schema, the prepared statements and the settings of a session that has signed in. It holds no token.
+#[derive(Serialize, Deserialize)]
+pub struct SavedSession {
+    identity: Option<(PrincipalId, Name)>,
+    schema: FullName,
+    checks_retention: bool,
+    /// The `PREPARE` statement for each.
+    prepared: Vec<String>,
+}
+
+fn identity_of(session: &Session) -> Option<(PrincipalId, Name)> {
+    Some((session.settings.credential?.principal, session.settings.workspace.clone()))
+}
+
+impl SavedSession {
+    pub fn of(session: &Session) -> Self {
+        let prepared = session.settings.prepared.iter().map(|(name, prepared)| {
+            let types = prepared.types.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+            let types = if types.is_empty() { types } else { format!("({types})") };
+            format!("PREPARE `{}` {types} AS {}", name.as_str().replace('`', "``"), prepared.text)
+        });
+        Self {
+            identity: identity_of(session),
+            schema: session.settings.schema.clone(),
+            checks_retention: session.settings.checks_retention,
+            prepared: prepared.collect(),
+        }
+    }
+
+    /// A session that goes on under the asker's token. It gives `None` if this one was someone else's.
+    pub fn resume(self, asker: &Session) -> Result<Option<Session>> {
+        if self.identity.is_none() || self.identity != identity_of(asker) {
+            return Ok(None);
+        }
+        let mut session = asker.fork();
+        let settings = session.settings_mut();
+        (settings.schema, settings.checks_retention) = (self.schema, self.checks_retention);
+        for text in self.prepared {
+            let (Statement::Prepare { name, prepared }, _) = parse(&text)? else {
+                return Err(ErrorClass::InternalError.error("A saved session is damaged."));
+            };
+            settings.prepared.insert(name, Arc::new(prepared));
+        }
+        Ok(Some(session))
+    }
+}

@@ -1,0 +1,55 @@
+//! What `USE` and `PREPARE` have set, between one request and the next. With replicas, that can go to another server.
+
+use std::time::Duration;
+
+use lakewarden_engine::{Database, SavedSession, Session};
+use lakewarden_policies::Result;
+use uuid::Uuid;
+
+use crate::errors::internal;
+use crate::handles::HandleStore;
+
+/// Each change writes a session anew, so a larger one stays on its server.
+const MAX_SHARED_BYTES: usize = 256 << 10;
+
+pub(super) struct Sessions {
+    own: HandleStore<()>,
+    database: Option<Database>,
+    lifetime: Duration,
+}
+
+fn note(id: Uuid) -> String {
+    format!("session/{id}")
+}
+
+impl Sessions {
+    pub(super) fn new(database: Option<Database>, lifetime: Duration) -> Self {
+        Self { own: HandleStore::new("SESSION", lifetime), database, lifetime }
+    }
+
+    /// Without an id, it gives a new session.
+    pub(super) fn get(&self, asker: &Session, id: Option<Uuid>) -> Result<Session> {
+        let Some(id) = id else { return Ok(asker.fork()) };
+        if let Some(database) = &self.database
+            && let Some(saved) = database.notes().get(&note(id))?
+            && let Some(session) = serde_json::from_str::<SavedSession>(&saved).map_err(internal)?.resume(asker)?
+        {
+            return database.notes().prolong(&note(id), self.lifetime).map(|()| session);
+        }
+        Ok(self.own.get(asker, id)?.0)
+    }
+
+    pub(super) fn put(&self, session: &Session, id: Uuid) -> Result<()> {
+        let saved = serde_json::to_string(&SavedSession::of(session)).map_err(internal)?;
+        match &self.database {
+            Some(database) if saved.len() <= MAX_SHARED_BYTES => {
+                self.own.remove(session, id);
+                database.notes().put(&note(id), &saved, Some(self.lifetime))
+            }
+            database => {
+                self.own.put(session, id, (), saved.len());
+                database.iter().try_for_each(|database| database.notes().remove(&note(id)))
+            }
+        }
+    }
+}
