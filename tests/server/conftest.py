@@ -2,8 +2,9 @@ import os
 
 import pytest
 
-pytest.register_assert_rewrite("served")
+pytest.register_assert_rewrite("replicas", "served")
 
+from real_postgres import Postgres
 from served import Served
 
 # The fixtures that start Java and a PostgreSQL server.
@@ -33,3 +34,16 @@ def server(tmp_path):
     """An empty home."""
     with Served(tmp_path) as served:
         yield served
+
+
+@pytest.fixture(scope="session")
+def database_server(no_ambient_settings):
+    """For tests that leave it running."""
+    with Postgres() as postgres:
+        yield postgres
+
+
+@pytest.fixture
+def database(database_server):
+    """The URL of an empty one."""
+    return database_server.new_database()
