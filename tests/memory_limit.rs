@@ -63,3 +63,20 @@ fn opening_a_home_removes_what_an_ended_process_spilled_and_nothing_else() {
     Engine::open(lake.path("home")).unwrap();
     assert_eq!(folders(), in_use);
 }
+
+#[test]
+fn a_function_cannot_make_values_far_past_the_limit_in_one_call() {
+    let lake = Lake::new();
+    let mut session = lake.engine.clone().with_memory_limit(64 << 20).unwrap().session("admin", "default").unwrap();
+    let copies = vec!["s"; 2_000].join(", ");
+    for call in [
+        "replace(s, 'x', s)".to_owned(),
+        "regexp_replace(s, 'x', s)".to_owned(),
+        "array_join(split(s, ''), s)".to_owned(),
+        format!("concat({copies})"),
+        format!("concat_ws('', {copies})"),
+    ] {
+        let query = format!("SELECT max(length({call})) FROM (SELECT repeat('x', 20000 + id) AS s FROM range(2))");
+        assert_eq!(block_on(session.script(&query)).unwrap_err().class, ErrorClass::LimitExceeded, "{call:.40}");
+    }
+}

@@ -36,6 +36,9 @@ def test_servers_that_start_at_once_on_an_empty_database_share_one_metastore(dat
         assert sql(a, "admin", "SELECT sum(n) FROM t") == [(3,)]
         assert sorted((server.home / "secrets.key").exists() for server in (a, b)) == [False, True]
         assert b.call("audit", "verify").returncode == 0
+        # The operator must learn which home is the shared one.
+        is_announced = ["Created a new" in server.log_file.read_text() for server in (a, b)]
+        assert is_announced == [(server.home / "secrets.key").exists() for server in (a, b)]
 
 
 def test_a_request_with_a_key_runs_on_one_server(pair):
@@ -93,6 +96,8 @@ def test_a_session_goes_on_at_another_server_for_its_own_principal(pair):
         ("TIMESTAMP", "'2026-02-03 04:05:06'"),
         ("TIMESTAMP_NTZ", "'2026-02-03 04:05:06'"),
         ("ARRAY<BIGINT>", "NULL"),
+        ("MAP<STRING, INT>", "NULL"),
+        ("ARRAY<MAP<STRING, INT>>", "NULL"),
         ("ARRAY<ARRAY<INT>>", "NULL"),
         ("VARCHAR(3)", "'abc'"),
         ("STRUCT<`a b`: INT, c: ARRAY<DATE>>", "NULL"),

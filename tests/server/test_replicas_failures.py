@@ -236,3 +236,8 @@ def test_a_silent_database_counts_as_lost_until_it_answers_again(tmp_path):
         assert sql(server, "admin", "CREATE USER ann", "INSERT INTO t VALUES (2)", "SELECT * FROM t") == [(2,)]
         assert server.call("audit", "verify").returncode == 0
         assert postgres.password not in server.log_file.read_text()
+
+
+def test_health_answers_promptly_while_the_database_is_silent(tmp_path):
+    with Postgres() as postgres, Replica(tmp_path, postgres.new_database()) as server, postgres.frozen():
+        wait_until(lambda: server.health() == 503, SILENCE_SECONDS + 5)

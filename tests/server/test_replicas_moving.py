@@ -152,6 +152,11 @@ def test_a_home_on_sqlite_does_not_set_up_an_empty_database(home, database):
     assert Program(home).rows("SELECT * FROM names") == [("Ida",)]
 
 
+def test_a_home_on_sqlite_is_not_passed_over_for_the_metastore_of_a_database(home, database, tmp_path):
+    Program(tmp_path / "shared", metastore=database).output("sql", "SELECT 1")
+    assert "metastore of its own" in Program(home, metastore=database).refusal()
+
+
 def test_a_moved_home_opens_only_with_its_own_database(home, database, database_server, tmp_path):
     Program(home, metastore=database).output("move-metastore")
     for command in [["sql", "SELECT 1"], ["audit", "verify"], ["backup", tmp_path / "backup"]]:

@@ -64,6 +64,7 @@ pub(crate) fn record_action(audit: &Audit, mut action: Action, event: &Decided, 
 pub(crate) fn record_outcome(audit: &Audit, action: i64, event: &Finished) {
     let mut outcome = Outcome::default();
     (outcome.action, outcome.rows, outcome.failure) = (action, event.rows, event.error.as_ref().map(Failure::from));
+    outcome.id = Some(event.statement_id.clone());
     outcome.microseconds = event.duration.as_micros().try_into().unwrap_or(u64::MAX);
     audit.append_soon(Utc::now(), Event::Outcome(outcome));
 }

@@ -52,7 +52,12 @@ impl Audit {
                 let Record { sequence, time: began, event, .. } = record(&action)?;
                 match event {
                     Event::Action(action) if began.timestamp_micros() >= time => {
-                        entries.push(Entry { sequence, time: began, action, outcome })
+                        let outcome = outcome.filter(|it| it.id.as_ref().is_none_or(|id| *id == action.id));
+                        let outcome = entries
+                            .pop_if(|last: &mut Entry| last.sequence == sequence)
+                            .and_then(|it| it.outcome)
+                            .or(outcome);
+                        entries.push(Entry { sequence, time: began, action, outcome });
                     }
                     _ => return Err(failure("its index is damaged. Run `lakewarden audit verify`")),
                 }

@@ -102,6 +102,9 @@ pub struct Failure {
 pub struct Outcome {
     /// The sequence of its action.
     pub action: i64,
+    /// The id of its action. A database that has lost records gives their sequences to others.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
     pub rows: u64,
     pub microseconds: u64,
     #[serde(skip_serializing_if = "Option::is_none")]

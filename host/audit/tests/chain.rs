@@ -4,7 +4,7 @@
 mod support;
 
 use chrono::{DateTime, Utc};
-use lakewarden_audit::{Action, Audit, Dataset, Direction, Event, Flow, Lineage};
+use lakewarden_audit::{Action, Audit, Dataset, Direction, Event, Flow, Lineage, Outcome};
 use lakewarden_postgres::Database;
 use rusqlite::Connection;
 use tempfile::TempDir;
@@ -160,4 +160,18 @@ fn lineage_and_cursors_go_to_postgres_and_back() {
         assert_eq!(log.flows_at(std::slice::from_ref(&long), Direction::Downstream).unwrap().len(), 2);
         assert_eq!([true, false].map(|of_columns| log.flows(of_columns, 0).unwrap().len()), [2, 2]);
     }
+}
+
+#[test]
+fn the_outcome_of_a_lost_action_is_not_given_to_the_one_that_got_its_sequence() {
+    let (audit, _, _folder) = log();
+    for (action, id, rows) in [(1, Some("lost"), 9), (2, Some(""), 2), (2, Some("lost"), 9), (3, None, 3)] {
+        let outcome = Outcome { action, id: id.map(str::to_owned), rows, ..Outcome::default() };
+        audit.append(day(6), Event::Outcome(outcome)).unwrap();
+    }
+    let entries = audit.entries(0..i64::MAX).unwrap().flat_map(Result::unwrap);
+    assert_eq!(
+        entries.map(|entry| entry.outcome.map(|it| it.rows)).collect::<Vec<_>>(),
+        [None, Some(2), Some(3), None, None]
+    );
 }

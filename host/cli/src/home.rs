@@ -44,7 +44,8 @@ pub(crate) fn open_or_create(home: &Path, announce: impl FnOnce(String)) -> Resu
         ),
         None => (Engine::exists(home), Engine::open(home)?, "home"),
     };
-    if !existed {
+    // Of two processes that set a database up at once, only one gives it its home.
+    if !existed && Engine::exists(home) {
         announce(format!("Created a new, empty {what} at {}.", home.display()));
     }
     Ok(engine)

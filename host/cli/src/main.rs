@@ -23,10 +23,11 @@ use failure::{Failure, tell};
 use home::{existing, open_or_create};
 use lakewarden_engine::audit::Origin;
 use lakewarden_engine::{Engine, Session};
+use lakewarden_meter::Metered;
 
 /// Queries allocate and free large buffers, which the system allocator hands back to the kernel each time.
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: Metered<mimalloc::MiMalloc> = Metered(mimalloc::MiMalloc);
 
 /// Unity-Catalog-style governance for Delta tables.
 #[derive(Parser)]

@@ -73,7 +73,7 @@ pub(crate) async fn commit(
         }
         released.remove_replaced();
     }
-    engine.record_lineage(std::mem::take(&mut *unit.tables.lineage()));
+    engine.record_landed(&settings.principal, &unit.store, std::mem::take(&mut *unit.tables.lineage()));
     Ok(())
 }
 

@@ -59,6 +59,7 @@ fn require_same_transactions(unit: &UnitOfWork, newest: &Transaction) -> Result<
 /// It also gives the table that is being written to the policies which must be there before its rows.
 fn recheck(engine: &Engine, settings: &Arc<Settings>, unit: &UnitOfWork) -> Result<()> {
     budget::check().map_err(explain_error)?;
+    unit.store.require_no_failed_lookup()?;
     require_published(engine, unit)?;
     budget::set_committing(true);
     let inheritance = unit.inheritance().take();
@@ -143,6 +144,7 @@ impl StatementContext {
     pub(crate) fn audit(&self) -> Result<Audited> {
         let recorder = self.caller().recorder();
         recorder.is_undecided().then(budget::check).transpose().map_err(explain_error)?;
+        self.store().require_no_failed_lookup()?;
         if self.store().may_write() && !self.is_in_transaction() {
             // Nothing can then get between the record and the commit.
             self.store().lock()?;

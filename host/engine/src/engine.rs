@@ -10,8 +10,8 @@ use chrono::Utc;
 use lakewarden_audit::{Audit, Event, Lineage, Observer, Recorder};
 use lakewarden_catalog::Settings;
 use lakewarden_dialect::Optimization;
-use lakewarden_metastore::Metastore;
-use lakewarden_policies::{ObjectId, Result};
+use lakewarden_metastore::{Metastore, Transaction};
+use lakewarden_policies::{Name, ObjectId, Result};
 use lakewarden_postgres::Database;
 use lakewarden_query::Resources;
 use lakewarden_storage::{AUDIT_FILE, Home, METASTORE_FILE, SHARED_FILE, Spill, open_home};
@@ -28,6 +28,8 @@ use crate::sharing_settings::SharingSettings;
 
 /// A task can keep its thread for some time before it moves. With spare threads, the system shares the cores meanwhile.
 const EXPRESS_THREADS_PER_CORE: usize = 4;
+/// About what one edge of lineage takes in the audit.
+const FLOW_BYTES: usize = 600;
 
 /// One home: its metastore and its managed tables. Clones share everything.
 ///
@@ -202,12 +204,18 @@ impl Engine {
         store.commit()
     }
 
-    /// The statement has landed, and so must not seem to have failed.
-    pub(crate) fn record_lineage(&self, all: impl IntoIterator<Item = Lineage>) {
+    /// Records the lineage of what has landed. That must not seem to have failed, so this cannot fail.
+    pub(crate) fn record_landed(&self, principal: &Name, store: &Transaction, all: Vec<Lineage>) {
+        let flows: usize = all.iter().map(|lineage| lineage.flows.len()).sum();
+        if let Some(shares) = &self.audit_shares {
+            shares.charge(principal, store.history_bytes() + flows * FLOW_BYTES);
+        }
         for lineage in all {
-            let statement = lineage.statement_id.clone();
-            if let Err(error) = self.resources.audit.append(Utc::now(), Event::Lineage(lineage.into())) {
-                tracing::error!(statement, %error, "Lineage could not be recorded");
+            let (statement, event) = (lineage.statement_id.clone(), Event::Lineage(lineage.into()));
+            if let Err(error) = self.resources.audit.append(Utc::now(), event.clone()) {
+                tracing::error!(statement, %error, "Lineage could not be recorded yet");
+                // Its index takes the same lineage twice without harm.
+                self.resources.audit.append_soon(Utc::now(), event);
             }
         }
     }

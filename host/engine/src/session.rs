@@ -233,7 +233,8 @@ impl Session {
         self.committing.set(false);
         let budget = Budget::new(
             self.time_limit,
-            engine.resources.memory_limit().map(|bytes| bytes / 4),
+            engine.resources.memory_limit(),
+            self.settings.principal.as_str(),
             self.committing.clone(),
         );
         Ok((recorder.clone(), engine.statements.start(self.settings.clone(), recorder, budget)))

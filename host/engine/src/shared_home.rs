@@ -109,6 +109,19 @@ fn refuse_another_databases(home: &Path) -> Result<()> {
     Ok(())
 }
 
+/// Otherwise a drill on a restored home would change the live metastore, if the variable were still set.
+fn refuse_own_metastore(home: &Path) -> Result<()> {
+    if home.join(METASTORE_FILE).exists() {
+        bail!(
+            InvalidArgument,
+            "{} has a metastore of its own. Unset LAKEWARDEN_METASTORE to use that, run `lakewarden move-metastore` to \
+             put it in an empty database, or choose another home.",
+            home.display()
+        );
+    }
+    Ok(())
+}
+
 /// Until the last note is written, the next try starts again, and nothing opens what the database holds.
 fn set_up(
     home: &Path,
@@ -140,13 +153,7 @@ fn create(home: &Path, database: &Database) -> Result<()> {
         Some(Stage::Creating) | None => {}
     }
     refuse_another_databases(home)?;
-    if home.join(METASTORE_FILE).exists() {
-        bail!(
-            InvalidArgument,
-            "{} has a metastore of its own, and the database has none. Run `lakewarden move-metastore`, or choose another home.",
-            home.display()
-        );
-    }
+    refuse_own_metastore(home)?;
     refuse_remains(home)?;
     let fill = || Metastore::in_memory()?.copy_into(database).and_then(|()| Audit::in_database(database).map(drop));
     set_up(&create_home(home)?, database, Stage::Creating, fill, &lock).map(drop)
@@ -161,14 +168,13 @@ pub(crate) fn open(own: &Path, database: &Database) -> Result<Home> {
     };
     database.prepare()?;
     shared.finish()?;
+    refuse_own_metastore(own)?;
     let (own, sees_shared) = (create_home(own)?, shared.is_named_by(&shared.path.join(SHARED_FILE)));
     if !sees_shared || shared.path.canonicalize().is_ok_and(|path| path != own) {
         if shared.is_named_by(&own.join(SHARED_FILE)) {
-            bail!(
-                InvalidArgument,
-                "The database knows its shared home as {}. Mount or link it there.",
-                shared.path.display()
-            );
+            let advice =
+                if sees_shared { "This is a copy of it, so choose another home" } else { "Mount or link it there" };
+            bail!(InvalidArgument, "The database knows its shared home as {}. {advice}.", shared.path.display());
         }
         refuse_another_databases(&own)?;
     }
@@ -191,6 +197,11 @@ pub(crate) fn move_to(home: &Path, database: &Database) -> Result<Vec<PathBuf>> 
     if let Some(shared) = SharedHome::read(database)?.filter(|shared| shared.stage == Stage::Ready) {
         if shared.is_named_by(&home.join(SHARED_PENDING)) {
             return shared.finish();
+        } else if shared.is_named_by(&home.join(SHARED_FILE)) {
+            bail!(
+                AlreadyExists("METASTORE"),
+                "The database holds a metastore already, and it is this home's. The move is done."
+            );
         }
         bail!(AlreadyExists("METASTORE"), "The database holds a metastore already. Name an empty one.");
     }

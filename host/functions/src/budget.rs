@@ -6,9 +6,15 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use datafusion::common::Result;
+use lakewarden_meter::Account;
 use lakewarden_policies::{Error, ErrorClass};
 
 use crate::errors::carry;
+
+/// What plans, readers and writers need, however small the memory limit is.
+const OVERHEAD: usize = 256 << 20;
+/// A statement that holds no more is never stopped for memory.
+const TRIFLE: usize = 2 << 20;
 
 thread_local! {
     static CURRENT: RefCell<Option<Arc<Budget>>> = const { RefCell::new(None) };
@@ -19,9 +25,29 @@ pub struct Budget {
     stopped: OnceLock<Error>,
     /// With the limit that it comes from.
     deadline: Option<(Instant, Duration)>,
-    /// The most that one function may make for one batch of rows.
-    value_bytes: Option<usize>,
+    memory: Option<Memory>,
     committing: Committing,
+}
+
+/// DataFusion's pool knows only what operators tell it. This is what the statement really holds.
+struct Memory {
+    limit: usize,
+    account: Account,
+}
+
+impl Memory {
+    fn is_short(&self) -> bool {
+        Account::total() > self.limit.saturating_add(self.limit / 2).saturating_add(OVERHEAD)
+    }
+
+    /// The principal who holds the most gives way first, and past twice the limit everyone who holds more than a little.
+    fn must_give_way(&self) -> bool {
+        self.is_short() && self.account.bytes() > TRIFLE && {
+            let own = self.account.of_owner();
+            let is_far_past = Account::total() > self.limit.saturating_mul(2).saturating_add(OVERHEAD);
+            own.is_most || (is_far_past && own.bytes > self.limit / 64)
+        }
+    }
 }
 
 /// Whether a commit is on its way. Nothing stops the statement then, or its client would run again what has landed.
@@ -48,9 +74,15 @@ impl Drop for Entered {
 }
 
 impl Budget {
-    pub fn new(time_limit: Option<Duration>, value_bytes: Option<usize>, committing: Committing) -> Self {
+    pub fn new(
+        time_limit: Option<Duration>,
+        memory_limit: Option<usize>,
+        principal: &str,
+        committing: Committing,
+    ) -> Self {
+        let memory = memory_limit.map(|limit| Memory { limit, account: Account::open(principal) });
         let deadline = time_limit.and_then(|limit| Some((Instant::now().checked_add(limit)?, limit)));
-        Self { stopped: OnceLock::new(), deadline, value_bytes, committing }
+        Self { stopped: OnceLock::new(), deadline, memory, committing }
     }
 
     pub fn current() -> Option<Arc<Self>> {
@@ -60,11 +92,8 @@ impl Budget {
     /// Makes it this thread's budget while `work` runs.
     pub fn enter<T>(self: &Arc<Self>, work: impl FnOnce() -> T) -> T {
         let _entered = Entered(CURRENT.replace(Some(self.clone())));
+        let _charged = self.memory.as_ref().map(|memory| memory.account.enter());
         work()
-    }
-
-    pub fn deadline(&self) -> Option<Instant> {
-        self.deadline.map(|(instant, _)| instant)
     }
 
     pub fn is_committing(&self) -> bool {
@@ -84,6 +113,11 @@ impl Budget {
                     .error(format_args!("The statement was cancelled at its time limit of {limit:?}.")),
             );
         }
+        if self.stopped.get().is_none() && self.memory.as_ref().is_some_and(Memory::must_give_way) {
+            self.stop(ErrorClass::LimitExceeded.error(
+                "The statement holds too much memory, in a step that cannot spill. Make it smaller, or raise --memory-limit.",
+            ));
+        }
         self.stopped.get().filter(|_| !self.is_committing()).cloned()
     }
 }
@@ -93,14 +127,20 @@ pub fn check() -> Result<()> {
     CURRENT.with_borrow(|budget| budget.as_ref()?.reason()).map_or(Ok(()), |reason| Err(carry(reason)))
 }
 
+/// Whether [`check`] is due at once. It is cheap enough to ask for each row.
+pub(crate) fn is_memory_short() -> bool {
+    Account::total() > OVERHEAD
+        && CURRENT.with_borrow(|it| it.as_ref().and_then(|it| it.memory.as_ref()).is_some_and(Memory::is_short))
+}
+
 /// Says that this thread's statement is about to commit, or that it starts again.
 pub fn set_committing(is_committing: bool) {
     CURRENT.with_borrow(|budget| budget.iter().for_each(|budget| budget.committing.set(is_committing)));
 }
 
-/// Fails unless a function may make so many bytes. The memory pool counts only what operators hold.
+/// Fails unless a function may make so many bytes. Nothing can stop it while it makes them.
 pub(crate) fn require_room(bytes: usize) -> Result<()> {
-    match CURRENT.with_borrow(|budget| budget.as_ref()?.value_bytes) {
+    match CURRENT.with_borrow(|budget| Some(budget.as_ref()?.memory.as_ref()?.limit / 4)) {
         Some(most) if bytes > most => Err(carry(ErrorClass::LimitExceeded.error(
             "A function's values for one batch of rows would take over a quarter of the memory limit. Make shorter values, or raise the limit.",
         ))),

@@ -46,6 +46,9 @@ pub(crate) trait View: Send {
 
     fn apply(&mut self, change: &Change) -> Result<()>;
 
+    /// At most how much room the applied changes take, even after later ones have replaced them.
+    fn history_bytes(&self) -> usize;
+
     /// Keeps what was applied, as the next version.
     fn commit(self: Box<Self>) -> Result<()>;
 

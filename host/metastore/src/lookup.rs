@@ -107,6 +107,11 @@ impl Lookup {
                 | Self::Child { .. }
                 | Self::GrantsAmong(..)
                 | Self::RulesAt(_)
+                // Files may be read by path only while no table owns them.
+                | Self::ObjectsAt(_)
+                | Self::ObjectsBelow(_)
+                | Self::DroppedAt(_)
+                | Self::DroppedBelow(_)
         )
     }
 

@@ -40,6 +40,9 @@ struct State {
     asked_earlier: BTreeSet<Lookup>,
     /// It has also asked for these principals, and for the groups of each.
     identities: Vec<Arc<Identities>>,
+    /// A caller may have taken it for a missing record, and a later lookup can work again.
+    failed_lookup: Option<Error>,
+    history_bytes: usize,
 }
 
 /// A failure of this class runs the statement again, on the newest version.
@@ -50,16 +53,16 @@ pub fn outdated() -> Error {
 impl State {
     fn find(&mut self, lookup: Lookup, found: &mut dyn FnMut(Record)) -> Result<()> {
         let overlay = &self.overlay;
-        if overlay.is_empty() {
-            self.snapshot.find(&lookup, found)?;
-        } else {
-            self.snapshot.find(&lookup, &mut |record| {
+        let outcome = match overlay.is_empty() {
+            true => self.snapshot.find(&lookup, found),
+            false => self.snapshot.find(&lookup, &mut |record| {
                 if !overlay.contains_key(&record.key()) {
                     found(record);
                 }
-            })?;
-            overlay.values().flatten().filter_map(|record| lookup.select(record)).for_each(found);
-        }
+            }),
+        };
+        outcome.inspect_err(|error| self.failed_lookup = Some(error.clone()))?;
+        overlay.values().flatten().filter_map(|record| lookup.select(record)).for_each(found);
         self.remember(lookup);
         Ok(())
     }
@@ -110,6 +113,7 @@ impl State {
     }
 
     fn lock(&mut self) -> Result<()> {
+        self.failed_lookup.clone().map_or(Ok(()), Err)?;
         let Mode::Staging(locker, _) = &self.mode else { return Ok(()) };
         self.snapshot.view()?;
         let mut newest = Snapshot::new(locker()?, None);
@@ -133,6 +137,8 @@ impl Transaction {
             asked,
             asked_earlier: BTreeSet::new(),
             identities: Vec::new(),
+            failed_lookup: None,
+            history_bytes: 0,
         }))
     }
 
@@ -209,7 +215,19 @@ impl Transaction {
     pub fn commit(&self) -> Result<()> {
         let mut state = self.state();
         state.lock()?;
-        state.snapshot.end()?.commit()
+        let view = state.snapshot.end()?;
+        state.history_bytes = view.history_bytes();
+        view.commit()
+    }
+
+    /// How much room its commit has taken that later changes do not give back at once.
+    pub fn history_bytes(&self) -> usize {
+        self.state().history_bytes
+    }
+
+    /// Nothing may rest on a transaction that has missed an answer.
+    pub fn require_no_failed_lookup(&self) -> Result<()> {
+        self.state().failed_lookup.clone().map_or(Ok(()), Err)
     }
 
     /// Ends the transaction, and undoes what was not committed.

@@ -133,7 +133,8 @@ on_both_backends!(
     decisions_from_memory_are_those_from_the_backend_after_any_changes,
     staged_changes_hold_no_lock_and_fail_only_if_what_they_read_has_changed,
     a_snapshot_keeps_its_version_while_another_process_writes,
-    a_dropped_transaction_and_a_reader_change_nothing
+    a_dropped_transaction_and_a_reader_change_nothing,
+    a_new_table_outdates_a_decision_about_its_folder_and_no_other
 );
 
 fn decisions_from_memory_are_those_from_the_backend_after_any_changes(new: fn() -> Opener) {
@@ -206,4 +207,20 @@ fn a_dropped_transaction_and_a_reader_change_nothing(new: fn() -> Opener) {
         store.write().unwrap().create_principal(name(user), PrincipalKind::User).unwrap();
         assert!(store.read().unwrap().principal_named(&name(user)).unwrap().is_none());
     }
+}
+
+fn a_new_table_outdates_a_decision_about_its_folder_and_no_other(new: fn() -> Opener) {
+    let open = new();
+    let store = open();
+    let readers = ["s3://b/", "s3://b/t/", "s3://b/t/part/", "s3://b/other/"].map(|folder| {
+        let reader = store.read().unwrap();
+        assert_eq!(reader.overlapping(folder).unwrap(), []);
+        reader
+    });
+    let writing = store.write().unwrap();
+    let (schema, id) = (find(&writing, Kind::Schema, "main.default").unwrap().id, writing.new_object_id().unwrap());
+    let details = Details::Table(Table { location: "s3://b/t/".into(), ..Table::default() });
+    writing.put_object(&Object::new(id, Some(schema), name("t"), ADMINS, details)).unwrap();
+    writing.commit().unwrap();
+    assert_eq!(readers.map(|reader| reader.decides_as(&store.read().unwrap()).unwrap()), [false, false, false, true]);
 }

@@ -13,7 +13,7 @@ mod waiting;
 pub use connection::{Connection, Value, cell};
 pub use database::Database;
 use lakewarden_policies::{Error, ErrorClass};
-pub use locks::{Lock, Sharing};
+pub use locks::{Lock, Sharing, begin_landing, is_landing};
 pub use notes::Notes;
 pub use tokio_postgres::Row;
 use tokio_postgres::error::SqlState;
@@ -42,6 +42,9 @@ fn failure(error: tokio_postgres::Error) -> Error {
         }
         (Some(refusal), _) if *refusal.code() == SqlState::LOCK_NOT_AVAILABLE => locked(),
         (Some(refusal), _) => unusable(refusal.message()),
+        (None, Some(cause)) if cause.to_string() == "password missing" => {
+            unusable("it wants a password, in the URL or in PGPASSWORD")
+        }
         (None, Some(cause)) => unusable(format_args!("{error} ({cause})")),
         (None, None) => unusable(error),
     }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use lakewarden_policies::Result;
+use lakewarden_policies::{ObjectId, Result};
 use sha2::{Digest, Sha256};
 
 use crate::connection::{Connection, cell};
@@ -33,6 +33,25 @@ pub struct Lock {
     key: i64,
 }
 
+fn key_of(name: &str) -> i64 {
+    Sha256::digest(name).first_chunk().copied().map_or(0, i64::from_be_bytes)
+}
+
+fn landing_key(table: ObjectId) -> i64 {
+    key_of(&format!("landing {}", table.0))
+}
+
+/// Says that this transaction decides a commit to the table. That stands until PostgreSQL has ended the transaction,
+/// which can be after its process has died and lost its other locks.
+pub fn begin_landing(transaction: &mut Connection, table: ObjectId) -> Result<()> {
+    transaction.rows("SELECT pg_advisory_xact_lock($1)", values![landing_key(table)]).map(drop)
+}
+
+/// Whether a transaction that has called [`begin_landing`] has yet to end.
+pub fn is_landing(connection: &mut Connection, table: ObjectId) -> Result<bool> {
+    cell(&connection.row("SELECT NOT pg_try_advisory_xact_lock_shared($1)", values![landing_key(table)])?, 0)
+}
+
 fn guard<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -59,8 +78,7 @@ impl Locks {
     }
 
     pub(crate) fn try_lock(&self, name: &str, sharing: Sharing) -> Result<Option<Lock>> {
-        let key = Sha256::digest(name).first_chunk().copied().map_or(0, i64::from_be_bytes);
-        let shared = self.holder()?;
+        let (key, shared) = (key_of(name), self.holder()?);
         let mut holder = guard(&shared);
         let is_free = match holder.held.get(&key) {
             Some((held, _)) => [*held, sharing] == [Sharing::Shared; 2],

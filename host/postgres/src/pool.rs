@@ -20,7 +20,8 @@ const SESSION: &str = "
     SET search_path = lakewarden; SET default_transaction_isolation = 'read committed';
     SET lock_timeout = '10s'; SET idle_in_transaction_session_timeout = '2min';
     SET tcp_keepalives_idle = 5; SET tcp_keepalives_interval = 2; SET tcp_keepalives_count = 3;
-    SET tcp_user_timeout = '15s'; SET enable_seqscan = off; SET jit = off;
+    SET tcp_user_timeout = '15s'; SET client_connection_check_interval = '1s';
+    SET enable_seqscan = off; SET jit = off;
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
 
 /// An open connection. Dropping it closes the socket, even if the database says nothing.

@@ -149,9 +149,13 @@ impl Cursor<'_> {
     fn prepare(&mut self) -> Result<Statement> {
         let name = self.name()?;
         let data_type = |cursor: &mut Self| cursor.parser.parse_data_type().map_err(syntax_error);
-        let types = if *self.ahead(0) == Token::LParen { self.parenthesized(data_type)? } else { Vec::new() };
+        let (mut types, mut type_list) = (Vec::new(), String::new());
+        if *self.ahead(0) == Token::LParen {
+            self.source_of(|cursor| cursor.parenthesized(data_type).map(|found| types = found))?
+                .clone_into(&mut type_list);
+        }
         self.expect("AS")?;
-        Ok(Statement::Prepare { name, prepared: Prepared { types, text: self.rest()? } })
+        Ok(Statement::Prepare { name, prepared: Prepared { types, type_list, text: self.rest()? } })
     }
 
     fn execute(&mut self) -> Result<Statement> {

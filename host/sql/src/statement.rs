@@ -125,6 +125,8 @@ pub struct Target {
 #[derive(Clone)]
 pub struct Prepared {
     pub types: Vec<sql::ast::DataType>,
+    /// As it was written, with its parentheses. The parser cannot read all types as it prints them.
+    pub type_list: String,
     pub text: String,
 }
 

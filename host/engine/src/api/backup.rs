@@ -115,7 +115,7 @@ impl Engine {
     ///
     /// It gives `None` while a transaction has landed that the logs of its tables may lack.
     fn moment(&self) -> Result<Option<Moment>> {
-        let _lock = self.metastore.write()?;
+        let lock = self.metastore.write()?;
         let store = self.metastore.read()?;
         for last in store.pending_commits()? {
             if store.holds_object(last.table)? {
@@ -131,7 +131,9 @@ impl Engine {
         let versions = inside.iter().map(|table| {
             (PathBuf::from(&table.location), newest_version(&self.resources.home.shared.join(&table.location)))
         });
-        Ok(Some((store, versions.collect(), outside.len())))
+        let versions = versions.collect();
+        // It fails if the lock was lost meanwhile, with a connection to the database.
+        lock.commit().map(|()| Some((store, versions, outside.len())))
     }
 
     async fn copy_home(&self, folder: &Path) -> Result<Vec<String>> {

@@ -42,7 +42,8 @@ impl Engine {
         if self.reserve.is_spent() {
             bail!(IoError, "The home's disk is full.");
         }
-        drop(self.metastore.write()?);
+        // All replicas share the write lock, so a long change would take every one of them out of service.
+        drop(if self.database().is_some() { self.metastore.read() } else { self.metastore.write() }?);
         self.is_audited.then(|| self.resources.audit.require_writable()).transpose()?;
         let (started, start) = std::sync::mpsc::channel();
         let engine = self.clone();
@@ -63,10 +64,10 @@ impl Engine {
     ///
     /// It also shows this process's statements to its replicas, and stops those that were cancelled there.
     pub fn stop_signed_out(&self) -> Result<()> {
-        self.statements.exchange_with_replicas()?;
+        let exchanged = self.statements.exchange_with_replicas();
         let running = self.statements.list();
         if running.is_empty() {
-            return Ok(());
+            return exchanged;
         }
         let store = Arc::new(self.metastore.read()?);
         for statement in running.iter().filter(|statement| statement.settings.recipient.is_none()) {
@@ -78,6 +79,6 @@ impl Engine {
                 statement.control.stop(error);
             }
         }
-        Ok(())
+        exchanged
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use lakewarden_policies::sql::backticked;
 use lakewarden_policies::{ErrorClass, FullName, Name, PrincipalId, Result};
 use lakewarden_sql::{Statement, parse};
 use serde::{Deserialize, Serialize};
@@ -25,9 +26,7 @@ fn identity_of(session: &Session) -> Option<(PrincipalId, Name)> {
 impl SavedSession {
     pub fn of(session: &Session) -> Self {
         let prepared = session.settings.prepared.iter().map(|(name, prepared)| {
-            let types = prepared.types.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
-            let types = if types.is_empty() { types } else { format!("({types})") };
-            format!("PREPARE `{}` {types} AS {}", name.as_str().replace('`', "``"), prepared.text)
+            format!("PREPARE {} {} AS {}", backticked(name.as_str()), prepared.type_list, prepared.text)
         });
         Self {
             identity: identity_of(session),

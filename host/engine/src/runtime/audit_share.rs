@@ -22,9 +22,18 @@ impl AuditShares {
         Self { bytes_per_hour: bytes_per_hour as f64, used: Cache::builder().time_to_idle(PERIOD).build() }
     }
 
+    fn bucket(&self, principal: &Name) -> Arc<Mutex<(f64, Instant)>> {
+        self.used.get_with_by_ref(principal, || Arc::new(Mutex::new((0.0, Instant::now()))))
+    }
+
+    /// Counts what a statement has written beside its own record.
+    pub(crate) fn charge(&self, principal: &Name, bytes: usize) {
+        self.bucket(principal).lock().unwrap_or_else(PoisonError::into_inner).0 += bytes as f64;
+    }
+
     /// Whether the principal has room for one more statement, which it then counts.
     pub(crate) fn take(&self, principal: &Name, text_bytes: usize) -> bool {
-        let bucket = self.used.get_with_by_ref(principal, || Arc::new(Mutex::new((0.0, Instant::now()))));
+        let bucket = self.bucket(principal);
         let (used, since) = &mut *bucket.lock().unwrap_or_else(PoisonError::into_inner);
         *used = (*used - self.bytes_per_hour * since.elapsed().div_duration_f64(PERIOD)).max(0.0);
         *since = Instant::now();

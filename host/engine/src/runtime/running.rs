@@ -17,6 +17,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::elsewhere::{Elsewhere, Summary};
 
+const LOOK_EVERY: Duration = Duration::from_millis(50);
 /// Replicas are not told of shorter statements.
 const SHOWN_AFTER: Duration = Duration::from_millis(250);
 
@@ -67,12 +68,11 @@ impl Control {
         within(self.budget.clone(), work)
     }
 
-    /// Ends the work when the statement is stopped, or at its deadline.
+    /// Ends the work when the statement is stopped, at its deadline, or when it holds too much memory.
     pub(crate) async fn bound<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let must_stop = async {
-            match self.budget.deadline() {
-                Some(deadline) => drop(tokio::time::timeout_at(deadline.into(), self.stopped.cancelled()).await),
-                None => self.stopped.cancelled().await,
+            // Nothing wakes it for the time limit or for memory.
+            while self.reason().is_none() && tokio::time::timeout(LOOK_EVERY, self.stopped.cancelled()).await.is_err() {
             }
             while self.budget.is_committing() {
                 tokio::time::sleep(Duration::from_millis(50)).await;

@@ -209,7 +209,9 @@ fn join(arguments: &[ArrayRef]) -> Result<ArrayRef> {
                 parts.push(text_at(arguments, 2, row)?);
             }
         }
-        Ok(Some(parts.join(text_at(arguments, 1, row)?)))
+        let separator = text_at(arguments, 1, row)?;
+        crate::budget::require_room(parts.iter().map(|part| part.len() + separator.len()).sum())?;
+        Ok(Some(parts.join(separator)))
     })
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, LazyLock};
 
-use datafusion::arrow::array::{Array, ArrayRef, BooleanArray};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanArray};
 use datafusion::arrow::datatypes::{DataType, FieldRef};
 use datafusion::common::{Result, plan_err};
 use datafusion::logical_expr::{
@@ -16,11 +16,24 @@ use super::cells::is_absent;
 use super::elements::{Widening, comparator, list_at, same_arrays, searchable, span};
 use super::native::argument;
 use super::parameters::Parameter;
+use crate::budget::require_room;
 
 pub(super) fn all() -> impl Iterator<Item = Arc<ScalarUDF>> {
     let own = [Columnar::Concat, Columnar::ArrayContains].map(ScalarUDF::new_from_impl);
     let expanded = [concat_ws(), xxhash64()].map(|function| ScalarUDF::new_from_impl(Expanded(function)));
     own.into_iter().chain(expanded).map(Arc::new)
+}
+
+/// Fails unless there is room for a copy of every argument in every row. One column can be named a thousand times.
+fn require_room_for_copies(call: &ScalarFunctionArgs) -> Result<()> {
+    let bytes = |argument: &ColumnarValue| match argument {
+        ColumnarValue::Scalar(value) => (value.size() - size_of_val(value)).saturating_mul(call.number_rows),
+        ColumnarValue::Array(array) => match array.as_string_view_opt() {
+            Some(texts) => texts.lengths().map(|length| length as usize).sum(),
+            None => array.to_data().get_slice_memory_size().unwrap_or(0),
+        },
+    };
+    require_room(call.args.iter().map(bytes).fold(0, usize::saturating_add))
 }
 
 /// A library's function that panics if all its arguments are constants for a batch of rows, as a `CASE` can be.
@@ -49,6 +62,7 @@ impl ScalarUDFImpl for Expanded {
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        require_room_for_copies(&call)?;
         let columns = call.args.iter().map(|argument| argument.to_array(call.number_rows).map(ColumnarValue::Array));
         self.0.invoke_with_args(ScalarFunctionArgs { args: columns.collect::<Result<_>>()?, ..call })
     }
@@ -101,6 +115,9 @@ impl ScalarUDFImpl for Columnar {
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        if *self == Self::Concat {
+            require_room_for_copies(&call)?;
+        }
         let result = match self {
             Self::ArrayContains => contains(&call)?,
             Self::Concat if call.return_type().is_nested() => {

@@ -174,7 +174,7 @@ where
 {
     let has_null = |row| arguments.iter().any(|array| array.is_null(row) || array.data_type().is_null());
     let values = (0..argument(arguments, 0)?.len()).map(|row| {
-        (row % ROWS_PER_CHECK == ROWS_PER_CHECK - 1).then(budget::check).transpose()?;
+        (row % ROWS_PER_CHECK == ROWS_PER_CHECK - 1 || budget::is_memory_short()).then(budget::check).transpose()?;
         if has_null(row) { Ok(None) } else { value(row) }
     });
     Ok(Arc::new(values.collect::<Result<Vec<_>>>()?.into_iter().collect::<A>()))

@@ -107,6 +107,7 @@ fn replace(regex: &Regex, text: &str, replacement: &str, position: i64) -> Resul
         let whole = groups.get(0).map_or(copied..copied, |whole| whole.range());
         out.extend(tail.get(copied..whole.start));
         expand(replacement, &groups, &mut out)?;
+        crate::budget::require_room(out.len())?;
         copied = whole.end;
     }
     out.extend(tail.get(copied..));

@@ -63,6 +63,18 @@ pub(super) const ALL: &[&Native] = &[
             Ok(Some(text.repeat(times)))
         })
     }),
+    &Native::strict("_replace", takes![Text, Text, Text], text, |arguments| {
+        each_row::<StringArray, _>(arguments, |row| {
+            let (text, old, new) =
+                (text_at(arguments, 0, row)?, text_at(arguments, 1, row)?, text_at(arguments, 2, row)?);
+            if old.is_empty() {
+                return Ok(Some(text.to_owned()));
+            } else if new.len() > old.len() {
+                room_for(text.matches(old).count().saturating_mul(new.len()))?;
+            }
+            Ok(Some(text.replace(old, new)))
+        })
+    }),
     &Native::strict("lpad", padded, text, |arguments| pad(arguments, true)),
     &Native::strict("rpad", padded, text, |arguments| pad(arguments, false)),
     &Native::nullable("_typeof", as_is, text, |arguments| {

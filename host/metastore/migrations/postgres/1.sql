@@ -48,16 +48,17 @@ BEGIN
     RETURN true;
 END $$;
 
-CREATE FUNCTION metastore_end(ended bytea, version bigint) RETURNS void LANGUAGE plpgsql AS $$
+-- Ends a record, and those of its terms that are not among `kept`. The next record with that key has the others too.
+CREATE FUNCTION metastore_end(ended bytea, version bigint, kept bytea[] DEFAULT '{}') RETURNS void
+LANGUAGE plpgsql AS $$
 BEGIN
     DELETE FROM metastore_records WHERE key = ended AND until = 9223372036854775807 AND since = version;
-    IF FOUND THEN
-        DELETE FROM metastore_terms WHERE key = ended AND until = 9223372036854775807;
-        RETURN;
+    IF NOT FOUND THEN
+        UPDATE metastore_records SET until = version WHERE key = ended AND until = 9223372036854775807;
     END IF;
-    UPDATE metastore_records SET until = version WHERE key = ended AND until = 9223372036854775807;
     IF FOUND THEN
-        UPDATE metastore_terms SET until = version WHERE key = ended AND until = 9223372036854775807;
+        UPDATE metastore_terms SET until = version
+        WHERE key = ended AND until = 9223372036854775807 AND term NOT IN (SELECT unnest(kept));
     END IF;
 END $$;
 
@@ -73,9 +74,10 @@ BEGIN
             RAISE foreign_key_violation USING MESSAGE = 'a record would refer to one that is not there';
         END IF;
     END LOOP;
-    PERFORM metastore_end(new_key, version);
+    PERFORM metastore_end(new_key, version, terms);
     INSERT INTO metastore_records VALUES (new_key, version, DEFAULT, object, parent, record);
-    INSERT INTO metastore_terms SELECT unnest(terms), new_key, version;
+    INSERT INTO metastore_terms SELECT term, new_key, version FROM unnest(terms) term
+    WHERE term NOT IN (SELECT term FROM metastore_terms WHERE key = new_key AND until = 9223372036854775807);
 END $$;
 
 -- Removes modules that no function uses, and some of what no version of the last day sees.

@@ -14,6 +14,8 @@ use crate::uses::uses_of;
 
 /// An entry of PostgreSQL's index holds about 2,700 bytes.
 const MAX_BYTES: usize = 2_200;
+/// A search finds an object by its first words. They are written while every other change waits.
+const MAX_WORDS: usize = 20_000;
 
 /// It has a fixed width, so that ids and times sort as text.
 pub(super) struct Number(pub(super) i64);
@@ -92,7 +94,7 @@ fn object_terms(object: &Object) -> Vec<String> {
     terms.extend(uses_of(object).iter().map(|used| format!("uses/{used}")));
     if object.kind().is_in_catalog() {
         terms.extend(word_terms("name-word", name));
-        terms.extend(searched_texts(object).iter().flat_map(|text| word_terms("word", text)));
+        terms.extend(searched_texts(object).iter().flat_map(|text| word_terms("word", text)).take(MAX_WORDS));
     }
     terms
 }

@@ -267,3 +267,28 @@ fn a_server_forgets_changes_that_the_database_has_lost() {
     assert_eq!(["lost", "new"].map(|user| now.principal_named(&name(user)).unwrap().is_some()), [false, true]);
     assert!(now.version() > lost_version);
 }
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_promised_commit_shows_as_landing_until_its_transaction_has_ended() {
+    let (store, database) = copied(&Metastore::in_memory().unwrap());
+    let is_landing =
+        |table| lakewarden_postgres::is_landing(&mut database.connect().unwrap(), ObjectId(table)).unwrap();
+    let writing = store.write().unwrap();
+    writing.promise_commit(ObjectId(7), String::new()).unwrap();
+    assert_eq!([7, 8].map(is_landing), [true, false]);
+    writing.commit().unwrap();
+    assert!(!is_landing(7));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_lookup_that_failed_fails_its_transaction_even_if_the_caller_goes_on() {
+    let (store, database) = copied(&Metastore::in_memory().unwrap());
+    let run = |sql| drop(database.connect().unwrap().rows(sql, values![]).unwrap());
+    let (staged, reading) = (store.stage().unwrap(), store.read().unwrap());
+    run("ALTER TABLE metastore_terms RENAME TO away");
+    assert!([&staged, &reading].iter().all(|store| store.principal_named(&name("ann")).is_err()));
+    run("ALTER TABLE away RENAME TO metastore_terms");
+    assert!(staged.commit().is_err() && reading.require_no_failed_lookup().is_err());
+}

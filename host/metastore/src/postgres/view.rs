@@ -4,15 +4,18 @@ use std::cell::RefCell;
 use std::path::Path;
 
 use lakewarden_policies::{Result, bail};
-use lakewarden_postgres::{Connection, Database, Row, Value, cell, values};
+use lakewarden_postgres::{Connection, Database, Row, Value, begin_landing, cell, values};
 
 use super::find::{Query, query_for, tokens_made_with};
 use super::terms::{key_text, needs_of, terms_of, whole};
 use crate::backend::{ChangeLog, View, bad_record};
 use crate::copy::copy;
 use crate::lookup::Lookup;
-use crate::record::{Change, Key, Record};
+use crate::record::{Change, Key, Record, TableCommit};
 use crate::sqlite::Sqlite;
+
+/// About what a term takes with its indexes.
+const TERM_BYTES: usize = 256;
 
 #[derive(Clone)]
 pub(super) struct Version {
@@ -34,11 +37,12 @@ pub(super) struct Pinned {
     source: Source,
     version: Version,
     log: ChangeLog,
+    written_bytes: usize,
 }
 
 impl Pinned {
     pub(super) fn reading(database: Database, version: Version) -> Self {
-        Self { source: Source::Pool(database), version, log: ChangeLog::default() }
+        Self { source: Source::Pool(database), version, log: ChangeLog::default(), written_bytes: 0 }
     }
 
     pub(super) fn locked(connection: Connection, version: Version, last_id: i64) -> Self {
@@ -46,6 +50,7 @@ impl Pinned {
             source: Source::Locked { connection: Box::new(connection.into()), last_id },
             version,
             log: ChangeLog::default(),
+            written_bytes: 0,
         }
     }
 
@@ -76,9 +81,14 @@ impl Pinned {
             Record::Link(_) => bail!(InternalError, "A link is not stored by itself."),
             _ => (None, None),
         };
+        if let Record::TableCommit(TableCommit { table, pending: Some(_), .. }) = record {
+            begin_landing(self.writing()?.0, *table)?;
+        }
         let (key, json) = (whole(&key_text(&record.key())), serde_json::to_string(record).map_err(bad_record)?);
         let needs: Vec<_> = needs_of(record).iter().map(|key| whole(&key_text(key))).collect();
-        let values = values![key, self.version.number + 1, id, parent, json, Vec::from_iter(terms_of(record)), needs];
+        let terms = Vec::from_iter(terms_of(record));
+        self.written_bytes += json.len() + terms.len() * TERM_BYTES;
+        let values = values![key, self.version.number + 1, id, parent, json, terms, needs];
         self.writing()?.0.queue("SELECT metastore_put($1, $2, $3, $4, $5, $6, $7)", values)
     }
 
@@ -173,6 +183,10 @@ impl View for Pinned {
             Change::Put(record) => self.put(record),
             Change::Delete(key) => self.delete(key),
         }
+    }
+
+    fn history_bytes(&self) -> usize {
+        self.written_bytes
     }
 
     fn commit(mut self: Box<Self>) -> Result<()> {

@@ -152,6 +152,10 @@ impl View for Pinned {
         }
     }
 
+    fn history_bytes(&self) -> usize {
+        0
+    }
+
     fn commit(self: Box<Self>) -> Result<()> {
         let (connection, version) = (&self.connection, self.version + 1);
         if self.log.has_changes() {

@@ -150,6 +150,9 @@ fn datasets_of(binder: &Binder, source: &Source) -> Result<(Option<Securable>, V
     })
 }
 
+/// Every other statement waits while they are written, and their number can be the square of the columns'.
+const MAX_COLUMN_FLOWS: usize = 5_000;
+
 pub fn note_lineage(caller: &Caller, target: Dataset, replaces: bool, derivation: Derivation) {
     let (key, mut flows) = (target.key(), Vec::from_iter(derivation.flows));
     let is_own = |flow: &Flow| flow.source.key() == key;
@@ -158,6 +161,12 @@ pub fn note_lineage(caller: &Caller, target: Dataset, replaces: bool, derivation
     let (replaces, feeds_itself) =
         (replaces && !flows.iter().any(is_own), flows.iter().any(|flow| is_own(flow) && moves_values(flow)));
     flows.retain(|flow| !is_own(flow) || moves_values(flow) || (feeds_itself && flow.columns.is_none()));
+    if flows.iter().filter(|flow| flow.columns.is_some()).count() > MAX_COLUMN_FLOWS {
+        flows.retain(|flow| flow.columns.is_none());
+        caller.notice(format!(
+            "Its columns have over {MAX_COLUMN_FLOWS} sources in all, so lineage records only whole tables."
+        ));
+    }
     caller.recorder().wrote(target, replaces, flows);
 }
 

@@ -5,6 +5,7 @@ mod explorer;
 mod gate;
 mod once;
 mod page;
+mod quota;
 mod remote;
 mod scim;
 mod sharing;
@@ -52,7 +53,8 @@ pub(crate) fn router(shared: &Arc<Shared>) -> Router {
 
 async fn health(State(shared): State<Arc<Shared>>) -> impl IntoResponse {
     // The log says why. This route needs no token.
-    match shared.health.is_ready() && shared.engine.version().is_ok() {
+    // Strangers must not be able to keep the connections to a database busy.
+    match shared.health.is_ready() && (shared.engine.database().is_some() || shared.engine.version().is_ok()) {
         true => (axum::http::StatusCode::OK, Json(json!({"status": "ok"}))),
         false => (axum::http::StatusCode::SERVICE_UNAVAILABLE, Json(json!({"status": "not ready"}))),
     }

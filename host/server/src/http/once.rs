@@ -9,9 +9,8 @@ use axum::response::Response;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use lakewarden_engine::Database;
 use lakewarden_policies::{ErrorClass, Result};
-use moka::notification::RemovalCause;
-use moka::sync::Cache;
 
+use super::quota::Quota;
 use super::{Caller, Reply};
 use crate::errors::invalid;
 
@@ -24,32 +23,18 @@ const MAX_KEYS: u64 = 100_000;
 /// The status of a key's answer, once it has one. The answer itself is not kept, since it could outlive a grant.
 type Status = Arc<OnceLock<String>>;
 
-pub(super) struct Requests {
-    /// By principal, and then by the name of each key's note.
-    known: Cache<String, Cache<String, Status>>,
-    /// If there is one, its notes decide, and `known` only limits their number.
-    database: Option<Database>,
-}
+/// If there is a database, its notes decide, and the entries here only limit their number.
+pub(super) struct Requests(Quota<Status>);
 
 impl Requests {
     pub(super) fn new(database: Option<Database>) -> Self {
-        Self { known: Cache::builder().time_to_idle(LIFETIME).build(), database }
-    }
-
-    fn no_keys(&self) -> Cache<String, Status> {
-        let database = self.database.clone();
-        let forget = move |name: Arc<String>, _, cause| {
-            let _ = database.iter().filter(|_| cause == RemovalCause::Size).try_for_each(|it| it.notes().remove(&name));
-        };
-        let builder = Cache::builder().max_capacity(MAX_KEYS).time_to_live(LIFETIME).eviction_listener(forget);
-        builder.eviction_policy(moka::policy::EvictionPolicy::lru()).build()
+        Self(Quota::new(database, MAX_KEYS, LIFETIME))
     }
 
     /// Fails if a request with this key came before.
     fn claim(&self, principal: &str, name: &str) -> Result<Status> {
-        let keys = self.known.get_with_by_ref(principal, || self.no_keys());
-        let entry = keys.entry_by_ref(name).or_default();
-        let status = match &self.database {
+        let entry = self.0.of(principal).entry_by_ref(name).or_default();
+        let status = match &self.0.database {
             Some(database) if database.notes().put_if_new(name, "", LIFETIME)? => return Ok(entry.into_value()),
             Some(database) => database.notes().get(name)?.filter(|status| !status.is_empty()),
             None if entry.is_fresh() => return Ok(entry.into_value()),
@@ -75,6 +60,6 @@ pub(super) async fn run_once(State(requests): State<Arc<Requests>>, request: Req
     let response = next.run(request).await;
     let status = status.get_or_init(|| response.status().as_str().to_owned());
     // Without it, a repeat is refused all the same.
-    let _ = requests.database.iter().try_for_each(|database| database.notes().put(&name, status, Some(LIFETIME)));
+    let _ = requests.0.database.iter().try_for_each(|database| database.notes().put(&name, status, Some(LIFETIME)));
     Ok(response)
 }

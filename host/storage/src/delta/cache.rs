@@ -111,7 +111,10 @@ async fn commit_file(snapshot: &DeltaSnapshot, later: u64) -> Result<Option<Obje
 /// On a disk, the store's own way takes another thread, which costs far more than the look.
 async fn look_up(store: &ScopedStore, location: Path) -> Result<Option<ObjectMeta>> {
     let Some(folder) = store.folder.local() else { return store.file(&location).await };
-    let described = std::fs::metadata(folder.join(location.as_ref())).and_then(|file| {
+    let path = folder.join(location.as_ref());
+    // NFS remembers for a minute that a file was not there, unless its folder is opened again.
+    let _ = path.parent().map(std::fs::File::open);
+    let described = std::fs::metadata(path).and_then(|file| {
         #[cfg(unix)]
         let e_tag = Some(std::os::unix::fs::MetadataExt::ino(&file).to_string());
         #[cfg(not(unix))]

@@ -67,6 +67,8 @@ pub(crate) struct Terms {
     pub(crate) follows_nothing: bool,
     /// Files that are about to be deleted, so that a commit which adds one is a conflict.
     pub(crate) doomed: HashSet<Path>,
+    /// Whether another process may be publishing the same commit, which is then a conflict.
+    pub(crate) may_be_there: bool,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -227,6 +229,12 @@ pub(crate) fn commit_text<'a>(
     actions.into_iter().map(line).collect()
 }
 
+fn id_of(actions: &[Action]) -> Option<&Value> {
+    actions
+        .iter()
+        .find_map(|action| if let Action::CommitInfo(about) = action { about.info.get("txnId") } else { None })
+}
+
 impl DeltaFolder {
     /// The first version from this one on that the log does not have, unless a commit on the way conflicts.
     pub(crate) async fn first_free(
@@ -243,7 +251,8 @@ impl DeltaFolder {
         }
         while Some(version) <= newest {
             let theirs = self.commit_at(version).await?.ok_or_else(conflict)?;
-            if conflicts(actions, reads, &theirs) || self.breaks(terms, actions, &theirs).await? {
+            let is_own = terms.may_be_there && id_of(actions).is_some_and(|own| id_of(&theirs) == Some(own));
+            if is_own || conflicts(actions, reads, &theirs) || self.breaks(terms, actions, &theirs).await? {
                 return Err(conflict());
             }
             version += 1;

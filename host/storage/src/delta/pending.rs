@@ -41,18 +41,27 @@ impl DeltaFolder {
         Ok(())
     }
 
-    /// The caller holds the table's lock.
-    pub async fn publish(&self, commit: &PendingCommit) -> Result<()> {
+    async fn holds(&self, commit: &PendingCommit) -> Result<bool> {
         for file in self.log_from(commit.after + 1).await?.iter().filter(|file| file.is_commit) {
             let found = self.log.read_commit_entry(file.version).await.map_err(|error| self.failed(error))?;
             if found.is_some_and(|bytes| bytes == commit.text) {
-                return Ok(());
+                return Ok(true);
             }
         }
-        let (actions, terms) = (commit.actions(self)?, Terms::default());
-        let version =
-            self.append_to_log(Some(commit.after), &actions, commit.text.clone(), commit.reads, &terms).await?;
-        self.checkpoint_if_due(version, commit.checkpoints, false).await;
+        Ok(false)
+    }
+
+    /// The caller holds the table's lock. If it has lost that, the commit still lands only once.
+    pub async fn publish(&self, commit: &PendingCommit) -> Result<()> {
+        if self.holds(commit).await? {
+            return Ok(());
+        }
+        let (actions, terms) = (commit.actions(self)?, Terms { may_be_there: true, ..Terms::default() });
+        match self.append_to_log(Some(commit.after), &actions, commit.text.clone(), commit.reads, &terms).await {
+            Ok(version) => self.checkpoint_if_due(version, commit.checkpoints, false).await,
+            Err(error) if error.class == ErrorClass::ConcurrentWrite && self.holds(commit).await? => {}
+            Err(error) => return Err(error),
+        }
         Ok(())
     }
 }

@@ -5,15 +5,15 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use lakewarden_policies::{ObjectId, Result};
-use lakewarden_postgres::{Database, Lock, Sharing};
+use lakewarden_postgres::{Database, Lock, Sharing, is_landing};
 
 use super::place::Home;
 use crate::delta::commit::conflict;
 use crate::stores::failures::io_error;
 
 const FOLDER: &str = "locks";
-/// Tables share the locks, so that the folder does not grow.
-const LOCKS: i64 = 256;
+/// Tables share the files, so that the folder does not grow.
+const FILES: i64 = 256;
 const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Locks are taken in the order of their numbers, and before the metastore's.
@@ -39,7 +39,8 @@ impl HeldLock {
 
 impl TableLock {
     pub fn of(home: &Home, table: ObjectId) -> Self {
-        Self { number: table.0.rem_euclid(LOCKS), folder: home.own.join(FOLDER), database: home.database.clone() }
+        let number = if home.database.is_some() { table.0 } else { table.0.rem_euclid(FILES) };
+        Self { number, folder: home.own.join(FOLDER), database: home.database.clone() }
     }
 
     pub async fn hold_all(home: &Home, tables: Vec<ObjectId>) -> Result<Vec<HeldLock>> {
@@ -74,7 +75,10 @@ impl TableLock {
 
     fn try_lock(&self, sharing: Sharing) -> Result<Option<HeldLock>> {
         if let Some(database) = &self.database {
-            return Ok(database.try_lock(&format!("table {}", self.number), sharing)?.map(HeldLock::Database));
+            let lock = database.try_lock(&format!("table {}", self.number), sharing)?;
+            // The last holder may have been killed while the database was still committing its transaction.
+            let is_free = lock.is_some() && !is_landing(&mut database.connect()?, ObjectId(self.number))?;
+            return Ok(lock.filter(|_| is_free).map(HeldLock::Database));
         }
         let (path, failed) = (self.folder.join(self.number.to_string()), |error| io_error("The home", error));
         std::fs::create_dir_all(&self.folder).map_err(failed)?;
