@@ -100,3 +100,15 @@ fn conditions_skip_files_in_queries_filters_views_and_writes() {
         }
     }
 }
+
+#[test]
+fn a_long_chain_keeps_its_nulls_and_the_guard_at_its_start() {
+    let lake = Lake::new();
+    lake.admin("CREATE TABLE t AS SELECT * FROM VALUES (0, 0), (2, 7), (20, 21), (30, NULL), (50, 0) v(n, m)");
+    for count in [33, 70] {
+        let pairs: String = (0..count).map(|n| format!("(n = {n} AND m = {n} + 1) OR ")).collect();
+        let values =
+            lake.admin(&format!("SELECT coalesce(string(n = 0 OR {pairs} 10 / n > 1), '?') FROM t ORDER BY n"));
+        assert_eq!(values, ["true", "true", "true", "?", "false"]);
+    }
+}

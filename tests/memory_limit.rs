@@ -75,8 +75,34 @@ fn a_function_cannot_make_values_far_past_the_limit_in_one_call() {
         "array_join(split(s, ''), s)".to_owned(),
         format!("concat({copies})"),
         format!("concat_ws('', {copies})"),
+        format!("array({copies})[0]"),
     ] {
         let query = format!("SELECT max(length({call})) FROM (SELECT repeat('x', 20000 + id) AS s FROM range(2))");
         assert_eq!(block_on(session.script(&query)).unwrap_err().class, ErrorClass::LimitExceeded, "{call:.40}");
+    }
+    for list in ["array_append(sequence(1, 200000), id)", "collect_list(id) OVER ()"] {
+        let query = format!("SELECT max(size(l)) FROM (SELECT {list} AS l FROM range(8000))");
+        assert_eq!(block_on(session.script(&query)).unwrap_err().class, ErrorClass::LimitExceeded, "{list}");
+    }
+}
+
+/// Only the program has the allocator that measures.
+#[test]
+fn what_no_operator_reports_is_stopped_too() {
+    let lake = Lake::new();
+    lake.admin("CREATE TABLE t AS SELECT 1 AS id, 'a' AS s");
+    let rows = |count| format!("(SELECT id, repeat(string(id), 300) AS s FROM range({count}))");
+    let window =
+        |count| format!("SELECT max(m) FROM (SELECT lead(s, 2000000) OVER (ORDER BY id) AS m FROM {})", rows(count));
+    let merge =
+        |count| format!("MERGE INTO t USING {} u ON t.id = u.id WHEN MATCHED THEN UPDATE SET s = u.s", rows(count));
+    let run = |sql: String| {
+        let mut program = std::process::Command::new(env!("CARGO_BIN_EXE_lakewarden"));
+        program.arg("--home").arg(lake.path("home")).args(["sql", "--memory-limit=100MB", &sql]).output().unwrap()
+    };
+    for [small, large] in [[1_000, 1_000_000].map(window), [1_000, 1_000_000].map(merge)] {
+        assert!(run(small).status.success());
+        let error = String::from_utf8(run(large).stderr).unwrap();
+        assert!(error.starts_with("[LIMIT_EXCEEDED] The statement holds too much memory"), "{error}");
     }
 }

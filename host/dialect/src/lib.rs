@@ -5,6 +5,7 @@
 
 mod ansi;
 mod array_order;
+mod chains;
 mod generated;
 mod hooks;
 mod lambdas;

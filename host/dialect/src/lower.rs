@@ -12,6 +12,7 @@ use lakewarden_policies::sql::ast::*;
 use lakewarden_policies::sql::{as_plain_call, as_string, boolean, call, string};
 use lakewarden_policies::{Error, ErrorClass, Result};
 
+use super::chains::balance;
 use super::hooks::NUMBER;
 use super::references::function_key;
 use super::using::UsingJoins;
@@ -245,6 +246,7 @@ impl VisitorMut for Lower {
     }
 
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+        balance(expr);
         match expr {
             Expr::Interval(interval) => {
                 fold_minus(&mut interval.value);

@@ -5,7 +5,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use datafusion::common::Result;
+use datafusion::arrow::array::Array;
+use datafusion::common::{Result, ScalarValue};
 use lakewarden_meter::Account;
 use lakewarden_policies::{Error, ErrorClass};
 
@@ -136,6 +137,17 @@ pub(crate) fn is_memory_short() -> bool {
 /// Says that this thread's statement is about to commit, or that it starts again.
 pub fn set_committing(is_committing: bool) {
     CURRENT.with_borrow(|budget| budget.iter().for_each(|budget| budget.committing.set(is_committing)));
+}
+
+/// What each copy of a value takes beyond a fixed size.
+pub(crate) fn bytes_of(value: &ScalarValue) -> usize {
+    let elements = match value {
+        ScalarValue::List(list) => list.value(0).to_data(),
+        ScalarValue::Map(map) => map.value(0).to_data(),
+        ScalarValue::Struct(fields) => fields.to_data(),
+        _ => return value.size().saturating_sub(size_of_val(value)),
+    };
+    elements.get_slice_memory_size().unwrap_or(0)
 }
 
 /// Fails unless a function may make so many bytes. Nothing can stop it while it makes them.

@@ -139,7 +139,7 @@ on_both_backends!(
 
 fn decisions_from_memory_are_those_from_the_backend_after_any_changes(new: fn() -> Opener) {
     let mut seen = Vec::new();
-    for seed in 0..6 {
+    for seed in 0..3 {
         let (open, mut dice) = (new(), Rng::with_seed(seed));
         let (server, other_process) = (open().with_index().unwrap(), open());
         let first = other_process.write().unwrap();

@@ -11,6 +11,7 @@ use datafusion::common::{Result, ScalarValue, internal_err};
 use datafusion::logical_expr::function::AccumulatorArgs;
 use datafusion::logical_expr::{Accumulator, AggregateUDF, AggregateUDFImpl, Signature};
 
+use crate::budget;
 use crate::scalar::native::argument;
 
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -46,7 +47,7 @@ impl AggregateUDFImpl for Recomputed {
     }
 
     fn accumulator(&self, call: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
-        self.0.accumulator(call)
+        Ok(Box::new(Growing { inner: self.0.accumulator(call)?, new_rows: 0 }))
     }
 
     fn create_sliding_accumulator(&self, call: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
@@ -67,6 +68,39 @@ impl AggregateUDFImpl for Recomputed {
             })
         };
         Ok(Box::new(Frame { fresh: Box::new(fresh), rows: Vec::new() }))
+    }
+}
+
+/// For a frame that no row leaves. The rows that come together get a copy each of the next result, which can hold them all.
+#[derive(Debug)]
+struct Growing {
+    inner: Box<dyn Accumulator>,
+    new_rows: usize,
+}
+
+impl Accumulator for Growing {
+    fn update_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
+        self.new_rows += argument(values, 0)?.len();
+        self.inner.update_batch(values)
+    }
+
+    fn evaluate(&mut self) -> Result<ScalarValue> {
+        budget::check()?;
+        let value = self.inner.evaluate()?;
+        budget::require_room(budget::bytes_of(&value).saturating_mul(std::mem::take(&mut self.new_rows)))
+            .map(|()| value)
+    }
+
+    fn size(&self) -> usize {
+        self.inner.size()
+    }
+
+    fn state(&mut self) -> Result<Vec<ScalarValue>> {
+        self.inner.state()
+    }
+
+    fn merge_batch(&mut self, states: &[ArrayRef]) -> Result<()> {
+        self.inner.merge_batch(states)
     }
 }
 
@@ -103,6 +137,7 @@ impl Accumulator for Frame {
     }
 
     fn evaluate(&mut self) -> Result<ScalarValue> {
+        budget::check()?;
         let mut accumulator = (self.fresh)()?;
         if self.rows.first().is_some_and(|column| !column.is_empty()) {
             accumulator.update_batch(&self.rows)?;

@@ -55,10 +55,11 @@ pub fn for_arguments(
 }
 
 /// DataFusion takes a row that leaves the frame out of the result again. That is exact only for its `count`, `min` and
-/// `max`, and for ours.
+/// `max`, and for ours. A result that collects its frame must also be kept within the memory limit.
 pub fn for_frame(function: &mut Arc<AggregateUDF>, call: &WindowFunctionParams) {
     let can_retract = !call.distinct && matches!(function.name(), "count" | "sum" | "pg_sum" | "avg" | "min" | "max");
-    if !can_retract && !call.window_frame.is_ever_expanding() && !function.inner().is::<Recomputed>() {
+    let collects = ["collect_", "array_agg", "string_agg"].iter().any(|part| function.name().contains(part));
+    if (collects || !can_retract && !call.window_frame.is_ever_expanding()) && !function.inner().is::<Recomputed>() {
         *function = Arc::new(AggregateUDF::new_from_impl(Recomputed(function.clone())));
     }
 }

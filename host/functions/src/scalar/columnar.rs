@@ -5,9 +5,11 @@ use std::sync::{Arc, LazyLock};
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanArray};
 use datafusion::arrow::datatypes::{DataType, FieldRef};
 use datafusion::common::{Result, plan_err};
+use datafusion::functions_nested::make_array::make_array_udf;
 use datafusion::logical_expr::{
     ColumnarValue, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
+use datafusion_spark::function::array::array;
 use datafusion_spark::function::hash::xxhash64;
 use datafusion_spark::function::string::concat_ws;
 
@@ -16,18 +18,18 @@ use super::cells::is_absent;
 use super::elements::{Widening, comparator, list_at, same_arrays, searchable, span};
 use super::native::argument;
 use super::parameters::Parameter;
-use crate::budget::require_room;
+use crate::budget::{bytes_of, require_room};
 
 pub(super) fn all() -> impl Iterator<Item = Arc<ScalarUDF>> {
     let own = [Columnar::Concat, Columnar::ArrayContains].map(ScalarUDF::new_from_impl);
-    let expanded = [concat_ws(), xxhash64()].map(|function| ScalarUDF::new_from_impl(Expanded(function)));
-    own.into_iter().chain(expanded).map(Arc::new)
+    let libraries = [(concat_ws(), true), (xxhash64(), true), (array(), false), (make_array_udf(), false)];
+    own.into_iter().chain(libraries.map(|(function, expands)| Copying { function, expands }.into())).map(Arc::new)
 }
 
 /// Fails unless there is room for a copy of every argument in every row. One column can be named a thousand times.
 fn require_room_for_copies(call: &ScalarFunctionArgs) -> Result<()> {
     let bytes = |argument: &ColumnarValue| match argument {
-        ColumnarValue::Scalar(value) => (value.size() - size_of_val(value)).saturating_mul(call.number_rows),
+        ColumnarValue::Scalar(value) => bytes_of(value).saturating_mul(call.number_rows),
         ColumnarValue::Array(array) => match array.as_string_view_opt() {
             Some(texts) => texts.lengths().map(|length| length as usize).sum(),
             None => array.to_data().get_slice_memory_size().unwrap_or(0),
@@ -36,35 +38,46 @@ fn require_room_for_copies(call: &ScalarFunctionArgs) -> Result<()> {
     require_room(call.args.iter().map(bytes).fold(0, usize::saturating_add))
 }
 
-/// A library's function that panics if all its arguments are constants for a batch of rows, as a `CASE` can be.
+/// A library's function that copies its arguments, and so must ask for room first.
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct Expanded(Arc<ScalarUDF>);
+struct Copying {
+    function: Arc<ScalarUDF>,
+    /// For one that panics if all its arguments are constants for a batch of rows, as a `CASE` can be.
+    expands: bool,
+}
 
-impl ScalarUDFImpl for Expanded {
+impl ScalarUDFImpl for Copying {
+    fn aliases(&self) -> &[String] {
+        self.function.aliases()
+    }
+
     fn name(&self) -> &str {
-        self.0.name()
+        self.function.name()
     }
 
     fn signature(&self) -> &Signature {
-        self.0.signature()
+        self.function.signature()
     }
 
     fn coerce_types(&self, types: &[DataType]) -> Result<Vec<DataType>> {
-        self.0.coerce_types(types)
+        self.function.coerce_types(types)
     }
 
     fn return_type(&self, types: &[DataType]) -> Result<DataType> {
-        self.0.return_type(types)
+        self.function.return_type(types)
     }
 
     fn return_field_from_args(&self, call: ReturnFieldArgs) -> Result<FieldRef> {
-        self.0.return_field_from_args(call)
+        self.function.return_field_from_args(call)
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
         require_room_for_copies(&call)?;
+        if !self.expands {
+            return self.function.invoke_with_args(call);
+        }
         let columns = call.args.iter().map(|argument| argument.to_array(call.number_rows).map(ColumnarValue::Array));
-        self.0.invoke_with_args(ScalarFunctionArgs { args: columns.collect::<Result<_>>()?, ..call })
+        self.function.invoke_with_args(ScalarFunctionArgs { args: columns.collect::<Result<_>>()?, ..call })
     }
 }
 

@@ -114,10 +114,8 @@ impl ScalarUDFImpl for Native {
         budget::check()?;
         // A constant is copied for each row.
         let copied = |argument: &ColumnarValue| match argument {
-            ColumnarValue::Scalar(value) if value.data_type().is_string() || value.data_type().is_binary() => {
-                value.size()
-            }
-            _ => 0,
+            ColumnarValue::Scalar(value) => budget::bytes_of(value),
+            ColumnarValue::Array(_) => 0,
         };
         if call.args.iter().any(|argument| matches!(argument, ColumnarValue::Array(_))) {
             budget::require_room(call.args.iter().map(copied).sum::<usize>().saturating_mul(call.number_rows))?;
