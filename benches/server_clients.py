@@ -97,12 +97,12 @@ def listening(log: Path) -> dict[str, int]:
 
 
 @contextmanager
-def serving(programs: Programs, home: Path, principals: list[str], max_seconds: float) -> Iterator[Server]:
-    """With the default settings. It is killed after `max_seconds`, so that a call that hangs becomes an error."""
+def serving(programs: Programs, home: Path, principals: list[str], max_seconds: float, *flags: str) -> Iterator[Server]:
+    """It is killed after `max_seconds`, so that a call that hangs becomes an error."""
     tokens, log = make_tokens(programs, home, principals), home.with_name("server.log")
     addresses = ["--http", "off", "--flight", "127.0.0.1:0", "--postgres", "127.0.0.1:0"]
     with log.open("wb") as file:
-        command = [programs.lakewarden, "--home", str(home), "serve", *addresses]
+        command = [programs.lakewarden, "--home", str(home), "serve", *addresses, *flags]
         process = subprocess.Popen(command, env=ENVIRONMENT, stderr=file)
 
     def give_up() -> None:
