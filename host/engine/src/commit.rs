@@ -73,7 +73,8 @@ pub(crate) async fn commit(
         }
         released.remove_replaced();
     }
-    engine.record_landed(&settings.principal, &unit.store, std::mem::take(&mut *unit.tables.lineage()));
+    engine.charge(&settings.principal, unit.store.take_history_bytes());
+    engine.record_lineage(&settings.principal, std::mem::take(&mut *unit.tables.lineage()));
     Ok(())
 }
 

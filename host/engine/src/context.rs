@@ -186,7 +186,11 @@ impl StatementContext {
     }
 
     pub(crate) fn commit(&self, audited: Audited) -> Result<()> {
-        if self.is_in_transaction() { Ok(()) } else { self.unit.commit(audited) }
+        if !self.is_in_transaction() {
+            self.unit.commit(audited)?;
+            self.engine.charge(&self.caller().settings().principal, self.store().take_history_bytes());
+        }
+        Ok(())
     }
 
     /// Stores a record and commits. It gives `false` as [`StatementContext::try_lock`] does.

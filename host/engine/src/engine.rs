@@ -10,7 +10,7 @@ use chrono::Utc;
 use lakewarden_audit::{Audit, Event, Lineage, Observer, Recorder};
 use lakewarden_catalog::Settings;
 use lakewarden_dialect::Optimization;
-use lakewarden_metastore::{Metastore, Transaction};
+use lakewarden_metastore::Metastore;
 use lakewarden_policies::{Name, ObjectId, Result};
 use lakewarden_postgres::Database;
 use lakewarden_query::Resources;
@@ -204,12 +204,14 @@ impl Engine {
         store.commit()
     }
 
+    /// Counts what a statement has stored toward its principal's share of the audit.
+    pub(crate) fn charge(&self, principal: &Name, bytes: usize) {
+        self.audit_shares.iter().for_each(|shares| shares.charge(principal, bytes));
+    }
+
     /// Records the lineage of what has landed. That must not seem to have failed, so this cannot fail.
-    pub(crate) fn record_landed(&self, principal: &Name, store: &Transaction, all: Vec<Lineage>) {
-        let flows: usize = all.iter().map(|lineage| lineage.flows.len()).sum();
-        if let Some(shares) = &self.audit_shares {
-            shares.charge(principal, store.history_bytes() + flows * FLOW_BYTES);
-        }
+    pub(crate) fn record_lineage(&self, principal: &Name, all: Vec<Lineage>) {
+        self.charge(principal, all.iter().map(|lineage| lineage.flows.len() * FLOW_BYTES).sum());
         for lineage in all {
             let (statement, event) = (lineage.statement_id.clone(), Event::Lineage(lineage.into()));
             if let Err(error) = self.resources.audit.append(Utc::now(), event.clone()) {

@@ -269,8 +269,13 @@ impl Session {
                 let output = work(StatementContext::begin(&engine, &settings, unit.clone(), recorder.clone())?).await;
                 unit.is_transaction().then(|| unit.store.end_statement(true));
                 let output = output?;
+                unit.store.require_no_failed_lookup()?;
                 let audited = recorder.allowed()?;
-                if writes { unit.commit(audited).map(|()| output) } else { Ok(output) }
+                if writes {
+                    unit.commit(audited)?;
+                    engine.charge(&settings.principal, unit.store.take_history_bytes());
+                }
+                Ok(output)
             }
         };
         let work = Workload::follow(self.workload(), running.control.follow(work.boxed()));

@@ -163,7 +163,7 @@ async fn attempt(
     }
     match recorder.take_lineage() {
         lineage if context.is_in_transaction() => context.unit().tables.lineage().extend(lineage),
-        lineage => engine.record_landed(&settings.principal, context.store(), lineage),
+        lineage => engine.record_lineage(&settings.principal, lineage),
     }
     // The statement stands either way. VACUUM DROPPED TABLES reports what fails.
     if tidies_up && let Err(error) = tidy_up(&context, audited).await {

@@ -37,16 +37,25 @@ struct Memory {
 }
 
 impl Memory {
-    fn is_short(&self) -> bool {
-        Account::total() > self.limit.saturating_add(self.limit / 2).saturating_add(OVERHEAD)
+    fn ceiling(&self) -> usize {
+        self.limit.saturating_add(self.limit / 2).saturating_add(OVERHEAD)
     }
 
-    /// The principal who holds the most gives way first, and past twice the limit everyone who holds more than a little.
-    fn must_give_way(&self) -> bool {
-        self.is_short() && self.account.bytes() > TRIFLE && {
-            let own = self.account.of_owner();
-            let is_far_past = Account::total() > self.limit.saturating_mul(2).saturating_add(OVERHEAD);
-            own.is_most || (is_far_past && own.bytes > self.limit / 64)
+    fn is_short(&self) -> bool {
+        Account::total() > self.ceiling()
+    }
+
+    /// The principal who holds the most gives way. Others do only if that would not be enough.
+    fn reason_to_give_way(&self) -> Option<&'static str> {
+        let own = (self.is_short() && self.account.bytes() > TRIFLE).then(|| self.account.of_owner())?;
+        if own.bytes == own.most {
+            Some(
+                "The statement holds too much memory, in a step that cannot spill. Make it smaller, or raise --memory-limit.",
+            )
+        } else if Account::total().saturating_sub(own.most) > self.ceiling() && own.bytes > self.limit / 64 {
+            Some("All statements together hold too much memory. Run this one again later.")
+        } else {
+            None
         }
     }
 }
@@ -114,10 +123,10 @@ impl Budget {
                     .error(format_args!("The statement was cancelled at its time limit of {limit:?}.")),
             );
         }
-        if self.stopped.get().is_none() && self.memory.as_ref().is_some_and(Memory::must_give_way) {
-            self.stop(ErrorClass::LimitExceeded.error(
-                "The statement holds too much memory, in a step that cannot spill. Make it smaller, or raise --memory-limit.",
-            ));
+        if self.stopped.get().is_none()
+            && let Some(reason) = self.memory.as_ref().and_then(Memory::reason_to_give_way)
+        {
+            self.stop(ErrorClass::LimitExceeded.error(reason));
         }
         self.stopped.get().filter(|_| !self.is_committing()).cloned()
     }
@@ -154,7 +163,7 @@ pub(crate) fn bytes_of(value: &ScalarValue) -> usize {
 pub(crate) fn require_room(bytes: usize) -> Result<()> {
     match CURRENT.with_borrow(|budget| Some(budget.as_ref()?.memory.as_ref()?.limit / 4)) {
         Some(most) if bytes > most => Err(carry(ErrorClass::LimitExceeded.error(
-            "A function's values for one batch of rows would take over a quarter of the memory limit. Make shorter values, or raise the limit.",
+            "A function's values for one batch of rows, or one window, would take over a quarter of the memory limit. Make them smaller, or raise the limit.",
         ))),
         _ => Ok(()),
     }

@@ -46,7 +46,7 @@ pub(crate) trait View: Send {
 
     fn apply(&mut self, change: &Change) -> Result<()>;
 
-    /// At most how much room the applied changes take, even after later ones have replaced them.
+    /// About how much room the applied changes take, even after later ones have replaced them.
     fn history_bytes(&self) -> usize;
 
     /// Keeps what was applied, as the next version.

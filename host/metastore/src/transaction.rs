@@ -220,9 +220,9 @@ impl Transaction {
         view.commit()
     }
 
-    /// How much room its commit has taken that later changes do not give back at once.
-    pub fn history_bytes(&self) -> usize {
-        self.state().history_bytes
+    /// How much room its commit has taken that later changes do not give back at once. It tells that once.
+    pub fn take_history_bytes(&self) -> usize {
+        std::mem::take(&mut self.state().history_bytes)
     }
 
     /// Nothing may rest on a transaction that has missed an answer.

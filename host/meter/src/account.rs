@@ -31,7 +31,9 @@ impl Tag {
 
     /// Says whether the account is still open. A block can outlive it, as in a cache.
     fn change(self, bytes: i64) -> bool {
-        let changed = |held: u64| (held & !BYTES == self.0 & !BYTES).then(|| held.wrapping_add_signed(bytes));
+        // After millions of uses, a slot has the same upper bits again. An old block must not then take it below zero.
+        let is_same_use = |held: &u64| held & !BYTES == self.0 & !BYTES;
+        let changed = |held: u64| Some(held).filter(is_same_use)?.checked_add_signed(bytes).filter(is_same_use);
         let slot = HELD.get(self.slot()).filter(|_| self.slot() != 0);
         let is_open = slot.is_some_and(|held| held.fetch_update(Relaxed, Relaxed, changed).is_ok());
         if is_open {
@@ -66,8 +68,8 @@ pub struct Entered(Tag);
 /// What an account's owner holds, in all their accounts.
 pub struct Holdings {
     pub bytes: usize,
-    /// Whether no other owner holds more.
-    pub is_most: bool,
+    /// What the owner who holds the most holds.
+    pub most: usize,
 }
 
 impl Account {
@@ -99,7 +101,7 @@ impl Account {
         let (owners, mut sums) = (owners(), BTreeMap::<_, usize>::new());
         owners.iter().for_each(|(slot, owner)| *sums.entry(owner).or_default() += bytes_in(*slot));
         let bytes = owners.get(&self.0.slot()).and_then(|owner| sums.get(owner)).copied().unwrap_or(0);
-        Holdings { bytes, is_most: sums.values().all(|other| *other <= bytes) }
+        Holdings { bytes, most: sums.into_values().max().unwrap_or(0) }
     }
 }
 

@@ -19,10 +19,10 @@ fn a_block_counts_for_its_account_until_either_ends() {
         [(&ann, 3_000), (&also_ann, 3_001), (&bob, 5_000)].map(|(it, bytes)| block(it, bytes));
     let _nobodys = vec![0_u8; 9_000];
     assert_eq!((Account::total(), ann.of_owner().bytes), (11_001, 6_001));
-    assert_eq!([&ann, &bob].map(|account| account.of_owner().is_most), [true, false]);
+    assert_eq!([&ann, &bob].map(|account| account.of_owner().most), [6_001; 2]);
 
     std::thread::spawn(|| drop(first)).join().unwrap();
-    assert_eq!((ann.bytes(), bob.of_owner().is_most), (0, true));
+    assert_eq!((ann.bytes(), ann.of_owner().most), (0, 5_000));
 
     // It crosses the smallest size that counts in both directions, and keeps its bytes.
     let entered = bob.enter();

@@ -199,7 +199,7 @@ pub(super) fn concat(arguments: &[ArrayRef]) -> Result<ArrayRef> {
 /// Takes the strings, the separator, and perhaps what stands for NULL.
 fn join(arguments: &[ArrayRef]) -> Result<ArrayRef> {
     let list = list_at(arguments, 0)?;
-    let texts = std::slice::from_ref(list.values());
+    let (texts, mut bytes) = (std::slice::from_ref(list.values()), 0);
     each_row::<StringArray, _>(arguments, |row| {
         let mut parts = Vec::new();
         for item in span(list.value_offsets(), row) {
@@ -210,7 +210,7 @@ fn join(arguments: &[ArrayRef]) -> Result<ArrayRef> {
             }
         }
         let separator = text_at(arguments, 1, row)?;
-        crate::budget::require_room(parts.iter().map(|part| part.len() + separator.len()).sum())?;
+        bytes = super::text::room_for(bytes + parts.iter().map(|part| part.len() + separator.len()).sum::<usize>())?;
         Ok(Some(parts.join(separator)))
     })
 }

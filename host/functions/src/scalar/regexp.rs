@@ -52,8 +52,11 @@ pub(super) const ALL: &[&Native] = &[
         takes![Text, Text, Text, Int],
         |_| Ok(Utf8),
         |arguments| {
+            let bytes = std::cell::Cell::new(0);
             each_match::<StringArray, _>(arguments, |regex, text, row| {
-                replace(regex, text, text_at(arguments, 2, row)?, int_at(arguments, 3, row)?)
+                let replaced = replace(regex, text, text_at(arguments, 2, row)?, int_at(arguments, 3, row)?)?;
+                bytes.set(super::text::room_for(bytes.get() + replaced.len())?);
+                Ok(replaced)
             })
         },
     ),

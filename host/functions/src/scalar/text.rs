@@ -64,13 +64,15 @@ pub(super) const ALL: &[&Native] = &[
         })
     }),
     &Native::strict("_replace", takes![Text, Text, Text], text, |arguments| {
+        let mut bytes = 0_usize;
         each_row::<StringArray, _>(arguments, |row| {
             let (text, old, new) =
                 (text_at(arguments, 0, row)?, text_at(arguments, 1, row)?, text_at(arguments, 2, row)?);
             if old.is_empty() {
                 return Ok(Some(text.to_owned()));
             } else if new.len() > old.len() {
-                room_for(text.matches(old).count().saturating_mul(new.len()))?;
+                let added = text.matches(old).count().saturating_mul(new.len() - old.len());
+                bytes = room_for(bytes.saturating_add(text.len()).saturating_add(added))?;
             }
             Ok(Some(text.replace(old, new)))
         })
@@ -258,7 +260,7 @@ fn substring_index<'t>(text: &'t str, separator: &str, count: i64) -> Result<&'t
     Ok(part.unwrap_or(text))
 }
 
-fn room_for(bytes: usize) -> Result<usize> {
+pub(super) fn room_for(bytes: usize) -> Result<usize> {
     require_room(bytes)?;
     if i32::try_from(bytes).is_ok() { Ok(bytes) } else { exec_err!("The strings are too long.") }
 }

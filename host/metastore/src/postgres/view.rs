@@ -14,8 +14,8 @@ use crate::lookup::Lookup;
 use crate::record::{Change, Key, Record, TableCommit};
 use crate::sqlite::Sqlite;
 
-/// About what a term takes with its indexes.
-const TERM_BYTES: usize = 256;
+/// A new term takes some 250 bytes with its indexes, but most are there already.
+const TERM_BYTES: usize = 32;
 
 #[derive(Clone)]
 pub(super) struct Version {
