@@ -171,7 +171,7 @@ def heavy_rows(run: Run) -> Iterator[str]:
 
 def notes(run: Run) -> Iterator[str]:
     yield f"{len(failures(run)):,} of the victim's {len(run.idle + run.loaded):,} lookups failed or were wrong."
-    yield f"In {run.seconds:g} s, the heavy principals' clients used {run.heavy.cpu_seconds / run.seconds:.0%} of a core."
+    yield f"In {run.seconds:g} s, the heavy clients used {run.heavy.cpu_seconds / run.seconds:.0%} of a core."
     yield f"Measured on {machine()}, which the Python clients share with the server."
 
 
