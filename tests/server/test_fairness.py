@@ -120,3 +120,16 @@ def test_on_a_full_disk_the_server_says_so_and_an_admin_can_revoke(tmp_path):
 
 if __name__ == "__main__":
     on_a_full_disk(Path(sys.argv[1]))
+
+@pytest.mark.parametrize("text", SILENT)
+def test_joins_that_give_no_row_leave_threads_for_another_long_query(tmp_path, text):
+    with Served(tmp_path, express_milliseconds=0) as server:
+        server.admin("CREATE USER ann")
+        admin = server.postgres("admin")
+        admin.execute("SET statement_timeout = '120s'")
+        busy = [server.postgres("ann") for _ in range(3)]
+        for connection in busy:
+            connection.pgconn.send_query(text.replace("range(1000000) a", "range(50000) a").encode())
+        wait_until(lambda: [row[1] for row in admin.execute("SHOW STATEMENTS") if float(row[4]) > 2].count("ann") == 3)
+        pairs = "range(300) a LEFT JOIN range(200) b ON a.id % 2 = b.id % 2 AND a.id < b.id"
+        assert admin.execute(f"SELECT count(*), count(b.id) FROM {pairs}").fetchall() == [(9900 + 102, 9900)]

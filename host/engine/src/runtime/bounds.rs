@@ -24,6 +24,8 @@ use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Pla
 use futures::StreamExt;
 use lakewarden_functions::scalar::native::OPAQUE;
 
+use super::slices::in_slices;
+
 const SLICE: Duration = Duration::from_millis(5);
 
 /// It must be the last rule, since its nodes pass nothing but rows.
@@ -44,6 +46,15 @@ fn stoppable(filter: &JoinFilter, config: &ConfigOptions) -> Result<Option<JoinF
 }
 
 impl Bounds {
+    fn probed_in_slices(&self, join: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
+        let mut is_right = false;
+        let sliced = |side| {
+            let is_probed = std::mem::replace(&mut is_right, true) && self.yields;
+            Ok(if is_probed { Transformed::yes(YieldExec::over(side, Role::Probed)) } else { Transformed::no(side) })
+        };
+        join.map_children(sliced).data()
+    }
+
     fn apply(&self, node: Arc<dyn ExecutionPlan>, config: &ConfigOptions) -> Result<Arc<dyn ExecutionPlan>> {
         // A scan with deletion vectors refuses any node of ours below it.
         let is_scan = node.name() == "DeltaScanExec";
@@ -52,19 +63,21 @@ impl Bounds {
         let holds_input = node.is::<WindowAggExec>();
         let bounded = |child| {
             let child = self.apply(child, config)?;
-            Ok(Transformed::yes(if holds_input { Arc::new(YieldExec { input: child, is_held: true }) } else { child }))
+            Ok(Transformed::yes(if holds_input { YieldExec::over(child, Role::Held) } else { child }))
         };
         let mut node = if is_scan { node } else { node.map_children(bounded).data()? };
         if let Some(join) = node.downcast_ref::<NestedLoopJoinExec>()
             && let Some(filter) = join.filter()
         {
-            node = Arc::new(NestedLoopJoinExecBuilder::from(join).with_filter(stoppable(filter, config)?).build()?);
+            node = self.probed_in_slices(Arc::new(
+                NestedLoopJoinExecBuilder::from(join).with_filter(stoppable(filter, config)?).build()?,
+            ))?;
         } else if let Some(join) = node.downcast_ref::<HashJoinExec>()
             && let Some(filter) = join.filter()
         {
-            node = join.builder().with_filter(stoppable(filter, config)?).build_exec()?;
+            node = self.probed_in_slices(join.builder().with_filter(stoppable(filter, config)?).build_exec()?)?;
         }
-        Ok(if yields { Arc::new(YieldExec { input: node, is_held: false }) } else { node })
+        Ok(if yields { YieldExec::over(node, Role::Plain) } else { node })
     }
 }
 
@@ -85,8 +98,22 @@ impl PhysicalOptimizerRule for Bounds {
 #[derive(Debug)]
 struct YieldExec {
     input: Arc<dyn ExecutionPlan>,
-    /// Whether its rows count as held for as long as its stream is.
-    is_held: bool,
+    role: Role,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Role {
+    Plain,
+    /// Its rows count as held for as long as its stream is.
+    Held,
+    /// A join tries each of its rows against many.
+    Probed,
+}
+
+impl YieldExec {
+    fn over(input: Arc<dyn ExecutionPlan>, role: Role) -> Arc<dyn ExecutionPlan> {
+        Arc::new(Self { input, role })
+    }
 }
 
 impl DisplayAs for YieldExec {
@@ -116,13 +143,14 @@ impl ExecutionPlan for YieldExec {
     }
 
     fn with_new_children(self: Arc<Self>, mut children: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
-        let is_held = self.is_held;
-        Ok(children.pop().map_or(self, |input| Arc::new(Self { input, is_held })))
+        let role = self.role;
+        Ok(children.pop().map_or(self, |input| Self::over(input, role)))
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let held = self.is_held.then(|| MemoryConsumer::new("Window").register(context.memory_pool()));
-        let (mut input, mut busy_since) = (self.input.execute(partition, context)?, None);
+        let held = (self.role == Role::Held).then(|| MemoryConsumer::new("Window").register(context.memory_pool()));
+        let input = self.input.execute(partition, context)?;
+        let (mut input, mut busy_since) = (if self.role == Role::Probed { in_slices(input) } else { input }, None);
         let batches = futures::stream::poll_fn(move |task| {
             let polled = if busy_since.get_or_insert_with(Instant::now).elapsed() > SLICE {
                 task.waker().wake_by_ref();

@@ -5,5 +5,7 @@ pub(crate) mod bounds;
 pub(crate) mod elsewhere;
 pub(crate) mod reserve;
 pub(crate) mod running;
+mod slices;
+mod slots;
 pub(crate) mod threads;
 pub(crate) mod workload;

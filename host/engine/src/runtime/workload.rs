@@ -3,23 +3,26 @@
 //! A statement is many tasks. DataFusion hands each new one to [`Follower`], so all of them are counted, and all move.
 
 use std::any::Any;
-use std::collections::HashMap;
+
 use std::future::{pending, poll_fn};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::task::Poll;
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use cpu_time::ThreadTime;
 
 use datafusion::common::runtime::{JoinSetTracer, set_join_set_tracer};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use lakewarden_functions::budget::Budget;
 use lakewarden_policies::{Name, Result};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::runtime::running::within;
+use crate::runtime::slots::{Slot, Slots};
 use crate::runtime::threads::Threads;
 
+const THREADS_PER_CORE: usize = 2;
 const STALLED: Duration = Duration::from_secs(1);
 
 tokio::task_local! {
@@ -29,19 +32,16 @@ tokio::task_local! {
 pub(crate) struct Workloads {
     slow: Threads,
     budget: Duration,
-    slots: Arc<Semaphore>,
-    /// One principal gets at most half of the slots.
-    share: usize,
-    shares: Mutex<HashMap<Name, Weak<Semaphore>>>,
+    slots: Arc<Slots>,
 }
 
 /// Where one statement runs.
 pub(crate) struct Workload {
     workloads: Arc<Workloads>,
-    share: Arc<Semaphore>,
+    principal: Name,
     spent_nanos: AtomicU64,
     pinned: AtomicBool,
-    slot: tokio::sync::Mutex<Option<[Option<OwnedSemaphorePermit>; 2]>>,
+    slot: tokio::sync::Mutex<Option<Slot>>,
 }
 
 fn lower_priority() {
@@ -52,26 +52,20 @@ fn lower_priority() {
 
 impl Workloads {
     pub(crate) fn new(budget: Duration, slots: usize) -> Result<Self> {
-        let slots = slots.clamp(1, Semaphore::MAX_PERMITS);
+        // One step can keep a thread for seconds. With spare threads, the system shares the cores meanwhile.
+        let count = THREADS_PER_CORE * std::thread::available_parallelism().map_or(1, usize::from);
         Ok(Self {
-            slow: Threads::start(|threads| threads.thread_name("lakewarden-slow").on_thread_start(lower_priority))?,
+            slow: Threads::start(|threads| {
+                threads.worker_threads(count).thread_name("lakewarden-slow").on_thread_start(lower_priority)
+            })?,
             budget,
-            slots: Arc::new(Semaphore::new(slots)),
-            share: slots.div_ceil(2),
-            shares: Mutex::default(),
+            slots: Slots::new(slots),
         })
     }
 
     pub(crate) fn enter(self: &Arc<Self>, principal: &Name) -> Arc<Workload> {
-        let mut shares = self.shares.lock().unwrap_or_else(PoisonError::into_inner);
-        let share = shares.get(principal).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let share = Arc::new(Semaphore::new(self.share));
-            shares.retain(|_, share| share.strong_count() > 0);
-            shares.insert(principal.clone(), Arc::downgrade(&share));
-            share
-        });
         let (spent_nanos, pinned, slot) = Default::default();
-        Arc::new(Workload { workloads: self.clone(), share, spent_nanos, pinned, slot })
+        Arc::new(Workload { workloads: self.clone(), principal: principal.clone(), spent_nanos, pinned, slot })
     }
 }
 
@@ -89,8 +83,7 @@ impl Workload {
     async fn take_slot(&self) {
         let mut slot = self.slot.lock().await;
         if slot.is_none() {
-            let (share, slots) = (self.share.clone(), self.workloads.slots.clone());
-            *slot = Some([share.acquire_owned().await.ok(), slots.acquire_owned().await.ok()]);
+            *slot = Some(self.workloads.slots.take(&self.principal).await);
         }
     }
 
@@ -115,9 +108,11 @@ impl Workload {
             if workload.must_move() {
                 return Poll::Ready(None);
             }
-            let started = Instant::now();
+            // Not the clock's time, or a busy machine would make a short statement wait among the long ones.
+            let started = ThreadTime::try_now();
             let polled = WORKLOAD.sync_scope(workload.clone(), || work.as_mut().poll(context));
-            workload.spent_nanos.fetch_add(started.elapsed().as_nanos() as u64, Ordering::Relaxed);
+            let spent = started.and_then(|started| started.try_elapsed()).unwrap_or_default();
+            workload.spent_nanos.fetch_add(spent.as_nanos() as u64, Ordering::Relaxed);
             polled.map(Some)
         });
         if let Some(output) = express.await {

@@ -130,6 +130,7 @@ pub(super) fn each_list<I: IntoIterator<Item = usize>>(
 ) -> Result<ArrayRef> {
     let (mut positions, mut lengths) = (Vec::<u64>::new(), Vec::with_capacity(rows));
     for row in 0..rows {
+        super::native::check_before(row)?;
         let Some(chosen) = choose(row)?.map(IntoIterator::into_iter) else {
             lengths.push(None);
             continue;

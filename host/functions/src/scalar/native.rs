@@ -162,6 +162,11 @@ pub(crate) fn number_at(arguments: &[ArrayRef], position: usize, row: usize) -> 
     array.map(|array| array.value(row)).ok_or_else(|| exec_datafusion_err!("Expected an integer."))
 }
 
+/// For a loop over the rows of a batch. It fails, at some rows, if the statement must stop.
+pub(crate) fn check_before(row: usize) -> Result<()> {
+    if row % ROWS_PER_CHECK == ROWS_PER_CHECK - 1 || budget::is_memory_short() { budget::check() } else { Ok(()) }
+}
+
 /// Calls `value` for each row in which no argument is NULL. The other rows are NULL.
 pub(crate) fn each_row<A, T>(
     arguments: &[ArrayRef],
@@ -172,7 +177,7 @@ where
 {
     let has_null = |row| arguments.iter().any(|array| array.is_null(row) || array.data_type().is_null());
     let values = (0..argument(arguments, 0)?.len()).map(|row| {
-        (row % ROWS_PER_CHECK == ROWS_PER_CHECK - 1 || budget::is_memory_short()).then(budget::check).transpose()?;
+        check_before(row)?;
         if has_null(row) { Ok(None) } else { value(row) }
     });
     Ok(Arc::new(values.collect::<Result<Vec<_>>>()?.into_iter().collect::<A>()))

@@ -80,6 +80,7 @@ where
 fn each_list(arguments: &[ArrayRef], items: fn(&Regex, &str, i64) -> Result<Vec<String>>) -> Result<ArrayRef> {
     let (mut patterns, mut lists) = (Compiled::new(compile), ListBuilder::new(StringBuilder::new()));
     for row in 0..argument(arguments, 0)?.len() {
+        super::native::check_before(row)?;
         if arguments.iter().any(|array| array.is_null(row)) {
             lists.append_null();
         } else {
