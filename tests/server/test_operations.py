@@ -148,12 +148,13 @@ def test_a_short_query_passes_while_long_ones_hold_or_await_every_turn(tmp_path)
 def test_a_long_query_waits_for_its_turn(tmp_path):
     with Served(tmp_path, concurrent_queries=1, express_milliseconds=0) as server, ThreadPoolExecutor() as pool:
         server.admin("CREATE USER ann")
-        script = {"statements": ["SELECT id FROM range(1000000000000000)"]}
+        # It works on after its first rows. One that waited for its reader would give its turn up.
+        script = {"statements": ["SELECT id FROM range(1000000000000000) WHERE id < 40000 OR id % 7 = 8"]}
         server.token("admin")
         with server.http("ann", "POST", SQL, json=script, stream=True) as holder:
             # With no budget, rows come only from a query that has its turn.
             lines = holder.iter_lines(1 << 16)
-            assert all(b"batch" in next(lines) for _ in range(5))
+            assert all(b"batch" in next(lines) for _ in range(2))
             waiter = pool.submit(sql, server, "admin", "SELECT count(DISTINCT id) FROM range(100000)")
             assert not wait([waiter], timeout=3).done
         assert waiter.result() == [(100000,)]
