@@ -147,6 +147,15 @@ def test_a_move_needs_a_home_its_key_and_an_empty_database(home, database, tmp_p
     assert (Program(home).rows("SELECT * FROM names"), other.rows("SELECT * FROM t")) == ([("Ida",)], [(1,)])
 
 
+def test_a_move_needs_the_key_of_a_providers_token(database, tmp_path):
+    home = tmp_path / "home"
+    profile = '{"shareCredentialsVersion": 1, "endpoint": "http://127.0.0.1:1/sharing", "bearerToken": "t"}'
+    Program(home).output("sql", f"CREATE PROVIDER acme USING PROFILE '{profile}'")
+    (home / "secrets.key").unlink()
+    assert "LAKEWARDEN_KEY_FILE" in Program(home, metastore=database).refusal("move-metastore")
+    assert not (home / "secrets.key").exists()
+
+
 def test_a_home_on_sqlite_does_not_set_up_an_empty_database(home, database):
     assert "move-metastore" in Program(home, metastore=database).refusal()
     assert Program(home).rows("SELECT * FROM names") == [("Ida",)]

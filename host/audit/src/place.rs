@@ -55,6 +55,8 @@ pub(crate) fn open_file(path: &Path) -> Result<rusqlite::Connection> {
         std::thread::sleep(Duration::from_millis(10));
     }
     connection.pragma_update(None, "synchronous", "FULL").map_err(failure)?;
+    // Every statement waits while a checkpoint syncs. With SQLite's 1,000 pages, that is the slowest percent of them.
+    connection.pragma_update(None, "wal_autocheckpoint", 250).map_err(failure)?;
     if format(&connection)? < FORMAT_VERSION {
         let change = connection.transaction_with_behavior(TransactionBehavior::Immediate).map_err(failure)?;
         MIGRATIONS.iter().skip(format(&change)?).try_for_each(|step| change.execute_batch(step)).map_err(failure)?;

@@ -22,12 +22,10 @@ use crate::runtime::bounds::Bounds;
 use crate::runtime::reserve::Reserve;
 use crate::runtime::running::Statements;
 use crate::runtime::threads::{Task, Threads};
-use crate::runtime::workload::{Workload, Workloads, follow_tasks};
+use crate::runtime::workload::{THREADS_PER_CORE, Workload, Workloads, follow_tasks};
 use crate::shared_home;
 use crate::sharing_settings::SharingSettings;
 
-/// A task can keep its thread for some time before it moves. With spare threads, the system shares the cores meanwhile.
-const EXPRESS_THREADS_PER_CORE: usize = 4;
 /// About what one edge of lineage takes in the audit.
 const FLOW_BYTES: usize = 600;
 
@@ -156,7 +154,7 @@ impl Engine {
     ///
     /// A statement that has worked for more than `budget` goes on at a low priority, once it has one of the `slots`.
     pub fn with_express_lane(mut self, budget: Duration, slots: usize) -> Result<Self> {
-        let count = EXPRESS_THREADS_PER_CORE * std::thread::available_parallelism().map_or(1, usize::from);
+        let count = THREADS_PER_CORE * std::thread::available_parallelism().map_or(1, usize::from);
         self.threads = Arc::new(Threads::start(|threads| threads.worker_threads(count))?);
         self.workloads = Some(Arc::new(Workloads::new(budget, slots)?));
         Arc::make_mut(&mut self.resources).last_rule = Some(Arc::new(Bounds { yields: true }));

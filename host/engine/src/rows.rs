@@ -64,7 +64,7 @@ impl Rows {
         };
         // The query ends at its deadline even if nobody reads.
         let task = engine.spawn(async move {
-            let ended = control.bound(Workload::follow(workload, control.follow(pump.boxed()))).await;
+            let ended = control.bound(Workload::run(workload, control.follow(pump.boxed()))).await;
             if let Err(error) = ended {
                 let _ = last_word.send(Err(error)).await;
             }

@@ -241,7 +241,8 @@ impl Session {
     }
 
     fn workload(&self) -> Option<Arc<Workload>> {
-        self.engine.workloads.as_ref().map(|workloads| workloads.enter(&self.settings.principal))
+        let (Engine { workloads, statements, .. }, principal) = (&self.engine, &self.settings.principal);
+        workloads.as_ref().map(|workloads| workloads.enter(principal, statements.count_of(principal) > 1))
     }
 
     /// Does work that has no SQL, as a statement of its own: on one version of the metastore, and with both events.
@@ -278,7 +279,7 @@ impl Session {
                 Ok(output)
             }
         };
-        let work = Workload::follow(self.workload(), running.control.follow(work.boxed()));
+        let work = Workload::run(self.workload(), running.control.follow(work.boxed()));
         let outcome = self.spawn(&recorder, running.control.clone(), work).await;
         recorder.finished(0, outcome.as_ref().err());
         outcome
@@ -308,7 +309,7 @@ impl Session {
             let recorder = recorder.clone();
             async move { Ok((run_statement(&engine, &mut settings, transaction, recorder, &request).await?, settings)) }
         };
-        let work = Workload::follow(workload.clone(), running.control.follow(work.boxed()));
+        let work = Workload::run(workload.clone(), running.control.follow(work.boxed()));
         let task = self.spawn(&recorder, running.control.clone(), work);
         let (ran, settings) = task
             .inspect(|_| self.committing.set(false))

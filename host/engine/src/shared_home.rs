@@ -8,11 +8,13 @@ use std::time::{Duration, Instant};
 
 use lakewarden_audit::Audit;
 use lakewarden_metastore::{Metastore, digest};
-use lakewarden_policies::{Error, ErrorClass, Result, bail};
+use lakewarden_policies::{ErrorClass, Kind, Result, bail};
 use lakewarden_postgres::{Database, Lock, Sharing};
 use lakewarden_query::Resources;
 use lakewarden_storage::*;
 use serde::{Deserialize, Serialize};
+
+use crate::api::backup::at;
 
 const NOTE: &str = "shared-home";
 /// How long a process waits for another that sets the database up.
@@ -37,10 +39,6 @@ struct SharedHome {
 
 fn key_check(key_file: &Path) -> Result<String> {
     derived_key(key_file, "key check").map(|key| digest(&key))
-}
-
-fn in_home(home: &Path) -> impl Fn(std::io::Error) -> Error {
-    move |error| io_error(home.display(), error)
 }
 
 impl SharedHome {
@@ -75,7 +73,7 @@ impl SharedHome {
             let file = self.path.join(SHARED_FILE);
             // Another process may be doing the same.
             let outcome = std::fs::rename(self.path.join(SHARED_PENDING), &file);
-            outcome.or_else(|error| if file.exists() { Ok(()) } else { Err(error) }).map_err(in_home(&self.path))?;
+            outcome.or_else(|error| if file.exists() { Ok(()) } else { Err(error) }).map_err(at(&self.path))?;
         }
         Ok(renamed)
     }
@@ -136,7 +134,7 @@ fn set_up(
     shared.write(database)?;
     fill()?;
     let _ = std::fs::remove_file(&pending);
-    create_durably(&pending, shared.id.as_bytes(), 0o600).map_err(in_home(home))?;
+    create_durably(&pending, shared.id.as_bytes(), 0o600).map_err(at(home))?;
     lock.require_held()?;
     let shared = SharedHome { stage: Stage::Ready, ..shared };
     shared.write(database)?;
@@ -188,7 +186,7 @@ pub(crate) fn open(own: &Path, database: &Database) -> Result<Home> {
             shared.path.display()
         );
     }
-    let path = if sees_shared { shared.path.canonicalize().map_err(in_home(&shared.path))? } else { shared.path };
+    let path = if sees_shared { shared.path.canonicalize().map_err(at(&shared.path))? } else { shared.path };
     Ok(Home { own, shared: path, sees_shared, database: Some(database.clone()) })
 }
 
@@ -209,17 +207,16 @@ pub(crate) fn move_to(home: &Path, database: &Database) -> Result<Vec<PathBuf>> 
     if !home.join(METASTORE_FILE).exists() {
         bail!(IoError, "There is no home at {}. Name one with --home.", home.display());
     }
-    let home = home.canonicalize().map_err(in_home(home))?;
-    let folder = File::open(&home).map_err(in_home(&home))?;
+    let home = home.canonicalize().map_err(at(home))?;
+    let folder = File::open(&home).map_err(at(&home))?;
     if folder.try_lock().is_err() {
         bail!(IoError, "{} is in use. Stop its server and its shells, and move it then.", home.display());
     }
     let (metastore, audit) = (Metastore::open(&home.join(METASTORE_FILE))?, Audit::at(home.join(AUDIT_FILE)));
     let (before, key_file) = (Home::at(home.clone()), Resources::default_key_file(&home));
     // A new key would then pass for the right one.
-    if !key_file.exists()
-        && metastore.read()?.objects()?.iter().any(|it| it.kind() == lakewarden_policies::Kind::StorageCredential)
-    {
+    let uses_key = |kind| matches!(kind, Kind::StorageCredential | Kind::Provider);
+    if !key_file.exists() && metastore.read()?.objects()?.iter().any(|object| uses_key(object.kind())) {
         bail!(IoError, "The key for the home's secrets is not at {}. Set LAKEWARDEN_KEY_FILE.", key_file.display());
     }
     let fill = move || {

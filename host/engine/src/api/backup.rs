@@ -29,7 +29,7 @@ struct Manifest {
     files: BTreeMap<PathBuf, String>,
 }
 
-fn at(path: &Path) -> impl Fn(std::io::Error) -> Error {
+pub(crate) fn at(path: &Path) -> impl Fn(std::io::Error) -> Error {
     move |error| io_error(path.display(), error)
 }
 

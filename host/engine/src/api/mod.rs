@@ -2,7 +2,7 @@
 
 mod accounts;
 mod auditing;
-mod backup;
+pub(crate) mod backup;
 pub(crate) mod draft;
 mod entries;
 pub(crate) mod explore;

@@ -19,17 +19,13 @@ pub struct SavedSession {
     prepared: Vec<String>,
 }
 
-fn identity_of(session: &Session) -> Option<(PrincipalId, Name)> {
-    Some((session.settings.credential?.principal, session.settings.workspace.clone()))
-}
-
 impl SavedSession {
     pub fn of(session: &Session) -> Self {
         let prepared = session.settings.prepared.iter().map(|(name, prepared)| {
             format!("PREPARE {} {} AS {}", backticked(name.as_str()), prepared.type_list, prepared.text)
         });
         Self {
-            identity: identity_of(session),
+            identity: session.identity(),
             schema: session.settings.schema.clone(),
             checks_retention: session.settings.checks_retention,
             prepared: prepared.collect(),
@@ -38,7 +34,7 @@ impl SavedSession {
 
     /// A session that goes on under the asker's token. It gives `None` if this one was someone else's.
     pub fn resume(self, asker: &Session) -> Result<Option<Session>> {
-        if self.identity.is_none() || self.identity != identity_of(asker) {
+        if self.identity.is_none() || self.identity != asker.identity() {
             return Ok(None);
         }
         let mut session = asker.fork();

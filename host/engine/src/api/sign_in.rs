@@ -36,9 +36,11 @@ impl Engine {
 impl Session {
     /// Whether both were signed in as one principal, in one workspace.
     pub fn has_identity_of(&self, other: &Self) -> bool {
-        let identity =
-            |session: &Self| Some((session.settings.credential?.principal, session.settings.workspace.clone()));
-        identity(self).is_some() && identity(self) == identity(other)
+        self.identity().is_some() && self.identity() == other.identity()
+    }
+
+    pub(crate) fn identity(&self) -> Option<(PrincipalId, Name)> {
+        Some((self.settings.credential?.principal, self.settings.workspace.clone()))
     }
 
     /// Goes on under the proof of a newer sign-in with the same identity, as when a client has renewed its token.

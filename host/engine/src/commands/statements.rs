@@ -5,16 +5,19 @@ use lakewarden_policies::*;
 
 use crate::reply::{Listing, Reply};
 use crate::runtime::elsewhere::Summary;
-use crate::runtime::running::{Listed, Statements};
+use crate::runtime::running::Statements;
 
 fn within_reach(caller: &Caller, statements: &Statements) -> Result<Vec<Summary>> {
     let is_admin = caller.decider().check(Privilege::Manage, &caller.load(METASTORE)?)?.is_allowed();
-    let mut all: Vec<_> = statements.list().iter().map(Listed::summary).collect();
+    let own = &caller.settings().principal;
+    // A summary redacts its text, which is slow for a long one.
+    let listed = statements.list().into_iter().filter(|other| is_admin || other.settings.principal == *own);
+    let mut all: Vec<_> = listed.map(|other| other.summary()).collect();
     if let Some(elsewhere) = &statements.elsewhere {
         all.extend(elsewhere.list()?);
         all.sort_by(|left, right| right.seconds.total_cmp(&left.seconds));
     }
-    all.retain(|other| is_admin || (other.principal == caller.settings().principal && !other.is_recipient));
+    all.retain(|other| is_admin || (other.principal == *own && !other.is_recipient));
     Ok(all)
 }
 

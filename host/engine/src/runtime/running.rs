@@ -11,7 +11,7 @@ use futures::future::BoxFuture;
 use lakewarden_audit::Recorder;
 use lakewarden_catalog::Settings;
 use lakewarden_functions::budget::Budget;
-use lakewarden_policies::{Error, ErrorClass, Result};
+use lakewarden_policies::{Error, ErrorClass, Name, Result};
 use lakewarden_postgres::Database;
 use tokio_util::sync::CancellationToken;
 
@@ -132,6 +132,10 @@ impl Statements {
         let number = self.count.fetch_add(1, Ordering::Relaxed);
         self.running().insert(number, Listed { settings, recorder, control: control.clone() });
         Running { statements: self.clone(), number, control }
+    }
+
+    pub(crate) fn count_of(&self, principal: &Name) -> usize {
+        self.running().values().filter(|statement| statement.settings.principal == *principal).count()
     }
 
     pub(crate) fn list(&self) -> Vec<Listed> {

@@ -1,6 +1,6 @@
 //! The threads that statements run on.
 
-use std::future::Future;
+use std::future::{Future, pending};
 
 use lakewarden_policies::{Error, ErrorClass, Result};
 use tokio::runtime::{Builder, Handle, Runtime};
@@ -38,7 +38,19 @@ impl Drop for Threads {
 }
 
 /// Work on the engine's threads. Dropping it cancels the work.
-pub(crate) struct Task<T>(pub(crate) JoinHandle<T>);
+pub(crate) struct Task<T>(JoinHandle<T>);
+
+impl<T> Task<T> {
+    /// As if the work had run here: its panic goes on in the caller.
+    pub(crate) async fn output(mut self) -> T {
+        match (&mut self.0).await.map_err(|error| error.try_into_panic()) {
+            Ok(output) => output,
+            Err(Ok(panic)) => std::panic::resume_unwind(panic),
+            // The threads are stopping.
+            Err(Err(_)) => pending().await,
+        }
+    }
+}
 
 impl<T> Task<Result<T>> {
     pub(crate) async fn finish(mut self) -> Result<T> {

@@ -1,10 +1,13 @@
-//! The express lane. Every statement starts in it, and moves to threads of low priority once it has used its share of work.
+//! The three lanes in which statements run, each at a lower priority than the one before: express, busy and slow.
+//!
+//! A statement starts in the express lane, unless its principal is busy: they have another statement running, or have just
+//! had a long one. One step can keep a thread for a second, so it would be too late to move it then. It goes on in the slow
+//! lane once it has used its share of work.
 //!
 //! A statement is many tasks. DataFusion hands each new one to [`Follower`], so all of them are counted, and all move.
 
 use std::any::Any;
-
-use std::future::{pending, poll_fn};
+use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::task::Poll;
@@ -17,12 +20,17 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use lakewarden_functions::budget::Budget;
 use lakewarden_policies::{Name, Result};
+use moka::sync::Cache;
 
 use crate::runtime::running::within;
 use crate::runtime::slots::{Slot, Slots};
 use crate::runtime::threads::Threads;
 
-const THREADS_PER_CORE: usize = 2;
+/// A task can keep its thread for some time. With spare threads, the system shares the cores meanwhile.
+pub(crate) const THREADS_PER_CORE: usize = 4;
+const SLOW_THREADS_PER_CORE: usize = 2;
+/// How long a principal counts as busy after a statement of theirs has become long.
+const BUSY_FOR: Duration = Duration::from_secs(10);
 const STALLED: Duration = Duration::from_secs(1);
 
 tokio::task_local! {
@@ -30,7 +38,9 @@ tokio::task_local! {
 }
 
 pub(crate) struct Workloads {
+    busy: Threads,
     slow: Threads,
+    had_long_statement: Cache<Name, ()>,
     budget: Duration,
     slots: Arc<Slots>,
 }
@@ -39,33 +49,43 @@ pub(crate) struct Workloads {
 pub(crate) struct Workload {
     workloads: Arc<Workloads>,
     principal: Name,
+    starts_busy: bool,
     spent_nanos: AtomicU64,
     pinned: AtomicBool,
     slot: tokio::sync::Mutex<Option<Slot>>,
 }
 
-fn lower_priority() {
-    // Elsewhere, this would slow the whole process. A thread that keeps its priority still does its work.
-    #[cfg(target_os = "linux")]
-    let _ = rustix::process::nice(15);
+fn lane(name: &str, threads_per_core: usize, niceness: i32) -> Result<Threads> {
+    let count = threads_per_core * std::thread::available_parallelism().map_or(1, usize::from);
+    Threads::start(|threads| threads.worker_threads(count).thread_name(name).on_thread_start(move || be_nice(niceness)))
 }
+
+#[cfg(target_os = "linux")]
+fn be_nice(niceness: i32) {
+    // A thread that keeps its priority still does its work.
+    let _ = rustix::process::nice(niceness);
+}
+
+/// There it would slow the whole process.
+#[cfg(not(target_os = "linux"))]
+fn be_nice(_: i32) {}
 
 impl Workloads {
     pub(crate) fn new(budget: Duration, slots: usize) -> Result<Self> {
-        // One step can keep a thread for seconds. With spare threads, the system shares the cores meanwhile.
-        let count = THREADS_PER_CORE * std::thread::available_parallelism().map_or(1, usize::from);
         Ok(Self {
-            slow: Threads::start(|threads| {
-                threads.worker_threads(count).thread_name("lakewarden-slow").on_thread_start(lower_priority)
-            })?,
+            busy: lane("lakewarden-busy", THREADS_PER_CORE, 10)?,
+            slow: lane("lakewarden-slow", SLOW_THREADS_PER_CORE, 15)?,
+            had_long_statement: Cache::builder().time_to_live(BUSY_FOR).build(),
             budget,
             slots: Slots::new(slots),
         })
     }
 
-    pub(crate) fn enter(self: &Arc<Self>, principal: &Name) -> Arc<Workload> {
+    pub(crate) fn enter(self: &Arc<Self>, principal: &Name, runs_others: bool) -> Arc<Workload> {
+        let (workloads, principal) = (self.clone(), principal.clone());
         let (spent_nanos, pinned, slot) = Default::default();
-        Arc::new(Workload { workloads: self.clone(), principal: principal.clone(), spent_nanos, pinned, slot })
+        let starts_busy = runs_others || self.had_long_statement.contains_key(&principal);
+        Arc::new(Workload { workloads, principal, starts_busy, spent_nanos, pinned, slot })
     }
 }
 
@@ -75,9 +95,12 @@ impl Workload {
         let _ = WORKLOAD.try_with(|workload| workload.pinned.store(true, Ordering::Relaxed));
     }
 
-    fn must_move(&self) -> bool {
+    fn is_long(&self) -> bool {
         Duration::from_nanos(self.spent_nanos.load(Ordering::Relaxed)) > self.workloads.budget
-            && !self.pinned.load(Ordering::Relaxed)
+    }
+
+    fn must_move(&self) -> bool {
+        self.is_long() && !self.pinned.load(Ordering::Relaxed)
     }
 
     async fn take_slot(&self) {
@@ -102,30 +125,38 @@ impl Workload {
         output
     }
 
-    pub(crate) async fn follow<T: Send + 'static>(workload: Option<Arc<Self>>, mut work: BoxFuture<'static, T>) -> T {
-        let Some(workload) = workload else { return work.await };
-        let express = poll_fn(|context| {
-            if workload.must_move() {
+    /// Runs a statement's work in the lanes that it is due.
+    pub(crate) async fn run<T: Send + 'static>(workload: Option<Arc<Self>>, work: BoxFuture<'static, T>) -> T {
+        match workload {
+            Some(workload) if workload.starts_busy => {
+                workload.workloads.busy.spawn(workload.clone().follow(work)).output().await
+            }
+            Some(workload) => workload.follow(work).await,
+            None => work.await,
+        }
+    }
+
+    /// Works where it is, until the statement is long.
+    async fn follow<T: Send + 'static>(self: Arc<Self>, mut work: BoxFuture<'static, T>) -> T {
+        let short = poll_fn(|context| {
+            if self.must_move() {
                 return Poll::Ready(None);
             }
             // Not the clock's time, or a busy machine would make a short statement wait among the long ones.
             let started = ThreadTime::try_now();
-            let polled = WORKLOAD.sync_scope(workload.clone(), || work.as_mut().poll(context));
+            let polled = WORKLOAD.sync_scope(self.clone(), || work.as_mut().poll(context));
             let spent = started.and_then(|started| started.try_elapsed()).unwrap_or_default();
-            workload.spent_nanos.fetch_add(spent.as_nanos() as u64, Ordering::Relaxed);
+            self.spent_nanos.fetch_add(spent.as_nanos() as u64, Ordering::Relaxed);
+            if self.is_long() {
+                self.workloads.had_long_statement.insert(self.principal.clone(), ());
+            }
             polled.map(Some)
         });
-        if let Some(output) = express.await {
+        if let Some(output) = short.await {
             return output;
         }
-        workload.take_slot().await;
-        let mut moved = workload.workloads.slow.spawn(WORKLOAD.scope(workload.clone(), work));
-        match (&mut moved.0).await.map_err(|error| error.try_into_panic()) {
-            Ok(output) => output,
-            Err(Ok(panic)) => std::panic::resume_unwind(panic),
-            // The threads are stopping.
-            Err(Err(_)) => pending().await,
-        }
+        self.take_slot().await;
+        self.workloads.slow.spawn(WORKLOAD.scope(self.clone(), work)).output().await
     }
 }
 
@@ -145,7 +176,7 @@ impl JoinSetTracer for Follower {
             None => work,
         };
         match WORKLOAD.try_with(Arc::clone) {
-            Ok(workload) => Workload::follow(Some(workload), work).boxed(),
+            Ok(workload) => workload.follow(work).boxed(),
             Err(_) => work,
         }
     }
