@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use futures::executor::block_on;
 use lakewarden_engine::{AccountKind, ErrorClass, Import, ImportMode, Kind, Privilege, Result, Session};
 use lakewarden_sql::{
-    Change, Definition, MaintenanceTask, PrincipalChange, SchemaChange, Sharing, SharingShow, Show, Statement, parse,
+    Change, Definition, Dynamic, MaintenanceTask, PrincipalChange, SchemaChange, Sharing, SharingShow, Show, Statement,
+    parse,
 };
 
 use crate::lake::{Lake, repository};
@@ -107,6 +108,18 @@ const DENIED: &[&str] = &[
     "SHOW TAGS ON t",
     "SHOW TBLPROPERTIES t",
     "SHOW TABLES DROPPED IN secret.s",
+    "SHOW CREATE TABLE t",
+    "SHOW PARTITIONS t",
+    "SHOW TABLE EXTENDED IN secret.s LIKE '*'",
+    "SHOW FUNCTIONS",
+    "DESCRIBE t AS JSON",
+    "SELECT * FROM (DESCRIBE HISTORY t)",
+    "REFRESH TABLE t",
+    "ANALYZE TABLE t COMPUTE STATISTICS",
+    "CREATE TEMPORARY VIEW o AS SELECT * FROM t",
+    "CREATE TEMPORARY TABLE o AS SELECT * FROM t",
+    "DECLARE o = (SELECT max(n) FROM t)",
+    "EXECUTE IMMEDIATE 'SELECT * FROM IDENTIFIER(?)' USING 't'",
     "DESCRIBE t",
     "DESCRIBE USER ann",
     "DESCRIBE QUERY SELECT * FROM t",
@@ -137,6 +150,7 @@ const HARMLESS: &[&str] = &[
     "SHOW STATEMENTS",
     "CANCEL STATEMENT '1'",
     "SHOW CATALOGS",
+    "SHOW SYSTEM FUNCTIONS",
     "SHOW GROUPS",
     "SHOW PROPAGATING TAGS",
     "SHOW UNPROTECTED COPIES",
@@ -157,10 +171,10 @@ macro_rules! variants {
 }
 
 variants!(statements, Statement: Query Explain Insert Merge AlterSchema Maintenance Refresh Undrop Purge CopyInto CopyTo
-    Import Sync ValidateLocation ValidateCredential SetRetentionCheck Transaction Cancel Prepare Execute Deallocate Use SetAuthorization
+    Import Sync ValidateLocation ValidateCredential Reopen Analyze Session Transaction Cancel Prepare Execute Deallocate Use SetAuthorization
     SetWorkspace Principal Create Alter Drop Grant Show Sharing CreateToken DropToken TakeOver Propagate);
 variants!(shows, Show: Objects Principals Columns Grants Policies Tags Object Principal Tokens Sharing PropagatingTags Statements
-    UnprotectedCopies Search Query Properties History Detail Dropped);
+    UnprotectedCopies Search Query Properties History Detail Dropped Functions Definition Partitions Extended Json);
 variants!(changes, Change: Owner Rename Comment Tags RowFilter Mask CreatePolicy DropPolicy Bind Unbind Admit Expel
     ViewBody ReadOnly Credential UseCredential ManagedLocation Properties);
 variants!(definitions, Definition: Workspace Catalog Schema Location Credential Sharing Table MaterializedView View Function);
@@ -194,7 +208,11 @@ fn session_of(lake: &Lake, who: &str) -> Session {
 
 #[test]
 fn every_kind_of_statement_is_listed() {
-    let parsed = DENIED.iter().chain(HARMLESS).map(|text| parse(text).map_err(|error| (text, error)).unwrap().0);
+    let parsed = DENIED
+        .iter()
+        .chain(HARMLESS)
+        .filter(|text| Dynamic::of(text).is_none())
+        .map(|text| parse(text).map_err(|error| (text, error)).unwrap().0);
     let listed: BTreeSet<_> =
         parsed.chain([Statement::Import(Import::new("", ""))]).flat_map(|statement| variants_in(&statement)).collect();
     let all = [

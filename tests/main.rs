@@ -38,6 +38,7 @@ mod retention;
 mod rule_filters;
 mod scan_spec;
 mod scenarios;
+mod sessions;
 mod shares;
 mod sign_in;
 mod spark;

@@ -20,6 +20,16 @@ fn past_the_memory_limit_a_sort_spills_and_a_join_fails_clearly() {
     assert!(error.class == ErrorClass::LimitExceeded && error.message.contains("--memory-limit"), "{error}");
 }
 
+/// DataFusion would run the left side again, which has then given some of its rows away.
+#[test]
+fn a_join_without_keys_that_is_out_of_memory_gives_no_partial_answer() {
+    let lake = Lake::new();
+    let mut session = lake.engine.clone().with_memory_limit(32 << 20).unwrap().session("admin", "default").unwrap();
+    let wide = "(SELECT id, repeat('x', 200) || id AS text FROM range(400000))";
+    let query = format!("SELECT count(*) FROM {wide} a FULL JOIN {wide} b ON a.text < b.text");
+    assert_eq!(block_on(session.script(&query)).unwrap_err().class, ErrorClass::LimitExceeded);
+}
+
 #[test]
 fn past_the_memory_limit_an_aggregate_spills() {
     let (lake, cores) = (Lake::new(), std::thread::available_parallelism().unwrap().get().max(2));

@@ -8,9 +8,18 @@ fn lines(text: &str) -> impl Iterator<Item = &str> {
     text.lines().filter(|line| !line.is_empty() && !line.starts_with('#'))
 }
 
-fn cases() -> impl Iterator<Item = (&'static str, &'static str)> {
-    let recorded = |line: &'static str| line.split_once('\t').unwrap_or_else(|| panic!("Run record.py for {line}"));
-    lines(include_str!("spark/answers.tsv")).map(recorded)
+/// Each with the statement that sets its time zone.
+fn cases() -> Vec<(&'static str, &'static str, &'static str)> {
+    let (mut cases, mut zone) = (Vec::new(), "");
+    for line in include_str!("spark/answers.tsv").lines() {
+        if line.starts_with("# SET TIME ZONE ") {
+            zone = &line[2..];
+        } else if lines(line).next().is_some() {
+            let (expression, answer) = line.split_once('\t').unwrap_or_else(|| panic!("Run record.py for {line}"));
+            cases.push((zone, expression, answer));
+        }
+    }
+    cases
 }
 
 /// Each case gives Spark's answer, unless `exceptions.tsv` says that it is refused.
@@ -18,8 +27,8 @@ fn cases() -> impl Iterator<Item = (&'static str, &'static str)> {
 fn expressions_mean_what_they_mean_in_spark() {
     let lake = Lake::new();
     let (mut wrong, mut refused) = (Vec::new(), BTreeSet::new());
-    for (expression, answer) in cases() {
-        let ours = match lake.run("admin", &format!("SELECT '=' || CAST(({expression}) AS STRING)")) {
+    for (zone, expression, answer) in cases() {
+        let ours = match lake.run("admin", &format!("{zone}; SELECT '=' || CAST(({expression}) AS STRING)")) {
             Ok(rows) => rows[0].strip_prefix('=').map_or("null".to_owned(), |text| serde_json::json!(text).to_string()),
             Err(_) => "error".to_owned(),
         };
@@ -43,11 +52,15 @@ fn expressions_mean_what_they_mean_in_spark() {
 fn each_of_sparks_functions_that_is_built_in_has_a_case() {
     let lake = Lake::new();
     let in_name = |c: char| c.is_alphanumeric() || c == '_';
-    let calls = cases().flat_map(|(expression, _)| expression.split_inclusive('(').filter_map(|s| s.strip_suffix('(')));
+    let calls = cases()
+        .into_iter()
+        .flat_map(|(_, expression, _)| expression.split_inclusive('(').filter_map(|s| s.strip_suffix('(')));
     let called: BTreeSet<_> = calls.filter_map(|before| before.rsplit(|c| !in_name(c)).next()).collect();
     let is_built_in = |name: &str| {
         let outcome = lake.run("admin", &format!("SELECT `{name}`()"));
-        !outcome.is_err_and(|error| error.message.starts_with("There is no function"))
+        !outcome.is_err_and(|error| {
+            ["There is no function", "The built-in function"].iter().any(|start| error.message.starts_with(start))
+        })
     };
     assert!(is_built_in("upper") && !is_built_in("java_method"));
     let names = lines(include_str!("spark/functions.txt")).filter(|name| name.chars().all(in_name));

@@ -43,14 +43,15 @@ impl Error {
         self.source.as_deref()?.downcast_ref()
     }
 
-    /// Where the statement stopped making sense, for a syntax error.
+    /// Where the statement stopped making sense, or has what is refused.
     pub fn position(&self) -> Option<Position> {
-        self.cause::<SyntaxError>()?.position
+        self.cause::<Position>().copied().or_else(|| self.cause::<SyntaxError>()?.position)
     }
 }
 
 /// A place in a statement's text. Both numbers count from 1.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("at line {line}, column {column}")]
 pub struct Position {
     pub line: usize,
     pub column: usize,

@@ -259,6 +259,16 @@ pub struct Function {
 }
 
 impl Function {
+    /// What `returns` holds for a function that gives rows. Each column is a name and a type, as SQL.
+    pub fn table_of(columns: &[String]) -> String {
+        format!("TABLE ({})", columns.join(", "))
+    }
+
+    /// For a function that gives rows, the list of their columns.
+    pub fn result_columns(&self) -> Option<&str> {
+        self.returns.strip_prefix("TABLE (")?.strip_suffix(')')
+    }
+
     /// Its SQL body becomes a call of that code, so that whatever takes a function takes this one.
     pub fn implement_with(&mut self, code: WasmCode) -> Result<()> {
         let parameters: Vec<_> =
@@ -287,6 +297,23 @@ impl WasmCode {
 pub struct Parameter {
     pub name: Name,
     pub data_type: String,
+    /// SQL for a constant, which a call that leaves the parameter out gives to it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub default: Option<String>,
+}
+
+impl Parameter {
+    pub fn new(name: Name, data_type: impl Into<String>) -> Self {
+        Self { name, data_type: data_type.into(), default: None }
+    }
+}
+
+/// As in `CREATE FUNCTION`.
+impl std::fmt::Display for Parameter {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} {}", self.name, self.data_type)?;
+        self.default.iter().try_for_each(|default| write!(f, " DEFAULT {default}"))
+    }
 }
 
 /// Stored SQL, with what its names meant where it was written.

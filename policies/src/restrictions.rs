@@ -71,6 +71,9 @@ impl Restriction {
         let Details::Function(definition) = &function.details else {
             bail!(InvalidPolicy, "The {function} is not a function.");
         };
+        if definition.result_columns().is_some() {
+            bail!(InvalidPolicy, "The {function} gives rows, and a policy needs one value.");
+        }
         let (takes, given) = (definition.parameters.len(), arguments.len());
         if takes != given {
             bail!(InvalidPolicy, "The {function} takes {takes} argument(s), but the policy gives it {given}.");
@@ -104,7 +107,7 @@ impl Restriction {
             let data_type = table.column(name)?.data_type.clone();
             Some(Binding {
                 argument: Argument::Column(name.clone()),
-                parameter: Parameter { name: name.clone(), data_type },
+                parameter: Parameter::new(name.clone(), data_type),
             })
         };
         Self {

@@ -105,6 +105,12 @@ impl SecurityContext {
         Self { within: vec![object.clone()], ..self }
     }
 
+    /// For a temporary view or function, which completes short names as the session did when it was made.
+    #[must_use]
+    pub fn in_schema(self, schema: FullName) -> Self {
+        Self { schema, ..self }
+    }
+
     /// A share reads as its owner.
     #[must_use]
     pub fn shared_by(self, owner: Arc<Decider>) -> Self {

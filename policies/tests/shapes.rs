@@ -54,8 +54,7 @@ fn outcome(case: Case, rule: Option<&str>) -> String {
     facts.add_grant(catalog, ACCOUNT_USERS, Grant::allow(Privilege::AllPrivileges));
 
     let mut function = Function::default();
-    (function.parameters, function.body.text) =
-        (vec![Parameter { name: name("v"), data_type: "string".into() }], "'*'".into());
+    (function.parameters, function.body.text) = (vec![Parameter::new(name("v"), "string")], "'*'".into());
     let mut schema = Object::new(ObjectId(50), Some(catalog), name("s"), schema_owner, Details::Schema);
     schema.tags.insert(name("tier"), case.schema_tag.into());
     let mut policy = TagPolicy::new(name("p"), Call { function: ObjectId(51), arguments: vec![] });

@@ -45,6 +45,8 @@ LEFT_OUT = {
 # The same reasons, for single examples of functions that otherwise count.
 UNSTABLE = re.compile(
     r"""\bunix_timestamp\(\)
+    # Among values that are equally common, this takes any.
+    | \bmode\(col,\ false\)
     # Without an initialization vector, these modes draw one at random.
     | ^SELECT\ \w+\(aes_encrypt\('[^']*',\ '[^']*'
       (,\ '(GCM|CBC)'(,\ '\w+')?)?\)\)$""",

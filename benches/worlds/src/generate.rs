@@ -103,7 +103,7 @@ impl Builder {
             [("hide", "string", "concat('***', right(v, 4))"), ("in_eu", "boolean", "is_member('g8') OR v = 'EU'")];
         let functions = bodies.map(|(text, returns, body)| {
             let mut function = Function::default();
-            function.parameters.push(Parameter { name: name("v"), data_type: "string".into() });
+            function.parameters.push(Parameter::new(name("v"), "string"));
             (function.returns, function.body.text) = (returns.into(), body.into());
             self.add(self.object(schema, text, Details::Function(function)))
         });

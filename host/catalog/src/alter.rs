@@ -49,7 +49,7 @@ pub fn new_name(caller: &Caller, object: &Securable, name: FullName) -> Result<N
 /// Binds with `Some(read_only)`, and unbinds with `None`.
 pub fn bind_workspace(caller: &Caller, catalog: &mut Object, workspace: Name, read_only: Option<bool>) -> Result<()> {
     let target = Target { kind: Kind::Workspace, name: FullName(vec![workspace]) };
-    let workspace = caller.find(caller.decider(), &target, &caller.settings().schema, Privilege::UseWorkspace)?.id;
+    let workspace = caller.find_named(&target, Privilege::UseWorkspace)?.id;
     if let Details::Catalog(catalog) = &mut catalog.details {
         catalog.bindings.retain(|binding| binding.workspace != workspace);
         catalog.bindings.extend(read_only.map(|read_only| WorkspaceBinding { workspace, read_only }));

@@ -66,7 +66,7 @@ pub struct Reached {
 impl Caller {
     /// Resolves a name, and stops unless the caller has the right on it.
     pub fn authorize<R: Right>(&self, target: &Target) -> Result<Authorized<R>> {
-        let object = self.find(self.decider(), target, &self.settings().schema, R::PRIVILEGE)?;
+        let object = self.find_named(target, R::PRIVILEGE)?;
         if R::PRIVILEGE == Privilege::Modify {
             require_changeable(&object)?;
             self.refuse_if_foreign(&object)?;
@@ -95,7 +95,7 @@ impl Caller {
 
     /// The object, once the caller is known to hold a privilege that the statement has chosen.
     pub fn require_named(&self, target: &Target, privilege: Privilege) -> Result<Securable> {
-        let object = self.find(self.decider(), target, &self.settings().schema, privilege)?;
+        let object = self.find_named(target, privilege)?;
         self.require(privilege, &object).map(|()| object)
     }
 
@@ -104,14 +104,19 @@ impl Caller {
         SecurityContext::of_caller(self.decider().clone(), self.settings().schema.clone())
     }
 
-    /// Resolves and authorizes one name in a query. A table's verdict is recorded with its [`Caller::read_grant`].
-    pub fn reach(&self, kind: Kind, name: &FullName, security: &SecurityContext) -> Result<Reached> {
+    pub fn count_use(&self) -> Result<()> {
         if self.uses.fetch_add(1, Ordering::Relaxed) >= MAX_USES {
             bail!(
                 LimitExceeded,
                 "A statement may use at most {MAX_USES} tables, views and functions, counting each use."
             );
         }
+        Ok(())
+    }
+
+    /// Resolves and authorizes one name in a query. A table's verdict is recorded with its [`Caller::read_grant`].
+    pub fn reach(&self, kind: Kind, name: &FullName, security: &SecurityContext) -> Result<Reached> {
+        self.count_use()?;
         let object = self.find(
             security.definer(),
             &Target { kind, name: name.clone() },

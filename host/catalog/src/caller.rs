@@ -69,7 +69,11 @@ impl Caller {
     /// The same version of the metastore as someone else sees it, with nothing recorded.
     pub fn unobserved_as(&self, principal: PrincipalId) -> Result<Self> {
         let decider = self.decider.as_principal(principal)?;
-        let settings = Settings { principal: decider.principal().name.clone(), ..Settings::clone(&self.settings) };
+        let settings = Settings {
+            principal: decider.principal().name.clone(),
+            objects: Arc::default(),
+            ..Settings::clone(&self.settings)
+        };
         Ok(Self::new(self.store.clone(), decider, settings.into(), Recorder::unobserved()))
     }
 
@@ -77,7 +81,13 @@ impl Caller {
     pub fn as_owner_of(&self, view: &Securable, query: &View) -> Result<Self> {
         let owner = self.decider.as_principal(view.owner)?;
         let (principal, schema) = (owner.principal().name.clone(), query.body.schema.clone());
-        let settings = Settings { principal, schema, is_postgres: false, ..Settings::clone(&self.settings) };
+        let settings = Settings {
+            principal,
+            schema,
+            is_postgres: false,
+            objects: Arc::default(),
+            ..Settings::clone(&self.settings)
+        };
         Ok(Self::new(self.store.clone(), owner, settings.into(), self.recorder.clone()))
     }
 

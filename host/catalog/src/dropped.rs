@@ -37,7 +37,7 @@ pub fn mend_policies(store: &Transaction, schema: &Securable, table: &mut Object
         }
         let (id, mut function) = (store.new_object_id()?, Function::default());
         let value = Name::new("value")?;
-        function.parameters.extend(masks.map(|data_type| Parameter { name: value, data_type: data_type.to_owned() }));
+        function.parameters.extend(masks.map(|data_type| Parameter::new(value, data_type)));
         function.returns = masks.unwrap_or("boolean").to_owned();
         (function.body.text, function.body.schema) =
             (if masks.is_some() { "NULL" } else { "false" }.to_owned(), schema.full_name().clone());

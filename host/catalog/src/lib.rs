@@ -32,6 +32,7 @@ mod settings;
 mod shares;
 mod tags;
 mod take_over;
+mod temporary;
 mod visibility;
 
 pub use accounts::{
@@ -60,3 +61,5 @@ pub use settings::Settings;
 pub use shares::{alter_recipient, alter_share, grant_share, shares_of};
 pub use tags::{first_misfit, readers_of_tag, require_no_near_misses, set_tags};
 pub use take_over::take_over;
+
+pub use temporary::{SessionObjects, Temporary, Variable};

@@ -13,7 +13,7 @@ pub fn authorize_maintenance(
     table: &Target,
     task: &MaintenanceTask,
 ) -> Result<Authorized<right::Maintain>> {
-    let object = caller.find(caller.decider(), table, &caller.settings().schema, Privilege::Modify)?;
+    let object = caller.find_named(table, Privilege::Modify)?;
     match task {
         MaintenanceTask::Optimize { .. } | MaintenanceTask::Vacuum { .. }
             if object.kind() == Kind::MaterializedView =>
@@ -32,7 +32,7 @@ pub fn authorize_schema_change(
     table: &Target,
     change: &SchemaChange,
 ) -> Result<Authorized<right::Alter>> {
-    let object = caller.find(caller.decider(), table, &caller.settings().schema, Privilege::Manage)?;
+    let object = caller.find_named(table, Privilege::Manage)?;
     require_changeable(&object)?;
     caller.refuse_if_foreign(&object)?;
     let writers_may = match change {
@@ -47,7 +47,7 @@ pub fn authorize_schema_change(
 }
 
 pub fn authorize_change(caller: &Caller, target: &Target, change: &Change) -> Result<Authorized<right::Alter>> {
-    let object = caller.find(caller.decider(), target, &caller.settings().schema, Privilege::Manage)?;
+    let object = caller.find_named(target, Privilege::Manage)?;
     require_changeable(&object)?;
     let manage = caller.decider().check(Privilege::Manage, &object)?;
     let or_else = |privilege: Privilege| match manage.is_allowed() || !privilege.applies_to(object.kind()) {

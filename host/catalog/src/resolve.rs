@@ -37,11 +37,17 @@ impl Caller {
 
     /// The object, if the caller's listings would show it.
     pub fn visible(&self, target: &Target) -> Result<Securable> {
-        let object = self.find(self.decider(), target, &self.settings().schema, Privilege::Manage)?;
+        let object = self.find_named(target, Privilege::Manage)?;
         if !self.is_visible(&object)? {
             self.require(object.kind().main_privilege(), &object)?;
         }
         Ok(object)
+    }
+
+    /// As [`Caller::find`], for the object that the statement itself is about.
+    pub fn find_named(&self, target: &Target, wanted: Privilege) -> Result<Securable> {
+        self.settings().objects.require_stored(target)?;
+        self.find(self.decider(), target, &self.settings().schema, wanted)
     }
 
     /// Looks a name up for someone about to ask for `wanted`. The object itself is not yet authorized.

@@ -8,6 +8,7 @@ use lakewarden_policies::{FullName, Name, Result};
 use lakewarden_sql::Prepared;
 
 use crate::credentials::{RecipientCredential, UserCredential};
+use crate::temporary::SessionObjects;
 
 /// What statements such as `USE` and `PREPARE` change.
 #[derive(Clone)]
@@ -16,6 +17,7 @@ pub struct Settings {
     pub workspace: Name,
     pub schema: FullName,
     pub prepared: HashMap<Name, Arc<Prepared>>,
+    pub objects: Arc<SessionObjects>,
     pub may_switch_identity: bool,
     pub checks_retention: bool,
     pub is_postgres: bool,
@@ -33,6 +35,7 @@ impl Settings {
             workspace,
             schema,
             prepared: HashMap::new(),
+            objects: Arc::default(),
             may_switch_identity: false,
             checks_retention: true,
             is_postgres: false,

@@ -103,9 +103,7 @@ pub fn grant_share(
     for recipient in recipients {
         match gives {
             true => details.recipients.insert(caller.require_named(recipient, Privilege::Manage)?.id),
-            false => details
-                .recipients
-                .remove(&caller.find(caller.decider(), recipient, &caller.settings().schema, Privilege::Manage)?.id),
+            false => details.recipients.remove(&caller.find_named(recipient, Privilege::Manage)?.id),
         };
     }
     put_details(caller.store(), share, Details::Share(details))

@@ -57,7 +57,7 @@ fn world() -> Contents {
             ("string", "'secret body'"),
         ];
         let functions = bodies.map(|(returns, text)| {
-            let parameters = vec![Parameter { name: Name::new("v").unwrap(), data_type: "string".into() }];
+            let parameters = vec![Parameter::new(Name::new("v").unwrap(), "string")];
             let mut definition = Function { parameters, ..Function::default() };
             (definition.returns, definition.body.text) = (returns.into(), text.into());
             let function = object(schema.id, named("f", text.len()), Details::Function(definition), ADMINS);

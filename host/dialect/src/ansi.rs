@@ -14,7 +14,12 @@ use lakewarden_functions::casts::spark_cast;
 use lakewarden_functions::coercion::is_comparison;
 use lakewarden_functions::ordering::{flatten_sort_key, normalize};
 
+use datafusion::arrow::datatypes::DataType;
+use lakewarden_formats::variant_cast;
+use lakewarden_functions::scalar::arithmetic::SUBTRACT;
+
 use super::short_circuit::{protect, protect_arguments};
+use crate::registry::REGISTRY;
 
 #[derive(Debug)]
 pub(crate) struct Ansi;
@@ -58,7 +63,9 @@ fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
     let is_try = matches!(expr, Expr::TryCast(_));
     let compared: Vec<&mut Expr> = match &mut expr {
         Expr::Cast(Cast { expr: value, field }) | Expr::TryCast(TryCast { expr: value, field }) => {
-            return Ok(spark_cast(value, &value.get_type(schema)?, field.data_type(), is_try)?.unwrap_or(expr));
+            let (from, to) = (value.get_type(schema)?, field.data_type());
+            let own = variant_cast(value, &from, to, is_try)?.or(days_between(value, to, schema)?);
+            return Ok(own.map_or_else(|| spark_cast(value, &from, to, is_try), |own| Ok(Some(own)))?.unwrap_or(expr));
         }
         Expr::BinaryExpr(BinaryExpr { left, op, right }) if is_comparison(*op) => vec![left, right],
         Expr::BinaryExpr(BinaryExpr { left, op: op @ (Operator::And | Operator::Or), right }) => {
@@ -91,6 +98,20 @@ fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
     };
     compared.into_iter().try_for_each(|operand| normalize(operand, schema).map(drop))?;
     Ok(expr)
+}
+
+/// `CAST(end - start AS INT)`. An interval's type does not tell its unit, and that of two dates is the day.
+fn days_between(value: &Expr, to: &DataType, schema: &DFSchema) -> Result<Option<Expr>> {
+    Ok(match (value, REGISTRY.scalar.get("datediff")) {
+        (Expr::ScalarFunction(call), Some(datediff))
+            if SUBTRACT.is_called_by(value)
+                && matches!(to, DataType::Int32 | DataType::Int64)
+                && call.args.iter().all(|date| date.get_type(schema).is_ok_and(|of| of == DataType::Date32)) =>
+        {
+            Some(cast(datediff.call(call.args.clone()), to.clone()))
+        }
+        _ => None,
+    })
 }
 
 /// What a node sorts, groups or joins by.

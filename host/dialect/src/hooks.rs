@@ -3,20 +3,33 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
-use datafusion::common::{Column, DFSchema, Result, ScalarValue, TableReference, plan_datafusion_err, plan_err};
+use datafusion::common::{
+    Column, DFSchema, Result, ScalarValue, TableReference, not_impl_err, plan_datafusion_err, plan_err,
+};
 use datafusion::functions::core::expr_fn::get_field;
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr, RawFieldAccessExpr, TypePlanner};
 use datafusion::logical_expr::{Expr, ExprSchemable, GetFieldAccess, cast, lit};
+use lakewarden_functions::casts::MICROS_A_DAY;
 use lakewarden_functions::decimal;
 use lakewarden_functions::decimal::narrow_literals;
 use lakewarden_functions::errors::carry;
+use lakewarden_functions::scalar::dates::SPAN_FIELD;
+use lakewarden_functions::scalar::entries::FIELD_OF_EACH;
+use lakewarden_functions::scalar::spans::is_span;
 use lakewarden_functions::scalar::{arithmetic, collections};
 use lakewarden_policies::sql::ast;
 use lakewarden_policies::sql::ast::BinaryOperator;
-use lakewarden_sql::{convert_type, sql_type, timestamp};
+use lakewarden_sql::{convert_type, is_variant, sql_type, timestamp};
+
+use crate::registry::REGISTRY;
+use crate::syntax::fallbacks::{OR_ALIAS, OR_VARIABLE};
+use crate::syntax::naming::SEPARATOR;
 
 /// The operator that carries a number's text to [`number`]. DataFusion has no hook for literals.
 pub(crate) const NUMBER: &str = "number";
+
+/// The operator between a time or an interval, and the name of the function that reads a field of a time.
+pub(crate) const FIELD: &str = "field";
 
 #[derive(Debug)]
 pub(crate) struct Hooks;
@@ -34,6 +47,16 @@ impl ExprPlanner for Hooks {
             (BinaryOperator::Custom(name), Expr::Literal(ScalarValue::Utf8(Some(text)), _)) if name == NUMBER => {
                 let value = number(text).ok_or_else(|| plan_datafusion_err!("The number {text} is out of range."))?;
                 return Ok(PlannerResult::Planned(lit(value)));
+            }
+            (BinaryOperator::Custom(name), _) if name == FIELD => {
+                let of_time = right.as_literal().and_then(|name| REGISTRY.scalar.get(&name.to_string()));
+                return Ok(PlannerResult::Planned(match of_time {
+                    Some(function) if !is_span(&left.get_type(schema)?) => function.call(vec![left]),
+                    _ => SPAN_FIELD.call([left, right]),
+                }));
+            }
+            (BinaryOperator::Custom(name), _) if name.starts_with(OR_ALIAS) || name.starts_with(OR_VARIABLE) => {
+                return column_or(left, name, right, schema).map(PlannerResult::Planned);
             }
             // DataFusion has no type for this comparison, and so would not get as far as our coercion.
             (BinaryOperator::Eq | BinaryOperator::NotEq | BinaryOperator::Spaceship, _) => {
@@ -57,10 +80,24 @@ impl ExprPlanner for Hooks {
             (BinaryOperator::Modulo, _) => &arithmetic::REMAINDER,
             _ => return Ok(PlannerResult::Original(RawBinaryExpr { op, left, right })),
         };
+        let (left_type, right_type) = (left.get_type(schema)?, right.get_type(schema)?);
+        match op {
+            // The result can have hours, so a date that it moves becomes a timestamp.
+            BinaryOperator::Multiply | BinaryOperator::Divide => {
+                [&mut left, &mut right].into_iter().for_each(as_duration)
+            }
+            BinaryOperator::Plus | BinaryOperator::Minus if left_type.is_string() && is_span(&right_type) => {
+                return Ok(PlannerResult::Planned(cast(
+                    function.call([cast(left, timestamp()), right]),
+                    DataType::Utf8,
+                )));
+            }
+            _ => {}
+        }
         let has_time = |span: &Expr| matches!(span, Expr::Literal(ScalarValue::IntervalMonthDayNano(Some(span)), _) if span.nanoseconds != 0);
-        if has_time(&right) && left.get_type(schema)? == DataType::Date32 {
+        if has_time(&right) && left_type == DataType::Date32 {
             left = cast(left, timestamp());
-        } else if has_time(&left) && right.get_type(schema)? == DataType::Date32 {
+        } else if has_time(&left) && right_type == DataType::Date32 {
             right = cast(right, timestamp());
         }
         narrow_literals(&mut left, &mut right, schema)?;
@@ -74,7 +111,7 @@ impl ExprPlanner for Hooks {
     ) -> Result<PlannerResult<RawFieldAccessExpr>> {
         let data_type = raw.expr.get_type(schema)?;
         Ok(PlannerResult::Planned(match raw.field_access {
-            GetFieldAccess::NamedStructField { name } => field(raw.expr, &data_type, &name.to_string())?.0,
+            GetFieldAccess::NamedStructField { name } => field_of(raw.expr, &data_type, &name.to_string())?.0,
             GetFieldAccess::ListIndex { key } => collections::SUBSCRIPT.call([raw.expr, *key]),
             GetFieldAccess::ListRange { .. } => return plan_err!("A subscript cannot be a range. Use slice()."),
         }))
@@ -87,14 +124,49 @@ impl ExprPlanner for Hooks {
         path: &[String],
     ) -> Result<PlannerResult<Vec<Expr>>> {
         let root = (Expr::Column(Column::from((qualifier, column))), column.data_type().clone());
-        let (expr, _) = path.iter().try_fold(root, |(expr, data_type), name| field(expr, &data_type, name))?;
+        let (expr, _) = path.iter().try_fold(root, |(expr, data_type), name| field_of(expr, &data_type, name))?;
         Ok(PlannerResult::Planned(expr))
     }
 }
 
-/// A struct's field, found without case, or a map's value.
-fn field(expr: Expr, data_type: &DataType, name: &str) -> Result<(Expr, DataType)> {
+fn as_duration(operand: &mut Expr) {
+    if let Expr::Literal(ScalarValue::IntervalMonthDayNano(Some(span)), _) = operand
+        && span.months == 0
+        && let Some(days) = i64::from(span.days).checked_mul(MICROS_A_DAY)
+    {
+        *operand = lit(ScalarValue::DurationMicrosecond(days.checked_add(span.nanoseconds / 1000)));
+    }
+}
+
+/// A column comes before an alias, that before a column of an outer query, and that before a variable.
+fn column_or(name: Expr, operator: &str, value: Expr, schema: &DFSchema) -> Result<Expr> {
+    let is_found = match &name {
+        Expr::Column(column) => schema.has_column(column),
+        Expr::OuterReferenceColumn(..) => operator.starts_with(OR_VARIABLE),
+        _ => true,
+    };
+    if is_found {
+        return Ok(name);
+    } else if value.is_volatile() {
+        return not_impl_err!("{name} would be computed twice here, and could differ. Compute it in a subquery.");
+    }
+    let root = (value.clone(), value.get_type(schema)?);
+    operator
+        .split(SEPARATOR)
+        .skip(1)
+        .try_fold(root, |(value, of), name| field_of(value, &of, name))
+        .map(|(value, _)| value)
+}
+
+/// A struct's field, found without case, a map's value, or the field of each struct in an array.
+pub(crate) fn field_of(expr: Expr, data_type: &DataType, name: &str) -> Result<(Expr, DataType)> {
     match data_type {
+        _ if is_variant(data_type) => plan_err!("A field of a VARIANT is read with a colon, as in value:{name}."),
+        DataType::List(item) if let DataType::Struct(fields) = item.data_type() => {
+            let (_, of) = field_of(Expr::default(), item.data_type(), name)?;
+            let own = fields.iter().map(|field| field.name()).find(|own| own.to_lowercase() == name.to_lowercase());
+            Ok((FIELD_OF_EACH.call([expr, lit(own.map_or(name, String::as_str))]), DataType::new_list(of, true)))
+        }
         DataType::Struct(fields) => {
             match fields.iter().find(|field| field.name().to_lowercase() == name.to_lowercase()) {
                 Some(field) => {

@@ -20,21 +20,23 @@ use datafusion::sql::planner::{NullOrdering, ParserOptions, PlannerContext, SqlT
 use lakewarden_functions::budget;
 use lakewarden_functions::coercion::{coerce_expression, coerce_plan};
 use lakewarden_functions::errors::{carry, explain_error};
-use lakewarden_functions::scalar::REGISTRY;
 use lakewarden_policies::sql::ast;
-use lakewarden_policies::{FullName, Name, Result};
+use lakewarden_policies::{FullName, Name, Parameter, Result};
 
 use super::ansi::rewrite_all;
 use super::array_order::ArrayOrder;
 use super::hooks::Hooks;
-use super::lower::lower;
 use super::subqueries::Subqueries;
-use super::using::UsingJoins;
 use super::{array_order, short_dates};
 use crate::generated::Generated;
 use crate::optimizer::fold::Simplifier;
 use crate::optimizer::{Optimization, analyzer_rules};
 use crate::references::too_large;
+use crate::registry::REGISTRY;
+use crate::relations::Relations;
+use crate::relations::using::UsingJoins;
+use crate::syntax::lower::lower;
+use crate::time_zone::{self, SessionZone};
 
 /// How many nodes a plan may have.
 const MAX_STEPS: usize = 50_000;
@@ -44,7 +46,12 @@ const MAX_STEPS: usize = 50_000;
 pub struct Names {
     pub relations: HashMap<FullName, LogicalPlan>,
     pub functions: HashMap<FullName, Arc<ScalarUDF>>,
+    /// Those of each function, for named arguments and defaults.
+    pub parameters: HashMap<FullName, Vec<Parameter>>,
+    /// How the columns were declared, by their lower case. `struct(*)` names its fields so.
+    pub spellings: HashMap<String, String>,
     pub array_order: ArrayOrder,
+    pub time_zone: SessionZone,
 }
 
 /// Plans one statement. It has no catalog: relations come only from [`Names`].
@@ -95,12 +102,13 @@ impl Planner {
 
     /// The plan of a query, with its final types.
     pub fn query(&self, mut query: Box<ast::Query>, names: &Names) -> Result<LogicalPlan> {
-        let context = Context::new(self, names, lower(&mut query)?);
+        let context = Context::new(self, names, lower(&mut query, names)?);
         let plan = context.sql_to_rel().sql_statement_to_plan(ast::Statement::Query(query));
         let plan = plan
-            .and_then(within_budget)
+            .and_then(|plan| within_budget(&plan).map(|()| plan))
             .and_then(|plan| array_order::check(plan, names))
             .and_then(coerce_plan)
+            .and_then(|plan| time_zone::apply(plan, &names.time_zone))
             .map_err(explain_error)?;
         short_dates::check(&plan, names).map_err(explain_error)?;
         self.check_subqueries(&plan).map(|()| plan)
@@ -121,9 +129,10 @@ impl Planner {
 
     /// An expression over the columns of `schema`, with its final type.
     pub fn expression(&self, mut expr: ast::Expr, schema: &DFSchemaRef, names: &Names) -> Result<Expr> {
-        let context = Context::new(self, names, lower(&mut expr)?);
+        let context = Context::new(self, names, lower(&mut expr, names)?);
         let expr = context.sql_to_rel().sql_to_expr(expr, schema, &mut PlannerContext::new());
-        expr.and_then(|expr| coerce_expression(expr, schema)).map_err(explain_error)
+        let zoned = |expr| names.time_zone.expression(expr, schema);
+        expr.and_then(|expr| coerce_expression(expr, schema)).and_then(zoned).map_err(explain_error)
     }
 
     /// Gives an expression Spark's casts and comparisons, and folds its constants. Nothing else about it changes.
@@ -134,26 +143,31 @@ impl Planner {
 }
 
 /// A plan shares each CTE and view among its uses, and every later pass works on each use apart.
-fn within_budget(plan: LogicalPlan) -> FusionResult<LogicalPlan> {
+pub(crate) fn within_budget(plan: &LogicalPlan) -> FusionResult<()> {
     let mut steps = 0;
     plan.apply_with_subqueries(|_| {
         steps += 1;
         if steps > MAX_STEPS { Err(carry(too_large())) } else { budget::check().map(|()| TreeNodeRecursion::Continue) }
-    })?;
-    Ok(plan)
+    })
+    .map(drop)
 }
 
 struct Context<'a> {
     planner: &'a Planner,
     names: &'a Names,
     hooks: Vec<Arc<dyn ExprPlanner>>,
-    joins: [Arc<dyn RelationPlanner>; 1],
+    relations: [Arc<dyn RelationPlanner>; 2],
 }
 
 impl<'a> Context<'a> {
     fn new(planner: &'a Planner, names: &'a Names, joins: UsingJoins) -> Self {
         let hooks = [Arc::new(Hooks) as _].into_iter().chain(planner.state.expr_planners().iter().cloned());
-        Self { planner, names, hooks: hooks.collect(), joins: [Arc::new(joins)] }
+        Self {
+            planner,
+            names,
+            hooks: hooks.collect(),
+            relations: [Arc::new(joins), Arc::new(Relations::new(names.spellings.clone()))],
+        }
     }
 
     fn sql_to_rel(&self) -> SqlToRel<'_, Self> {
@@ -200,7 +214,7 @@ impl ContextProvider for Context<'_> {
     }
 
     fn get_relation_planners(&self) -> &[Arc<dyn RelationPlanner>] {
-        &self.joins
+        &self.relations
     }
 
     fn get_type_planner(&self) -> Option<Arc<dyn TypePlanner>> {

@@ -1,11 +1,16 @@
 //! Finds the tables and functions that a tree names, so that they can be resolved before planning.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 
-use lakewarden_functions::scalar::is_built_in;
-use lakewarden_policies::sql::ast::{Expr, ObjectName, Query, TableFactor, Visit, Visitor};
-use lakewarden_policies::{Error, ErrorClass, FullName, Name, Result};
+use lakewarden_policies::sql::ast::{
+    Expr, ObjectName, Query, TableFactor, Visit, VisitMut, Visitor, visit_expressions_mut,
+};
+use lakewarden_policies::{Body, Error, ErrorClass, FullName, Name, Restriction, Result};
+
+use crate::registry::is_built_in;
+use crate::syntax::build::{ident, simple_name};
 
 /// It bounds CTEs that each read the one before twice, and so double at every step.
 const MAX_READS: usize = 20_000;
@@ -108,8 +113,46 @@ impl Visitor for Finder {
 }
 
 /// The one-part name under which the planner finds a user's function.
-pub(crate) fn function_key(name: &ObjectName) -> ControlFlow<Error, Option<String>> {
-    let name = full_name(name)?;
+pub(crate) fn function_key(name: &ObjectName) -> Result<Option<String>> {
+    let name = match full_name(name) {
+        ControlFlow::Continue(name) => name,
+        ControlFlow::Break(error) => return Err(error),
+    };
     let built_in = matches!(name.0.as_slice(), [only] if is_built_in(only.as_str()));
-    ControlFlow::Continue((!built_in).then(|| name.plain()))
+    Ok((!built_in).then(|| name.plain()))
+}
+
+/// The expression of a filter or mask, after [`keep_own_functions`].
+pub fn own_expression(policy: &Restriction) -> Result<Cow<'_, Expr>> {
+    let mut expression = Cow::Borrowed(&*policy.expression);
+    if let Some(body) =
+        policy.function.as_ref().and_then(|function| function.body()).filter(|body| !body.functions.is_empty())
+    {
+        keep_own_functions(expression.to_mut(), body)?;
+    }
+    Ok(expression)
+}
+
+/// Keeps a stored body on the user's functions that it was written with, when a built-in one takes such a name later.
+pub fn keep_own_functions(tree: &mut (impl Visit + VisitMut), body: &Body) -> Result<()> {
+    let is_shadowed = |name: &&FullName| {
+        name.0.split_last().is_some_and(|(own, schema)| schema == body.schema.0 && is_built_in(own.as_str()))
+    };
+    let mut shadowed: Vec<_> = body.functions.iter().filter(is_shadowed).collect();
+    if shadowed.is_empty() {
+        return Ok(());
+    }
+    // A call with the schema's name is then why the function is listed.
+    let qualified = references(tree)?.functions;
+    shadowed.retain(|name| !qualified.iter().any(|written| name.0.ends_with(&written.0)));
+    let _ = visit_expressions_mut(tree, |expr| {
+        if let Expr::Function(call) = expr
+            && let Some(own) =
+                shadowed.iter().find(|own| own.0.last().is_some_and(|own| own.as_str() == simple_name(&call.name)))
+        {
+            call.name = own.0.iter().map(|part| ident(part.as_str())).collect::<Vec<_>>().into();
+        }
+        ControlFlow::<()>::Continue(())
+    });
+    Ok(())
 }

@@ -14,7 +14,7 @@ use lakewarden_functions::scalar::postgres::math;
 use super::subqueries::has_subquery;
 
 /// Each is repeated, and a long chain must not grow with its square.
-const MAX_TESTS: usize = 4;
+const MAX_TESTS: usize = 16;
 
 /// `operator` is `AND` or `OR`. The casts on both sides are Spark's already.
 pub(crate) fn protect(left: &Expr, operator: Operator, right: &mut Expr, schema: &DFSchema) -> Result<()> {

@@ -61,7 +61,7 @@ fn recheck(engine: &Engine, settings: &Arc<Settings>, unit: &UnitOfWork) -> Resu
     budget::check().map_err(explain_error)?;
     unit.store.require_no_failed_lookup()?;
     require_published(engine, unit)?;
-    budget::set_committing(true);
+    budget::begin_commit()?;
     let inheritance = unit.inheritance().take();
     let newest = Arc::new(if inheritance.is_some() { engine.metastore.write() } else { engine.metastore.read() }?);
     require_same_decisions(unit, settings, &newest)?;

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use lakewarden_catalog::{
-    Done, Settings, authorize_change, authorize_maintenance, authorize_schema_change, change_grants, change_principal,
-    drop_object, right, take_over,
+    Authorized, Done, Settings, authorize_change, authorize_maintenance, authorize_schema_change, change_grants,
+    change_principal, drop_object, right, take_over,
 };
 use lakewarden_policies::*;
 use lakewarden_query::{store_current_columns, verified_query};
-use lakewarden_sql::{Impact, Statement, parse};
+use lakewarden_sql::{Impact, Statement, Target, parse};
 use lakewarden_storage::Abandoned;
 
 use crate::commands::alter::alter;
@@ -17,17 +17,19 @@ use crate::commands::alter_schema::alter_schema;
 use crate::commands::copy::{copy_into, copy_to, import};
 use crate::commands::create::create;
 use crate::commands::insert::insert;
-use crate::commands::maintenance::maintain;
+use crate::commands::maintenance::{analyze, compact_if_due, maintain};
 use crate::commands::materialized::refresh;
 use crate::commands::merge::merge;
 use crate::commands::prepared::{bind_prepared, deallocate, prepare};
 use crate::commands::purge::{PURGE_COLUMNS, purge};
 use crate::commands::query::{PLAN_COLUMNS, run_explain, run_query, typed_as};
+use crate::commands::session::change_session;
 use crate::commands::sharing::dispatch::run_sharing;
 use crate::commands::sharing::recipients::LINK_COLUMNS;
 use crate::commands::show::show;
 use crate::commands::statements::cancel_statement;
 use crate::commands::sync::{SYNC_COLUMNS, sync};
+use crate::commands::temporary::{drop_temporary, write_temporary, written_by};
 use crate::commands::tokens::{TOKEN_COLUMNS, create_token, drop_token};
 use crate::commands::undrop::undrop;
 use crate::commands::validate::{VALIDATE_COLUMNS, validate_credential, validate_location};
@@ -81,18 +83,32 @@ pub(crate) async fn dispatch(
             bail!(InternalError, "The session runs this statement itself.")
         }
         Statement::Cancel(id) => cancel_statement(caller, &context.engine().statements, &id)?,
-        Statement::SetRetentionCheck(on) => {
-            Arc::make_mut(session).checks_retention = on;
+        Statement::Session(change) => Box::pin(change_session(context, session, change)).await?,
+        Statement::Drop { target, .. } if session.objects.find(target.kind, &target.name).is_some() => {
+            drop_temporary(session, target.kind, &target.name);
             Done::default()
         }
+        _ if let Some(table) = written_by(session, &statement) => {
+            Box::pin(write_temporary(context, session, table, statement)).await?
+        }
+        // Each statement reads the newest version anyway.
+        Statement::Reopen(table) if session.objects.find(table.kind, &table.name).is_some() => Done::default(),
+        Statement::Reopen(table) => caller.visible(&table).map(|_| Done::default())?,
+        Statement::Analyze { table, columns } => {
+            Box::pin(analyze(context, &caller.authorize(&table)?, &columns)).await?
+        }
         // Those who are restricted on the table may only add rows, which each of these enforces.
-        Statement::Insert(rows) => Box::pin(insert(context, caller.authorize(&rows.table)?, rows)).await?,
-        Statement::Merge(clauses) => Box::pin(merge(context, caller.authorize(&clauses.table)?, *clauses)).await?,
+        Statement::Insert(rows) => write(context, &rows.table.clone(), |table| insert(context, table, rows)).await?,
+        Statement::Merge(clauses) => {
+            write(context, &clauses.table.clone(), |table| merge(context, table, *clauses)).await?
+        }
         Statement::Maintenance { table, task } => {
             return Box::pin(maintain(context, &authorize_maintenance(caller, &table, &task)?, task)).await;
         }
         // These also need a privilege on the location of their path.
-        Statement::CopyInto(copy) => Box::pin(copy_into(context, caller.authorize(&copy.table)?, copy)).await?,
+        Statement::CopyInto(copy) => {
+            write(context, &copy.table.clone(), |table| copy_into(context, table, copy)).await?
+        }
         Statement::CopyTo { query, path, options } => Box::pin(copy_to(context, query, &path, options)).await?,
         Statement::Import(file) => Box::pin(import(context, file)).await?,
         Statement::Sync { schema, url, dry_run } => {
@@ -149,6 +165,18 @@ pub(crate) async fn dispatch(
     Ok(Reply::Done(done))
 }
 
+async fn write<F: Future<Output = Result<Done>>>(
+    context: &StatementContext,
+    table: &Target,
+    rows: impl FnOnce(Authorized<right::Modify>) -> F,
+) -> Result<Done> {
+    let table = context.caller().authorize(table)?;
+    let record = Securable::clone(&table);
+    let done = Box::pin(rows(table)).await?;
+    Box::pin(compact_if_due(context, &record)).await;
+    Ok(done)
+}
+
 fn skip_missing(error: Error, if_exists: bool) -> Result<Done> {
     match error.class {
         ErrorClass::NotFound(_) if if_exists => Ok(Done::notice(format!("Skipped. {}", error.message))),
@@ -173,7 +201,7 @@ pub(crate) async fn result_columns(context: &StatementContext, text: &str) -> Re
         (Statement::Query(query), _) => {
             binder.share_snapshots();
             let (names, verified) = verified_query(binder, query).await?;
-            Ok(typed_as(names, &*verified.schema().await?))
+            Ok(typed_as(names, &*verified.schema().await?, &binder.time_zone()))
         }
         (Statement::Explain { .. }, _) => text_columns(&PLAN_COLUMNS),
         (Statement::CreateToken(_), _) => text_columns(&TOKEN_COLUMNS),

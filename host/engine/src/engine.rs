@@ -17,14 +17,14 @@ use lakewarden_query::Resources;
 use lakewarden_storage::{AUDIT_FILE, Home, METASTORE_FILE, SHARED_FILE, Spill, open_home};
 use tokio::runtime::{Handle, RuntimeFlavor};
 
-use crate::runtime::audit_share::AuditShares;
-use crate::runtime::bounds::Bounds;
-use crate::runtime::reserve::Reserve;
-use crate::runtime::running::Statements;
-use crate::runtime::threads::{Task, Threads};
-use crate::runtime::workload::{THREADS_PER_CORE, Workload, Workloads, follow_tasks};
 use crate::shared_home;
 use crate::sharing_settings::SharingSettings;
+use lakewarden_runtime::audit_share::AuditShares;
+use lakewarden_runtime::bounds::Bounds;
+use lakewarden_runtime::reserve::Reserve;
+use lakewarden_runtime::running::Statements;
+use lakewarden_runtime::threads::{Task, Threads};
+use lakewarden_runtime::workload::{THREADS_PER_CORE, Workload, Workloads, follow_tasks};
 
 /// About what one edge of lineage takes in the audit.
 const FLOW_BYTES: usize = 600;

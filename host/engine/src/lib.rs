@@ -23,7 +23,6 @@ mod provider;
 mod records;
 mod reply;
 mod rows;
-mod runtime;
 mod session;
 mod shared_home;
 mod sharing_settings;

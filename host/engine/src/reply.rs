@@ -1,17 +1,16 @@
 //! What a command gives: rows, or word that it is done.
 
+use lakewarden_query::typed_rows;
 use std::fmt::Display;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, BooleanArray, RecordBatch, StringArray};
-use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
-use datafusion::arrow::json::ReaderBuilder;
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use lakewarden_catalog::Done;
 use lakewarden_functions::errors::explain_error;
 use lakewarden_policies::*;
-use lakewarden_sql::arrow_type;
 use serde_json::Value;
 
 pub(crate) enum Reply {
@@ -53,22 +52,16 @@ impl<const N: usize> Listing<N> {
             };
             (name, array, true)
         });
-        let batch = RecordBatch::try_from_iter_with_nullable(columns).map_err(|error| explain_error(error.into()))?;
-        Ok(Reply::Rows(batch.schema(), futures::stream::iter([Ok(batch)]).boxed(), None))
+        RecordBatch::try_from_iter_with_nullable(columns).map(Reply::from).map_err(|error| explain_error(error.into()))
     }
 }
 
-/// A small result. `columns` holds each name and type, separated by `;`.
+impl From<RecordBatch> for Reply {
+    fn from(rows: RecordBatch) -> Self {
+        Self::Rows(rows.schema(), futures::stream::iter([Ok(rows)]).boxed(), None)
+    }
+}
+
 pub(crate) fn typed_reply(columns: &str, rows: &[Value]) -> Result<Reply> {
-    let field = |(name, data_type)| Ok(Field::new(name, arrow_type(data_type)?, true));
-    let fields =
-        columns.split("; ").filter_map(|column| column.split_once(' ')).map(field).collect::<Result<Vec<_>>>()?;
-    let schema = Arc::new(Schema::new(fields));
-    let decoder = ReaderBuilder::new(schema.clone()).with_batch_size(rows.len().max(1)).build_decoder();
-    let batch = decoder.and_then(|mut decoder| decoder.serialize(rows).and_then(|()| decoder.flush()));
-    Ok(Reply::Rows(
-        schema,
-        futures::stream::iter(batch.map_err(|error| explain_error(error.into()))?.map(Ok)).boxed(),
-        None,
-    ))
+    typed_rows(columns, rows).map(Reply::from)
 }

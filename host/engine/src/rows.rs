@@ -15,9 +15,9 @@ use lakewarden_policies::{Error, Result};
 use tokio::sync::mpsc;
 
 use crate::engine::Engine;
-use crate::runtime::running::Running;
-use crate::runtime::threads::Task;
-use crate::runtime::workload::Workload;
+use lakewarden_runtime::running::Running;
+use lakewarden_runtime::threads::Task;
+use lakewarden_runtime::workload::Workload;
 
 /// What a statement gives.
 #[must_use]

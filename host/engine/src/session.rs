@@ -6,27 +6,25 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::SchemaRef;
 use futures::{FutureExt, TryStreamExt};
 use lakewarden_audit::{Origin, Recorder, Wording, recorded_bytes, without_secrets};
 use lakewarden_catalog::{Caller, Done, Settings};
 use lakewarden_functions::budget::{Budget, Committing};
 use lakewarden_policies::sql::split_script;
 use lakewarden_policies::{Error, ErrorClass, FullName, Name, Privilege, Result, bail};
-use lakewarden_sql::{Impact, Import, ImportMode, Statement, TransactionControl, TransactionMode, parse};
+use lakewarden_sql::{Import, ImportMode, Statement, TransactionControl, TransactionMode};
 
 use crate::commands::copy::check_import;
 use crate::commit::commit;
 use crate::context::StatementContext;
-use crate::dispatch::result_columns;
 use crate::engine::Engine;
 use crate::reply::Reply;
 use crate::rows::{Outcome, Rows};
-use crate::runtime::running::{Control, Running};
-use crate::runtime::workload::Workload;
 use crate::statement::{Ran, Request, run_statement};
 use crate::transaction::{OpenTransaction, Status, TransactionState, failing, reworded};
 use crate::unit::UnitOfWork;
+use lakewarden_runtime::running::{Control, Running};
+use lakewarden_runtime::workload::Workload;
 
 /// One principal's connection. Privileges are checked anew for each statement.
 pub struct Session {
@@ -128,11 +126,6 @@ impl Session {
         Ok(())
     }
 
-    /// Runs one statement. Dropping the future cancels it.
-    pub async fn sql(&mut self, statement: &str) -> Result<Outcome> {
-        self.run(without_secrets(statement), Request::Sql(statement.to_owned())).await
-    }
-
     /// Runs a statement that a protocol has built from a request, so that no value of the request is read as SQL.
     ///
     /// It takes those that [`Statement::to_sql`] can spell for the audit.
@@ -141,24 +134,6 @@ impl Session {
             bail!(UnsupportedStatement, "This {} must be given as SQL.", statement.action())
         };
         self.run(without_secrets(&text), Request::Built(statement.into())).await
-    }
-
-    /// What a statement would do, by its form alone.
-    pub async fn impact(&self, statement: &str) -> Result<Impact> {
-        let (text, prepared) = (statement.to_owned(), self.settings.prepared.clone());
-        self.engine.spawn(async move { parse(&text)?.0.impact(&prepared) }).finish().await
-    }
-
-    /// The columns that a statement would give. It changes nothing, and a query is only planned.
-    pub async fn describe(&self, statement: &str) -> Result<SchemaRef> {
-        let text = statement.to_owned();
-        self.call(
-            "describeStatement",
-            format!("-- describe\n{}", without_secrets(statement)),
-            false,
-            |context| async move { result_columns(&context, &text).await },
-        )
-        .await
     }
 
     /// Fails unless the principal holds this privilege on the metastore. `action` is the audit's name for what it is for.
@@ -297,7 +272,7 @@ impl Session {
         self.engine.spawn(work).finish()
     }
 
-    async fn run(&mut self, description: String, request: Request) -> Result<Outcome> {
+    pub(crate) async fn run(&mut self, description: String, request: Request) -> Result<Outcome> {
         let (engine, mut settings, transaction) =
             (self.engine.clone(), self.settings.clone(), self.transaction.clone());
         let started = self.start("statement", description);

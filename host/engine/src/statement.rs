@@ -7,7 +7,7 @@ use lakewarden_audit::{Audited, Recorder, Wording};
 use lakewarden_catalog::{Done, Settings};
 use lakewarden_functions::budget;
 use lakewarden_policies::{ErrorClass, Result, bail};
-use lakewarden_sql::{Impact, Spellings, Statement, TransactionControl, parse};
+use lakewarden_sql::{Impact, Spellings, Statement, TransactionControl, parse, without_syntax_place};
 use lakewarden_storage::Abandoned;
 
 use crate::commands::purge::purge;
@@ -117,7 +117,7 @@ async fn run_until_done(
         if error.class != ErrorClass::ConcurrentWrite || attempts == MAX_ATTEMPTS {
             return Err(error);
         }
-        budget::set_committing(false);
+        budget::end_commit();
         recorder.begin_again(&error);
         // Writers that wait alike would meet again.
         let chance = uuid::Uuid::new_v4().as_u64_pair().1;
@@ -142,7 +142,7 @@ async fn attempt(
     let (writes, tidies_up) = (statement.changes_metastore(), statement.tidies_up() && !unit.is_transaction());
     let context = StatementContext::begin(engine, settings, unit, recorder.clone())?;
     context.binder().set_spellings(spellings);
-    let mut reply = dispatch(&context, settings, statement).await?;
+    let mut reply = dispatch(&context, settings, statement).await.map_err(without_syntax_place)?;
     if context.is_in_transaction()
         && context.store().staged_changes().is_none()
         && context.caller().require_admin().is_err()
@@ -158,7 +158,7 @@ async fn attempt(
         context.recheck()?;
     }
     if writes {
-        budget::set_committing(!context.is_in_transaction());
+        (!context.is_in_transaction()).then(budget::begin_commit).transpose()?;
         context.commit(audited)?;
     }
     match recorder.take_lineage() {

@@ -113,6 +113,7 @@ impl Budget {
     /// The first reason counts.
     pub fn stop(&self, reason: Error) {
         self.stopped.get_or_init(|| reason);
+        std::sync::atomic::fence(Ordering::SeqCst);
     }
 
     /// Why the statement must stop, if it must.
@@ -143,9 +144,18 @@ pub(crate) fn is_memory_short() -> bool {
         && CURRENT.with_borrow(|it| it.as_ref().and_then(|it| it.memory.as_ref()).is_some_and(Memory::is_short))
 }
 
-/// Says that this thread's statement is about to commit, or that it starts again.
-pub fn set_committing(is_committing: bool) {
-    CURRENT.with_borrow(|budget| budget.iter().for_each(|budget| budget.committing.set(is_committing)));
+/// Says that this thread's statement is about to commit. It fails if the client may have been told that it has stopped.
+pub fn begin_commit() -> Result<(), Error> {
+    let Some(budget) = Budget::current().filter(|budget| !budget.is_committing()) else { return Ok(()) };
+    // In this order, a cancel either is seen here or sees the commit.
+    budget.committing.set(true);
+    std::sync::atomic::fence(Ordering::SeqCst);
+    budget.stopped.get().cloned().map_or(Ok(()), Err).inspect_err(|_| budget.committing.set(false))
+}
+
+/// Says that this thread's statement starts again.
+pub fn end_commit() {
+    CURRENT.with_borrow(|budget| budget.iter().for_each(|budget| budget.committing.set(false)));
 }
 
 /// What each copy of a value takes beyond a fixed size.
@@ -160,7 +170,7 @@ pub(crate) fn bytes_of(value: &ScalarValue) -> usize {
 }
 
 /// Fails unless a function may make so many bytes. Nothing can stop it while it makes them.
-pub(crate) fn require_room(bytes: usize) -> Result<()> {
+pub fn require_room(bytes: usize) -> Result<()> {
     match CURRENT.with_borrow(|budget| Some(budget.as_ref()?.memory.as_ref()?.limit / 4)) {
         Some(most) if bytes > most => Err(carry(ErrorClass::LimitExceeded.error(
             "A function's values for one batch of rows, or one window, would take over a quarter of the memory limit. Make them smaller, or raise the limit.",

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, IntervalUnit, TimeUnit};
 use datafusion::common::{Result, plan_datafusion_err};
-use lakewarden_sql::{same_sql_type, sql_type, timestamp};
+use lakewarden_sql::{is_variant, same_sql_type, sql_type, timestamp};
 
 use super::decimal::{bounded, digits};
 use super::nested::parts;
@@ -56,6 +56,7 @@ fn wider(left: &DataType, right: &DataType, reads_strings: bool) -> Option<DataT
     Some(match (left, right) {
         _ if left == right => left.clone(),
         (Null, other) | (other, Null) => other.clone(),
+        _ if is_variant(left) || is_variant(right) => return None,
         // Scans give views, so beside one it is the constant that is converted.
         _ if left.is_string() && right.is_string() => Utf8View,
         _ if left.is_binary() && right.is_binary() => BinaryView,

@@ -50,7 +50,31 @@ pub(crate) fn rescale(unscaled: i256, from: i16, to: i16) -> Option<i256> {
     }
 }
 
-pub(crate) fn fitted(unscaled: i128, precision: u8) -> Option<i128> {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Rounding {
+    HalfUp,
+    HalfEven,
+    Up,
+    Down,
+}
+
+impl Rounding {
+    /// Drops so many digits from the end.
+    pub fn without_digits(self, unscaled: i256, dropped: i16) -> Option<i256> {
+        let unit = power_of_ten(dropped.min(60))?;
+        let (cut, rest) = (unscaled.checked_div(unit)?, unscaled.checked_rem(unit)?);
+        let twice = rest.wrapping_abs().wrapping_add(rest.wrapping_abs());
+        let is_away = match self {
+            Self::HalfUp => twice >= unit,
+            Self::HalfEven => twice > unit || (twice == unit && cut & i256::ONE == i256::ONE),
+            Self::Up => rest.is_positive(),
+            Self::Down => rest.is_negative(),
+        };
+        cut.checked_add(if is_away { rest.signum() } else { i256::ZERO })
+    }
+}
+
+pub fn fitted(unscaled: i128, precision: u8) -> Option<i128> {
     Decimal128Type::is_valid_decimal_precision(unscaled, precision).then_some(unscaled)
 }
 

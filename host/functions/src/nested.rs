@@ -11,7 +11,7 @@ use datafusion::common::{Result, exec_err};
 use crate::scalar::native::convert;
 
 /// An array's element, a map's entry, or a struct's fields.
-pub(crate) fn parts(data_type: &DataType) -> &[FieldRef] {
+pub fn parts(data_type: &DataType) -> &[FieldRef] {
     use DataType::*;
     match data_type {
         Struct(fields) => fields,
@@ -21,7 +21,7 @@ pub(crate) fn parts(data_type: &DataType) -> &[FieldRef] {
 }
 
 /// Whether the type, or one inside it, is wanted.
-pub(crate) fn holds(data_type: &DataType, wanted: fn(&DataType) -> bool) -> bool {
+pub fn holds(data_type: &DataType, wanted: fn(&DataType) -> bool) -> bool {
     wanted(data_type) || parts(data_type).iter().any(|part| holds(part.data_type(), wanted))
 }
 

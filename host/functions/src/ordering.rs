@@ -10,7 +10,7 @@ use datafusion::arrow::datatypes::*;
 use datafusion::arrow::row::{RowConverter, SortField};
 use datafusion::common::{DFSchema, Result, exec_err, plan_err};
 use datafusion::logical_expr::{Expr, ExprSchemable};
-use lakewarden_sql::sql_type;
+use lakewarden_sql::{is_variant, sql_type};
 
 use super::nested::{holds, map_parts};
 use crate::scalar::native::{Native, argument, as_is, each_row, first_type};
@@ -24,8 +24,8 @@ fn has_several_forms(data_type: &DataType) -> bool {
     holds(data_type, |part| part.is_floating() || *part == DataType::Interval(IntervalUnit::MonthDayNano))
 }
 
-pub(crate) fn require_order(data_type: &DataType) -> Result<()> {
-    match holds(data_type, |part| matches!(part, DataType::Map(..))) {
+pub fn require_order(data_type: &DataType) -> Result<()> {
+    match holds(data_type, |part| matches!(part, DataType::Map(..)) || is_variant(part)) {
         true => plan_err!("Values of type {} cannot be compared.", sql_type(data_type)),
         false => Ok(()),
     }
@@ -81,7 +81,7 @@ static SORT_KEY: Native = Native::strict(
     },
 );
 
-pub(crate) fn normalized(values: &ArrayRef) -> Result<ArrayRef> {
+pub fn normalized(values: &ArrayRef) -> Result<ArrayRef> {
     Ok(match values.data_type() {
         other if !has_several_forms(other) => values.clone(),
         DataType::Float32 => Arc::new(

@@ -9,7 +9,7 @@ use datafusion::common::{DFSchema, DFSchemaRef, TableReference};
 use datafusion::datasource::provider_as_source;
 use datafusion::error::Result as FusionResult;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, ScalarUDF, Volatility, cast};
-use lakewarden_dialect::{Names, Planner};
+use lakewarden_dialect::{Names, Planner, SessionZone};
 use lakewarden_functions::errors::explain_error;
 use lakewarden_functions::lengths::{DECLARED_TYPE, with_padding};
 use lakewarden_functions::scalar::native::OPAQUE;
@@ -103,7 +103,7 @@ impl Gate {
         let protection = self.protection(access, &columns_of(&plan))?;
         let content = Content::View(plan.clone());
         plan = match sealed {
-            true => self.leaf(view, plan, view.to_string(), &content, Vec::new())?,
+            true => self.leaf(reference(view), plan, view.to_string(), &content, Vec::new())?,
             // Lineage finds the view by this name.
             false => LogicalPlanBuilder::from(plan)
                 .alias(reference(view))
@@ -111,6 +111,14 @@ impl Gate {
                 .map_err(explain_error)?,
         };
         if protection.is_empty() { Ok(plan) } else { self.protect(access, plan, protection, content) }
+    }
+
+    /// The rows that a function gives, as a leaf, for a caller who cannot read its sources.
+    pub fn seal_rows(&self, function: &Securable, plan: LogicalPlan) -> Result<LogicalPlan> {
+        let plan = fold_columns(plan).map_err(explain_error)?;
+        // With three parts, lineage would take it for a table.
+        let name = TableReference::partial("function", function.name.as_str());
+        self.leaf(name, plan.clone(), function.to_string(), &Content::View(plan), Vec::new())
     }
 
     /// Checks that the filters and masks fit these columns, and says whether any is left once folded.
@@ -147,11 +155,11 @@ impl Gate {
     }
 
     /// A table's constraint, for rows that have its columns, in its order. It can name nothing else.
-    pub fn constraint(&self, condition: ast::Expr, columns: &Schema) -> Result<RowCheck> {
+    pub fn constraint(&self, condition: ast::Expr, columns: &Schema, time_zone: SessionZone) -> Result<RowCheck> {
         // New rows have no padding, so a comparison must not add any.
         let bare: Vec<_> = folded(columns).into_iter().map(|field| field.with_metadata(Default::default())).collect();
         let schema = Arc::new(DFSchema::try_from(Schema::new(bare)).map_err(explain_error)?);
-        let condition = self.planner.expression(condition, &schema, &Names::default())?;
+        let condition = self.planner.expression(condition, &schema, &Names { time_zone, ..Names::default() })?;
         let varies = |expr: &Expr| match expr {
             Expr::ScalarFunction(call) => Ok(call.func.signature().volatility != Volatility::Immutable),
             _ => Ok(false),
@@ -266,7 +274,9 @@ impl Gate {
         for filter in filters {
             // What is left of a rule cannot fail, so rules share a leaf.
             if let Some(wider) = code.pop().filter(|_| filter.restriction.function.is_some()) {
-                plan = self.leaf(relation, plan.build().map_err(explain_error)?, wider, &content, Vec::new())?.into();
+                plan = self
+                    .leaf(reference(relation), plan.build().map_err(explain_error)?, wider, &content, Vec::new())?
+                    .into();
             }
             code.push(format!("row filter {}", filter.restriction.name));
             plan = with_parameters(plan, raws(), &filter)
@@ -309,7 +319,7 @@ impl Gate {
         let outputs = outputs.into_iter().zip(&columns).map(|(output, column)| output.alias(column.name()));
         let plan = plan.project(outputs).and_then(|plan| plan.build()).map_err(explain_error)?;
         let code = if code.is_empty() { "read of a masked table".to_owned() } else { code.join(" or the ") };
-        self.leaf(relation, plan, code, &content, passages)
+        self.leaf(reference(relation), plan, code, &content, passages)
     }
 
     /// A call that the optimizer cannot take apart, and whose failure names it.
@@ -320,7 +330,7 @@ impl Gate {
 
     fn leaf(
         &self,
-        relation: &Securable,
+        name: TableReference,
         inside: LogicalPlan,
         code: String,
         content: &Content,
@@ -334,7 +344,7 @@ impl Gate {
         self.hides.store(true, Ordering::Relaxed);
         let mut leaf = SecurityBarrier::new(inside, code, self.planner.state().clone(), view);
         leaf.passages = passages;
-        LogicalPlanBuilder::scan(reference(relation), provider_as_source(Arc::new(leaf)), None)
+        LogicalPlanBuilder::scan(name, provider_as_source(Arc::new(leaf)), None)
             .and_then(|scan| scan.build())
             .map_err(explain_error)
     }
@@ -350,6 +360,9 @@ fn signature(function: &Securable) -> Result<(&Function, DFSchemaRef)> {
     let Details::Function(definition) = &function.details else {
         bail!(InvalidQuery, "The {function} is not a function.")
     };
+    if definition.result_columns().is_some() {
+        bail!(InvalidQuery, "The {function} gives rows. Call it after FROM.");
+    }
     let field =
         |parameter: &Parameter| Ok(Field::new(parameter.name.as_str(), arrow_type(&parameter.data_type)?, true));
     let fields = definition.parameters.iter().map(field).collect::<Result<_>>()?;

@@ -337,6 +337,16 @@ impl Walk<'_> {
                 });
                 merged(columns.clone(), arguments.collect())
             }
+            None if let Some(rows) = view => {
+                // What a function reads for its rows is reached through it.
+                let through =
+                    |inner: Set| inner.into_iter().map(|origin| Origin { direct: false, ..origin }).collect::<Set>();
+                let around = std::mem::take(&mut self.touched);
+                let columns = self.plan(rows, None).into_iter().map(through).collect();
+                let touched = through(std::mem::replace(&mut self.touched, around));
+                self.touched.extend(touched);
+                columns
+            }
             None => vec![Set::new(); scan.projected_schema.fields().len()],
         }
     }

@@ -1,5 +1,6 @@
 //! Binds a row filter or mask to a table's columns, and checks its types.
 
+use lakewarden_dialect::own_expression;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field};
@@ -70,7 +71,7 @@ impl Binder<'_> {
             restriction.bindings.iter().map(|binding| self.argument(binding)).collect::<Result<_>>()?;
         let qualifier = restriction.function.as_ref().map_or("rule", |function| function.name.as_str());
         let parameters = parameter_schema(qualifier, fields).map_err(explain_error)?;
-        let mut expr = self.planner.expression((*restriction.expression).clone(), &parameters, names)?;
+        let mut expr = self.planner.expression(own_expression(restriction)?.into_owned(), &parameters, names)?;
         let mut result = expr.get_type(&parameters).map_err(explain_error)?;
         if let Some(Details::Function(function)) = restriction.function.as_ref().map(|function| &function.details) {
             let declared = arrow_type(&function.returns)?;

@@ -92,8 +92,7 @@ pub(crate) fn function_sql(function: &Securable, definition: &Function) -> Strin
         }
         None => format!("RETURN {}", body.text),
     };
-    let parameters: Vec<_> =
-        parameters.iter().map(|parameter| format!("{} {}", parameter.name, parameter.data_type)).collect();
+    let parameters: Vec<_> = parameters.iter().map(ToString::to_string).collect();
     let names_others = !body.relations.is_empty() || !body.functions.is_empty();
     let using = if names_others { format!("USE SCHEMA {};\n", body.schema) } else { String::new() };
     let comment =

@@ -10,7 +10,7 @@ use datafusion::catalog::TableProvider;
 use datafusion::datasource::MemTable;
 use datafusion::logical_expr::LogicalPlan;
 use lakewarden_catalog::Caller;
-use lakewarden_dialect::Planner;
+use lakewarden_dialect::{Planner, SessionZone};
 use lakewarden_functions::errors::explain_error;
 use lakewarden_interceptor::{Gate, RowCheck};
 use lakewarden_metastore::Transaction;
@@ -20,6 +20,7 @@ use lakewarden_policy_files::TestRows;
 use lakewarden_sql::Spellings;
 use lakewarden_storage::TableSnapshot;
 
+use crate::bind::session::Surroundings;
 use crate::plan::BoundPlan;
 use crate::stores::Stores;
 
@@ -44,6 +45,8 @@ pub(crate) struct Opened {
     pub(crate) column_spellings: HashMap<String, String>,
     pub(crate) bodies: Vec<Securable>,
     pub(crate) files: Vec<String>,
+    /// The temporary tables whose rows came from under a policy.
+    pub(crate) protected_rows: Vec<Name>,
     pub(crate) reads_caller: bool,
     /// How many bodies ask who reads, counting those that filters and masks call.
     pub(crate) identity_reads: usize,
@@ -149,7 +152,18 @@ impl Binder {
 
     /// A table's constraint, for rows that have its columns, in its order.
     pub fn constraint(&self, condition: ast::Expr, columns: &Schema) -> Result<RowCheck> {
-        self.gate()?.constraint(condition, columns)
+        self.gate()?.constraint(condition, columns, SessionZone::Utc)
+    }
+
+    /// As [`Binder::constraint`], for a condition of the statement's own.
+    pub fn condition(&self, mut condition: ast::Expr, columns: &Schema) -> Result<RowCheck> {
+        Surroundings::default().offer_values(self.caller(), &mut condition, &self.caller().security_context())?;
+        self.gate()?.constraint(condition, columns, self.time_zone())
+    }
+
+    /// That of the statement's own SQL.
+    pub fn time_zone(&self) -> SessionZone {
+        Surroundings::default().time_zone(self.caller(), &self.caller().security_context())
     }
 
     /// Rows that a verified plan of this statement gave, as a relation.

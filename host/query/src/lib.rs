@@ -12,7 +12,9 @@ mod binder;
 mod credentials;
 mod current_columns;
 mod fixtures;
+mod history;
 mod lineage;
+mod literals;
 mod locations;
 mod memory;
 mod paths;
@@ -30,22 +32,26 @@ mod tables;
 mod templates;
 mod wasm;
 
+pub use bind::constants::{evaluate, text};
 pub use bind::names::{Sources, bind_function, bind_relation, bind_tree, bind_tree_beside, inside, view_columns};
 pub use bind::policies::{access_to, restricts};
 pub use bind::query::{bind_query, output_fields, output_fields_with, verified_query};
-pub use bind::table_functions::{earlier_version, require_all_of, text};
+pub use bind::session::HeldRows;
+pub use bind::table_functions::{earlier_version, require_all_of};
 pub use bind::tables::{
     WholeTable, govern, open_unrestricted, restricted_operation, rows_by_file, unrestricted_on, writers_filter,
 };
 pub use binder::{Binder, Inputs};
 pub use credentials::{alter_credential, put_credential, usable_credential, use_credential};
 pub use current_columns::{described, may_be_stale, refreshed, store_current_columns, with_current_columns};
+pub use history::{history_rows, typed_rows};
 pub use lineage::derivation::{
-    Derivation, as_opened, dataset, derivation_of, derivation_of_write, derive, note_columns, note_lineage,
-    plan_of_files, relink_views,
+    Derivation, as_opened, dataset, derivation_of, derivation_of_write, derive, is_protected, note_columns,
+    note_lineage, plan_of_files, relink_views,
 };
 pub use lineage::offered::{WriteTarget, reads_policy_arguments};
 pub use lineage::tags::Following;
+pub use literals::{MAX_ITEMS, literal};
 pub use locations::{
     Claim, authorize_in_location, claim_folder, claims_around, folder_of, new_location, new_managed_location,
     refuse_claims, require_finished_or_managed, require_writable,

@@ -1,10 +1,11 @@
 //! `CREATE`.
 
-use lakewarden_policies::sql::Token;
+use lakewarden_policies::sql::{Token, quote_name, quote_string};
 use lakewarden_policies::*;
 
 use super::cursor::Cursor;
 use crate::credential::Credential;
+use crate::session::SessionChange;
 use crate::statement::{Create, Definition, IfExists, ModuleSource, PrincipalChange, Statement, WasmDefinition};
 
 impl Cursor<'_> {
@@ -19,6 +20,10 @@ impl Cursor<'_> {
             let members = if self.eat("WITH") { self.members()? } else { Vec::new() };
             let change = PrincipalChange::Create { if_not_exists, members, comment: self.comment()? };
             return Ok(Statement::Principal { kind, name, change });
+        }
+        let is_temporary = self.eat_any(&["TEMPORARY", "TEMP"]);
+        if is_temporary && !["VIEW", "TABLE", "FUNCTION"].iter().any(|kind| self.sees(kind)) {
+            return self.expected("VIEW, TABLE or FUNCTION");
         }
         let kind = if self.eat("EXTERNAL TABLE") { Kind::Table } else { self.object_kind()? };
         if replace && !kind.is_relation() && kind != Kind::Function {
@@ -44,7 +49,7 @@ impl Cursor<'_> {
         };
         while self.common_clause(&mut create)? {}
         self.refuse(&["LOCATION"])?;
-        Ok(Statement::Create(create))
+        Ok(if is_temporary { SessionChange::Create(Box::new(create)).into() } else { Statement::Create(create) })
     }
 
     fn if_exists(&mut self, replace: bool) -> Result<IfExists> {
@@ -102,13 +107,18 @@ impl Cursor<'_> {
 
     fn function(&mut self, create: &mut Create) -> Result<Definition> {
         let parameters = self.parenthesized(|cursor| {
-            let parameter = Parameter { name: cursor.name()?, data_type: cursor.data_type()? };
-            cursor.refuse(&["DEFAULT"])?;
+            let mut parameter = Parameter::new(cursor.name()?, cursor.data_type()?);
+            if cursor.eat("DEFAULT") {
+                parameter.default = Some(cursor.source_of(Self::expression)?.to_owned());
+            }
             cursor.comment()?;
             Ok(parameter)
         })?;
-        self.refuse(&["RETURNS TABLE"])?;
-        let returns = if self.eat("RETURNS") { self.data_type()? } else { String::new() };
+        let returns = match () {
+            _ if self.eat("RETURNS TABLE") => self.result_columns()?,
+            _ if self.eat("RETURNS") => self.data_type()?,
+            _ => String::new(),
+        };
         let traits = [
             "LANGUAGE SQL",
             "DETERMINISTIC",
@@ -136,6 +146,15 @@ impl Cursor<'_> {
         }
         self.expect("RETURN")?;
         Ok(Definition::Function { parameters, returns, text: self.rest()?, wasm: None })
+    }
+
+    fn result_columns(&mut self) -> Result<String> {
+        let column = |cursor: &mut Self| {
+            let (name, data_type) = (quote_name(&cursor.word()?), cursor.data_type()?);
+            let comment = cursor.comment()?.map(|comment| format!(" COMMENT {}", quote_string(&comment)));
+            Ok(format!("{name} {data_type}{}", comment.unwrap_or_default()))
+        };
+        Ok(Function::table_of(&if *self.ahead(0) == Token::LParen { self.parenthesized(column)? } else { Vec::new() }))
     }
 
     fn wasm(&mut self, own_name: &str) -> Result<WasmDefinition> {

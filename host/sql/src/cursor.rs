@@ -21,7 +21,13 @@ pub struct Spellings {
 impl Spellings {
     pub fn of(lexed: &Lexed) -> Self {
         let (mut spellings, mut after_as, mut depth) = (Self::default(), false, 0_i32);
+        let mut pivots = false;
         for token in lexed.tokens() {
+            // Its values name its columns.
+            pivots |= matches!(token, Token::Word(word) if word.keyword == Keyword::PIVOT);
+            if pivots && let Token::SingleQuotedString(value) = token {
+                spellings.words.entry(value.to_lowercase()).or_insert_with(|| value.clone());
+            }
             depth += i32::from(*token == Token::LParen) - i32::from(*token == Token::RParen);
             if let Token::Word(word) = token {
                 let key = word.value.to_lowercase();
@@ -85,8 +91,7 @@ impl<'a> Cursor<'a> {
         match self.ahead(0) {
             Token::EOF => bail!(ParseSyntaxError, "Expected {what}, but the statement ends."),
             found => {
-                let start = self.parser.peek_token_ref().span.start;
-                let position = Some(Position { line: start.line as usize, column: start.column as usize });
+                let position = self.position();
                 Err(SyntaxError { problem: format!("Expected {what}"), found: Some(found.to_string()), position }
                     .into())
             }
@@ -96,9 +101,23 @@ impl<'a> Cursor<'a> {
     /// Refuses clauses that Databricks has and Lakewarden lacks, so they are not taken for typos.
     pub(crate) fn refuse(&self, clauses: &[&str]) -> Result<()> {
         match clauses.iter().find(|words| self.sees(words)) {
-            Some(words) => bail!(UnsupportedStatement, "{words} is not supported."),
+            Some(words) => {
+                let mut lines = include_str!("unsupported.txt").lines().filter_map(|line| line.split_once(": "));
+                let way_round = lines.find(|(clauses, _)| clauses.split(", ").any(|clause| clause == *words));
+                self.unsupported(words, way_round.map_or("Leave it out.", |(_, way_round)| way_round))
+            }
             None => Ok(()),
         }
+    }
+
+    pub(crate) fn unsupported<T>(&self, what: &str, way_round: &str) -> Result<T> {
+        let error = ErrorClass::UnsupportedStatement.error(format_args!("{what} is not supported. {way_round}"));
+        Err(self.position().into_iter().fold(error, Error::caused_by))
+    }
+
+    fn position(&self) -> Option<Position> {
+        let start = self.parser.peek_token_ref().span.start;
+        (start.line > 0).then_some(Position { line: start.line as usize, column: start.column as usize })
     }
 
     pub(crate) fn at_end(&self) -> bool {
@@ -236,11 +255,11 @@ impl<'a> Cursor<'a> {
     }
 
     pub(crate) fn query(&mut self) -> Result<Box<Query>> {
-        self.parser.parse_query().map_err(syntax_error)
+        Ok(self.lexed.respell(self.parser.parse_query().map_err(syntax_error)?))
     }
 
     pub(crate) fn expression(&mut self) -> Result<Expr> {
-        self.parser.parse_expr().map_err(syntax_error)
+        Ok(self.lexed.respell(self.parser.parse_expr().map_err(syntax_error)?))
     }
 
     /// A string, a word or a number, as text.

@@ -10,9 +10,12 @@
 //! ```
 
 mod alter;
+mod caret;
 mod create;
 mod credential;
+mod ctes;
 mod cursor;
+mod dynamic;
 mod import;
 mod lengths;
 mod options;
@@ -20,6 +23,7 @@ mod parse;
 mod policy;
 mod print;
 mod properties;
+mod session;
 mod sharing;
 mod show;
 mod statement;
@@ -30,13 +34,16 @@ mod transaction;
 mod types;
 mod write;
 
+pub use caret::{Spot, in_last_part, with_caret, without_syntax_place};
 pub use credential::{Credential, MACHINE_IDENTITY};
 pub use cursor::Spellings;
+pub use dynamic::{Dynamic, MAX_BOUND_BYTES, Markers};
 pub use import::{Import, ImportMode};
 pub use lengths::{Lengths, MAX_PADDED};
 pub use options::{FileFormat, Options, ascii_character, misplaced_option};
 pub use parse::{parse, parse_column_type, parse_function_body, parse_view_body};
 pub use properties::{Impact, Writes};
+pub use session::{SessionChange, session_name};
 pub use sharing::{ItemClauses, ProviderSource, RecipientChange, ShareChange, Sharing, SharingShow};
 pub use statement::{
     Change, Create, Definition, IfExists, Member, ModuleSource, NamedCall, PolicyDefinition, Prepared, PrincipalChange,
@@ -46,5 +53,8 @@ pub use storage::{COPIED_FILES, CopyInto, MaintenanceTask, TimeTravel, Undrop};
 pub use table::{Constraint, ConstraintRule, SchemaChange, TableDefinition};
 pub use token::{DEFAULT_TOKEN_SECONDS, NewToken};
 pub use transaction::{TransactionControl, TransactionMode};
-pub use types::{arrow_type, convert_type, digits, fits, same_sql_type, schema_of, sql_type, timestamp};
+pub use types::{
+    arrow_type, convert_type, digits, fits, is_variant, parse_schema, same_sql_type, schema_of, sql_type, timestamp,
+    variant,
+};
 pub use write::{Clause, IN_SOURCE, Insert, InsertColumns, Merge, MergeSource, Replaces, Values, When};

@@ -10,7 +10,17 @@ use crate::statement::{Prepared, PrincipalChange, Show, Statement, Target};
 
 /// First words that Databricks or DataFusion would run.
 const UNSUPPORTED: &[&str] = &[
-    "REFRESH", "SYNC", "ANALYZE", "CACHE", "UNCACHE", "CALL", "DECLARE", "RESET", "SET", "MSCK", "LIST", "REPLACE",
+    "REFRESH",
+    "SYNC",
+    "CACHE",
+    "UNCACHE",
+    "CLEAR CACHE",
+    "CALL",
+    "MSCK",
+    "REPAIR",
+    "FSCK",
+    "LIST",
+    "REPLACE",
     "CONVERT",
 ];
 
@@ -40,7 +50,7 @@ pub fn parse_function_body(text: &str) -> Result<String> {
     whole(text, "function", |cursor| cursor.rest())
 }
 
-fn whole<T>(text: &str, what: &str, read: impl FnOnce(&mut Cursor) -> Result<T>) -> Result<T> {
+pub(crate) fn whole<T>(text: &str, what: &str, read: impl FnOnce(&mut Cursor) -> Result<T>) -> Result<T> {
     let lexed = Lexed::new(text)?;
     let mut cursor = Cursor { parser: lexed.parser(), lexed: &lexed };
     let read = read(&mut cursor)?;
@@ -53,11 +63,12 @@ fn whole<T>(text: &str, what: &str, read: impl FnOnce(&mut Cursor) -> Result<T>)
 
 impl Cursor<'_> {
     pub(crate) fn sees_query(&self) -> bool {
-        ["SELECT", "WITH", "VALUES"].iter().any(|word| self.sees(word)) || *self.ahead(0) == Token::LParen
+        ["SELECT", "WITH", "VALUES", "FROM"].iter().any(|word| self.sees(word)) || *self.ahead(0) == Token::LParen
     }
 
-    fn statement(&mut self) -> Result<Statement> {
+    pub(crate) fn statement(&mut self) -> Result<Statement> {
         match () {
+            _ if self.sees("WITH") && self.leads_to_write() => self.write_with_ctes(),
             _ if self.sees_query() => self.query().map(Statement::Query),
             _ if self.eat("EXPLAIN") => self.explain(),
             _ if self.eat("INSERT") => self.insert(),
@@ -70,7 +81,7 @@ impl Cursor<'_> {
             _ if let Some(control) = self.transaction_control()? => Ok(Statement::Transaction(control)),
             _ if self.eat("CREATE") => self.create(),
             _ if self.eat("ALTER") => self.alter(),
-            _ if self.eat("DROP") => self.drop(),
+            _ if !self.sees("DROP TEMPORARY") && !self.sees("DROP TEMP") && self.eat("DROP") => self.drop(),
             _ if self.eat("COMMENT ON") => self.comment_on(),
             _ if self.eat("GRANT") => self.grant(Some(Effect::Allow), "TO"),
             _ if self.eat("DENY") => self.grant(Some(Effect::Deny), "TO"),
@@ -89,10 +100,14 @@ impl Cursor<'_> {
             _ if self.eat("UNSET TAG ON") => self.one_tag(false),
             _ if self.eat("CANCEL STATEMENT") => self.string().map(Statement::Cancel),
             _ if self.eat("PREPARE") => self.prepare(),
+            _ if self.sees("EXECUTE IMMEDIATE") => self
+                .immediate()
+                .and_then(|_| self.unsupported("EXECUTE IMMEDIATE inside another statement", "Run it by itself.")),
             _ if self.eat("EXECUTE") => self.execute(),
             _ if self.eat_any(&["DEALLOCATE PREPARE", "DEALLOCATE"]) => {
                 Ok(Statement::Deallocate(if self.eat("ALL") { None } else { Some(self.name()?) }))
             }
+            _ if let Some(change) = self.session_change()? => Ok(change.into()),
             _ => self.refuse(UNSUPPORTED).and_then(|()| self.expected("a statement, such as SELECT, CREATE or GRANT")),
         }
     }
@@ -125,7 +140,7 @@ impl Cursor<'_> {
         if let Some(kind) = self.kind() {
             return Ok(kind);
         }
-        self.refuse(&["TEMPORARY", "TEMP", "GLOBAL", "TOKEN", "VOLUME", "CONNECTION", "INDEX", "ROLE", "STREAMING"])?;
+        self.refuse(&["GLOBAL", "PROCEDURE", "TOKEN", "VOLUME", "CONNECTION", "INDEX", "ROLE", "STREAMING"])?;
         self.expected("a kind of object, such as TABLE, SCHEMA or USER")
     }
 
@@ -159,7 +174,6 @@ impl Cursor<'_> {
     }
 
     fn execute(&mut self) -> Result<Statement> {
-        self.refuse(&["IMMEDIATE"])?;
         let name = self.name()?;
         let arguments = match () {
             _ if self.at_end() => Vec::new(),

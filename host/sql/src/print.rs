@@ -34,7 +34,7 @@ fn quoted(name: &Name) -> String {
     backticked(name.as_str())
 }
 
-fn full_name(name: &FullName) -> String {
+pub(crate) fn full_name(name: &FullName) -> String {
     name.0.iter().map(quoted).collect::<Vec<_>>().join(".")
 }
 
@@ -89,8 +89,13 @@ fn creation(create: &Create) -> Option<String> {
             format!("{}{common} AS {text}", listed("", names))
         }
         (Kind::Function, Definition::Function { parameters, returns, text, wasm: None }) => {
-            let parameters: Vec<_> =
-                parameters.iter().map(|each| format!("{} {}", quoted(&each.name), each.data_type)).collect();
+            let default = |each: &Parameter| {
+                each.default.as_ref().map(|default| format!(" DEFAULT {default}")).unwrap_or_default()
+            };
+            let parameters: Vec<_> = parameters
+                .iter()
+                .map(|each| format!("{} {}{}", quoted(&each.name), each.data_type, default(each)))
+                .collect();
             format!(" ({}) RETURNS {returns}{common} RETURN {text}", parameters.join(", "))
         }
         _ => return None,

@@ -7,6 +7,7 @@ use lakewarden_audit::{Wording, may_hold_secret};
 use lakewarden_policies::*;
 
 use crate::parse::parse;
+use crate::session::SessionChange;
 use crate::sharing::Sharing;
 use crate::statement::{Change, Definition, NamedCall, Prepared, PrincipalChange, Show, Statement};
 use crate::storage::MaintenanceTask;
@@ -116,7 +117,12 @@ impl Statement {
             | Self::Use(_)
             | Self::SetAuthorization(_)
             | Self::SetWorkspace(_)
-            | Self::SetRetentionCheck(_) => (Impact::ChangesSession, Writes::Apart, ANY),
+            | Self::Reopen(_)
+            | Self::Analyze { .. } => (Impact::ChangesSession, Writes::Apart, ANY),
+            Self::Session(SessionChange::Declare { .. } | SessionChange::Assign(_) | SessionChange::AssignRow(..)) => {
+                (Impact::ChangesSession, Writes::Apart, Text::Plain(Wording::Rows))
+            }
+            Self::Session(_) => (Impact::ChangesSession, Writes::Apart, ANY),
             Self::Maintenance { task: MaintenanceTask::Vacuum { dry_run: true, .. }, .. } => {
                 (Impact::Reads, Writes::Table, ANY)
             }
@@ -195,14 +201,17 @@ impl Statement {
             Self::Maintenance { task: MaintenanceTask::Vacuum { .. }, .. } | Self::Purge { .. } => "vacuum",
             Self::Maintenance { task: MaintenanceTask::Truncate, .. } => "truncate",
             Self::Maintenance { task: MaintenanceTask::Restore(_), .. } => "restore",
-            Self::Refresh { .. } => "refresh",
+            Self::Refresh { .. } | Self::Reopen(_) => "refresh",
             Self::Undrop(_) => "undropTable",
             Self::CopyInto(_) => "copyInto",
             Self::CopyTo { .. } => "copyTo",
             Self::Import(_) => "import",
             Self::Sync { .. } => "sync",
             Self::ValidateLocation(_) | Self::ValidateCredential { .. } => "validate",
-            Self::SetRetentionCheck(_) | Self::SetWorkspace(_) => "set",
+            Self::Session(SessionChange::Create(create)) => return joined("createTemporary", create.target.kind),
+            Self::Session(SessionChange::Drop { kind, .. }) => return joined("dropTemporary", kind),
+            Self::Session(_) | Self::SetWorkspace(_) => "set",
+            Self::Analyze { .. } => "analyze",
             Self::SetAuthorization(_) => "setAuthorization",
             Self::Prepare { .. } => "prepare",
             Self::Execute { .. } => "execute",

@@ -20,6 +20,11 @@ impl Cursor<'_> {
         if self.eat("TABLES DROPPED") {
             return Ok(Show::Dropped { within: self.within()?, limit: self.limit()? });
         }
+        let is_of_schema = self.sees_at(1, "IN") || self.sees_at(1, "FROM");
+        let with_users = !self.sees("SYSTEM");
+        if self.eat_any(&["ALL FUNCTIONS", "SYSTEM FUNCTIONS"]) || (!is_of_schema && self.eat("FUNCTIONS")) {
+            return Ok(Show::Functions { with_users, like: self.like()? });
+        }
         let plurals = Kind::ALL
             .iter()
             .filter(|kind| **kind != Kind::Metastore)
@@ -44,6 +49,17 @@ impl Cursor<'_> {
                 let table = self.full_name()?;
                 Show::Columns(Target { kind: Kind::Table, name: FullName([self.within()?.0, table.0].concat()) })
             }
+            _ if self.eat_any(&["CREATE TABLE", "CREATE VIEW"]) => Show::Definition(self.named(Kind::Table)?),
+            _ if self.eat("TABLE EXTENDED") => Show::Extended { within: self.within()?, like: self.like()? },
+            _ if self.eat("PARTITIONS") => {
+                let value = |cursor: &mut Self| {
+                    let name = cursor.name()?;
+                    cursor.expect_token(Token::Eq)?;
+                    Ok((name, cursor.expression()?))
+                };
+                let table = self.named(Kind::Table)?;
+                Show::Partitions(table, if self.eat("PARTITION") { self.parenthesized(value)? } else { Vec::new() })
+            }
             _ if self.eat("POLICIES") => Show::Policies { effective: false, on: self.policy_scope()?, only: None },
             _ if self.eat("EFFECTIVE POLICIES") => {
                 Show::Policies { effective: true, on: self.policy_scope()?, only: None }
@@ -60,11 +76,10 @@ impl Cursor<'_> {
             _ if self.eat("PROPAGATING TAGS") => Show::PropagatingTags,
             _ if self.eat("TAGS ON") => Show::Tags(self.target()?),
             _ if self.at_end() => return self.expected("what to show, such as TABLES or GRANTS"),
-            _ => bail!(
-                UnsupportedStatement,
-                "SHOW {} is not supported. Try SHOW TABLES, SHOW GRANTS or DESCRIBE.",
-                self.ahead(0)
-            ),
+            _ => {
+                return self
+                    .unsupported(&format!("SHOW {}", self.ahead(0)), "Try SHOW TABLES, SHOW GRANTS or DESCRIBE.");
+            }
         })
     }
 
@@ -77,13 +92,13 @@ impl Cursor<'_> {
     }
 
     fn like(&mut self) -> Result<Option<String>> {
-        (self.eat("LIKE") || !self.at_end()).then(|| self.string()).transpose()
+        (self.eat("LIKE") || !self.at_end()).then(|| self.word_or_string()).transpose()
     }
 
     pub(crate) fn describe(&mut self) -> Result<Show> {
         // A single word is a table's name, even when it is also a keyword.
         if matches!(self.ahead(1), Token::EOF | Token::SemiColon | Token::Period) && !self.sees("METASTORE") {
-            return Ok(Show::Object { target: self.named(Kind::Table)?, extended: false });
+            return self.described(Kind::Table, false);
         }
         if self.eat("HISTORY") {
             return Ok(Show::History { table: self.named(Kind::Table)?, limit: self.limit()? });
@@ -102,6 +117,15 @@ impl Cursor<'_> {
         }
         let kind = self.kind().unwrap_or(Kind::Table);
         let extended = self.eat_any(&["EXTENDED", "FORMATTED"]);
-        Ok(Show::Object { target: self.named(kind)?, extended })
+        self.described(kind, extended)
+    }
+
+    fn described(&mut self, kind: Kind, extended: bool) -> Result<Show> {
+        let target = self.named(kind)?;
+        Ok(if kind.is_relation() && self.eat("AS JSON") {
+            Show::Json(target)
+        } else {
+            Show::Object { target, extended }
+        })
     }
 }

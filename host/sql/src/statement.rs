@@ -8,6 +8,7 @@ use lakewarden_policies::*;
 use crate::credential::Credential;
 use crate::import::Import;
 use crate::options::Options;
+use crate::session::SessionChange;
 use crate::sharing::{Sharing, SharingShow};
 use crate::storage::{CopyInto, MaintenanceTask, Undrop};
 use crate::table::{SchemaChange, TableDefinition};
@@ -61,7 +62,13 @@ pub enum Statement {
         url: String,
         read_only: bool,
     },
-    SetRetentionCheck(bool),
+    /// `REFRESH TABLE`.
+    Reopen(Target),
+    Analyze {
+        table: Target,
+        columns: Vec<Name>,
+    },
+    Session(SessionChange),
     Transaction(TransactionControl),
     /// With its id.
     Cancel(String),
@@ -196,7 +203,7 @@ pub enum Definition {
         columns: Vec<Column>,
         text: String,
     },
-    /// `returns` is empty when it is to be inferred.
+    /// `returns` is empty, or a table without columns, when it is to be inferred.
     Function {
         parameters: Vec<Parameter>,
         returns: String,
@@ -294,13 +301,46 @@ impl PolicyDefinition {
 
 #[derive(Clone)]
 pub enum Show {
-    Objects { kind: Kind, within: FullName, like: Option<String> },
-    Principals { kind: PrincipalKind, holding: Option<Name>, like: Option<String> },
+    Objects {
+        kind: Kind,
+        within: FullName,
+        like: Option<String>,
+    },
+    Principals {
+        kind: PrincipalKind,
+        holding: Option<Name>,
+        like: Option<String>,
+    },
+    /// The built-in ones, and with `with_users` also those of the session and the current schema.
+    Functions {
+        with_users: bool,
+        like: Option<String>,
+    },
     Columns(Target),
-    Grants { principal: Option<Name>, on: Target },
-    Policies { effective: bool, on: Target, only: Option<Name> },
+    /// `SHOW CREATE TABLE`.
+    Definition(Target),
+    /// With the values that `PARTITION` gives.
+    Partitions(Target, Vec<(Name, Expr)>),
+    /// `SHOW TABLE EXTENDED`.
+    Extended {
+        within: FullName,
+        like: Option<String>,
+    },
+    Json(Target),
+    Grants {
+        principal: Option<Name>,
+        on: Target,
+    },
+    Policies {
+        effective: bool,
+        on: Target,
+        only: Option<Name>,
+    },
     Tags(Target),
-    Object { target: Target, extended: bool },
+    Object {
+        target: Target,
+        extended: bool,
+    },
     Principal(Name),
     Tokens(Option<Name>),
     Sharing(SharingShow),
@@ -309,8 +349,17 @@ pub enum Show {
     UnprotectedCopies,
     Search(String),
     Query(Box<Query>),
-    Properties { table: Target, only: Option<String> },
-    History { table: Target, limit: Option<usize> },
+    Properties {
+        table: Target,
+        only: Option<String>,
+    },
+    History {
+        table: Target,
+        limit: Option<usize>,
+    },
     Detail(Target),
-    Dropped { within: FullName, limit: Option<usize> },
+    Dropped {
+        within: FullName,
+        limit: Option<usize>,
+    },
 }

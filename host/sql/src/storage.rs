@@ -10,7 +10,6 @@ use crate::statement::{Statement, Target};
 
 /// What the `SELECT` of a `COPY INTO` calls the files.
 pub const COPIED_FILES: &str = "__lakewarden_files";
-const RETENTION_CHECK: &str = "spark.databricks.delta.retentionDurationCheck.enabled";
 
 #[derive(Clone)]
 pub enum MaintenanceTask {
@@ -80,7 +79,8 @@ impl Cursor<'_> {
                 Statement::Refresh { view: self.named(Kind::MaterializedView)?, full: self.eat("FULL") }
             }
             _ if self.eat("VACUUM DROPPED TABLES") => Statement::Purge { dry_run: self.eat("DRY RUN") },
-            _ if self.sees("SET spark") => self.retention_check()?,
+            _ if self.eat("REFRESH TABLE") => Statement::Reopen(self.named(Kind::Table)?),
+            _ if self.eat("ANALYZE TABLE") => self.analyze()?,
             _ if self.eat_any(&["TRUNCATE TABLE", "TRUNCATE"]) => {
                 self.maintenance(|cursor| cursor.refuse(&["PARTITION"]).map(|()| MaintenanceTask::Truncate))?
             }
@@ -95,17 +95,15 @@ impl Cursor<'_> {
         Ok(Statement::Maintenance { table: self.named(Kind::Table)?, task: task(self)? })
     }
 
-    fn retention_check(&mut self) -> Result<Statement> {
-        self.expect("SET")?;
-        match self.property()? {
-            (key, value)
-                if key.eq_ignore_ascii_case(RETENTION_CHECK)
-                    && let Ok(on) = value.to_lowercase().parse() =>
-            {
-                Ok(Statement::SetRetentionCheck(on))
-            }
-            _ => bail!(UnsupportedStatement, "The one setting is {RETENTION_CHECK}, which is true or false."),
-        }
+    fn analyze(&mut self) -> Result<Statement> {
+        let table = self.named(Kind::Table)?;
+        self.refuse(&["PARTITION"])?;
+        self.expect("COMPUTE STATISTICS")?;
+        self.eat_any(&["NOSCAN", "FOR ALL COLUMNS"]);
+        Ok(Statement::Analyze {
+            table,
+            columns: if self.eat("FOR COLUMNS") { self.list(Self::name)? } else { Vec::new() },
+        })
     }
 
     fn restore(&mut self) -> Result<MaintenanceTask> {
@@ -152,7 +150,7 @@ impl Cursor<'_> {
             self.expect("SELECT")?;
             let query = select.insert(Lexed::new(&format!("SELECT 1 FROM {COPIED_FILES}"))?.query()?);
             if let SetExpr::Select(select) = &mut *query.body {
-                select.projection = self.parser.parse_projection().map_err(syntax_error)?;
+                select.projection = self.lexed.respell(self.parser.parse_projection().map_err(syntax_error)?);
             }
             self.expect("FROM")?;
         }

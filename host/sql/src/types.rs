@@ -4,16 +4,45 @@ use std::sync::Arc;
 
 use arrow_schema::{DataType, Field, IntervalUnit, Schema, TimeUnit};
 use lakewarden_policies::sql::ast::{ArrayElemTypeDef, ExactNumberInfo, TimezoneInfo};
-use lakewarden_policies::sql::{Lexed, ast, quote_name};
+use lakewarden_policies::sql::{Lexed, Token, ast, quote_name};
 use lakewarden_policies::{Column, Result, bail};
+
+use crate::cursor::Cursor;
+use crate::parse::whole;
 
 pub fn timestamp() -> DataType {
     DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into()))
 }
 
+/// Marks the two fields of a `VARIANT`, so that a user's struct with the same names is not taken for one.
+const VARIANT_MARK: &str = "lakewarden.variant";
+
+/// In Parquet's encoding.
+pub fn variant() -> DataType {
+    let part =
+        |name| Field::new(name, DataType::Binary, true).with_metadata([(VARIANT_MARK.into(), String::new())].into());
+    DataType::Struct(vec![part("metadata"), part("value")].into())
+}
+
+pub fn is_variant(data_type: &DataType) -> bool {
+    matches!(data_type, DataType::Struct(fields) if fields.first().is_some_and(|first| first.metadata().contains_key(VARIANT_MARK)))
+}
+
 /// Reads a type such as `array<decimal(10,2)>`.
 pub fn arrow_type(sql: &str) -> Result<DataType> {
     convert_type(&Lexed::new(sql)?.data_type()?)
+}
+
+/// Reads a type, or a list of fields such as `id INT, name STRING`, which is a struct.
+pub fn parse_schema(sql: &str) -> Result<DataType> {
+    let field = |cursor: &mut Cursor| {
+        let name = cursor.word()?;
+        cursor.eat_token(Token::Colon);
+        let field = Field::new(name, arrow_type(&cursor.data_type()?)?, true);
+        cursor.eat("NOT NULL");
+        cursor.comment().map(|_| field)
+    };
+    arrow_type(sql).or_else(|_| whole(sql, "schema", |cursor| Ok(DataType::Struct(cursor.list(field)?.into()))))
 }
 
 pub fn convert_type(sql: &ast::DataType) -> Result<DataType> {
@@ -59,6 +88,7 @@ pub fn convert_type(sql: &ast::DataType) -> Result<DataType> {
             "short" => DataType::Int16,
             "timestamp_ltz" => timestamp(),
             "void" => DataType::Null,
+            "variant" => variant(),
             _ => bail!(UnsupportedStatement, "The type {other} is not supported."),
         },
     })
@@ -83,6 +113,7 @@ pub fn sql_type(arrow: &DataType) -> String {
     use DataType::*;
     match arrow {
         Null => "void".into(),
+        _ if is_variant(arrow) => "variant".into(),
         Boolean => "boolean".into(),
         Int8 => "tinyint".into(),
         Int16 | UInt8 => "smallint".into(),

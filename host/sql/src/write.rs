@@ -241,7 +241,7 @@ impl Cursor<'_> {
     }
 
     fn merge_source(&mut self) -> Result<MergeSource> {
-        let factor = self.parser.parse_table_factor().map_err(syntax_error)?;
+        let factor = self.lexed.respell(self.parser.parse_table_factor().map_err(syntax_error)?);
         let alias = match &factor {
             TableFactor::Table { alias: Some(alias), .. } | TableFactor::Derived { alias: Some(alias), .. } => {
                 Some(&alias.name)

@@ -17,7 +17,7 @@ pub use delta::loaded::Loaded;
 pub use delta::log_actions::{LoggedDefinition, LoggedFile, Role};
 pub use delta::metadata::{CONSTRAINT_PREFIX, Layout, TableMetadata};
 pub use delta::pending::PendingCommit;
-pub use delta::properties::is_retention;
+pub use delta::properties::{AUTO_COMPACT, is_retention, is_settable};
 pub use delta::snapshot::{AsOf, DeltaFolder, DeltaSnapshot, History, Listed, Maintenance, columns_of};
 pub use delta::source::DeltaSource;
 pub use delta::staged::{StagedState, StagedTables, Staging};

@@ -19,6 +19,7 @@ const OPERATORS: &[(&str, Token)] = &[
     ("<<", Token::ShiftLeft),
     (">>", Token::ShiftRight),
     ("||", Token::StringConcat),
+    ("|>", Token::VerticalBarRightAngleBracket),
     ("::", Token::DoubleColon),
     ("<", Token::Lt),
     (">", Token::Gt),

@@ -2,10 +2,12 @@
 
 mod dialect;
 mod identity;
+mod intervals;
 mod lexer;
 mod limits;
 mod parse;
 mod simplify;
+mod typed_case;
 
 pub use identity::Identity;
 pub(crate) use identity::Questions;

@@ -1,6 +1,6 @@
 use std::ops::Range;
 
-use sqlparser::ast::{DataType, Expr, Query};
+use sqlparser::ast::{DataType, Expr, Query, VisitMut};
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan};
@@ -8,6 +8,7 @@ use sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan};
 use super::dialect::Grammar;
 use super::lexer::Lexer;
 use super::limits::{self, MAX_NESTING, MAX_STATEMENT_BYTES, MAX_TOKENS};
+use super::typed_case;
 use crate::{Error, ErrorClass, Position, Result, SyntaxError, bail};
 
 /// The byte range of each statement in a script, without its `;` and the comments around it.
@@ -116,23 +117,29 @@ impl<'a> Lexed<'a> {
     /// A parser that sees every name in lower case, which is how names come to ignore case.
     pub fn parser(&self) -> Parser<'static> {
         let mut tokens = self.tokens.clone();
-        for token in &mut tokens {
-            if let Token::Word(word) = &mut token.token {
-                word.value = word.value.to_lowercase();
-            }
-        }
+        typed_case::fold(&mut tokens);
         parser_of(tokens)
     }
 
+    /// For a tree from its parser. New structs' fields, and the labels of `UNPIVOT`, get the case that was typed.
+    pub fn respell<T: VisitMut>(&self, mut tree: T) -> T {
+        let _ = tree.visit(&mut typed_case::Respell(&self.tokens));
+        tree
+    }
+
     pub fn query(&self) -> Result<Box<Query>> {
-        whole(self.parser(), Parser::parse_query)
+        whole(self.parser(), Parser::parse_query).map(|query| self.respell(query))
+    }
+
+    pub fn expression(&self) -> Result<Expr> {
+        whole(self.parser(), Parser::parse_expr).map(|expr| self.respell(expr))
     }
 
     /// An expression, or a query that gives one value.
     pub fn function_body(&self) -> Result<Expr> {
         match self.token(0) {
             Some(Token::Word(word)) if matches!(word.keyword, Keyword::SELECT | Keyword::WITH) => {
-                self.query().map(Expr::Subquery)
+                whole(self.parser(), Parser::parse_query).map(Expr::Subquery)
             }
             _ => whole(self.parser(), Parser::parse_expr),
         }

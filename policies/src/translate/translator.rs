@@ -138,7 +138,10 @@ impl<'a> Translator<'a> {
     }
 
     fn inline(&self, function: &Securable, arguments: Vec<Term>, depth: usize) -> Result<Term> {
-        let Details::Function(definition) = &function.details else { return refuse(function) };
+        let definition = match &function.details {
+            Details::Function(definition) if definition.result_columns().is_none() => definition,
+            _ => return refuse(function),
+        };
         if depth > SecurityContext::MAX_DEPTH || arguments.len() != definition.parameters.len() {
             bail!(InvalidPolicy, "the call of {function} nests too deep, or has the wrong number of arguments");
         }

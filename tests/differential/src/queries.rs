@@ -42,7 +42,14 @@ impl Generator {
             3..5 => self.window(families),
             5..7 if depth > 0 => {
                 let others: Vec<_> = families.iter().map(|family| self.pick(&family.narrower())).collect();
-                let operator = self.pick(&[") UNION ALL (", ") UNION (", ") INTERSECT (", ") EXCEPT ("]);
+                let operator = self.pick(&[
+                    ") UNION ALL (",
+                    ") UNION (",
+                    ") INTERSECT (",
+                    ") EXCEPT (",
+                    ") INTERSECT ALL (",
+                    ") EXCEPT ALL (",
+                ]);
                 let mut sides = [self.query(families, depth - 1), self.query(&others, depth - 1)];
                 self.rng.shuffle(&mut sides);
                 let [left, right] = sides;
@@ -53,6 +60,7 @@ impl Generator {
                 let limit = self.pick(&[" LIMIT 1", " LIMIT 3", " LIMIT 2 OFFSET 1", " LIMIT 0"]);
                 words!["SELECT * FROM (", self.query(families, depth - 1), ") ORDER BY ", keys, limit]
             }
+            8 if depth > 0 => self.reshaped(families, depth),
             _ => {
                 let (from, scope) = self.joins(depth);
                 let values =
@@ -67,6 +75,65 @@ impl Generator {
             }
         };
         as_query(families, text)
+    }
+
+    /// Generators, pivots, pipes and lateral aliases, over another query.
+    fn reshaped(&mut self, families: &[Family], depth: u8) -> Node {
+        let (rows, first) = (self.query(families, depth - 1), families[0]);
+        let rest: String = (1..families.len()).map(|n| format!(", c{n}")).collect();
+        let scope = Scope {
+            columns: families.iter().enumerate().map(|(n, family)| (format!("g.c{n}"), *family)).collect(),
+            tables: Vec::new(),
+        };
+        let subqueries = std::mem::take(&mut self.subqueries);
+        let (test, other) = (self.compound(Bool, &scope, 1), self.value(first, &scope, 1));
+        self.subqueries = subqueries;
+        match self.rng.u8(..6) {
+            0 => {
+                let view = self.pick(&[") g LATERAL VIEW explode(IF(", ") g LATERAL VIEW OUTER explode(IF("]);
+                words![
+                    format!("SELECT e AS c0{rest} FROM ("),
+                    rows,
+                    view,
+                    test,
+                    ", array(c0, ",
+                    other,
+                    "), NULL)) x AS e"
+                ]
+            }
+            1 => words![
+                format!("SELECT x.col AS c0{rest} FROM ("),
+                rows,
+                ") g, LATERAL posexplode(array(c0, ",
+                other,
+                ")) x WHERE pos = 0 OR ",
+                test
+            ],
+            2 => words![
+                format!("SELECT coalesce(yes, no) AS c0{rest} FROM (SELECT *, "),
+                test,
+                " AS pick FROM (",
+                rows,
+                ") g) PIVOT (max(c0) FOR pick IN (true AS yes, false AS no))"
+            ],
+            3 => words![
+                format!("SELECT v AS c0{rest} FROM (SELECT *, IF("),
+                test,
+                ", c0, NULL) AS o FROM (",
+                rows,
+                self.pick(&[") g) UNPIVOT (v FOR n IN (c0, o))", ") g) UNPIVOT INCLUDE NULLS (v FOR n IN (c0, o))"])
+            ],
+            4 => words!["FROM (", rows, ") g |> WHERE ", test, format!(" |> EXTEND c0 AS e |> SELECT e AS c0{rest}")],
+            _ => words![
+                format!("SELECT e AS c0{rest} FROM (SELECT *, "),
+                test,
+                " AS pick, IF(pick, c0, ",
+                other,
+                ") AS e FROM (",
+                rows,
+                ") g)"
+            ],
+        }
     }
 
     fn maybe(&mut self, clause: &str, scope: &Scope) -> Node {
@@ -296,10 +363,16 @@ impl Generator {
 
     fn one_row(&mut self, family: Family, outer: &Scope) -> Node {
         let (table, scope) = self.table();
+        if self.one_in(4) {
+            let (value, link) = (self.column(family, &scope), self.link(outer, &scope, false));
+            let last = format!(" ORDER BY {}.id{} LIMIT 1", scope.tables[0], self.pick(&DIRECTIONS));
+            return as_query(&[family], words!["SELECT ", value, " AS c0 FROM ", table, " WHERE ", link, last]);
+        }
+        let is_equality = self.rng.bool();
         let condition = if self.one_in(4) {
             self.maybe(" WHERE ", &scope)
         } else {
-            words![" WHERE ", self.link(outer, &scope, true)]
+            words![" WHERE ", self.link(outer, &scope, is_equality)]
         };
         let subqueries = std::mem::take(&mut self.subqueries);
         let (call, having) =

@@ -3,6 +3,7 @@
 //! DataFusion's own rules take "unknown" for "false", lose a `LIMIT`, and confuse columns of one name. In a row filter,
 //! each of those would show hidden rows.
 
+mod dependent;
 pub(crate) mod pull_up;
 
 use std::sync::Arc;
@@ -11,7 +12,7 @@ use datafusion::arrow::array::AsArray;
 use datafusion::arrow::datatypes::Int64Type;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
-use datafusion::common::{DFSchema, Result, ScalarValue, exec_err, not_impl_err};
+use datafusion::common::{DFSchema, DataFusionError, Result, ScalarValue, exec_err, not_impl_err};
 use datafusion::functions_aggregate::count::count;
 use datafusion::functions_aggregate::first_last::first_value;
 use datafusion::logical_expr::expr::{Exists, InSubquery, SetComparison, SetQuantifier};
@@ -62,7 +63,7 @@ fn rewrite(mut plan: LogicalPlan, fresh: &Fresh) -> Result<Transformed<LogicalPl
     let columns = columns_of(&plan);
     plan = match plan {
         LogicalPlan::Filter(step) => {
-            Outer { rows: Arc::unwrap_or_clone(step.input), fresh }.filtered(split_conjunction_owned(step.predicate))?
+            Outer::new(Arc::unwrap_or_clone(step.input), fresh).filtered(split_conjunction_owned(step.predicate))?
         }
         LogicalPlan::Join(step) => in_join(step, fresh)?,
         other => {
@@ -70,7 +71,7 @@ fn rewrite(mut plan: LogicalPlan, fresh: &Fresh) -> Result<Transformed<LogicalPl
                 [input] => LogicalPlan::clone(input),
                 _ => LogicalPlanBuilder::empty(true).build()?,
             };
-            let (width, mut outer) = (rows.schema().fields().len(), Outer { rows, fresh });
+            let (width, mut outer) = (rows.schema().fields().len(), Outer::new(rows, fresh));
             let rewritten = map_expressions(other, |expr| outer.without_subqueries(expr))?;
             if rewritten.inputs().len() != 1 && outer.rows.schema().fields().len() > width {
                 return not_impl_err!("This kind of subquery cannot be used here. Put it in a SELECT.");
@@ -85,10 +86,9 @@ fn rewrite(mut plan: LogicalPlan, fresh: &Fresh) -> Result<Transformed<LogicalPl
 fn in_join(mut step: Join, fresh: &Fresh) -> Result<LogicalPlan> {
     let conditions = step.filter.take().map_or_else(Vec::new, split_conjunction_owned);
     if step.join_type == JoinType::Inner {
-        return Outer { rows: LogicalPlan::Join(step), fresh }.filtered(conditions);
+        return Outer::new(LogicalPlan::Join(step), fresh).filtered(conditions);
     }
-    let mut sides =
-        [step.left.clone(), step.right.clone()].map(|side| Outer { rows: Arc::unwrap_or_clone(side), fresh });
+    let mut sides = [step.left.clone(), step.right.clone()].map(|side| Outer::new(Arc::unwrap_or_clone(side), fresh));
     let mut on_one_side = |expr: Expr| {
         if !is_subquery(&expr) {
             return Ok(Transformed::no(expr));
@@ -125,8 +125,8 @@ fn lateral(step: &Join, fresh: &Fresh) -> Result<LogicalPlan> {
     } else if !matches!(step.join_type, JoinType::Inner | JoinType::Left) || step.filter.iter().any(has_subquery) {
         return not_impl_err!("A lateral subquery can be used in an inner or left join, with no subquery in ON.");
     }
-    let mut outer = Outer { rows: LogicalPlan::clone(&step.left), fresh };
-    let Pulled { mut rows, columns, mut conditions, having } = outer.bound(pull_up(&right, false, fresh)?)?;
+    let mut outer = Outer::new(LogicalPlan::clone(&step.left), fresh);
+    let Pulled { mut rows, columns, mut conditions, having } = outer.bound(outer.pulled(&right, false)?)?;
     let keys = step.on.iter().map(|(left, right)| left.clone().eq(right.clone()));
     let on = keys.chain(step.filter.clone()).map(|condition| substitute(condition, right.schema(), &columns));
     let mut on = on.collect::<Result<Vec<_>>>()?;
@@ -166,13 +166,26 @@ static ONLY_ROW: Native = Native::strict("only_row", as_is, first_type, |argumen
 /// The rows that subqueries are asked about. Each answer is joined on as further columns.
 struct Outer<'a> {
     rows: LogicalPlan,
+    /// As they were before any answer was joined on.
+    asking: LogicalPlan,
     fresh: &'a Fresh,
 }
 
-impl Outer<'_> {
+impl<'a> Outer<'a> {
+    fn new(rows: LogicalPlan, fresh: &'a Fresh) -> Self {
+        Self { asking: rows.clone(), rows, fresh }
+    }
+
+    fn pulled(&self, subquery: &LogicalPlan, as_set: bool) -> Result<Pulled> {
+        match pull_up(subquery, as_set, self.fresh) {
+            Err(DataFusionError::NotImplemented(_)) => dependent::by_domain(subquery, &self.asking, self.fresh),
+            pulled => pulled,
+        }
+    }
+
     fn filtered(mut self, conditions: Vec<Expr>) -> Result<LogicalPlan> {
         let (asking, plain): (Vec<_>, _) = conditions.into_iter().partition(has_subquery);
-        self.rows = filter(self.rows, plain)?;
+        self = Self::new(filter(self.rows, plain)?, self.fresh);
         for condition in asking {
             // Here "unknown" and "false" both drop the row, so a semi or anti join is enough.
             let (pulled, is_negated) = match condition {
@@ -235,7 +248,7 @@ impl Outer<'_> {
 
     /// The rows of the subquery whose first column passes `test`.
     fn matches(&self, subquery: &LogicalPlan, test: Option<&dyn Fn(Expr) -> Expr>) -> Result<Pulled> {
-        let mut pulled = self.bound(pull_up(essence(subquery, test.is_some()), true, self.fresh)?)?;
+        let mut pulled = self.bound(self.pulled(essence(subquery, test.is_some()), true)?)?;
         let Some((test, listed)) = test.zip(pulled.columns.first().cloned()) else { return Ok(pulled) };
         let condition = test(listed);
         if pulled.having.is_none() && reads(&condition, &self.rows) {
@@ -268,12 +281,21 @@ impl Outer<'_> {
             )?;
             return Ok(scalar_subquery(Arc::new(named)));
         }
-        let mut pulled = pull_up(subquery, false, self.fresh)?;
-        if pulled.having.is_none() {
+        let only_row = |pulled: Pulled| {
+            if pulled.having.is_some() {
+                return Ok(pulled);
+            }
             let value = pulled.columns.first().cloned().unwrap_or_default();
-            pulled = pulled.aggregated(Vec::new(), vec![first_value(value, Vec::new()), count(lit(1))], self.fresh)?;
-            pulled.columns = vec![ONLY_ROW.call(pulled.columns)];
-        }
+            let counted =
+                pulled.aggregated(Vec::new(), vec![first_value(value, Vec::new()), count(lit(1))], self.fresh)?;
+            Ok(Pulled { columns: vec![ONLY_ROW.call(counted.columns)], ..counted })
+        };
+        let pulled = match pull_up(subquery, false, self.fresh).and_then(only_row) {
+            Err(DataFusionError::NotImplemented(_)) => {
+                only_row(dependent::by_domain(subquery, &self.asking, self.fresh)?)
+            }
+            pulled => pulled,
+        }?;
         let Pulled { rows, columns, conditions, having } = self.bound(pulled)?;
         self.join(rows, JoinType::Left, conditions)?;
         only_if(&having.unwrap_or_default(), columns.into_iter().next().unwrap_or_default())

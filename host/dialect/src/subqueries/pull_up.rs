@@ -1,12 +1,12 @@
 //! Lifts a subquery's references to the outer query out of it, so that what is left can be joined.
 //!
-//! A step that looks at several rows at once would then see other rows, so a reference from below one is refused.
+//! A step that looks at several rows at once would then see other rows, so a reference from below one is left to `dependent`.
 
 use std::cell::Cell;
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::common::{Column, DFSchema, NullEquality, Result, not_impl_err};
+use datafusion::common::{Column, DFSchema, NullEquality, Result, ScalarValue, not_impl_err};
 use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
 use datafusion::logical_expr::*;
 use lakewarden_functions::casts::as_cast;
@@ -85,7 +85,7 @@ pub(super) struct Pulled {
     pub(super) having: Option<Vec<Expr>>,
 }
 
-fn refuse<T>(obstacle: &str) -> Result<T> {
+pub(super) fn refuse<T>(obstacle: &str) -> Result<T> {
     not_impl_err!("A subquery cannot refer to the outer query from below {obstacle}. Use a plain EXISTS, or a join.")
 }
 
@@ -167,9 +167,22 @@ fn is_large(expr: &Expr) -> Result<bool> {
 }
 
 /// If it is written as a number.
+pub(super) fn as_count(amount: &Expr) -> Option<u64> {
+    as_cast(amount).map_or_else(|| amount.as_literal()?.to_string().parse().ok(), |(inner, _)| as_count(inner))
+}
+
 fn rows_kept(limit: &Limit) -> Option<u64> {
-    let amount = limit.fetch.as_deref()?;
-    as_cast(amount).map_or(amount, |(inner, _)| inner).as_literal()?.to_string().parse().ok()
+    as_count(limit.fetch.as_deref()?)
+}
+
+/// What an aggregate gives where no row matches, if that is not NULL. A `count` is 0.
+pub(super) fn for_no_rows(call: &Expr, schema: &DFSchema) -> Result<Option<ScalarValue>> {
+    let Expr::AggregateFunction(function) = call else { return Ok(None) };
+    Ok(Some(function.func.default_value(&call.get_type(schema)?)?).filter(|value| !value.is_null()))
+}
+
+pub(super) fn or_else(total: Expr, default: Option<ScalarValue>) -> Result<Expr> {
+    default.map_or(Ok(total.clone()), |value| when(total.clone().is_null(), lit(value)).otherwise(total))
 }
 
 pub(super) fn keeps_first_row(limit: &Limit) -> bool {
@@ -275,20 +288,10 @@ impl Pulled {
         }
         let mut named_calls = Vec::new();
         for call in calls {
-            // Where no row matches, `count` is still 0.
-            let for_no_rows = match &call {
-                Expr::AggregateFunction(function) if having.is_some() => {
-                    Some(function.func.default_value(&call.get_type(self.rows.schema())?)?)
-                        .filter(|value| !value.is_null())
-                }
-                _ => None,
-            };
+            let default = for_no_rows(&call, self.rows.schema())?.filter(|_| having.is_some());
             let (named, column) = fresh.name(call);
             named_calls.push(named);
-            columns.push(match for_no_rows {
-                Some(value) => when(column.clone().is_null(), lit(value)).otherwise(column)?,
-                None => column,
-            });
+            columns.push(or_else(column, default)?);
         }
         let rows = LogicalPlan::Aggregate(Aggregate::try_new(Arc::new(self.rows), named_keys, named_calls)?);
         Ok(Self { rows, columns, conditions, having })

@@ -10,3 +10,4 @@ mod health;
 pub(crate) mod recipients;
 pub(crate) mod saved_session;
 mod sign_in;
+mod sql;

@@ -1,5 +1,6 @@
 //! What a session has set, as text that another replica can go on from.
 
+use lakewarden_catalog::SessionObjects;
 use std::sync::Arc;
 
 use lakewarden_policies::sql::backticked;
@@ -15,6 +16,8 @@ pub struct SavedSession {
     identity: Option<(PrincipalId, Name)>,
     schema: FullName,
     checks_retention: bool,
+    #[serde(default)]
+    objects: SessionObjects,
     /// The `PREPARE` statement for each.
     prepared: Vec<String>,
 }
@@ -28,6 +31,7 @@ impl SavedSession {
             identity: session.identity(),
             schema: session.settings.schema.clone(),
             checks_retention: session.settings.checks_retention,
+            objects: SessionObjects::clone(&session.settings.objects),
             prepared: prepared.collect(),
         }
     }
@@ -40,6 +44,7 @@ impl SavedSession {
         let mut session = asker.fork();
         let settings = session.settings_mut();
         (settings.schema, settings.checks_retention) = (self.schema, self.checks_retention);
+        settings.objects = self.objects.into();
         for text in self.prepared {
             let (Statement::Prepare { name, prepared }, _) = parse(&text)? else {
                 return Err(ErrorClass::InternalError.error("A saved session is damaged."));

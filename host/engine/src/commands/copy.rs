@@ -109,7 +109,7 @@ fn plan_of(binder: &Binder, mut set: FileSet) -> Result<datafusion::logical_expr
     // An import that starts again must not tell of its first reading.
     binder.caller().take_notices();
     set.notes.drain(..).for_each(|note| binder.caller().notice(note));
-    plan_of_files(binder, set)
+    plan_of_files(binder, set, &binder.time_zone())
 }
 
 async fn append(
@@ -136,8 +136,7 @@ async fn append(
 }
 
 fn would_append(caller: &Caller, table: &Target, mode: ImportMode) -> bool {
-    mode == ImportMode::Append
-        && caller.find(caller.decider(), table, &caller.settings().schema, Privilege::Modify).is_ok()
+    mode == ImportMode::Append && caller.find_named(table, Privilege::Modify).is_ok()
 }
 
 pub(crate) fn check_import(caller: &Caller, table: &str, mode: ImportMode) -> Result<()> {
@@ -217,7 +216,7 @@ pub(crate) async fn copy_to(
     let (columns, rows) = verified_query(context.binder(), query).await?;
     let derivation = derivation_of(context.binder(), rows.plan(), columns.iter().map(|column| column.name()))?;
     note_lineage(context.caller(), Dataset::Path(Folder::parse(path)?.to_string()), true, derivation);
-    let Reply::Rows(schema, mut batches, _) = rows_of(columns, rows, context.audit()?).await? else {
+    let Reply::Rows(schema, mut batches, _) = rows_of(context.binder(), columns, rows, context.audit()?).await? else {
         bail!(InternalError, "A query gives rows.")
     };
     let mut encoder = Encoder::new(format, schema)?;

@@ -1,6 +1,7 @@
 //! `DESCRIBE`. It reads no rows and shows no statistics.
 
 use lakewarden_catalog::{Caller, credential_name, inspectable_principal, key_as_sql, shown_body, table_type};
+use lakewarden_dialect::{built_in_functions, kind_of_built_in};
 use lakewarden_policies::*;
 use lakewarden_query::{Stores, folder_of};
 use lakewarden_storage::CONSTRAINT_PREFIX;
@@ -9,7 +10,30 @@ use crate::commands::sharing::recipients::facts_about_recipient;
 use crate::reply::{Listing, Reply};
 
 pub(crate) fn describe(stores: &Stores, object: &Securable, extended: bool) -> Result<Reply> {
-    let facts = facts_about(stores, object)?;
+    listed(object, &facts_about(stores, object)?, extended)
+}
+
+pub(crate) fn describe_temporary(object: &Object) -> Result<Reply> {
+    let mut facts = vec![("Name", object.name.to_string()), ("Comment", object.comment.clone().unwrap_or_default())];
+    if let Details::Function(Function { parameters, returns, body, .. }) = &object.details {
+        let parameters: Vec<_> = parameters.iter().map(ToString::to_string).collect();
+        facts.extend([("Input", parameters.join(", ")), ("Returns", returns.clone()), ("Body", body.text.clone())]);
+    }
+    listed(object, &facts, false)
+}
+
+/// `None` if it is not the name of a built-in function.
+pub(crate) fn describe_built_in(name: &FullName) -> Option<Result<Reply>> {
+    let [name] = name.0.as_slice() else { return None };
+    let (name, mut listing) =
+        (built_in_functions().find(|own| name.is(own))?, Listing::new(&["info_name", "info_value"]));
+    listing.add([&"Name", &name]);
+    listing.add([&"Type", &format!("built-in {} function", kind_of_built_in(name))]);
+    listing.add([&"Usage", &"See docs/functions.md, which says whether it is Spark's function of this name."]);
+    Some(listing.reply())
+}
+
+fn listed(object: &Object, facts: &[(&str, String)], extended: bool) -> Result<Reply> {
     if !object.kind().is_relation() {
         let mut listing = Listing::new(&["info_name", "info_value"]);
         facts.iter().for_each(|(name, value)| listing.add([name, value]));
@@ -26,7 +50,7 @@ pub(crate) fn describe(stores: &Stores, object: &Securable, extended: bool) -> R
     listing.reply()
 }
 
-fn facts_about(stores: &Stores, object: &Securable) -> Result<Vec<(&'static str, String)>> {
+pub(crate) fn facts_about(stores: &Stores, object: &Securable) -> Result<Vec<(&'static str, String)>> {
     let caller = stores.caller();
     let store = stores.store();
     let manages = caller.decider().may_inspect(object)?.is_allowed();
@@ -60,8 +84,11 @@ fn facts_about(stores: &Stores, object: &Securable) -> Result<Vec<(&'static str,
         }
         Details::View(_) => facts.push(("Type", table_type(object).to_owned())),
         Details::Function(function) => {
-            let parameters =
-                function.parameters.iter().map(|parameter| format!("{} {}", parameter.name, parameter.data_type));
+            let parameters = function.parameters.iter().map(|parameter| match shown_body(caller, object) {
+                // Like the body, a default can hold a secret.
+                Ok(Some(_)) => parameter.to_string(),
+                _ => format!("{} {}", parameter.name, parameter.data_type),
+            });
             facts.extend([("Input", parameters.collect::<Vec<_>>().join(", ")), ("Returns", function.returns.clone())]);
         }
         Details::ExternalLocation(location) => {

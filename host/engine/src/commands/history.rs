@@ -2,7 +2,7 @@
 
 use lakewarden_catalog::{Authorized, right};
 use lakewarden_policies::*;
-use lakewarden_query::open_unrestricted;
+use lakewarden_query::{history_rows, open_unrestricted};
 use serde_json::{Value, json};
 
 use crate::context::StatementContext;
@@ -13,33 +13,10 @@ pub(crate) async fn describe_history(
     table: &Authorized<right::Read>,
     limit: Option<usize>,
 ) -> Result<Reply> {
-    let open = open_unrestricted(context.binder(), table, "DESCRIBE HISTORY", &context.caller().security_context())
-        .await?
-        .history;
+    let whole =
+        open_unrestricted(context.binder(), table, "DESCRIBE HISTORY", &context.caller().security_context()).await?;
     context.audit()?;
-    let texts = |map: Value| {
-        let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-        map.as_object().map(|map| {
-            map.iter().map(|(key, value)| (key.clone(), text(value))).collect::<std::collections::BTreeMap<_, _>>()
-        })
-    };
-    let rows = open.commits(limit.unwrap_or(usize::MAX)).await?.into_iter().map(|(version, time, info)| {
-        json!({
-            "version": version,
-            "timestamp": time.to_rfc3339(),
-            "userName": info.user_name,
-            "operation": info.operation,
-            "operationParameters": texts(json!(info.operation_parameters)),
-            "readVersion": info.read_version,
-            "isBlindAppend": info.is_blind_append,
-            "operationMetrics": texts(json!(info.info.get("operationMetrics"))),
-            "userMetadata": info.user_metadata,
-            "engineInfo": info.engine_info,
-        })
-    });
-    let columns = "version bigint; timestamp timestamp; userName string; operation string; operationParameters map<string,string>; \
-                   readVersion bigint; isBlindAppend boolean; operationMetrics map<string,string>; userMetadata string; engineInfo string";
-    typed_reply(columns, &rows.collect::<Vec<_>>())
+    history_rows(&whole, limit).await.map(Reply::from)
 }
 
 pub(crate) async fn describe_detail(context: &StatementContext, table: &Authorized<right::Read>) -> Result<Reply> {
@@ -54,8 +31,8 @@ pub(crate) async fn describe_detail(context: &StatementContext, table: &Authoriz
             ("description".to_owned(), json!(table.comment)),
         ]);
     }
-    let columns = "format string; id string; name string; description string; location string; createdAt timestamp; lastModified timestamp; \
-                   partitionColumns array<string>; numFiles bigint; sizeInBytes bigint; properties map<string,string>; \
-                   minReaderVersion int; minWriterVersion int; tableFeatures array<string>";
+    let columns = "format string, id string, name string, description string, location string, createdAt timestamp, lastModified timestamp, \
+                   partitionColumns array<string>, numFiles bigint, sizeInBytes bigint, properties map<string,string>, \
+                   minReaderVersion int, minWriterVersion int, tableFeatures array<string>";
     typed_reply(columns, &[row])
 }

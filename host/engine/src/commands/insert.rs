@@ -38,7 +38,7 @@ pub(crate) async fn insert(
     let rows = fitted(binder, source, &insert.columns, &destination.table_metadata)?;
     let mut deletion = None;
     if let (Replaces::Where(condition), Some(whole)) = (&insert.replaces, whole) {
-        let check = binder.constraint((**condition).clone(), &destination.rules.schema)?;
+        let check = binder.condition((**condition).clone(), &destination.rules.schema)?;
         let alias = destination.table.securable().name.clone();
         let merge = Merge::of_one_clause("DELETE", insert.table, alias, Some((**condition).clone()), None);
         deletion = Some((resolve_merge(binder, &destination, whole.unrestricted, merge).await?, check));
@@ -144,7 +144,7 @@ fn add_constants(insert: &mut Insert, constants: Vec<(Name, ast::Expr)>) -> Resu
 }
 
 /// Casts each value of `VALUES` to its column's type. A type common to the rows could lose a part of one.
-fn type_values(insert: &mut Insert, columns: &[Column], is_postgres: bool) -> Result<()> {
+pub(crate) fn type_values(insert: &mut Insert, columns: &[Column], is_postgres: bool) -> Result<()> {
     let ast::SetExpr::Values(values) = &mut *insert.source.body else { return Ok(()) };
     let targets: Vec<_> = match &insert.columns {
         InsertColumns::InOrder => columns.iter().collect(),

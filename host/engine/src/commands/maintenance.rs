@@ -2,14 +2,16 @@
 
 use std::time::Duration;
 
-use lakewarden_catalog::{Authorized, Done, carry_over, refuse_undoing_files, right, superseded_of};
+use lakewarden_catalog::{
+    Authorized, Done, authorize_maintenance, carry_over, refuse_undoing_files, right, superseded_of,
+};
 use lakewarden_policies::*;
 use lakewarden_query::{
-    as_found, earlier_version, open_history, open_maintenance, restricted_operation, unrestricted_on,
+    as_found, current_record, earlier_version, open_history, open_maintenance, restricted_operation, unrestricted_on,
 };
-use lakewarden_sql::{MaintenanceTask, TimeTravel};
+use lakewarden_sql::{MaintenanceTask, Target, TimeTravel};
 use lakewarden_storage::{
-    Maintenance, Reads, Retention, TableMetadata, TableSnapshot, VACUUM_END, VACUUM_START, Write,
+    AUTO_COMPACT, Maintenance, Reads, Retention, TableMetadata, TableSnapshot, VACUUM_END, VACUUM_START, Write,
 };
 
 use crate::commands::attach::check_attachments;
@@ -138,5 +140,43 @@ async fn restore(
         if writing.try_keep(&record)? {
             return Ok(format!("Restored version {} as version {}.", earlier.version(), open.version() + 1));
         }
+    }
+}
+
+/// Each write has put its files' statistics into the log, and scans use those. So there is only the table to check.
+pub(crate) async fn analyze(
+    context: &StatementContext,
+    table: &Authorized<right::Read>,
+    columns: &[Name],
+) -> Result<Done> {
+    if !table.kind().stores_rows() {
+        bail!(InvalidArgument, "The {table} holds no rows of its own. Analyze its tables.");
+    }
+    let mut record = current_record(context.binder(), table).await?.object().clone();
+    columns.iter().try_for_each(|name| record.column_mut(name).map(drop))?;
+    Ok(Done::notice(format!("Nothing to compute. Each write puts its statistics into the log of {table}.")))
+}
+
+/// After a write, for a table that asks for it. The write stands either way.
+pub(crate) async fn compact_if_due(context: &StatementContext, table: &Securable) {
+    let compact = async {
+        let (audited, newest) = (context.audit()?, context.on_newest_version()?);
+        let (caller, task) = (newest.caller(), MaintenanceTask::Optimize { only: Vec::new(), zorder: Vec::new() });
+        let table =
+            authorize_maintenance(caller, &Target { kind: Kind::Table, name: table.full_name().clone() }, &task)?;
+        let open = open_maintenance(newest.binder(), &table).await?;
+        if let Some(only) = open.crowded_partition().await? {
+            let runtime = newest.stores().resources().runtime(&caller.settings().principal)?;
+            open.optimize(&only, Vec::new(), runtime, operation_of(caller, audited, "OPTIMIZE", Reads::Nothing))
+                .await?;
+        }
+        Result::<()>::Ok(())
+    };
+    if table.properties.get(AUTO_COMPACT).is_some_and(|on| on == "true")
+        && !context.is_in_transaction()
+        && let Err(error) = compact.await
+    {
+        // The message can name a file, and so the values of a partition.
+        tracing::warn!(class = %error.class, %table, "A table could not be compacted");
     }
 }

@@ -2,11 +2,12 @@
 
 use datafusion::logical_expr::LogicalPlan;
 use lakewarden_catalog::{Authorized, Done, Place, draft_record, require_owner, right};
+use lakewarden_dialect::keep_own_functions;
 use lakewarden_metastore::digest;
 use lakewarden_policies::sql::Lexed;
 use lakewarden_policies::*;
 use lakewarden_query::{Binder, WriteTarget, bind_query, derivation_of_write, view_columns};
-use lakewarden_sql::{Create, InsertColumns, TableDefinition};
+use lakewarden_sql::{Create, InsertColumns, Spellings, TableDefinition};
 use lakewarden_storage::{Reads, TableMetadata, Write};
 
 use super::create_table::{Filling, UNREGISTERED};
@@ -128,7 +129,11 @@ async fn materialize(
     query: &View,
     security: SecurityContext,
 ) -> Result<(LogicalPlan, i64)> {
-    let (plan, _) = bind_query(binder, Lexed::new(&query.body.text)?.query()?, &security).await?;
+    let lexed = Lexed::new(&query.body.text)?;
+    let mut tree = lexed.query()?;
+    keep_own_functions(&mut tree, &query.body)?;
+    binder.set_spellings(Spellings::of(&lexed));
+    let (plan, _) = bind_query(binder, tree, &security).await.map_err(|error| error.class.error(error.message))?;
     let (inputs, name) = (binder.inputs()?, view.full_name());
     if inputs.reads_caller {
         bail!(

@@ -59,7 +59,7 @@ pub(crate) fn outcomes(
             &value.get_type(input.schema()).map_err(explain_error)?,
             field,
             &destination.table_metadata,
-            storing,
+            &storing,
         ),
         None => bail!(InternalError, "A column of the merge is missing."),
     };

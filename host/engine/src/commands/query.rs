@@ -1,30 +1,39 @@
 //! Queries and `EXPLAIN`.
 
+use lakewarden_audit::Audited;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
-use datafusion::arrow::datatypes::{Field, FieldRef, Schema, SchemaRef};
+use datafusion::arrow::array::timezone::Tz;
+use datafusion::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use datafusion::arrow::compute::cast;
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use futures::{StreamExt, TryStreamExt};
-use lakewarden_audit::Audited;
+use lakewarden_dialect::SessionZone;
 use lakewarden_functions::errors::explain_error;
 use lakewarden_policies::sql::ast::Query;
 use lakewarden_policies::*;
-use lakewarden_query::{BoundPlan, bind_query, note_columns, verified_query};
+use lakewarden_query::{Binder, BoundPlan, bind_query, note_columns, verified_query};
 
 use crate::context::StatementContext;
 use crate::reply::{Listing, Reply};
 
 pub(crate) const PLAN_COLUMNS: [&str; 2] = ["plan_type", "plan"];
 
-pub(crate) fn typed_as(names: Vec<Field>, types: &Schema) -> SchemaRef {
-    let typed = |(field, actual): (Field, &FieldRef)| field.with_data_type(actual.data_type().clone());
+/// A timestamp names the session's zone, so that clients show it there.
+pub(crate) fn typed_as(names: Vec<Field>, types: &Schema, zone: &SessionZone) -> SchemaRef {
+    let typed = |(field, actual): (Field, &FieldRef)| match (actual.data_type(), zone) {
+        (DataType::Timestamp(unit, Some(_)), SessionZone::Named(zone)) if zone.parse::<Tz>().is_ok() => {
+            field.with_data_type(DataType::Timestamp(*unit, Some(zone.clone())))
+        }
+        (other, _) => field.with_data_type(other.clone()),
+    };
     Arc::new(Schema::new(names.into_iter().zip(types.fields()).map(typed).collect::<Vec<_>>()))
 }
 
 pub(crate) async fn run_query(context: &StatementContext, query: Box<Query>) -> Result<Reply> {
     let (names, verified) = verified_query(context.binder(), query).await?;
     note_columns(context.binder(), verified.plan());
-    rows_of(names, verified, context.audit()?).await
+    rows_of(context.binder(), names, verified, context.audit()?).await
 }
 
 pub(crate) async fn run_explain(context: &StatementContext, query: Box<Query>, analyze: bool) -> Result<Reply> {
@@ -52,14 +61,23 @@ pub(crate) async fn run_explain(context: &StatementContext, query: Box<Query>, a
     listing.reply()
 }
 
-pub(crate) async fn rows_of(names: Vec<Field>, verified: BoundPlan, audited: Audited) -> Result<Reply> {
+pub(crate) async fn rows_of(
+    binder: &Binder,
+    names: Vec<Field>,
+    verified: BoundPlan,
+    audited: Audited,
+) -> Result<Reply> {
     let batches = verified.execute(audited).await?;
-    let schema = typed_as(names, &batches.schema());
+    let schema = typed_as(names, &batches.schema(), &binder.time_zone());
     let renamed = schema.clone();
     let batches = batches.map(move |batch| {
         let batch = batch?;
         let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows())).with_match_field_names(false);
-        Ok(RecordBatch::try_new_with_options(renamed.clone(), batch.columns().to_vec(), &options)?)
+        let zoned = |(values, field): (&ArrayRef, &FieldRef)| {
+            if field.data_type().is_temporal() { cast(values, field.data_type()) } else { Ok(values.clone()) }
+        };
+        let columns = batch.columns().iter().zip(renamed.fields()).map(zoned).collect::<Result<_, _>>()?;
+        Ok(RecordBatch::try_new_with_options(renamed.clone(), columns, &options)?)
     });
     Ok(Reply::Rows(schema, batches.map_err(explain_error).boxed(), None))
 }

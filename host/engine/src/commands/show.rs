@@ -1,12 +1,16 @@
 //! `SHOW`. Columns are named as in Databricks.
 
 use lakewarden_catalog::{Caller, inspectable_principal, rule_may_reach};
+use lakewarden_dialect::built_in_functions;
 use lakewarden_policies::*;
-use lakewarden_query::{bind_query, described, output_fields};
+use lakewarden_query::{bind_query, described, from_template, output_fields, with_current_columns};
 use lakewarden_sql::{Show, Target, sql_type};
+use serde_json::json;
 
-use crate::commands::describe::{describe, describe_principal};
+use crate::commands::definitions::{as_json, columns_as_json, create_statement};
+use crate::commands::describe::{describe, describe_built_in, describe_principal, describe_temporary, facts_about};
 use crate::commands::history::{describe_detail, describe_history};
+use crate::commands::query::run_query;
 use crate::commands::sharing::dispatch::show_sharing;
 use crate::commands::sharing::shares::show_share_grants;
 use crate::commands::statements::show_statements;
@@ -39,7 +43,28 @@ fn listing<const N: usize, T>(
 pub(crate) async fn show(context: &StatementContext, show: Show) -> Result<Reply> {
     let binder = context.binder();
     let caller = context.caller();
+    let temporary = |target: &Target| caller.settings().objects.find(target.kind, &target.name).map(|own| &own.object);
+    let one = |column, text: String| listing(&[column], &[text], |text| [text.clone()]);
     match show {
+        Show::Object { target, .. } if let Some(own) = temporary(&target) => describe_temporary(own),
+        Show::Columns(table) if let Some(own) = temporary(&table) => {
+            listing(&["col_name"], &own.columns, |column| [column.name.clone()])
+        }
+        Show::Json(table) if let Some(own) = temporary(&table) => {
+            one("json_metadata", json!({"columns": columns_as_json(own)?}).to_string())
+        }
+        Show::Json(table) => {
+            one("json_metadata", as_json(context.stores(), &described(binder, &table).await?)?.to_string())
+        }
+        Show::Object { target: Target { kind: Kind::Function, name }, .. }
+            if let Some(reply) = describe_built_in(&name) =>
+        {
+            reply
+        }
+        Show::Definition(table) => one("createtab_stmt", create_statement(binder, &table).await?),
+        Show::Functions { with_users, like } => show_functions(caller, with_users, like.as_deref()),
+        Show::Partitions(table, values) => show_partitions(context, &table, values).await,
+        Show::Extended { within, like } => show_extended(context, within, like.as_deref()).await,
         Show::Objects { kind, within, like } => show_objects(caller, kind, within, like.as_deref()),
         Show::Principals { kind, holding, like } => show_principals(caller, kind, holding, like.as_deref()),
         Show::Columns(table) => {
@@ -94,13 +119,29 @@ fn show_objects(caller: &Caller, kind: Kind, within: FullName, like: Option<&str
     };
     let found = caller.visible_children(&parent, |child| listed(child) && is_like(&child.name, like))?;
     let name = |object: &Securable| object.name.as_str().to_owned();
-    let relation = |object: &Securable| [name(&parent), name(object), false.to_string()];
+    let is_listed = |own: &&Object| {
+        own.kind().namespace() == kind.namespace()
+            && (kind == Kind::Table || own.kind() == kind)
+            && is_like(&own.name, like)
+    };
+    let temporaries = caller.settings().objects.temporaries.iter().map(|own| &own.object).filter(is_listed);
+    let relations = found.iter().map(|object| [name(&parent), name(object), false.to_string()]);
+    let relations: Vec<_> = relations
+        .chain(temporaries.map(|own| [String::new(), own.name.as_str().to_owned(), true.to_string()]))
+        .collect();
     match kind {
         Kind::Catalog => listing(&["catalog"], &found, |object| [name(object)]),
         Kind::Schema => listing(&["databaseName"], &found, |object| [name(object)]),
-        Kind::Table => listing(&["database", "tableName", "isTemporary"], &found, relation),
-        Kind::View | Kind::MaterializedView => listing(&["namespace", "viewName", "isTemporary"], &found, relation),
-        Kind::Function => listing(&["function"], &found, |object| [object.full_name().to_string()]),
+        Kind::Table => listing(&["database", "tableName", "isTemporary"], &relations, Clone::clone),
+        Kind::View | Kind::MaterializedView => {
+            listing(&["namespace", "viewName", "isTemporary"], &relations, Clone::clone)
+        }
+        Kind::Function => {
+            let stored = found.iter().map(|object| object.full_name().to_string());
+            let names: Vec<_> =
+                stored.chain(relations.into_iter().skip(found.len()).map(|[_, name, _]| name)).collect();
+            listing(&["function"], &names, |name| [name.clone()])
+        }
         Kind::ExternalLocation => listing(&["name", "url", "comment"], &found, |object| {
             let url = if let Details::ExternalLocation(location) = &object.details { &location.url } else { "" };
             [name(object), url.to_owned(), object.comment.clone().unwrap_or_default()]
@@ -117,6 +158,66 @@ fn show_objects(caller: &Caller, kind: Kind, within: FullName, like: Option<&str
             listing(&["name"], &found, |object| [name(object)])
         }
     }
+}
+
+fn show_functions(caller: &Caller, with_users: bool, like: Option<&str>) -> Result<Reply> {
+    let mut names =
+        built_in_functions().map(|name| Ok((Name::new(name)?, name.to_owned()))).collect::<Result<Vec<_>>>()?;
+    if with_users {
+        let temporaries =
+            caller.settings().objects.temporaries.iter().filter(|own| own.object.kind() == Kind::Function);
+        names.extend(temporaries.map(|own| (own.object.name.clone(), own.object.name.to_string())));
+        let schema = caller.visible(&Target { kind: Kind::Schema, name: FullName::default() })?;
+        let stored = caller.visible_children(&schema, |child| child.kind() == Kind::Function)?;
+        names.extend(stored.iter().map(|function| (function.name.clone(), function.full_name().to_string())));
+    }
+    names.retain(|(name, _)| is_like(name, like));
+    listing(&["function"], &names, |(_, shown)| [shown.clone()])
+}
+
+/// A query, so that the caller learns only of the partitions that hold rows which they may see.
+async fn show_partitions(
+    context: &StatementContext,
+    table: &Target,
+    values: Vec<(Name, sql::ast::Expr)>,
+) -> Result<Reply> {
+    let table = described(context.binder(), table).await?;
+    let columns = table.table().map_or(&[][..], |details| &details.partition_columns);
+    if let Some((name, _)) = values.iter().find(|(name, _)| !columns.iter().any(|column| name.is(column))) {
+        bail!(InvalidQuery, "The {table} is not partitioned by {name}.");
+    } else if columns.is_empty() {
+        bail!(InvalidQuery, "The {table} is not partitioned.");
+    }
+    let (names, values): (Vec<_>, Vec<_>) = values.into_iter().unzip();
+    let tests: String = names
+        .iter()
+        .zip(1..)
+        .map(|(name, number)| format!(" AND {} <=> ${number}", sql::backticked(name.as_str())))
+        .collect();
+    let columns: Vec<_> = columns.iter().map(|column| sql::backticked(column)).collect();
+    let text =
+        format!("SELECT DISTINCT {} FROM {} WHERE true{tests} ORDER BY ALL", columns.join(", "), table.full_name());
+    run_query(context, from_template(&text, &values)?).await
+}
+
+async fn show_extended(context: &StatementContext, within: FullName, like: Option<&str>) -> Result<Reply> {
+    let (caller, mut listing) =
+        (context.caller(), Listing::new(&["database", "tableName", "isTemporary", "information"]));
+    let schema = caller.visible(&Target { kind: Kind::Schema, name: within })?;
+    for table in caller.visible_children(&schema, |child| child.kind().is_relation() && is_like(&child.name, like))? {
+        let table = with_current_columns(context.binder(), &table).await;
+        let mut information: String =
+            facts_about(context.stores(), &table)?.iter().map(|(name, value)| format!("{name}: {value}\n")).collect();
+        information += "Schema: root\n";
+        information.extend(
+            table
+                .columns
+                .iter()
+                .map(|column| format!(" |-- {}: {} (nullable = {})\n", column.name, column.data_type, column.nullable)),
+        );
+        listing.add([&schema.name.as_str(), &table.name.as_str(), &false, &information]);
+    }
+    listing.reply()
 }
 
 fn show_principals(caller: &Caller, kind: PrincipalKind, holding: Option<Name>, like: Option<&str>) -> Result<Reply> {

@@ -4,8 +4,8 @@ use lakewarden_catalog::{Caller, Done};
 use lakewarden_policies::*;
 
 use crate::reply::{Listing, Reply};
-use crate::runtime::elsewhere::Summary;
-use crate::runtime::running::Statements;
+use lakewarden_runtime::elsewhere::Summary;
+use lakewarden_runtime::running::Statements;
 
 fn within_reach(caller: &Caller, statements: &Statements) -> Result<Vec<Summary>> {
     let is_admin = caller.decider().check(Privilege::Manage, &caller.load(METASTORE)?)?.is_allowed();

@@ -28,8 +28,8 @@ pub(crate) fn show_dropped(caller: &Caller, within: FullName, limit: Option<usiz
         }
     }
     rows.truncate(limit.unwrap_or(usize::MAX));
-    let columns = "catalogName string; schemaName string; tableName string; tableId string; tableType string; deletedAt timestamp; \
-                   owner string; comment string";
+    let columns = "catalogName string, schemaName string, tableName string, tableId string, tableType string, deletedAt timestamp, \
+                   owner string, comment string";
     typed_reply(columns, &rows)
 }
 

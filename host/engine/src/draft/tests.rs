@@ -21,7 +21,9 @@ pub(crate) async fn answer_test(binder: &Binder, query: &str) -> Result<Answer> 
     };
     let mut answer = Answer { rows: Vec::new(), ordered: query.order_by.is_some() };
     let (columns, plan) = verified_query(binder, query).await?;
-    if let Reply::Rows(_, mut batches, _) = rows_of(columns, plan, binder.caller().recorder().allowed()?).await? {
+    if let Reply::Rows(_, mut batches, _) =
+        rows_of(binder, columns, plan, binder.caller().recorder().allowed()?).await?
+    {
         while let Some(batch) = batches.try_next().await? {
             if answer.rows.len() + batch.num_rows() > MAX_ROWS {
                 bail!(LimitExceeded, "A test's query may give at most {MAX_ROWS} rows.");

@@ -6,5 +6,3 @@ pub(crate) mod graph;
 pub(crate) mod search;
 pub(crate) mod tree;
 pub(crate) mod types;
-
-pub use types::*;

@@ -29,6 +29,12 @@ pub(crate) fn require_storable(columns: &[Column]) -> Result<()> {
     require_distinct(columns.iter().map(|column| column.name.as_str()))?;
     for Column { name, data_type, .. } in columns {
         let mut types = data_type.split(['<', '>', ',']).filter_map(|part| part.rsplit(':').next());
+        if types.clone().any(|part| part == "variant") {
+            bail!(
+                UnsupportedStatement,
+                "A table cannot yet hold the VARIANT column {name}. Store to_json of it, as a STRING."
+            );
+        }
         if let Some(unstorable) = types.find(|part| matches!(*part, "void" | "interval" | "time")) {
             bail!(
                 InvalidArgument,

@@ -1,16 +1,17 @@
 //! The path of new rows into a table: its types, its constraints and the writer's row filter.
 
+use lakewarden_functions::nested::holds;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, RecordBatch, RecordBatchOptions};
 use datafusion::arrow::compute::can_cast_types;
-use datafusion::arrow::datatypes::{DataType, Field, SchemaRef};
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::ScalarValue;
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast, lit};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
 use futures::StreamExt;
 use lakewarden_audit::Audited;
 use lakewarden_catalog::{Authorized, Caller, require_distinct, right};
-use lakewarden_dialect::output_name;
+use lakewarden_dialect::{SessionZone, output_name};
 use lakewarden_functions::errors::explain_error;
 use lakewarden_functions::lengths::fit_length;
 use lakewarden_functions::partition::partition_text;
@@ -19,7 +20,7 @@ use lakewarden_interceptor::RowCheck;
 use lakewarden_policies::sql::Lexed;
 use lakewarden_policies::*;
 use lakewarden_query::{Binder, BoundPlan, open_writable, reads_policy_arguments, require_writable, writers_filter};
-use lakewarden_sql::{InsertColumns, sql_type};
+use lakewarden_sql::{InsertColumns, is_variant, sql_type};
 use lakewarden_storage::{DeltaSnapshot, NewRows, Operation, Reads, TableMetadata};
 
 use crate::context::StatementContext;
@@ -33,8 +34,8 @@ pub(crate) struct Destination {
 }
 
 /// How a statement's values become those of columns.
-#[derive(Clone, Copy)]
 pub(crate) struct Storing {
+    zone: SessionZone,
     is_postgres: bool,
     /// Whether a partition's empty string may not become NULL, since an inherited policy may read it.
     keeps_empty: bool,
@@ -140,7 +141,7 @@ pub(crate) fn operation_of(caller: &Caller, audited: Audited, name: &'static str
 
 pub(crate) fn storing_for(binder: &Binder, table: &TableMetadata) -> Result<Storing> {
     let keeps_empty = !table.partition_columns().is_empty() && reads_policy_arguments(binder, table)?;
-    Ok(Storing { is_postgres: binder.caller().settings().is_postgres, keeps_empty })
+    Ok(Storing { zone: binder.time_zone(), is_postgres: binder.caller().settings().is_postgres, keeps_empty })
 }
 
 /// Puts a query's columns in the table's order and types. Columns left out are NULL.
@@ -150,7 +151,21 @@ pub(crate) fn fitted(
     columns: &InsertColumns,
     table_metadata: &TableMetadata,
 ) -> Result<BoundPlan> {
-    let (given, table) = (source.schema().clone(), table_metadata.schema());
+    let storing = storing_for(binder, table_metadata)?;
+    in_order_of(binder, source, columns, &table_metadata.schema(), |value, from, column| {
+        stored(value, from, column, table_metadata, &storing)
+    })
+}
+
+/// As [`fitted`], with `store` for each value, its type and its column.
+pub(crate) fn in_order_of(
+    binder: &Binder,
+    source: LogicalPlan,
+    columns: &InsertColumns,
+    table: &Schema,
+    store: impl Fn(Expr, &DataType, &Field) -> Result<Expr>,
+) -> Result<BoundPlan> {
+    let given = source.schema().clone();
     let targets: Vec<String> = match columns {
         InsertColumns::InOrder => table.fields().iter().map(|field| field.name().to_lowercase()).collect(),
         InsertColumns::Listed(names) => names.iter().map(|name| name.as_str().to_owned()).collect(),
@@ -171,10 +186,10 @@ pub(crate) fn fitted(
     {
         bail!(NotFound("COLUMN"), "The table has no column {unknown}.");
     }
-    let (mut outputs, storing) = (Vec::new(), storing_for(binder, table_metadata)?);
+    let mut outputs = Vec::new();
     for field in table.fields() {
         let value = match given.iter().zip(&targets).find(|(_, name)| **name == field.name().to_lowercase()) {
-            Some((column, _)) => stored(Expr::from(column), column.1.data_type(), field, table_metadata, storing)?,
+            Some((column, _)) => store(Expr::from(column), column.1.data_type(), field)?,
             None => lit(ScalarValue::try_new_null(field.data_type()).map_err(explain_error)?),
         };
         outputs.push(value.alias(format!("__new_{}", outputs.len())));
@@ -183,20 +198,26 @@ pub(crate) fn fitted(
         .verify(LogicalPlanBuilder::from(source).project(outputs).and_then(|plan| plan.build()).map_err(explain_error)?)
 }
 
+pub(crate) fn converted(value: Expr, from: &DataType, column: &Field, zone: &SessionZone) -> Result<Expr> {
+    if !can_cast_types(from, column.data_type())
+        || holds(from, is_variant) != holds(column.data_type(), is_variant) && !from.is_null()
+    {
+        let (from, to) = (sql_type(from), sql_type(column.data_type()));
+        bail!(InvalidQuery, "The column {} is {to}, and cannot take a value of type {from}.", column.name());
+    }
+    zone.cast(value, from, column.data_type()).map_err(explain_error)
+}
+
 /// A value as a column of the table will hold it.
 pub(crate) fn stored(
     value: Expr,
     from: &DataType,
     column: &Field,
     table: &TableMetadata,
-    storing: Storing,
+    storing: &Storing,
 ) -> Result<Expr> {
-    if !can_cast_types(from, column.data_type()) {
-        let (from, to) = (sql_type(from), sql_type(column.data_type()));
-        bail!(InvalidQuery, "The column {} is {to}, and cannot take a value of type {from}.", column.name());
-    }
     let value = if storing.is_postgres { postgres_value(value, from, column.data_type()) } else { value };
-    let value = fit_length(cast(value, column.data_type().clone()), column);
+    let value = fit_length(converted(value, from, column, &storing.zone)?, column);
     Ok(match column.data_type() {
         _ if !table.partition_columns().contains(column.name()) => value,
         // Delta stores it as NULL, so that is what NOT NULL and the writer's row filter must see.

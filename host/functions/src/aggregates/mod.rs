@@ -1,10 +1,9 @@
 //! Aggregate and window functions, where DataFusion's differ from Spark's.
 
-pub mod calls;
+pub(crate) mod collected;
 mod extremes;
 mod fold;
 mod frames;
-pub(crate) mod percentile;
 mod sliding;
 mod totals;
 
@@ -21,7 +20,7 @@ use self::frames::Recomputed;
 use self::totals::Total;
 use super::ordering::normalize;
 
-pub(crate) fn all() -> [Arc<AggregateUDF>; 3] {
+pub fn all() -> [Arc<AggregateUDF>; 3] {
     [Total::Sum.udf(), Total::PostgresSum.udf(), Total::Avg.udf()]
 }
 

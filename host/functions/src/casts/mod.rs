@@ -4,9 +4,9 @@
 //! with a constant, in the optimizer and again in each scan, and is right to do so only for those that lose nothing.
 
 mod nested;
-pub(crate) mod numbers;
-pub(crate) mod show;
-mod text;
+pub mod numbers;
+pub mod show;
+pub mod text;
 
 use std::sync::{Arc, LazyLock};
 
@@ -15,10 +15,11 @@ use datafusion::arrow::compute;
 use datafusion::arrow::datatypes::*;
 use datafusion::common::{Result, ScalarValue, exec_err, not_impl_err, plan_err};
 use datafusion::logical_expr::*;
-use lakewarden_sql::{digits, same_sql_type, sql_type, timestamp};
+use lakewarden_sql::{digits, is_variant, same_sql_type, sql_type, timestamp};
 
 use crate::scalar::native::{argument, convert};
 use crate::scalar::postgres::casts::{is_postgres_cast, postgres_cast};
+use crate::scalar::spans::is_span;
 
 const MICROS_A_SECOND: i64 = 1_000_000;
 pub const MICROS_A_DAY: i64 = 86_400 * MICROS_A_SECOND;
@@ -61,18 +62,17 @@ pub fn as_cast(expr: &Expr) -> Option<(&Expr, &DataType)> {
     }
 }
 
-fn is_interval(data_type: &DataType) -> bool {
-    matches!(data_type, DataType::Interval(_) | DataType::Duration(_))
-}
-
 /// Refuses the pairs of types that Spark does, and those for which we could not give its answer.
-fn check(from: &DataType, to: &DataType) -> Result<()> {
+pub fn check(from: &DataType, to: &DataType) -> Result<()> {
     use DataType::*;
     let is_instant = |data_type: &DataType| matches!(data_type, Date32 | Date64 | Timestamp(..));
     let is_allowed = match (from, to) {
         (Null, _) => true,
         (Dictionary(_, values), _) => return check(values, to),
-        _ if is_interval(from) != is_interval(to) && !from.is_string() => {
+        _ if is_variant(from) != is_variant(to) => {
+            return not_impl_err!("A VARIANT inside another value cannot be cast. Cast it by itself, or use to_json.");
+        }
+        _ if is_span(from) != is_span(to) && !from.is_string() => {
             return not_impl_err!(
                 "An interval cannot be cast to or from another type. Use datediff() or unix_micros()."
             );
@@ -140,7 +140,7 @@ impl ScalarUDFImpl for SparkCast {
 }
 
 /// With `is_try`, a value that does not fit becomes NULL.
-pub(crate) fn cast_array(values: &ArrayRef, to: &DataType, is_try: bool) -> Result<ArrayRef> {
+pub fn cast_array(values: &ArrayRef, to: &DataType, is_try: bool) -> Result<ArrayRef> {
     let from = values.data_type();
     let cast = match from {
         DataType::Null => return Ok(new_null_array(to, values.len())),

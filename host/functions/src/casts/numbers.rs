@@ -11,7 +11,7 @@ use datafusion::common::{Result, exec_err};
 
 use super::collect;
 use crate::casts::show::shortest;
-use crate::decimal::{fitted, power_of_ten, rescale};
+use crate::decimal::{Rounding, fitted, power_of_ten, rescale};
 use crate::scalar::native::convert;
 
 pub(super) fn cast(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
@@ -84,12 +84,12 @@ fn double_as_decimal(value: f64, scale: i8) -> Option<i128> {
     parse_decimal(&shortest(value, true), scale)
 }
 
-/// Rounds half up, by the digits that the double prints with.
-pub(crate) fn round_double(value: f64, places: i32) -> f64 {
+/// Rounds by the digits that the double prints with.
+pub(crate) fn round_double(value: f64, places: i32, rounding: Rounding) -> f64 {
     let rounded = || {
         let (digits, exponent) = split(&shortest(value, true))?;
         let dropped = (-i64::from(places)).checked_sub(exponent).filter(|dropped| *dropped > 0)?;
-        let kept = shift(&digits, -dropped)?;
+        let kept = rounding.without_digits(i256::from_string(&digits)?, dropped.try_into().ok()?)?;
         format!("{}e{}", if value < 0.0 { -kept } else { kept }, -i64::from(places)).parse().ok()
     };
     // A decimal has no negative zero.
@@ -97,7 +97,7 @@ pub(crate) fn round_double(value: f64, places: i32) -> f64 {
 }
 
 /// Reads Java's `BigDecimal` syntax, such as `-1.5E-3`, and rounds half up to `scale`.
-pub(super) fn parse_decimal(text: &str, scale: i8) -> Option<i128> {
+pub fn parse_decimal(text: &str, scale: i8) -> Option<i128> {
     let (digits, exponent) = split(text)?;
     let unscaled = shift(&digits, exponent + i64::from(scale))?;
     Some(if text.starts_with('-') { -unscaled } else { unscaled })

@@ -55,7 +55,7 @@ pub(super) fn one(values: &dyn Array, row: usize) -> Result<String> {
 }
 
 /// The fewest digits that read back, with an exponent or without.
-pub(crate) fn shortest<T>(value: T, has_exponent: bool) -> String
+pub fn shortest<T>(value: T, has_exponent: bool) -> String
 where
     T: Display + LowerExp + FromStr + PartialEq,
 {
@@ -67,7 +67,7 @@ where
     even.filter(|even| even.parse::<T>().is_ok_and(|read| read == value)).unwrap_or(digits)
 }
 
-pub(crate) fn java_float<T>(value: T) -> String
+pub fn java_float<T>(value: T) -> String
 where
     T: Into<f64> + Copy + Display + LowerExp + FromStr + PartialEq,
 {

@@ -2,16 +2,18 @@
 
 use std::ops::RangeInclusive;
 use std::str::FromStr;
+use std::sync::LazyLock;
 
 use chrono::{NaiveDate, NaiveTime, Utc};
+use datafusion::arrow::array::timezone::Tz;
 
 use crate::scalar::zones::{local_offset, zone};
 
-pub(super) fn trim(text: &str) -> &str {
+pub fn trim(text: &str) -> &str {
     text.trim_matches(|c| c <= ' ' || c == '\u{7f}')
 }
 
-pub(super) fn boolean(text: &str) -> Option<bool> {
+pub fn boolean(text: &str) -> Option<bool> {
     match trim(text).to_lowercase().as_str() {
         "t" | "true" | "y" | "yes" | "1" => Some(true),
         "f" | "false" | "n" | "no" | "0" => Some(false),
@@ -20,7 +22,7 @@ pub(super) fn boolean(text: &str) -> Option<bool> {
 }
 
 /// Java allows a letter for the type at the end, as in `1.5d`.
-pub(super) fn float<T: FromStr>(text: &str) -> Option<T> {
+pub fn float<T: FromStr>(text: &str) -> Option<T> {
     let text = trim(text);
     let number = text.strip_suffix(['d', 'D', 'f', 'F']).filter(|rest| rest.ends_with(|c: char| !c.is_alphabetic()));
     number.unwrap_or(text).parse().ok()
@@ -65,23 +67,34 @@ impl Scanner<'_> {
 }
 
 /// In days since 1970. Whatever follows a whole date and a space is ignored.
-pub(super) fn date(text: &str) -> Option<i32> {
+pub fn date(text: &str) -> Option<i32> {
     let mut text = Scanner(trim(text));
     let date = text.date().filter(|_| text.0.is_empty() || text.eat(&[' ', 'T']))?;
     date.signed_duration_since(NaiveDate::default()).num_days().try_into().ok()
 }
 
 /// In microseconds since 1970. A timestamp without a zone ignores the one in the text.
-pub(super) fn timestamp(text: &str, has_zone: bool) -> Option<i64> {
+pub fn timestamp(text: &str, has_zone: bool) -> Option<i64> {
+    static UTC: LazyLock<Option<Tz>> = LazyLock::new(|| zone("+00:00"));
+    timestamp_in(text, UTC.as_ref().filter(|_| has_zone))
+}
+
+/// `usual` is the zone of a text that names none.
+pub(crate) fn timestamp_in(text: &str, usual: Option<&Tz>) -> Option<i64> {
+    let has_zone = usual.is_some();
     let mut text = Scanner(trim(text));
     let is_time_only = text.eat(&['T']) || text.0.trim_start_matches(|c: char| c.is_ascii_digit()).starts_with(':');
-    let date = if is_time_only { has_zone.then(|| Utc::now().date_naive())? } else { text.date()? };
+    let date = if is_time_only { Utc::now().with_timezone(usual?).date_naive() } else { text.date()? };
     let time = if !is_time_only && text.0.is_empty() {
         NaiveTime::MIN
     } else {
         (is_time_only || text.eat(&[' ', 'T'])).then(|| text.time())??
     };
     let local = date.and_time(time);
-    let offset = if text.0.is_empty() { 0 } else { local_offset(&zone(text.0.trim())?, local) };
+    let offset = if text.0.is_empty() {
+        usual.map_or(0, |usual| local_offset(usual, local))
+    } else {
+        local_offset(&zone(text.0.trim())?, local)
+    };
     Some(local.and_utc().timestamp_micros() - if has_zone { i64::from(offset) * 1_000_000 } else { 0 })
 }

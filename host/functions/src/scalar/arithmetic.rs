@@ -13,6 +13,7 @@ use datafusion::common::{Result, exec_err, not_impl_err, plan_err};
 use lakewarden_sql::{sql_type, timestamp};
 
 use super::native::{Native, argument, as_is, convert, first_type};
+use super::spans::{self, is_span};
 use crate::casts::cast_array;
 use crate::common_type::common_type;
 use crate::decimal::{adjusted, bounded, digits, divide_half_up, fitted, power_of_ten, rescale};
@@ -22,7 +23,18 @@ pub(super) const ALL: &[&Native] = &[
     &Native::strict("negative", signed, first_type, |operands| Ok(numeric::neg(argument(operands, 0)?)?)),
     &Native::strict("abs", signed, first_type, absolute),
     &Native::strict("pmod", same_kind, remainder_type, positive_remainder),
+    &Native::strict("positive", signed, first_type, |operands| argument(operands, 0).cloned()),
+    &Native::strict(
+        "signum",
+        |types| signed(types).and_then(|all| if all.iter().all(is_span) { Ok(all) } else { doubles(&all) }),
+        |_| Ok(Float64),
+        signum,
+    ),
     &Native::nullable("try_divide", divide_operands, quotient_type, try_divide),
+    &ADD.tried("try_add"),
+    &SUBTRACT.tried("try_subtract"),
+    &MULTIPLY.tried("try_multiply"),
+    &REMAINDER.tried("try_mod"),
 ];
 
 pub static ADD: Native = Native::strict(
@@ -42,7 +54,7 @@ pub static ADD: Native = Native::strict(
 pub static SUBTRACT: Native = Native::strict(
     "subtract",
     |types| match pair(types)? {
-        (Date32, Date32) => not_impl_err!("One date cannot be subtracted from another. Use datediff(end, start)."),
+        (time, text) | (text, time) if is_instant(time) && text.is_string() => Ok(vec![common_type(types)?; 2]),
         (end, start) if is_instant(end) && is_instant(start) => Ok(vec![common_type(types)?; 2]),
         (time, span) if is_instant(time) => shifted(time, span),
         _ => same_kind(types),
@@ -51,8 +63,13 @@ pub static SUBTRACT: Native = Native::strict(
     |operands| add_or_subtract(argument(operands, 0)?, argument(operands, 1)?, true),
 );
 
-pub static MULTIPLY: Native = Native::strict("multiply", same_kind, product_type, |operands| {
+pub static MULTIPLY: Native = Native::strict("multiply", factors, product_type, |operands| {
     let (left, right) = pair(operands)?;
+    match (is_span(left.data_type()), is_span(right.data_type())) {
+        (true, _) => return spans::scaled(left, right, false),
+        (_, true) => return spans::scaled(right, left, false),
+        _ => {}
+    }
     let Some(scale) = scales(left, right).map(|(left, right)| left + right) else {
         return Ok(numeric::mul(left, right)?);
     };
@@ -67,6 +84,9 @@ pub static REMAINDER: Native = Native::strict("remainder", same_kind, remainder_
 
 pub static DIVIDE: Native = Native::strict("divide", divide_operands, quotient_type, |operands| {
     let (left, right) = nonzero_divisor(operands)?;
+    if is_span(left.data_type()) {
+        return spans::scaled(left, right, true);
+    }
     let Some((left_scale, right_scale)) = scales(left, right) else { return Ok(numeric::div(left, right)?) };
     wide_decimals(left, right, &quotient_type(&types_of(operands))?, |a, b, kept| {
         quotient(a, b, kept + right_scale - left_scale)
@@ -76,12 +96,15 @@ pub static DIVIDE: Native = Native::strict("divide", divide_operands, quotient_t
 pub static DIV: Native = Native::strict(
     "div",
     |types| match same_kind(types)? {
-        exact if exact.iter().all(DataType::is_decimal) => Ok(exact),
+        exact if exact.iter().all(DataType::is_decimal) || exact.iter().all(is_span) => Ok(exact),
         whole if whole.iter().all(DataType::is_integer) || types.iter().all(DataType::is_null) => Ok(vec![Int64; 2]),
         _ => plan_err!("DIV takes integers and decimals."),
     },
     |_| Ok(Int64),
     |operands| {
+        if is_span(argument(operands, 0)?.data_type()) {
+            return spans::whole_quotient(operands);
+        }
         let (left, right) = nonzero_divisor(operands)?;
         let Some(scales) = scales(left, right) else { return Ok(numeric::div(left, right)?) };
         let whole = |a, b, _| aligned(a, b, scales).and_then(|(a, b)| a.checked_div(b));
@@ -91,7 +114,8 @@ pub static DIV: Native = Native::strict(
 
 /// Whether an integer literal beside a decimal counts with only its own digits in this call.
 pub(crate) fn is_operator(name: &str) -> bool {
-    matches!(name, "add" | "subtract" | "multiply" | "remainder" | "divide" | "div" | "pmod" | "try_divide")
+    matches!(name, "add" | "subtract" | "multiply" | "remainder" | "divide" | "div" | "pmod")
+        || matches!(name, "try_add" | "try_subtract" | "try_multiply" | "try_mod" | "try_divide")
 }
 
 fn pair<T>(operands: &[T]) -> Result<(&T, &T)> {
@@ -104,10 +128,6 @@ fn types_of(operands: &[ArrayRef]) -> Vec<DataType> {
 
 fn is_instant(data_type: &DataType) -> bool {
     matches!(data_type, Date32 | Timestamp(..))
-}
-
-fn is_span(data_type: &DataType) -> bool {
-    matches!(data_type, Interval(_) | Duration(_))
 }
 
 /// The types of a date or timestamp, and of what moves it.
@@ -162,7 +182,20 @@ fn signed(types: &[DataType]) -> Result<Vec<DataType>> {
     }
 }
 
+fn factors(types: &[DataType]) -> Result<Vec<DataType>> {
+    if !types.iter().any(is_span) {
+        return same_kind(types);
+    }
+    match pair(types)? {
+        (span, factor) if is_span(span) => Ok([vec![span.clone()], doubles(std::slice::from_ref(factor))?].concat()),
+        (factor, span) => Ok([doubles(std::slice::from_ref(factor))?, vec![span.clone()]].concat()),
+    }
+}
+
 fn divide_operands(types: &[DataType]) -> Result<Vec<DataType>> {
+    if is_span(pair(types)?.0) {
+        return factors(types);
+    }
     match same_kind(types)? {
         exact if exact.iter().all(DataType::is_decimal) => Ok(exact),
         other => doubles(&other),
@@ -178,6 +211,7 @@ fn decimal_digits(types: &[DataType]) -> Option<((i16, i16), (i16, i16))> {
 fn sum_type(types: &[DataType]) -> Result<DataType> {
     Ok(match (pair(types)?, decimal_digits(types)) {
         (_, Some((left, right))) => adjusted(left.0.max(right.0) + 1, left.1.max(right.1)),
+        ((Date32, Date32), _) => Interval(IntervalUnit::MonthDayNano),
         ((Timestamp(..), Timestamp(..)), _) => Duration(TimeUnit::Microsecond),
         ((_, time), _) if is_instant(time) => time.clone(),
         ((left, _), _) => left.clone(),
@@ -186,13 +220,14 @@ fn sum_type(types: &[DataType]) -> Result<DataType> {
 
 fn product_type(types: &[DataType]) -> Result<DataType> {
     let product = decimal_digits(types).map(|(left, right)| adjusted(left.0 + right.0 + 1, left.1 + right.1));
-    product.map_or_else(|| first_type(types), Ok)
+    product.or(types.iter().find(|factor| is_span(factor)).cloned()).map_or_else(|| first_type(types), Ok)
 }
 
 fn quotient_type(types: &[DataType]) -> Result<DataType> {
     let quotient =
         |(left, right): ((i16, i16), (i16, i16))| adjusted(left.0 + right.1, (left.1 + right.0 + right.1 + 1).max(6));
-    Ok(decimal_digits(types).map_or(Float64, quotient))
+    let span = types.first().filter(|dividend| is_span(dividend));
+    Ok(span.cloned().unwrap_or_else(|| decimal_digits(types).map_or(Float64, quotient)))
 }
 
 fn remainder_type(types: &[DataType]) -> Result<DataType> {
@@ -243,11 +278,16 @@ fn wide_decimals(
 fn add_or_subtract(left: &ArrayRef, right: &ArrayRef, subtracts: bool) -> Result<ArrayRef> {
     let kernel = if subtracts { numeric::sub } else { numeric::add };
     match (left.data_type(), right.data_type()) {
+        (Date32, Date32) => {
+            let days = kernel(&convert(left, &Int32)?, &convert(right, &Int32)?)?;
+            let span = |days| IntervalMonthDayNano::new(0, days, 0);
+            return Ok(Arc::new(days.as_primitive::<Int32Type>().unary::<_, IntervalMonthDayNanoType>(span)));
+        }
         (Date32, Int32) => return convert(&kernel(&convert(left, &Int32)?, right)?, &Date32),
         (Date32, _)
             if right.as_primitive::<IntervalMonthDayNanoType>().iter().flatten().any(|span| span.nanoseconds != 0) =>
         {
-            return exec_err!("A date cannot be moved by hours, minutes or seconds. Cast it to a timestamp.");
+            return not_impl_err!("A date cannot be moved by hours, minutes or seconds. Cast it to a timestamp.");
         }
         _ => {}
     }
@@ -292,14 +332,22 @@ fn positive_remainder(operands: &[ArrayRef]) -> Result<ArrayRef> {
 fn absolute(operands: &[ArrayRef]) -> Result<ArrayRef> {
     let values = argument(operands, 0)?;
     if is_span(values.data_type()) {
-        return not_impl_err!("abs of an interval is not supported.");
+        return spans::absolute(operands);
     }
     Ok(zip(&where_double(values, f64::is_sign_negative)?, &numeric::neg(values)?, values)?)
+}
+
+fn signum(operands: &[ArrayRef]) -> Result<ArrayRef> {
+    let Some(numbers) = argument(operands, 0)?.as_primitive_opt::<Float64Type>() else { return spans::signs(operands) };
+    Ok(Arc::new(numbers.unary::<_, Float64Type>(|x| if x == 0.0 { x } else { x.signum() })))
 }
 
 fn try_divide(operands: &[ArrayRef]) -> Result<ArrayRef> {
     let (left, right) = pair(operands)?;
     let right = nullif(right, &where_double(right, |n| n == 0.0)?)?;
+    if is_span(left.data_type()) {
+        return spans::scaled(left, &right, true);
+    }
     let Some((left_scale, right_scale)) = scales(left, &right) else { return Ok(numeric::div(left, &right)?) };
     let Decimal128(precision, scale) = quotient_type(&types_of(operands))? else {
         return exec_err!("Expected a decimal.");

@@ -1,9 +1,6 @@
 //! Reads from arrays, maps and structs.
 
-use std::sync::Arc;
-
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, StructArray, UInt32Array};
-use datafusion::arrow::compute::{is_null, nullif};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, UInt32Array};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{Result, exec_err, plan_err};
 use lakewarden_sql::sql_type;
@@ -23,19 +20,16 @@ pub(super) const ALL: &[&Native] = &[
 pub static SUBSCRIPT: Native =
     Native::nullable("subscript", key_type, result_type, |arguments| element(arguments, Base::Zero, true));
 
+pub static SPREAD_NULLS: Native =
+    Native::strict("fields_of", as_is, first_type, |arguments| fields_of(argument(arguments, 0)?));
+
 /// Makes the fields of a NULL struct NULL. DataFusion would read the values that lie under it.
-pub static SPREAD_NULLS: Native = Native::strict("fields_of", as_is, first_type, |arguments| {
-    let whole = argument(arguments, 0)?;
-    let Some(parts) = whole.as_struct_opt().filter(|parts| parts.null_count() > 0) else { return Ok(whole.clone()) };
-    let absent = is_null(whole)?;
-    let columns = parts.columns().iter().map(|column| nullif(column, &absent)).collect::<Result<_, _>>()?;
-    Ok(Arc::new(StructArray::try_new_with_length(
-        parts.fields().clone(),
-        columns,
-        parts.nulls().cloned(),
-        parts.len(),
-    )?))
-});
+pub fn fields_of(whole: &ArrayRef) -> Result<ArrayRef> {
+    if whole.as_struct_opt().is_none_or(|parts| parts.null_count() == 0) {
+        return Ok(whole.clone());
+    }
+    crate::nested::map_parts(whole, whole.data_type(), |_, field| Ok(field.clone()))
+}
 
 #[derive(Clone, Copy)]
 enum Base {
@@ -45,7 +39,7 @@ enum Base {
 }
 
 /// The types of a collection's keys and values.
-fn parts(collection: &DataType) -> Result<(DataType, DataType)> {
+pub fn key_and_value(collection: &DataType) -> Result<(DataType, DataType)> {
     if let DataType::List(element) = collection {
         return Ok((DataType::Int32, element.data_type().clone()));
     }
@@ -59,7 +53,7 @@ fn parts(collection: &DataType) -> Result<(DataType, DataType)> {
 }
 
 pub fn element_type(collection: &DataType) -> Result<DataType> {
-    Ok(parts(collection)?.1)
+    Ok(key_and_value(collection)?.1)
 }
 
 /// A subscript is cast to the type of a map's keys.
@@ -68,13 +62,15 @@ fn key_type(types: &[DataType]) -> Result<Vec<DataType>> {
     if matches!(collection, DataType::List(_)) && !index.is_integer() && !index.is_null() {
         return plan_err!("An array's index is an integer, not a value of type {}.", sql_type(index));
     }
-    Ok(vec![collection.clone(), parts(collection)?.0])
+    Ok(vec![collection.clone(), key_and_value(collection)?.0])
 }
 
 /// `element_at` widens a map's keys instead.
 fn like_key(types: &[DataType]) -> Result<Vec<DataType>> {
     match types {
-        [map @ DataType::Map(..), key] => Ok(vec![map.clone(), common_type(&parts(map)?.0, key, Widening::Tightest)?]),
+        [map @ DataType::Map(..), key] => {
+            Ok(vec![map.clone(), common_type(&key_and_value(map)?.0, key, Widening::Tightest)?])
+        }
         _ => expect(types, &[Parameter::OnlyArray, Parameter::OnlyInt]),
     }
 }

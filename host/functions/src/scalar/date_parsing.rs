@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use chrono::{Datelike, Month, NaiveDate, NaiveTime, Timelike};
 use datafusion::arrow::array::{Array, ArrayRef, Int64Array, Time64NanosecondArray};
 use datafusion::arrow::datatypes::DataType;
-use datafusion::common::{Result, exec_err};
+use datafusion::common::{DataFusionError, Result, exec_datafusion_err, exec_err, not_impl_err};
 use lakewarden_sql::timestamp;
 
 use super::cells::Compiled;
-use super::date_patterns::{Item, items, utc};
+use super::date_patterns::{Item, clock_items, items, utc};
 use super::dates::TIME;
-use super::instants::{HOUR, MINUTE, SECOND, as_micros, each_instant, micros, zoned};
+use super::instants::{HOUR, LOCAL, MINUTE, SECOND, as_micros, each_instant, local, micros, zoned};
 use super::native::{Native, argument, each_row, number_at, text_at};
 use super::parameters::{Parameter, expect};
 use crate::scalar::parameters::takes;
@@ -29,8 +29,34 @@ pub(super) const ALL: &[&Native] = &[
             each_row::<Int64Array, _>(&instants, |row| Ok(Some(number_at(&instants, 0, row)? / SECOND)))
         },
     ),
-    &Native::strict("to_time", takes![OnlyText], |_| Ok(TIME), time_of_day),
+    &Native::nullable("_parse_local", takes![OnlyText, Text], local, |arguments| {
+        let mut patterns = Compiled::new(readable);
+        each_instant(arguments, &LOCAL, |arguments, row| {
+            let (text, pattern) = (text_at(arguments, 0, row)?, text_at(arguments, 1, row)?);
+            read_time(text, patterns.get(pattern)?, false).map(Some).ok_or_else(|| unfit(text, pattern))
+        })
+    }),
+    &TO_TIME,
+    &TO_TIME.tried("try_to_time"),
 ];
+
+const TO_TIME: Native = Native::strict(
+    "to_time",
+    |types| expect(types, &vec![Parameter::OnlyText; types.len().clamp(1, 2)]),
+    |_| Ok(TIME),
+    time_of_day,
+);
+
+fn unfit(text: &str, pattern: &str) -> DataFusionError {
+    exec_datafusion_err!("'{text}' is not a time of the pattern {pattern}.")
+}
+
+/// In microseconds since 1970. Unless it `heeds_offset`, it gives what the clock in the text shows.
+pub fn read_time(text: &str, pattern: &[Item], heeds_offset: bool) -> Option<i64> {
+    let mut fields = fields(text, pattern)?;
+    fields.retain(|letter, _| heeds_offset || *letter != 'X');
+    resolve(&fields)
+}
 
 /// A date or a timestamp is not parsed.
 fn source(types: &[DataType], text: Parameter) -> Result<Vec<DataType>> {
@@ -46,14 +72,21 @@ fn read(arguments: &[ArrayRef], is_try: bool) -> Result<ArrayRef> {
     let mut patterns = Compiled::new(readable);
     each_instant(arguments, &timestamp(), |arguments, row| {
         let (text, pattern) = (text_at(arguments, 0, row)?, text_at(arguments, 1, row)?);
-        match fields(text, patterns.get(pattern)?).and_then(|fields| resolve(&fields)) {
-            None if !is_try => exec_err!("'{text}' is not a time of the pattern {pattern}."),
+        match read_time(text, patterns.get(pattern)?, true) {
+            None if !is_try => Err(unfit(text, pattern)),
             instant => Ok(instant),
         }
     })
 }
 
 fn time_of_day(arguments: &[ArrayRef]) -> Result<ArrayRef> {
+    if arguments.len() > 1 {
+        let mut patterns = Compiled::new(|pattern| clock_items(pattern).and(readable(pattern)));
+        return each_instant(arguments, &TIME, |arguments, row| {
+            let (text, pattern) = (text_at(arguments, 0, row)?, text_at(arguments, 1, row)?);
+            read_time(text, patterns.get(pattern)?, false).map(Some).ok_or_else(|| unfit(text, pattern))
+        });
+    }
     each_row::<Time64NanosecondArray, _>(arguments, |row| {
         let text = text_at(arguments, 0, row)?;
         let mut formats = ["%H:%M:%S%.f", "%H:%M", "%I:%M:%S%.f %p"].into_iter();
@@ -67,14 +100,14 @@ fn time_of_day(arguments: &[ArrayRef]) -> Result<ArrayRef> {
     })
 }
 
-fn readable(pattern: &str) -> Result<Vec<Item>> {
+pub fn readable(pattern: &str) -> Result<Vec<Item>> {
     let items = items(pattern)?;
     let is_printed_only = |item: &Item| {
         matches!(item, Item::Bracket | Item::Field('G' | 'Q' | 'q' | 'E' | 'V' | 'O' | 'z', _))
             || matches!(item, Item::Field('X' | 'x' | 'Z', 4..))
     };
     if items.iter().any(is_printed_only) {
-        return exec_err!("The date pattern {pattern} can print a time, but not read one.");
+        return not_impl_err!("The date pattern {pattern} can print a time, but not read one.");
     }
     Ok(items)
 }

@@ -3,28 +3,32 @@
 use chrono::{Datelike, NaiveDateTime, Timelike};
 use datafusion::arrow::array::StringArray;
 use datafusion::arrow::datatypes::DataType;
-use datafusion::common::{Result, exec_err};
+use datafusion::common::{Result, exec_err, plan_err};
 
 use super::cells::Compiled;
 use super::instants::{as_micros, datetime};
-use super::native::{Native, each_row, number_at, text_at};
+use super::native::{Native, argument, each_row, number_at, text_at};
 use crate::scalar::parameters::takes;
 
-pub(super) const ALL: &[&Native] = &[&Native::strict(
+pub(super) const ALL: &[&Native] = &[&DATE_FORMAT];
+
+pub static DATE_FORMAT: Native = Native::strict(
     "date_format",
-    takes![Timestamp, Text],
+    takes![Clock, Text],
     |_| Ok(DataType::Utf8),
     |arguments| {
-        let (arguments, mut patterns) = (as_micros(arguments)?, Compiled::new(items));
+        let is_time = matches!(argument(arguments, 0)?.data_type(), DataType::Time64(_));
+        let (arguments, mut patterns) =
+            (as_micros(arguments)?, Compiled::new(if is_time { clock_items } else { items }));
         each_row::<StringArray, _>(&arguments, |row| {
             let pattern = patterns.get(text_at(&arguments, 1, row)?)?;
             Ok(Some(print(datetime(number_at(&arguments, 0, row)?)?, pattern)))
         })
     },
-)];
+);
 
 #[derive(Clone, Copy)]
-pub(super) enum Item {
+pub enum Item {
     Literal(char),
     /// A letter, and how often it stands.
     Field(char, usize),
@@ -32,7 +36,7 @@ pub(super) enum Item {
     Bracket,
 }
 
-pub(super) fn items(pattern: &str) -> Result<Vec<Item>> {
+pub fn items(pattern: &str) -> Result<Vec<Item>> {
     let (mut items, mut quoted, mut open) = (Vec::new(), false, 0_usize);
     let mut chars = pattern.chars().peekable();
     while let Some(c) = chars.next() {
@@ -53,6 +57,20 @@ pub(super) fn items(pattern: &str) -> Result<Vec<Item>> {
     if quoted { exec_err!("The date pattern has a quote that is not closed.") } else { Ok(items) }
 }
 
+/// For a `TIME`, which has neither a date nor a zone.
+pub(super) fn clock_items(pattern: &str) -> Result<Vec<Item>> {
+    let items = items(pattern)?;
+    match items.iter().any(|item| matches!(item, Item::Field(letter, _) if !"aHhKkmsS".contains(*letter))) {
+        true => plan_err!("The pattern {pattern} has a field that a TIME lacks."),
+        false => Ok(items),
+    }
+}
+
+/// Whether a pattern reads or prints a zone or an offset.
+pub fn has_zone(pattern: &str) -> Result<bool> {
+    Ok(items(pattern)?.iter().any(|item| matches!(item, Item::Field('V' | 'O' | 'z' | 'X' | 'x' | 'Z', _))))
+}
+
 fn is_field(letter: char, count: usize) -> bool {
     match letter {
         'a' => count == 1,
@@ -68,7 +86,7 @@ fn is_field(letter: char, count: usize) -> bool {
     }
 }
 
-fn print(time: NaiveDateTime, pattern: &[Item]) -> String {
+pub fn print(time: NaiveDateTime, pattern: &[Item]) -> String {
     let has_era = pattern.iter().any(|item| matches!(item, Item::Field('G', _)));
     let year = if has_era && time.year() < 1 { 1 - time.year() } else { time.year() };
     let mut out = String::new();

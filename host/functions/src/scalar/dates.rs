@@ -15,7 +15,8 @@ use super::instants::{
     DAY, HOUR, MINUTE, SECOND, add_months, as_micros, datetime, each_instant, micros, out_of_range, zoned,
 };
 use super::intervals::with_seconds;
-use super::native::{Native, argument, convert, each_row, number_at, text_at};
+use super::native::{Native, argument, constant_text, convert, each_row, number_at, text_at};
+use super::spans;
 use crate::scalar::parameters::takes;
 
 macro_rules! date_field {
@@ -72,10 +73,21 @@ pub(super) const ALL: &[&Native] = &[
     &Native::strict("make_time", |types| with_seconds(types, 2), |_| Ok(TIME), make_time),
 ];
 
-pub(super) const TIME: DataType = Time64(TimeUnit::Nanosecond);
+pub(crate) const TIME: DataType = Time64(TimeUnit::Nanosecond);
+
+/// Takes an interval, and the name of the function that would read the same field of a timestamp.
+pub static SPAN_FIELD: Native = Native::shaped(
+    "_span_field",
+    takes![Interval, OnlyText],
+    |_, constants| spans::field_type(constant_text(constants, 1)?),
+    |arguments, to| match argument(arguments, 0)?.is_empty() {
+        true => Ok(datafusion::arrow::array::new_empty_array(to)),
+        false => spans::field(arguments, text_at(arguments, 1, 0)?),
+    },
+);
 
 /// The function that reads a unit of `date_part`.
-pub(crate) fn function_for_unit(unit: &str) -> Option<&'static str> {
+pub fn function_for_unit(unit: &str) -> Option<&'static str> {
     Some(match unit.to_lowercase().as_str() {
         "year" | "years" | "y" | "yr" | "yrs" => "year",
         "yearofweek" => "_year_of_week",

@@ -47,7 +47,7 @@ fn have_same_names(left: &DataType, right: &DataType) -> bool {
     })
 }
 
-pub(super) fn element_of(list: &DataType) -> Result<DataType> {
+pub fn element_of(list: &DataType) -> Result<DataType> {
     match Parameter::Array.accept(list)? {
         DataType::List(item) => Ok(item.data_type().clone()),
         other => plan_err!("Expected an array, not a value of type {}.", sql_type(&other)),
@@ -90,23 +90,23 @@ pub(super) fn ordered(types: Vec<DataType>) -> Result<Vec<DataType>> {
 }
 
 /// Spark's order, in which NULL comes first.
-pub(super) fn comparator(left: &ArrayRef, right: &ArrayRef) -> Result<DynComparator> {
+pub(crate) fn comparator(left: &ArrayRef, right: &ArrayRef) -> Result<DynComparator> {
     Ok(make_comparator(&normalized(left)?, &normalized(right)?, SortOptions::default())?)
 }
 
-pub(super) fn list_at(arguments: &[ArrayRef], position: usize) -> Result<&ListArray> {
+pub fn list_at(arguments: &[ArrayRef], position: usize) -> Result<&ListArray> {
     argument(arguments, position)?.as_list_opt::<i32>().ok_or_else(|| exec_datafusion_err!("Expected an array."))
 }
 
 /// Where a row's elements lie among those of all rows.
-pub(super) fn span(offsets: &[i32], row: usize) -> Range<usize> {
+pub fn span(offsets: &[i32], row: usize) -> Range<usize> {
     match offsets.get(row..row + 2) {
         Some([start, end]) => *start as usize..*end as usize,
         _ => 0..0,
     }
 }
 
-pub(super) fn checked_length(length: usize) -> Result<usize> {
+pub fn checked_length(length: usize) -> Result<usize> {
     if i32::try_from(length).is_err() {
         return exec_err!("The arrays have too many elements.");
     }
@@ -114,7 +114,7 @@ pub(super) fn checked_length(length: usize) -> Result<usize> {
 }
 
 /// Cuts `items` into a list for each length.
-pub(super) fn lists(lengths: &[Option<usize>], items: ArrayRef) -> Result<ListArray> {
+pub fn lists(lengths: &[Option<usize>], items: ArrayRef) -> Result<ListArray> {
     checked_length(items.len())?;
     let offsets = OffsetBuffer::from_lengths(lengths.iter().map(|length| length.unwrap_or(0)));
     let nulls = lengths.iter().map(Option::is_some).collect::<NullBuffer>();
@@ -145,7 +145,7 @@ pub(super) fn each_list<I: IntoIterator<Item = usize>>(
 }
 
 /// The `values` at `positions`, which may be NULL.
-pub(super) fn pick(values: &ArrayRef, positions: &ArrayRef) -> Result<ArrayRef> {
+pub(crate) fn pick(values: &ArrayRef, positions: &ArrayRef) -> Result<ArrayRef> {
     if values.is_empty() {
         return Ok(new_null_array(values.data_type(), positions.len()));
     }

@@ -8,25 +8,27 @@ use lakewarden_sql::timestamp;
 
 use super::native::{convert, each_row};
 
-pub(super) const SECOND: i64 = 1_000_000;
-pub(super) const MINUTE: i64 = 60 * SECOND;
-pub(super) const HOUR: i64 = 60 * MINUTE;
-pub(super) const DAY: i64 = 24 * HOUR;
+pub const SECOND: i64 = 1_000_000;
+pub const MINUTE: i64 = 60 * SECOND;
+pub const HOUR: i64 = 60 * MINUTE;
+pub const DAY: i64 = 24 * HOUR;
 
-pub(super) fn out_of_range() -> DataFusionError {
+pub const LOCAL: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);
+
+pub fn out_of_range() -> DataFusionError {
     exec_datafusion_err!("The date or time is out of range.")
 }
 
-pub(super) fn datetime(micros: i64) -> Result<NaiveDateTime> {
+pub fn datetime(micros: i64) -> Result<NaiveDateTime> {
     DateTime::from_timestamp_micros(micros).map(|time| time.naive_utc()).ok_or_else(out_of_range)
 }
 
-pub(super) fn micros(time: NaiveDateTime) -> i64 {
+pub fn micros(time: NaiveDateTime) -> i64 {
     time.and_utc().timestamp_micros()
 }
 
 /// The 31st becomes the last day of a shorter month.
-pub(super) fn add_months(instant: i64, months: i64) -> Option<i64> {
+pub fn add_months(instant: i64, months: i64) -> Option<i64> {
     let (time, count) = (datetime(instant).ok()?, Months::new(u32::try_from(months.unsigned_abs()).ok()?));
     let moved = if months < 0 { time.checked_sub_months(count) } else { time.checked_add_months(count) };
     moved.map(micros)
@@ -42,7 +44,7 @@ fn in_micros(data_type: &DataType) -> DataType {
 }
 
 /// Replaces each date, timestamp and time with a BIGINT of its microseconds.
-pub(super) fn as_micros(arguments: &[ArrayRef]) -> Result<Vec<ArrayRef>> {
+pub fn as_micros(arguments: &[ArrayRef]) -> Result<Vec<ArrayRef>> {
     let raw = |values: &ArrayRef| match values.data_type() {
         // Arrow's cast to a timestamp does not check for overflow.
         DataType::Date32 => {
@@ -57,12 +59,12 @@ pub(super) fn as_micros(arguments: &[ArrayRef]) -> Result<Vec<ArrayRef>> {
     arguments.iter().map(raw).collect()
 }
 
-pub(super) fn from_micros(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+pub fn from_micros(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     convert(&convert(values, &in_micros(to))?, to)
 }
 
 /// As `each_row`, for a function that reads microseconds and gives them.
-pub(super) fn each_instant(
+pub fn each_instant(
     arguments: &[ArrayRef],
     to: &DataType,
     mut value: impl FnMut(&[ArrayRef], usize) -> Result<Option<i64>>,
@@ -71,6 +73,10 @@ pub(super) fn each_instant(
     from_micros(&each_row::<Int64Array, _>(&arguments, |row| value(&arguments, row))?, to)
 }
 
-pub(super) fn zoned(_: &[DataType]) -> Result<DataType> {
+pub fn zoned(_: &[DataType]) -> Result<DataType> {
     Ok(timestamp())
+}
+
+pub fn local(_: &[DataType]) -> Result<DataType> {
+    Ok(LOCAL)
 }

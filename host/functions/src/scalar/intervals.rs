@@ -16,11 +16,12 @@ use super::instants::{DAY, HOUR, MINUTE, add_months, as_micros, datetime, each_i
 use super::native::{Native, argument, as_is, convert, each_row, number_at};
 use super::parameters::Parameter;
 
-const CALENDAR: DataType = Interval(IntervalUnit::MonthDayNano);
+pub(super) const CALENDAR: DataType = Interval(IntervalUnit::MonthDayNano);
 const DAY_TIME: DataType = Duration(TimeUnit::Microsecond);
 
 pub(super) const ALL: &[&Native] = &[
-    &Native::strict("make_interval", |types| with_seconds(types, 6), |_| Ok(CALENDAR), make_interval),
+    &MAKE_INTERVAL,
+    &MAKE_INTERVAL.tried("try_make_interval"),
     &Native::strict(
         "make_dt_interval",
         |types| with_seconds(types, 3),
@@ -46,15 +47,18 @@ pub(super) const ALL: &[&Native] = &[
     &Native::strict("date_bin", bins, |types| argument(types, 1).cloned(), date_bin),
 ];
 
+const MAKE_INTERVAL: Native =
+    Native::strict("make_interval", |types| with_seconds(types, 6), |_| Ok(CALENDAR), make_interval);
+
 /// An interval. In UTC, every day has the same length.
 #[derive(Clone, Copy)]
-pub(super) struct Span {
+pub(crate) struct Span {
     pub(super) months: i32,
     pub(super) micros: i64,
 }
 
 impl Span {
-    pub(super) fn at(arguments: &[ArrayRef], position: usize, row: usize) -> Result<Self> {
+    pub(crate) fn at(arguments: &[ArrayRef], position: usize, row: usize) -> Result<Self> {
         let cell = argument(arguments, position)?.slice(row, 1);
         if matches!(cell.data_type(), Duration(_)) {
             let micros = value_at::<DurationMicrosecondType>(&[convert(&cell, &DAY_TIME)?], 0, 0)?;
@@ -66,13 +70,13 @@ impl Span {
     }
 
     /// Months are added all at once, so that the 31st comes back after a short month.
-    fn after(self, start: i64, times: i64) -> Option<i64> {
+    pub(super) fn after(self, start: i64, times: i64) -> Option<i64> {
         let start = if self.months == 0 { start } else { add_months(start, times.checked_mul(self.months.into())?)? };
         i64::try_from(i128::from(start) + i128::from(self.micros) * i128::from(times)).ok()
     }
 }
 
-fn narrow<T: TryFrom<i128>>(wide: i128) -> Result<T> {
+pub(super) fn narrow<T: TryFrom<i128>>(wide: i128) -> Result<T> {
     T::try_from(wide).map_err(|_| exec_datafusion_err!("The interval is out of range."))
 }
 

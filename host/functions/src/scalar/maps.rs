@@ -36,7 +36,7 @@ fn entries(fields: Fields) -> FieldRef {
     Arc::new(Field::new_struct("entries", fields, false))
 }
 
-fn map_of(key: &DataType, value: &DataType) -> Result<DataType> {
+pub(super) fn map_of(key: &DataType, value: &DataType) -> Result<DataType> {
     ordered(vec![key.clone()])?;
     Ok(DataType::Map(entries(entry(key, value)), false))
 }

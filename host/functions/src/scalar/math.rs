@@ -54,7 +54,6 @@ pub(super) const ALL: &[&Native] = &[
     unary!("radians", f64::to_radians),
     unary!("rint", f64::round_ties_even),
     unary!("sec", |x| 1.0 / x.cos()),
-    unary!("signum", |x| if x == 0.0 { x } else { x.signum() }),
     unary!("sin", f64::sin),
     unary!("sinh", libm::sinh),
     unary!("sqrt", f64::sqrt),
@@ -63,6 +62,10 @@ pub(super) const ALL: &[&Native] = &[
     logarithm!("ln", ln),
     logarithm!("log10", log10),
     logarithm!("log2", |x| ln(x) / LN_2),
+    &Native::nullable("log1p", takes![Double], double, |arguments| {
+        let defined = |x: f64| (x > -1.0 || x.is_nan()).then(|| unsigned_nan(libm::log1p(x)));
+        Ok(Arc::new(column::<Float64Type>(arguments, 0)?.unary_opt::<_, Float64Type>(defined)))
+    }),
     // Adding zero turns -0.0 into 0.0.
     binary!("atan2", |y, x| libm::atan2(y + 0.0, x + 0.0)),
     binary!("hypot", libm::hypot),
@@ -112,8 +115,7 @@ fn logarithm(arguments: &[ArrayRef], function: fn(f64) -> f64) -> Result<ArrayRe
 }
 
 pub(super) fn bounds(types: &[DataType]) -> Result<Vec<DataType>> {
-    let is_interval = |given: &DataType| matches!(given, DataType::Interval(_) | DataType::Duration(_));
-    let kind = if types.iter().any(is_interval) { Interval } else { Double };
+    let kind = if types.iter().any(super::spans::is_span) { Interval } else { Double };
     expect(types, &[kind, kind, kind, BigInt])
 }
 

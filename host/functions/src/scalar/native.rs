@@ -2,10 +2,10 @@
 
 use std::sync::{Arc, LazyLock};
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray};
-use datafusion::arrow::compute::{CastOptions, cast_with_options};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, new_null_array};
+use datafusion::arrow::compute::{CastOptions, cast_with_options, concat};
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Int64Type};
-use datafusion::common::{Result, ScalarValue, exec_datafusion_err};
+use datafusion::common::{DataFusionError, Result, ScalarValue, exec_datafusion_err, plan_datafusion_err};
 use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
 use datafusion::logical_expr::*;
@@ -16,30 +16,90 @@ pub type Coerce = fn(&[DataType]) -> Result<Vec<DataType>>;
 pub type Returns = fn(&[DataType]) -> Result<DataType>;
 pub type Run = fn(&[ArrayRef]) -> Result<ArrayRef>;
 
+/// Also gets the value of each argument that is written as a constant.
+pub type ReturnsByConstants = fn(&[DataType], &[Option<&ScalarValue>]) -> Result<DataType>;
+/// Also gets the type of the result.
+pub type RunAs = fn(&[ArrayRef], &DataType) -> Result<ArrayRef>;
+
 const ROWS_PER_CHECK: usize = 64;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Native {
     name: &'static str,
     coerce: Coerce,
-    returns: Returns,
-    /// Without one, the function only coerces its argument.
-    run: Option<Run>,
+    body: Body,
     /// Whether the result is NULL only where an argument is.
     strict: bool,
+    /// Whether a row that fails gives NULL.
+    is_tried: bool,
+    is_volatile: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Body {
+    /// The function only coerces its argument.
+    None,
+    Plain(Returns, Run),
+    Shaped(ReturnsByConstants, RunAs),
 }
 
 impl Native {
     pub const fn strict(name: &'static str, coerce: Coerce, returns: Returns, run: Run) -> Self {
-        Self { name, coerce, returns, run: Some(run), strict: true }
+        Self { name, coerce, body: Body::Plain(returns, run), strict: true, is_tried: false, is_volatile: false }
     }
 
     pub const fn nullable(name: &'static str, coerce: Coerce, returns: Returns, run: Run) -> Self {
-        Self { name, coerce, returns, run: Some(run), strict: false }
+        Self { strict: false, ..Self::strict(name, coerce, returns, run) }
+    }
+
+    /// For a function whose type a constant gives, as the schema does for `from_json`.
+    pub const fn shaped(name: &'static str, coerce: Coerce, returns: ReturnsByConstants, run: RunAs) -> Self {
+        Self { name, coerce, body: Body::Shaped(returns, run), strict: false, is_tried: false, is_volatile: false }
     }
 
     pub const fn coercion(name: &'static str, coerce: Coerce) -> Self {
-        Self { name, coerce, returns: first_type, run: None, strict: true }
+        Self { name, coerce, body: Body::None, strict: true, is_tried: false, is_volatile: false }
+    }
+
+    /// For one that uses chance.
+    pub const fn volatile(self) -> Self {
+        Self { is_volatile: true, ..self }
+    }
+
+    /// Its `try_` form.
+    pub const fn tried(self, name: &'static str) -> Self {
+        Self { name, strict: false, is_tried: true, ..self }
+    }
+
+    fn type_for(&self, types: &[DataType], constants: &[Option<&ScalarValue>]) -> Result<DataType> {
+        match self.body {
+            Body::None => first_type(types),
+            Body::Plain(returns, _) => returns(types),
+            Body::Shaped(returns, _) => returns(types, constants),
+        }
+    }
+
+    pub fn run(&self, arguments: &[ArrayRef], to: &DataType) -> Result<ArrayRef> {
+        let outcome = match self.body {
+            Body::None => argument(arguments, 0).cloned(),
+            Body::Plain(_, run) => run(arguments),
+            Body::Shaped(_, run) => run(arguments, to),
+        };
+        let rows = arguments.first().map_or(0, |first| first.len());
+        // Only a value's own fault becomes NULL, and not a limit or something that is not supported.
+        match outcome {
+            Err(DataFusionError::Execution(_) | DataFusionError::ArrowError(..)) if self.is_tried => {
+                if rows <= 1 {
+                    return Ok(new_null_array(to, rows));
+                }
+                budget::check()?;
+                let part = |start, length| {
+                    self.run(&arguments.iter().map(|values| values.slice(start, length)).collect::<Vec<_>>(), to)
+                };
+                Ok(concat(&[&part(0, rows / 2)?, &part(rows / 2, rows - rows / 2)?])?)
+            }
+            outcome => outcome,
+        }
     }
 
     pub fn udf(&self) -> Arc<ScalarUDF> {
@@ -86,7 +146,8 @@ impl ScalarUDFImpl for Native {
 
     fn signature(&self) -> &Signature {
         static SIGNATURE: LazyLock<Signature> = LazyLock::new(|| Signature::user_defined(Volatility::Immutable));
-        &SIGNATURE
+        static VOLATILE: LazyLock<Signature> = LazyLock::new(|| Signature::user_defined(Volatility::Volatile));
+        if self.is_volatile { &VOLATILE } else { &SIGNATURE }
     }
 
     fn coerce_types(&self, types: &[DataType]) -> Result<Vec<DataType>> {
@@ -96,17 +157,17 @@ impl ScalarUDFImpl for Native {
     }
 
     fn return_type(&self, types: &[DataType]) -> Result<DataType> {
-        (self.returns)(types)
+        self.type_for(types, &[])
     }
 
     fn return_field_from_args(&self, call: ReturnFieldArgs) -> Result<FieldRef> {
         let types: Vec<_> = call.arg_fields.iter().map(|field| field.data_type().clone()).collect();
         let nullable = !self.strict || call.arg_fields.iter().any(|field| field.is_nullable());
-        Ok(Arc::new(Field::new(self.name, (self.returns)(&types)?, nullable)))
+        Ok(Arc::new(Field::new(self.name, self.type_for(&types, call.scalar_arguments)?, nullable)))
     }
 
     fn simplify(&self, mut arguments: Vec<Expr>, _: &SimplifyContext) -> Result<ExprSimplifyResult> {
-        let only_argument = if self.run.is_none() { arguments.pop() } else { None };
+        let only_argument = if matches!(self.body, Body::None) { arguments.pop() } else { None };
         Ok(only_argument.map_or(ExprSimplifyResult::Original(arguments), ExprSimplifyResult::Simplified))
     }
 
@@ -120,13 +181,16 @@ impl ScalarUDFImpl for Native {
         if call.args.iter().any(|argument| matches!(argument, ColumnarValue::Array(_))) {
             budget::require_room(call.args.iter().map(copied).sum::<usize>().saturating_mul(call.number_rows))?;
         }
-        let arguments = ColumnarValue::values_to_arrays(&call.args)?;
+        let is_constant =
+            !self.is_volatile && call.args.iter().all(|argument| matches!(argument, ColumnarValue::Scalar(_)));
+        let rows = if is_constant { 1 } else { call.number_rows };
+        let arguments = call.args.iter().map(|argument| argument.to_array(rows)).collect::<Result<Vec<_>>>()?;
         // A call that is added after type coercion still has its operands in their own layout.
         let types = (self.coerce)(&arguments.iter().map(|array| array.data_type().clone()).collect::<Vec<_>>())?;
         let arguments =
             arguments.iter().zip(&types).map(|(array, to)| convert(array, to)).collect::<Result<Vec<_>>>()?;
-        let result = self.run.map_or_else(|| argument(&arguments, 0).cloned(), |run| run(&arguments))?;
-        if call.args.iter().all(|argument| matches!(argument, ColumnarValue::Scalar(_))) {
+        let result = self.run(&arguments, call.return_type())?;
+        if is_constant {
             return ScalarValue::try_from_array(&result, 0).map(ColumnarValue::Scalar);
         }
         Ok(ColumnarValue::Array(result))
@@ -136,7 +200,7 @@ impl ScalarUDFImpl for Native {
 /// Gives its argument back. No scan or rule can tell that it is the same column.
 pub static OPAQUE: Native = Native::strict("_opaque", as_is, first_type, |arguments| argument(arguments, 0).cloned());
 
-pub(crate) fn convert(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+pub fn convert(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     Ok(cast_with_options(array, to, &CastOptions { safe: false, ..CastOptions::default() })?)
 }
 
@@ -152,26 +216,28 @@ pub fn argument<T>(arguments: &[T], position: usize) -> Result<&T> {
     arguments.get(position).ok_or_else(|| exec_datafusion_err!("An argument is missing."))
 }
 
-pub(crate) fn text_at(arguments: &[ArrayRef], position: usize, row: usize) -> Result<&str> {
+pub fn constant_text<'a>(constants: &[Option<&'a ScalarValue>], position: usize) -> Result<&'a str> {
+    let text = constants.get(position).copied().flatten().and_then(|constant| constant.try_as_str().flatten());
+    text.ok_or_else(|| plan_datafusion_err!("Argument {} must be a string that is written out.", position + 1))
+}
+
+pub fn text_at(arguments: &[ArrayRef], position: usize, row: usize) -> Result<&str> {
     let array = argument(arguments, position)?.as_string_opt::<i32>();
     array.map(|array| array.value(row)).ok_or_else(|| exec_datafusion_err!("Expected a string."))
 }
 
-pub(crate) fn number_at(arguments: &[ArrayRef], position: usize, row: usize) -> Result<i64> {
+pub fn number_at(arguments: &[ArrayRef], position: usize, row: usize) -> Result<i64> {
     let array = argument(arguments, position)?.as_primitive_opt::<Int64Type>();
     array.map(|array| array.value(row)).ok_or_else(|| exec_datafusion_err!("Expected an integer."))
 }
 
 /// For a loop over the rows of a batch. It fails, at some rows, if the statement must stop.
-pub(crate) fn check_before(row: usize) -> Result<()> {
+pub fn check_before(row: usize) -> Result<()> {
     if row % ROWS_PER_CHECK == ROWS_PER_CHECK - 1 || budget::is_memory_short() { budget::check() } else { Ok(()) }
 }
 
 /// Calls `value` for each row in which no argument is NULL. The other rows are NULL.
-pub(crate) fn each_row<A, T>(
-    arguments: &[ArrayRef],
-    mut value: impl FnMut(usize) -> Result<Option<T>>,
-) -> Result<ArrayRef>
+pub fn each_row<A, T>(arguments: &[ArrayRef], mut value: impl FnMut(usize) -> Result<Option<T>>) -> Result<ArrayRef>
 where
     A: Array + FromIterator<Option<T>> + 'static,
 {

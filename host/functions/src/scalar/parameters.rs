@@ -7,7 +7,7 @@ use lakewarden_sql::{sql_type, timestamp};
 use super::native::{Native, argument};
 
 #[derive(Clone, Copy)]
-pub(super) enum Parameter {
+pub enum Parameter {
     /// Anything that is not nested, as a string.
     Text,
     /// A string, and no other type.
@@ -18,11 +18,16 @@ pub(super) enum Parameter {
     /// An `INT` or a narrower integer, and no NULL without a type.
     OnlyInt,
     BigInt,
+    /// An integer of any width, and no other number.
+    Whole,
     Double,
     Date,
     Timestamp,
     OnlyDate,
     OnlyTimestamp,
+    /// A timestamp without a zone.
+    Local,
+    Time,
     /// A `TIME`, or a timestamp.
     Clock,
     Interval,
@@ -32,12 +37,13 @@ pub(super) enum Parameter {
 }
 
 /// A function's coercion, from its parameters.
+#[macro_export]
 macro_rules! takes {
     ($($parameter:ident),+) => {
-        |types| super::parameters::expect(types, &[$(super::parameters::Parameter::$parameter),+])
+        |types| $crate::scalar::parameters::expect(types, &[$($crate::scalar::parameters::Parameter::$parameter),+])
     };
 }
-pub(super) use takes;
+pub(super) use crate::takes;
 
 /// For templates, around the arguments of DataFusion's functions.
 pub(super) const ALL: &[&Native] = &[
@@ -56,10 +62,11 @@ pub(super) const ALL: &[&Native] = &[
         [DataType::Float32] => Ok(types.to_vec()),
         _ => expect(types, &[Parameter::Double]),
     }),
-    &Native::coercion("_temporal", |types| match types {
-        [DataType::Date32] => Ok(vec![timestamp()]),
-        [DataType::Null] => plan_err!("This NULL needs a type. CAST it."),
-        _ => expect(types, &[Parameter::OnlyTimestamp]),
+    &Native::coercion("_whole", takes![Whole]),
+    &Native::coercion("_number", |types| Ok(vec![super::arithmetic::number(argument(types, 0)?)?])),
+    &Native::coercion("_days", |types| match types {
+        [text] if text.is_string() => Ok(vec![DataType::Int32]),
+        _ => Ok(types.to_vec()),
     }),
     &Native::coercion("_unless_text", |types| match types {
         [text] if text.is_string() => Ok(vec![timestamp()]),
@@ -75,7 +82,7 @@ fn any_layout(types: &[DataType], parameter: Parameter) -> Result<Vec<DataType>>
     }
 }
 
-pub(super) fn expect(types: &[DataType], parameters: &[Parameter]) -> Result<Vec<DataType>> {
+pub fn expect(types: &[DataType], parameters: &[Parameter]) -> Result<Vec<DataType>> {
     if types.len() != parameters.len() {
         return plan_err!("Expected {} argument(s), not {}.", parameters.len(), types.len());
     }
@@ -83,7 +90,7 @@ pub(super) fn expect(types: &[DataType], parameters: &[Parameter]) -> Result<Vec
 }
 
 impl Parameter {
-    pub(super) fn accept(self, given: &DataType) -> Result<DataType> {
+    pub fn accept(self, given: &DataType) -> Result<DataType> {
         use DataType as T;
         let is_text = given.is_string();
         let is_number = is_text || given.is_numeric();
@@ -106,6 +113,9 @@ impl Parameter {
             (Self::Int, _) => (is_number, T::Int32),
             (Self::OnlyInt, _) => (matches!(given, T::Int8 | T::Int16 | T::Int32), T::Int32),
             (Self::BigInt, _) => (is_number, T::Int64),
+            (Self::Whole, _) => (is_text || given.is_integer(), T::Int64),
+            (Self::Local, _) => (is_dated, super::instants::LOCAL),
+            (Self::Time, _) => (matches!(given, T::Time64(_)), super::dates::TIME),
             (Self::Double, _) => (is_number, T::Float64),
             (Self::Date, _) => (is_dated, T::Date32),
             (Self::Timestamp | Self::Clock, _) => (is_dated, timestamp()),

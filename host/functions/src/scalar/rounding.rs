@@ -12,7 +12,7 @@ use super::arithmetic::number;
 use super::native::{Native, argument, convert};
 use crate::casts::cast_array;
 use crate::casts::numbers::round_double;
-use crate::decimal::{bounded, digits, fitted, power_of_ten, rescale};
+use crate::decimal::{Rounding, bounded, digits, fitted, power_of_ten, rescale};
 
 pub(super) const ALL: &[&Native] = &[
     &Native::strict("ceil", whole_operand, whole_type, |operands| to_whole(argument(operands, 0)?, true)),
@@ -53,9 +53,13 @@ fn to_whole(values: &ArrayRef, upwards: bool) -> Result<ArrayRef> {
     })
 }
 
-/// Rounds half up. A decimal's type depends on the number of places, which must be a constant.
+pub(super) fn to_places() -> [ScalarUDF; 4] {
+    [Rounding::HalfUp, Rounding::HalfEven, Rounding::Up, Rounding::Down].map(|way| ScalarUDF::new_from_impl(Round(way)))
+}
+
+/// A decimal's type depends on the number of places, which must be a constant.
 #[derive(Debug, PartialEq, Eq, Hash)]
-pub(super) struct Round;
+struct Round(Rounding);
 
 /// `None` is NULL. No number has digits beyond these bounds.
 fn places(given: Option<&ScalarValue>) -> Result<Option<i16>> {
@@ -68,7 +72,12 @@ fn places(given: Option<&ScalarValue>) -> Result<Option<i16>> {
 
 impl ScalarUDFImpl for Round {
     fn name(&self) -> &str {
-        "round"
+        match self.0 {
+            Rounding::HalfUp => "round",
+            Rounding::HalfEven => "bround",
+            Rounding::Up => "_ceil_to",
+            Rounding::Down => "_floor_to",
+        }
     }
 
     fn signature(&self) -> &Signature {
@@ -77,6 +86,13 @@ impl ScalarUDFImpl for Round {
     }
 
     fn coerce_types(&self, types: &[DataType]) -> Result<Vec<DataType>> {
+        let number = |given| match (number(given)?, self.0) {
+            (kept, Rounding::HalfUp | Rounding::HalfEven) => Ok(kept),
+            (Float32, _) => Ok(Decimal128(14, 7)),
+            (other, _) => {
+                Result::<_>::Ok(digits(&other).map_or(Decimal128(30, 15), |(whole, scale)| bounded(whole, scale, 0)))
+            }
+        };
         match types {
             [value] => Ok(vec![number(value)?]),
             [value, places] if places.is_integer() || places.is_null() => Ok(vec![number(value)?, places.clone()]),
@@ -104,21 +120,22 @@ impl ScalarUDFImpl for Round {
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
         let (values, result) = (argument(&call.args, 0)?.to_array(call.number_rows)?, call.return_type());
         Ok(ColumnarValue::Array(match call.args.get(1) {
-            None => round(&values, places(None)?, result)?,
-            Some(ColumnarValue::Scalar(given)) => round(&values, places(Some(given))?, result)?,
+            None => round(&values, places(None)?, result, self.0)?,
+            Some(ColumnarValue::Scalar(given)) => round(&values, places(Some(given))?, result, self.0)?,
             Some(ColumnarValue::Array(_)) => return plan_err!("The places of round must be a constant."),
         }))
     }
 }
 
-fn round(values: &ArrayRef, places: Option<i16>, result: &DataType) -> Result<ArrayRef> {
+fn round(values: &ArrayRef, places: Option<i16>, result: &DataType, way: Rounding) -> Result<ArrayRef> {
     let Some(places) = places else { return Ok(new_null_array(result, values.len())) };
     let Some(((_, scale), (whole, kept))) = digits(values.data_type()).zip(digits(result)) else {
         let doubles = convert(values, &Float64)?;
-        let rounded = doubles.as_primitive::<Float64Type>().unary::<_, Float64Type>(|n| round_double(n, places.into()));
+        let rounded =
+            doubles.as_primitive::<Float64Type>().unary::<_, Float64Type>(|n| round_double(n, places.into(), way));
         return cast_array(&(Arc::new(rounded) as ArrayRef), result, false);
     };
-    let rounded = |n: i128| match rescale(i256::from_i128(n), scale, places.min(scale))? {
+    let rounded = |n: i128| match way.without_digits(i256::from_i128(n), scale - places.min(scale))? {
         i256::ZERO => Some(0),
         short => fitted(rescale(short, places.min(scale), kept)?.to_i128()?, (whole + kept) as u8),
     };

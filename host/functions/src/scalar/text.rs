@@ -77,8 +77,8 @@ pub(super) const ALL: &[&Native] = &[
             Ok(Some(text.replace(old, new)))
         })
     }),
-    &Native::strict("lpad", padded, text, |arguments| pad(arguments, true)),
-    &Native::strict("rpad", padded, text, |arguments| pad(arguments, false)),
+    &Native::strict("lpad", padded, first_type, |arguments| pad(arguments, true)),
+    &Native::strict("rpad", padded, first_type, |arguments| pad(arguments, false)),
     &Native::nullable("_typeof", as_is, text, |arguments| {
         let value = argument(arguments, 0)?;
         Ok(Arc::new(StringArray::new_repeated(type_name(value.data_type())?, value.len())))
@@ -111,7 +111,7 @@ fn type_name(data_type: &DataType) -> Result<String> {
             return exec_err!("typeof does not know an interval's fields.");
         }
         DataType::Time32(_) | DataType::Time64(_) => "time(6)".to_owned(),
-        DataType::Struct(_) => format!("struct<{}>", inner(data_type, true)?),
+        DataType::Struct(_) if !lakewarden_sql::is_variant(data_type) => format!("struct<{}>", inner(data_type, true)?),
         DataType::Map(entries, _) => format!("map<{}>", inner(entries.data_type(), false)?),
         DataType::List(_) => format!("array<{}>", inner(data_type, false)?),
         other => sql_type(other),
@@ -267,7 +267,10 @@ pub(super) fn room_for(bytes: usize) -> Result<usize> {
 
 fn padded(types: &[DataType]) -> Result<Vec<DataType>> {
     match types {
-        [bytes, ..] if bytes.is_binary() => plan_err!("Binary values cannot be padded."),
+        [bytes, _] if bytes.is_binary() => expect(types, &[Parameter::Bytes, Parameter::Int]),
+        [bytes, _, fill] if bytes.is_binary() && fill.is_binary() => {
+            expect(types, &[Parameter::Bytes, Parameter::Int, Parameter::Bytes])
+        }
         [_, _] => expect(types, &[Parameter::Text, Parameter::Int]),
         _ => expect(types, &[Parameter::Text, Parameter::Int, Parameter::Text]),
     }
@@ -276,6 +279,21 @@ fn padded(types: &[DataType]) -> Result<Vec<DataType>> {
 /// Cuts or fills each text to a number of characters.
 fn pad(arguments: &[ArrayRef], on_the_left: bool) -> Result<ArrayRef> {
     let mut bytes = 0;
+    if argument(arguments, 0)?.data_type().is_binary() {
+        return each_row::<BinaryArray, _>(arguments, |row| {
+            let (given, width) =
+                (bytes_at(arguments, 0, row)?, usize::try_from(int_at(arguments, 1, row)?).unwrap_or(0));
+            let fill = if arguments.len() > 2 { bytes_at(arguments, 2, row)? } else { &[0] };
+            bytes = room_for(bytes + width)?;
+            let (kept, filling) =
+                (given.iter().take(width), fill.iter().cycle().take(width.saturating_sub(given.len())));
+            Ok(Some(if on_the_left {
+                filling.chain(kept).copied().collect::<Vec<_>>()
+            } else {
+                kept.chain(filling).copied().collect()
+            }))
+        });
+    }
     each_row::<StringArray, _>(arguments, |row| {
         let (text, width) = (text_at(arguments, 0, row)?, usize::try_from(int_at(arguments, 1, row)?).unwrap_or(0));
         let fill = if arguments.len() > 2 { text_at(arguments, 2, row)? } else { " " };

@@ -1,24 +1,77 @@
 //! Moves timestamps between UTC and a time zone.
 
 use chrono::{Datelike, NaiveDate, NaiveDateTime, Offset, TimeDelta, TimeZone};
-use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::array::timezone::Tz;
-use datafusion::common::{Result, exec_datafusion_err};
+use datafusion::arrow::array::{ArrayRef, AsArray};
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::{Result, exec_datafusion_err, exec_err};
 use lakewarden_sql::timestamp;
 
 use super::cells::Compiled;
-use super::instants::{SECOND, datetime, each_instant, zoned};
-use super::native::{Native, number_at, text_at};
+use super::instants::{DAY, LOCAL, SECOND, datetime, each_instant, local, out_of_range, zoned};
+use super::intervals::{CALENDAR, Span};
+use super::native::{Native, argument, number_at, text_at};
+use crate::casts::text::timestamp_in;
 use crate::scalar::parameters::takes;
 
 pub(super) const ALL: &[&Native] = &[
-    &Native::strict("from_utc_timestamp", takes![Timestamp, Text], zoned, |arguments| {
-        shift(arguments, |zone, time| zone.offset_from_utc_datetime(&time).fix().local_minus_utc())
-    }),
-    &Native::strict("to_utc_timestamp", takes![Timestamp, Text], zoned, |arguments| {
-        shift(arguments, |zone, time| -local_offset(zone, time))
-    }),
+    &TO_CLOCK,
+    &FROM_CLOCK,
+    &Native::strict("_local_at", takes![Timestamp, Text], local, |both| shift(both, &LOCAL, ahead)),
+    &INSTANT_AT,
+    &INSTANT_AT.tried("_try_instant_at"),
+    &SESSION_ZONE,
 ];
+
+/// The instant that in UTC shows what the zone's clocks show.
+pub static TO_CLOCK: Native =
+    Native::strict("from_utc_timestamp", takes![Timestamp, Text], zoned, |both| shift(both, &timestamp(), ahead));
+pub static FROM_CLOCK: Native =
+    Native::strict("to_utc_timestamp", takes![Timestamp, Text], zoned, |both| shift(both, &timestamp(), behind));
+static INSTANT_AT: Native =
+    Native::strict("_instant_at", takes![Local, Text], zoned, |both| shift(both, &timestamp(), behind));
+/// Marks the name `UTC` where it stands for the session's zone.
+pub static SESSION_ZONE: Native = Native::coercion("_session_zone", takes![Text]);
+
+/// Takes a text, a zone for a text that names none, and whether to give NULL for one that is no timestamp.
+pub static READ_IN_ZONE: Native = Native::nullable("_read_in_zone", takes![Text, Text, Boolean], zoned, |arguments| {
+    let mut zones = Compiled::new(known_zone);
+    each_instant(arguments, &timestamp(), |arguments, row| {
+        let text = text_at(arguments, 0, row)?;
+        match timestamp_in(text, Some(zones.get(text_at(arguments, 1, row)?)?)) {
+            None if !argument(arguments, 2)?.as_boolean().value(row) => {
+                exec_err!("Cannot cast the string '{text}' to timestamp. try_cast gives NULL instead.")
+            }
+            instant => Ok(instant),
+        }
+    })
+});
+
+/// Takes a timestamp, an interval, how often to add it, and a zone. Days follow the calendar there, and hours the clock.
+pub static MOVE_IN_ZONE: Native =
+    Native::strict("_move_in_zone", takes![Timestamp, Interval, BigInt, Text], zoned, |arguments| {
+        let mut zones = Compiled::new(known_zone);
+        each_instant(arguments, &timestamp(), |arguments, row| {
+            let (start, zone) = (number_at(arguments, 0, row)?, zones.get(text_at(arguments, 3, row)?)?);
+            let (span, times) = (Span::at(arguments, 1, row)?, number_at(arguments, 2, row)?);
+            let micros = span.micros.checked_mul(times).ok_or_else(out_of_range)?;
+            let moved = Span { months: span.months, micros: 0 }.after(moved(zone, start, ahead)?, times);
+            let clock = moved.and_then(|clock| clock.checked_add(micros - micros % DAY)).ok_or_else(out_of_range)?;
+            let is_same_day = span.months == 0 && micros / DAY == 0;
+            Ok(Some(if is_same_day { start } else { self::moved(zone, clock, behind)? } + micros % DAY))
+        })
+    });
+
+/// A unit of `timestampadd`, as an interval.
+pub static UNIT: Native = Native::strict(
+    "_unit",
+    takes![OnlyText],
+    |_| Ok(CALENDAR),
+    |names| {
+        let units = (0..argument(names, 0)?.len()).map(|row| super::calendar::unit(text_at(names, 0, row)?).map(Some));
+        Span::all(units.collect::<Result<Vec<_>>>()?.into_iter(), &CALENDAR)
+    },
+);
 
 /// Java's old names of three letters.
 const SHORT_NAMES: &str = "ACT=Australia/Darwin AET=Australia/Sydney AGT=America/Argentina/Buenos_Aires \
@@ -31,11 +84,28 @@ const SHORT_NAMES: &str = "ACT=Australia/Darwin AET=Australia/Sydney AGT=America
 /// The last year in the tables of `chrono-tz`, which then stays in its last season.
 const LAST_YEAR: i32 = 2099;
 
-fn shift(arguments: &[ArrayRef], seconds: fn(&Tz, NaiveDateTime) -> i32) -> Result<ArrayRef> {
-    let mut zones = Compiled::new(|name| zone(name).ok_or_else(|| exec_datafusion_err!("Unknown time zone {name}.")));
-    each_instant(arguments, &timestamp(), |arguments, row| {
-        let (instant, zone) = (number_at(arguments, 0, row)?, zones.get(text_at(arguments, 1, row)?)?);
-        Ok(Some(instant + i64::from(seconds(zone, within_tables(datetime(instant)?))) * SECOND))
+type Seconds = fn(&Tz, NaiveDateTime) -> i32;
+
+fn ahead(zone: &Tz, time: NaiveDateTime) -> i32 {
+    zone.offset_from_utc_datetime(&time).fix().local_minus_utc()
+}
+
+fn behind(zone: &Tz, time: NaiveDateTime) -> i32 {
+    -local_offset(zone, time)
+}
+
+pub fn known_zone(name: &str) -> Result<Tz> {
+    zone(name).ok_or_else(|| exec_datafusion_err!("Unknown time zone {name}."))
+}
+
+fn moved(zone: &Tz, instant: i64, seconds: Seconds) -> Result<i64> {
+    Ok(instant + i64::from(seconds(zone, within_tables(datetime(instant)?))) * SECOND)
+}
+
+fn shift(arguments: &[ArrayRef], to: &DataType, seconds: Seconds) -> Result<ArrayRef> {
+    let mut zones = Compiled::new(known_zone);
+    each_instant(arguments, to, |arguments, row| {
+        moved(zones.get(text_at(arguments, 1, row)?)?, number_at(arguments, 0, row)?, seconds).map(Some)
     })
 }
 

@@ -223,12 +223,12 @@ fn definition(function: &Securable, bindings: &[Binding], body: ast::Expr) -> St
     let Details::Function(Function { parameters, returns, body: stored, .. }) = &function.details else {
         return print(body);
     };
-    let parameters = parameters.iter().enumerate().map(|(position, Parameter { name, data_type })| {
+    let parameters = parameters.iter().enumerate().map(|(position, parameter)| {
         let argument = bindings
             .get(position)
             .map(|binding| &binding.argument)
-            .filter(|argument| **argument != Argument::Column(name.clone()));
-        format!("{name} {data_type}{}", argument.map(|argument| format!(" => {argument}")).unwrap_or_default())
+            .filter(|argument| **argument != Argument::Column(parameter.name.clone()));
+        format!("{parameter}{}", argument.map(|argument| format!(" => {argument}")).unwrap_or_default())
     });
     let sources = stored.relations.iter().map(|source| format!(", reading {source}"));
     format!(

@@ -1,23 +1,27 @@
 //! Resolves the names in a query or body into governed relations and functions.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, ScalarUDF};
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use lakewarden_catalog::{Authorized, Caller, Reached, right};
-use lakewarden_dialect::{ArrayOrder, Names, References, name_columns, output_name, references};
+use lakewarden_catalog::{Authorized, Caller, Reached, Temporary, right};
+use lakewarden_dialect::{
+    ArrayOrder, Names, References, keep_own_functions, name_columns, output_name, references, way_round,
+};
 use lakewarden_functions::errors::explain_error;
 use lakewarden_metastore::is_system;
 use lakewarden_policies::sql::{Identity, Lexed, ast};
 use lakewarden_policies::*;
-use lakewarden_sql::Target;
+use lakewarden_sql::{Spot, Target};
 
-use super::table_functions::take_readings;
+use crate::bind::constants::check_default;
 use crate::bind::folding::{fold_current_metastore, fold_current_schema};
 use crate::bind::policies::access_to;
-use crate::bind::table_functions::bind_reading;
+use crate::bind::session::{Surroundings, bind_temporary_function, bind_temporary_relation};
+use crate::bind::table_functions::{Reading, bind_reading, take_readings};
+use crate::bind::table_valued;
 use crate::bind::tables::govern;
 use crate::binder::Binder;
 use crate::fixtures::fixture_table;
@@ -34,6 +38,25 @@ pub struct Sources {
     pub functions: Vec<FullName>,
     /// Whether the caller could not have used one of them directly.
     pub(crate) beyond_caller: bool,
+    /// As [`Temporary::key`] gives them.
+    pub temporaries: BTreeSet<(bool, Name)>,
+}
+
+impl Sources {
+    pub(crate) fn note_temporary(&mut self, own: &Temporary) {
+        self.temporaries.insert(own.key());
+        self.note_declared(None, &own.object);
+    }
+
+    /// Notes how its columns are spelled, and which parameters it has.
+    fn note_declared(&mut self, name: Option<&FullName>, object: &Object) {
+        for column in object.columns.iter().filter(|column| column.name.contains(char::is_uppercase)) {
+            self.names.spellings.entry(column.name.to_lowercase()).or_insert_with(|| column.name.clone());
+        }
+        if let (Some(name), Details::Function(function)) = (name, &object.details) {
+            self.names.parameters.insert(name.clone(), function.parameters.clone());
+        }
+    }
 }
 
 /// Notes that the statement rests on a stored body, and gives the context in which that reads.
@@ -64,14 +87,27 @@ pub async fn bind_tree(
     bind_tree_beside(binder, tree, HashMap::new(), security).await
 }
 
-/// As [`sources_of`], for a tree in which some names are `given` already.
+/// As [`bind_tree`], for a tree in which some names are `given` already.
 pub async fn bind_tree_beside(
     binder: &Binder,
     tree: &mut (impl ast::Visit + ast::VisitMut + Send),
     given: HashMap<FullName, LogicalPlan>,
     security: &SecurityContext,
 ) -> Result<Sources> {
-    name_columns(tree);
+    bind_in(binder, tree, given, &Surroundings::default(), security).await
+}
+
+/// Writes out shorthands, and puts in the values that are known before planning.
+pub(crate) fn prepare_tree(
+    binder: &Binder,
+    tree: &mut (impl ast::Visit + ast::VisitMut),
+    around: &Surroundings,
+    security: &SecurityContext,
+) -> Result<()> {
+    if let Some(body) = security.body().and_then(|object| object.body()).filter(|_| security.is_stored()) {
+        keep_own_functions(tree, body)?;
+    }
+    name_columns(tree)?;
     if Identity::is_read_in(tree) {
         security.require_may_ask_identity()?;
         let mut opened = binder.opened();
@@ -81,15 +117,24 @@ pub async fn bind_tree_beside(
     security.identity().fold_into(tree)?;
     fold_current_schema(tree, &binder.caller().settings().schema);
     fold_current_metastore(binder, tree)?;
+    around.offer_values(binder.caller(), tree, security)
+}
+
+pub(crate) async fn bind_in<'a>(
+    binder: &'a Binder,
+    tree: &mut (impl ast::Visit + ast::VisitMut + Send),
+    given: HashMap<FullName, LogicalPlan>,
+    around: &Surroundings<'a>,
+    security: &SecurityContext,
+) -> Result<Sources> {
+    prepare_tree(binder, tree, around, security)?;
     let (readings, mut named) = (take_readings(tree)?, references(tree)?);
     named.relations.retain(|name| !given.contains_key(name) && readings.iter().all(|(private, _)| private != name));
-    let mut sources = bind_names(binder, named, security).await?;
+    let mut sources = bind_names(binder, named, readings, around, security).await?;
     sources.names.relations.extend(given);
     sources.names.array_order = array_order(binder.caller(), security);
-    for (name, reading) in readings {
-        let plan = bind_reading(binder, reading, security, &mut sources).await?;
-        sources.names.relations.insert(name, plan);
-    }
+    let of_statement = || if security.is_stored() { HashMap::new() } else { binder.opened().spellings.aliases.clone() };
+    sources.names.spellings.extend(around.aliases.clone().unwrap_or_else(of_statement));
     Ok(sources)
 }
 
@@ -101,9 +146,11 @@ pub(crate) fn note_spellings<'a>(binder: &Binder, names: impl Iterator<Item = &'
     }
 }
 
-pub(crate) fn bind_names<'a>(
-    binder: &'a Binder,
+pub(crate) fn bind_names<'a, 'b: 'a>(
+    binder: &'b Binder,
     references: References,
+    readings: Vec<(FullName, Reading)>,
+    around: &'a Surroundings<'b>,
     security: &'a SecurityContext,
 ) -> BoxFuture<'a, Result<Sources>> {
     let caller = binder.caller();
@@ -115,27 +162,54 @@ pub(crate) fn bind_names<'a>(
             sources.names.functions.insert(name, code);
             return Ok(sources);
         }
+        sources.names.time_zone = around.time_zone(caller, security);
         for name in references.relations {
-            if let Some(view) =
-                information_view(caller, &Target { kind: Kind::Table, name: name.clone() }, security.schema())?
-            {
-                sources.names.relations.insert(name, information_rows(binder, view, security)?);
-                continue;
-            }
-            let Reached { object, security, is_beyond_caller } = caller.reach(Kind::Table, &name, security)?;
-            sources.beyond_caller |= is_beyond_caller;
-            sources.relations.push(object.full_name().clone());
-            sources.names.relations.insert(name, bind_relation(binder, &object, &security).await?);
+            let target = Target { kind: Kind::Table, name: name.clone() };
+            let plan = if let Some(own) = around.temporary(caller, Kind::Table, &name, security)? {
+                bind_temporary_relation(binder, own, around, security, &mut sources).await?
+            } else if let Some(view) = information_view(caller, &target, security.schema())? {
+                information_rows(binder, view, security)?
+            } else {
+                let Reached { object, security, is_beyond_caller } = caller.reach(Kind::Table, &name, security)?;
+                sources.beyond_caller |= is_beyond_caller;
+                sources.relations.push(object.full_name().clone());
+                sources.note_declared(None, &object);
+                bind_relation(binder, &object, &security).await?
+            };
+            sources.names.relations.insert(name, plan);
         }
         for name in references.functions {
-            let Reached { object, security, is_beyond_caller } = caller.reach(Kind::Function, &name, security)?;
-            sources.beyond_caller |= is_beyond_caller;
-            sources.functions.push(object.full_name().clone());
-            sources.names.functions.insert(name, stored_function(binder, &object, &security).await?);
+            let function = if let Some(own) = around.temporary(caller, Kind::Function, &name, security)? {
+                sources.note_declared(Some(&name), &own.object);
+                bind_temporary_function(binder, own, around, security, &mut sources).await?
+            } else {
+                let Reached { object, security, is_beyond_caller } = reach_function(caller, &name, security)?;
+                sources.beyond_caller |= is_beyond_caller;
+                sources.functions.push(object.full_name().clone());
+                sources.note_declared(Some(&name), &object);
+                stored_function(binder, &object, &security).await?
+            };
+            sources.names.functions.insert(name, function);
+        }
+        for (name, reading) in readings {
+            let plan = bind_reading(binder, reading, around, security, &mut sources).await?;
+            sources.names.relations.insert(name, plan);
         }
         Ok(sources)
     }
     .boxed()
+}
+
+/// A function that Spark has, and we lack, must not read like a typo.
+pub(crate) fn reach_function(caller: &Caller, name: &FullName, security: &SecurityContext) -> Result<Reached> {
+    caller.reach(Kind::Function, name, security).map_err(|error| {
+        let ([own], ErrorClass::NotFound(_)) = (name.0.as_slice(), error.class) else { return error };
+        let missing = |way_round| {
+            ErrorClass::UnsupportedStatement
+                .error(format_args!("The built-in function {own} is not supported. {way_round}"))
+        };
+        way_round(own.as_str()).map_or(error, missing).caused_by(Spot::Call(own.as_str().to_owned()))
+    })
 }
 
 pub async fn bind_relation(
@@ -170,9 +244,22 @@ pub async fn bind_relation(
 }
 
 /// Plans the body of a new function, and gives the type that it returns.
-pub async fn bind_function(binder: &Binder, function: &Securable, text: &str) -> Result<(String, Sources)> {
-    let mut body = Lexed::new(text)?.function_body()?;
-    let sources = bind_tree(binder, &mut body, &binder.caller().security_context().writing(function)).await?;
+pub async fn bind_function(
+    binder: &Binder,
+    function: &Securable,
+    security: &SecurityContext,
+) -> Result<(String, Sources)> {
+    let Details::Function(definition) = &function.details else {
+        bail!(InternalError, "The {function} is not a function.")
+    };
+    for parameter in &definition.parameters {
+        check_default(binder, parameter).await?;
+    }
+    if definition.result_columns().is_some() {
+        return table_valued::bind_new(binder, function, security).await;
+    }
+    let mut body = Lexed::new(&definition.body.text)?.function_body()?;
+    let sources = bind_tree(binder, &mut body, security).await?;
     binder.gate()?.check_subqueries(function, body.clone(), &sources.names)?;
     Ok((binder.gate()?.function(function, body, &sources.names, false)?.1, sources))
 }
@@ -180,8 +267,9 @@ pub async fn bind_function(binder: &Binder, function: &Securable, text: &str) ->
 /// A view's plan, and whether the caller must be kept from looking inside it.
 async fn bind_view(binder: &Binder, view: &Securable, outer: &SecurityContext) -> Result<(LogicalPlan, bool)> {
     let Details::View(definition) = &view.details else { bail!(InternalError, "The {view} is not a view.") };
-    let mut query = Lexed::new(&definition.body.text)?.query()?;
-    let sources = bind_tree(binder, &mut query, &enter_body(binder, view, outer.inside(view))?)
+    let lexed = Lexed::new(&definition.body.text)?;
+    let (mut query, around) = (lexed.query()?, Surroundings::of_body(&lexed));
+    let sources = bind_in(binder, &mut query, HashMap::new(), &around, &enter_body(binder, view, outer.inside(view))?)
         .await
         .map_err(|error| inside(view, error))?;
     let plan = binder.planner()?.query(query, &sources.names).and_then(|plan| view_columns(plan, definition, view));
@@ -189,6 +277,9 @@ async fn bind_view(binder: &Binder, view: &Securable, outer: &SecurityContext) -
 }
 
 async fn stored_function(binder: &Binder, function: &Securable, outer: &SecurityContext) -> Result<Arc<ScalarUDF>> {
+    if matches!(&function.details, Details::Function(definition) if definition.result_columns().is_some()) {
+        bail!(InvalidQuery, "The {function} gives rows. Call it after FROM.");
+    }
     let mut body = Lexed::new(function.body().map_or("", |body| &body.text))?.function_body()?;
     let sources = bind_tree(binder, &mut body, &enter_body(binder, function, outer.inside(function))?)
         .await
@@ -203,7 +294,9 @@ pub fn view_columns(plan: LogicalPlan, definition: &View, view: &Object) -> Resu
     for (output, column) in definition.outputs.iter().zip(&view.columns) {
         // A stored view can know the column of an `explode` without an alias by the text of that call.
         let is_exploded = |planned: &str| output.starts_with("explode(") && output_name(planned) == "col";
-        let Some(position) = unused.iter().position(|planned| planned.name == *output || is_exploded(&planned.name))
+        let Some(position) = unused
+            .iter()
+            .position(|planned| planned.name.to_lowercase() == output.to_lowercase() || is_exploded(&planned.name))
         else {
             bail!(InvalidQuery, "Its query no longer gives the column {}.", column.name);
         };
@@ -220,7 +313,7 @@ pub fn inside(object: &Securable, error: Error) -> Error {
 }
 
 /// A planning error can list the columns of a source, which a caller who cannot read it must not see.
-fn broken(object: &Securable, error: Error, sources: &Sources) -> Error {
+pub(crate) fn broken(object: &Securable, error: Error, sources: &Sources) -> Error {
     let cause = if sources.beyond_caller { "" } else { &error.message };
     error
         .class

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use lakewarden_catalog::Authorized;
-use lakewarden_dialect::{Names, references};
+use lakewarden_dialect::{Names, own_expression, references};
 use lakewarden_interceptor::Access;
 use lakewarden_policies::*;
 use lakewarden_sql::schema_of;
 
 use crate::bind::names::{bind_names, enter_body};
+use crate::bind::session::Surroundings;
 use crate::binder::Binder;
 use crate::restrictions::hides_nothing;
 
@@ -79,7 +80,8 @@ async fn names_in(
             function,
             binder.caller().security_context().inside_policy(function, table.id, viewer.clone()),
         )?;
-        bind_names(binder, references(&*policy.expression)?, &security).await
+        let named = references(&*own_expression(policy)?)?;
+        bind_names(binder, named, Vec::new(), &Surroundings::default(), &security).await
     };
     resolve.await.map(|sources| Some(sources.names)).map_err(|cause| {
         let cause = cause.message.trim_end_matches('.');

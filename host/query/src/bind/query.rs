@@ -1,8 +1,9 @@
 //! From a query to its plan and the names of its columns.
 
 use datafusion::arrow::datatypes::{Field, Schema};
-use datafusion::logical_expr::LogicalPlan;
-use lakewarden_dialect::output_name;
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
+use lakewarden_dialect::{as_json, output_name};
+use lakewarden_functions::errors::explain_error;
 use lakewarden_policies::sql::ast::Query;
 use lakewarden_policies::*;
 use lakewarden_sql::Spellings;
@@ -39,5 +40,19 @@ pub fn output_fields_with(binder: &Binder, plan: &Schema, written: &Spellings) -
 
 pub async fn verified_query(binder: &Binder, query: Box<Query>) -> Result<(Vec<Field>, BoundPlan)> {
     let (plan, _) = bind_query(binder, query, &binder.caller().security_context()).await?;
-    Ok((output_fields(binder, plan.schema().as_arrow()), binder.verify(plan)?))
+    Ok((output_fields(binder, plan.schema().as_arrow()), binder.verify(with_variants_as_json(plan)?)?))
+}
+
+/// No client has a type for a `VARIANT`.
+fn with_variants_as_json(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let shown: Vec<_> =
+        plan.schema().iter().map(|column| (as_json(column.into(), column.1.data_type()), Expr::from(column))).collect();
+    if shown.iter().all(|(json, _)| json.is_none()) {
+        return Ok(plan);
+    }
+    let outputs = shown
+        .into_iter()
+        .enumerate()
+        .map(|(position, (json, plain))| json.unwrap_or(plain).alias(format!("__shown_{position}")));
+    LogicalPlanBuilder::from(plan).project(outputs).and_then(|plan| plan.build()).map_err(explain_error)
 }

@@ -1,4 +1,4 @@
-//! What a `FROM` can read beside tables as they are: earlier versions, `table_changes` and `read_files`.
+//! What a `FROM` can read beside tables as they are: earlier versions, `table_changes`, `table_history`, `read_files` and users' functions.
 
 use std::ops::ControlFlow;
 use std::ops::ControlFlow::{Break, Continue};
@@ -8,24 +8,31 @@ use datafusion::common::ScalarValue;
 use datafusion::logical_expr::LogicalPlan;
 use futures::TryStreamExt;
 use lakewarden_catalog::{Authorized, Reached};
-use lakewarden_dialect::Names;
+use lakewarden_dialect::{SessionZone, is_built_in};
 use lakewarden_functions::errors::explain_error;
+use lakewarden_policies::sql::Lexed;
 use lakewarden_policies::sql::ast::*;
 use lakewarden_policies::{Error, ErrorClass, FullName, Kind, Name, Result, SecurityContext, bail};
-use lakewarden_sql::{Options, TimeTravel, arrow_type};
+use lakewarden_sql::{Options, TimeTravel};
 use lakewarden_storage::{AsOf, DeltaSnapshot, FileSet, History, TableSnapshot};
 
+use crate::bind::constants::{constant, evaluate, text};
 use crate::bind::names::{Sources, note_spellings};
+use crate::bind::session::Surroundings;
+use crate::bind::table_valued::bind_call;
 use crate::bind::tables::{WholeTable, open_unrestricted, restricted_operation, unrestricted_on};
 use crate::binder::Binder;
+use crate::history::history_rows;
 use crate::lineage::derivation::plan_of_files;
+use crate::literals::literal;
 use crate::paths::{Selection, files_at, may_read_files_in};
-use crate::templates::from_template;
 
 pub(crate) enum Reading {
     Earlier(FullName, Box<TimeTravel>),
     Changes(Vec<FunctionArg>),
+    History(Vec<FunctionArg>),
     Files(Vec<FunctionArg>),
+    Call(FullName, Vec<FunctionArg>),
 }
 
 /// Puts a name of its own in the place of each, and gives those names with what they stand for.
@@ -55,6 +62,8 @@ impl Taker {
         let reading = match (full.plain().as_str(), args.as_ref().map(|args| args.args.clone()), version.clone()) {
             ("read_files", Some(arguments), None) => Reading::Files(arguments),
             ("table_changes", Some(arguments), None) => Reading::Changes(arguments),
+            ("table_history", Some(arguments), None) => Reading::History(arguments),
+            (own, Some(arguments), None) if !is_built_in(own) => Reading::Call(full, arguments),
             (_, None, Some(TableVersion::VersionAsOf(version))) => {
                 Reading::Earlier(full, Box::new(TimeTravel::Version(version)))
             }
@@ -73,33 +82,56 @@ impl Taker {
     }
 }
 
-pub(crate) async fn bind_reading(
-    binder: &Binder,
+pub(crate) async fn bind_reading<'a>(
+    binder: &'a Binder,
     reading: Reading,
+    around: &Surroundings<'a>,
     security: &SecurityContext,
     sources: &mut Sources,
 ) -> Result<LogicalPlan> {
-    if binder.fixtures().is_some() || security.is_in_policy() {
+    if !matches!(reading, Reading::Call(..)) && (binder.fixtures().is_some() || security.is_in_policy()) {
         bail!(InvalidPolicy, "A policy, or its test, cannot read files, earlier versions or changes.");
     }
-    let state = binder.planner()?.state();
+    let (state, zone) = (binder.planner()?.state(), sources.names.time_zone.clone());
+    let stored = |name: FullName| match around.temporary(binder.caller(), Kind::Table, &name, security)? {
+        Some(_) => Err(ErrorClass::UnsupportedStatement
+            .error(format_args!("{name} is temporary, and so has no earlier versions."))),
+        None => Ok(name),
+    };
     let (whole, provider) = match reading {
+        Reading::Call(name, arguments) => return bind_call(binder, (name, arguments), around, security, sources).await,
+        Reading::History(arguments) => {
+            let (values, options) = evaluate_arguments(binder, arguments, &zone).await?;
+            let ([name], []) = (&*values, &*options) else { bail!(InvalidQuery, "Write table_history('table').") };
+            let name = stored(FullName::parse(&text(name)?)?)?;
+            let (_, whole) = whole_table(binder, &name, "DESCRIBE HISTORY", security, sources).await?;
+            let rows = history_rows(&whole, None).await?;
+            note_spellings(binder, rows.schema_ref().fields().iter().map(|field| field.name()));
+            return binder.own_rows(rows.schema(), vec![rows]);
+        }
         Reading::Files(arguments) => return read_files(binder, arguments, security, sources).await,
         Reading::Earlier(name, moment) => {
-            let (reached, whole) = whole_table(binder, &name, "Time travel", security, sources).await?;
-            let earlier = earlier_version(binder, &reached.object, &whole.history, *moment, &reached.security).await?;
+            let (reached, whole) = whole_table(binder, &stored(name)?, "Time travel", security, sources).await?;
+            let (template, value) = as_query(*moment);
+            let earlier = whole
+                .history
+                .as_of(as_of(binder, &constant(binder, template, value, &zone).await?, &zone).await?)
+                .await?;
+            require_all_of(binder, &reached.object, &whole.history, &earlier, &reached.security).await?;
             let provider = earlier.scan(whole.unrestricted.access().grant(), state)?;
             (whole, provider)
         }
         Reading::Changes(arguments) => {
-            let (values, options) = evaluate_arguments(binder, arguments).await?;
+            let (values, options) = evaluate_arguments(binder, arguments, &zone).await?;
             let (name, from, to) = match (&*values, &*options) {
-                ([name, from], []) => (text(name)?, as_of(from)?, None),
-                ([name, from, to], []) => (text(name)?, as_of(from)?, Some(as_of(to)?)),
+                ([name, from], []) => (text(name)?, as_of(binder, from, &zone).await?, None),
+                ([name, from, to], []) => {
+                    (text(name)?, as_of(binder, from, &zone).await?, Some(as_of(binder, to, &zone).await?))
+                }
                 _ => bail!(InvalidQuery, "Write table_changes('table', start [, end]), with versions or times."),
             };
             let (reached, whole) =
-                whole_table(binder, &FullName::parse(&name)?, "table_changes", security, sources).await?;
+                whole_table(binder, &stored(FullName::parse(&name)?)?, "table_changes", security, sources).await?;
             let (last, provider) = whole.history.changes(whole.unrestricted.access().grant(), state, from, to).await?;
             require_all_of(binder, &reached.object, &whole.history, &last, &reached.security).await?;
             (whole, provider)
@@ -123,6 +155,13 @@ async fn whole_table(
     Ok((reached, whole))
 }
 
+fn as_query(moment: TimeTravel) -> (&'static str, Expr) {
+    match moment {
+        TimeTravel::Version(version) => ("SELECT CAST($1 AS BIGINT)", version),
+        TimeTravel::Time(time) => ("SELECT CAST($1 AS TIMESTAMP)", time),
+    }
+}
+
 /// For someone who is known to be unrestricted on the table as it is now.
 pub async fn earlier_version<R>(
     binder: &Binder,
@@ -131,11 +170,9 @@ pub async fn earlier_version<R>(
     moment: TimeTravel,
     security: &SecurityContext,
 ) -> Result<History> {
-    let (template, value) = match moment {
-        TimeTravel::Version(version) => ("SELECT CAST($1 AS BIGINT)", version),
-        TimeTravel::Time(time) => ("SELECT CAST($1 AS TIMESTAMP)", time),
-    };
-    let earlier = open.as_of(as_of(&evaluate_constant(binder, template, value).await?)?).await?;
+    let (template, value) = as_query(moment);
+    let earlier =
+        open.as_of(as_of(binder, &evaluate(binder, template, value).await?, &binder.time_zone()).await?).await?;
     require_all_of(binder, table, open, &earlier, security).await.map(|()| earlier)
 }
 
@@ -170,7 +207,7 @@ async fn read_files(
     sources: &mut Sources,
 ) -> Result<LogicalPlan> {
     let caller = binder.caller();
-    let (values, named) = evaluate_arguments(binder, arguments).await?;
+    let (values, named) = evaluate_arguments(binder, arguments, &sources.names.time_zone).await?;
     let [path] = &*values else { bail!(InvalidQuery, "Write read_files('path' [, option => value, …]).") };
     let mut options = Options::default();
     options.extend(named);
@@ -191,22 +228,23 @@ async fn read_files(
     let set = FileSet::inspect(files, options.try_into()?, None).await.map_err(withhold)?;
     note_spellings(binder, set.schema.fields().iter().map(|field| field.name()));
     set.notes.iter().filter(|_| !sources.beyond_caller).for_each(|note| caller.notice(note.clone()));
-    plan_of_files(binder, set)
+    plan_of_files(binder, set, &sources.names.time_zone)
 }
 
 /// The values of those without a name, and the others as text.
 async fn evaluate_arguments(
     binder: &Binder,
     arguments: Vec<FunctionArg>,
+    zone: &SessionZone,
 ) -> Result<(Vec<ScalarValue>, Vec<(String, String)>)> {
     let (mut values, mut named) = (Vec::new(), Vec::new());
     for argument in arguments {
         match argument {
             FunctionArg::Unnamed(FunctionArgExpr::Expr(value)) => {
-                values.push(evaluate_constant(binder, "SELECT $1", value).await?)
+                values.push(constant(binder, "SELECT $1", value, zone).await?)
             }
             FunctionArg::Named { name, arg: FunctionArgExpr::Expr(value), .. } => {
-                named.push((name.value, text(&evaluate_constant(binder, "SELECT $1", value).await?)?))
+                named.push((name.value, text(&constant(binder, "SELECT $1", value, zone).await?)?))
             }
             _ => bail!(InvalidQuery, "An argument is a constant, or an option such as header => true."),
         }
@@ -214,20 +252,10 @@ async fn evaluate_arguments(
     Ok((values, named))
 }
 
-/// It can name no table and no user's function, so it needs no decision.
-async fn evaluate_constant(binder: &Binder, template: &str, value: Expr) -> Result<ScalarValue> {
-    let plan = binder.planner()?.query(from_template(template, &[value])?, &Names::default())?;
-    let batch = binder.gate()?.verify(plan)?.execute().await?.try_next().await.map_err(explain_error)?;
-    batch.map_or(Ok(ScalarValue::Null), |batch| ScalarValue::try_from_array(batch.column(0), 0).map_err(explain_error))
-}
-
-pub fn text(value: &ScalarValue) -> Result<String> {
-    if value.is_null() { Err(ErrorClass::InvalidArgument.error("An argument is NULL.")) } else { Ok(value.to_string()) }
-}
-
 /// A whole number is a version, and anything else a time.
-fn as_of(value: &ScalarValue) -> Result<AsOf> {
-    let moment = match value.cast_to(&arrow_type("timestamp")?) {
+async fn as_of(binder: &Binder, value: &ScalarValue, zone: &SessionZone) -> Result<AsOf> {
+    let given = Lexed::new(&literal(&value.to_array().map_err(explain_error)?, 0)?)?.expression()?;
+    let moment = match constant(binder, "SELECT CAST($1 AS TIMESTAMP)", given, zone).await {
         _ if value.data_type().is_integer() => value.to_string().parse().ok().map(AsOf::Version),
         Ok(ScalarValue::TimestampMicrosecond(Some(time), _)) => DateTime::from_timestamp_micros(time).map(AsOf::Time),
         _ => None,

@@ -1,5 +1,9 @@
 //! What a statement reads and what it makes from that: the audit's columns, and lineage.
 
+use datafusion::arrow::datatypes::DataType;
+use lakewarden_dialect::SessionZone;
+use lakewarden_functions::nested::holds;
+use lakewarden_sql::FileFormat;
 use std::collections::{BTreeMap, BTreeSet};
 
 use datafusion::logical_expr::LogicalPlan;
@@ -31,7 +35,18 @@ pub fn dataset(object: &Securable) -> Dataset {
 }
 
 /// Files as a relation. They can only have been listed for someone who may read them.
-pub fn plan_of_files(binder: &Binder, set: FileSet) -> Result<LogicalPlan> {
+pub fn plan_of_files(binder: &Binder, set: FileSet, zone: &SessionZone) -> Result<LogicalPlan> {
+    let has_times = set
+        .schema
+        .fields()
+        .iter()
+        .any(|field| holds(field.data_type(), |of| matches!(of, DataType::Timestamp(_, Some(_)))));
+    if has_times && set.format != FileFormat::Parquet && *zone != SessionZone::Utc {
+        bail!(
+            UnsupportedStatement,
+            "Timestamps in CSV and JSON files are read only in UTC. SET TIME ZONE 'UTC', or read them as strings."
+        );
+    }
     let (paths, provider) = (set.paths(), set.provider());
     binder.opened().file_sets.push((provider.clone(), paths));
     binder.gate()?.callers_own(provider)
@@ -72,13 +87,29 @@ pub fn derivation_of<'a>(
     Ok(derive(binder, &origins_of(binder, plan), targets)?.0)
 }
 
-/// As [`derivation`], for a write to a table. Each kind of row has its own targets.
+/// Whether a stored table with these rows would inherit a policy or a tag.
+pub fn is_protected(binder: &Binder, plan: &LogicalPlan, columns: &[Column]) -> Result<bool> {
+    let has_protected_source = !std::mem::take(&mut binder.opened().protected_rows).is_empty();
+    let found =
+        derivation_of_write(binder, WriteTarget::New, plan, &[columns.iter().map(|column| &column.name).collect()]);
+    // Such as two masks that could not both be inherited.
+    Ok(has_protected_source
+        || found.map_or(true, |found| found.policies.len() + found.tags.0.len() + found.restricted.len() > 0))
+}
+
+/// As [`derivation_of`], for a write to a table. Each kind of row has its own targets.
 pub fn derivation_of_write(
     binder: &Binder,
     table: WriteTarget,
     plan: &LogicalPlan,
     kinds: &[Vec<&String>],
 ) -> Result<Derivation> {
+    if let Some(name) = binder.opened().protected_rows.first() {
+        bail!(
+            PolicyRestrictsOperation,
+            "The temporary table {name} holds rows whose policies and tags could not follow them into a stored table. Use a temporary view."
+        );
+    }
     let origins = origins_of(binder, plan);
     let (mut found, relations) = derive(binder, &origins, kinds.iter().flatten().copied())?;
     let (mut outputs, mut arrivals) = (origins.outputs.iter(), Vec::<Arrivals>::new());

@@ -23,7 +23,7 @@ fn with(mut row: Value, more: Value) -> Value {
 
 fn typed(data_type: &str) -> Value {
     let mut parts = data_type.split(['(', ',', ')', '<']);
-    let name = parts.next().unwrap_or_default().to_uppercase();
+    let name = parts.next().unwrap_or_default().trim_end().to_uppercase();
     let mut number = || parts.next().and_then(|digits| digits.trim().parse::<u8>().ok());
     let (name, precision, scale) = match name.as_str() {
         "DECIMAL" => ("DECIMAL", number(), number()),
@@ -110,7 +110,7 @@ pub(super) fn routine(stores: &Stores, routine: &Securable) -> Rows {
 
 pub(super) fn parameters(_: &Stores, routine: &Securable) -> Rows {
     let Details::Function(function) = &routine.details else { return Ok(Vec::new()) };
-    let row = |(Parameter { name, data_type }, position): (&Parameter, u32)| {
+    let row = |(Parameter { name, data_type, .. }, position): (&Parameter, u32)| {
         with(typed(data_type), json!({"ordinal_position": position, "parameter_mode": "IN", "parameter_name": name}))
     };
     Ok(function.parameters.iter().zip(1..).map(row).collect())

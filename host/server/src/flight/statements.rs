@@ -270,8 +270,9 @@ impl Flight {
         statement: String,
     ) -> Result<ActionCreatePreparedStatementResult> {
         let (id, template) = (Uuid::new_v4(), Arc::new(Template::new(statement)?));
-        let parameters =
-            (1..=template.parameter_count()).map(|number| Field::new(format!("${number}"), DataType::Utf8, true));
+        let name =
+            |index: usize| template.parameter_names().get(index).cloned().unwrap_or_else(|| format!("${}", index + 1));
+        let parameters = (0..template.parameter_count()).map(|index| Field::new(name(index), DataType::Utf8, true));
         let parameter_schema = ipc_schema(&Schema::new(parameters.collect::<Vec<_>>()))?;
         let bytes = template.bytes();
         self.prepared.put(
@@ -302,6 +303,13 @@ impl Flight {
             return Err(invalid("The parameters are not valid Arrow data."));
         };
         batches.retain(|batch| batch.num_columns() > 0);
+        // Values that have the parameters' names may come in any order.
+        for batch in batches.iter_mut().filter(|batch| batch.num_columns() == template.parameter_names().len()) {
+            let order = template.parameter_names().iter().map(|name| batch.schema_ref().index_of(name).ok());
+            if let Some(order) = order.collect::<Option<Vec<_>>>() {
+                *batch = batch.project(&order).map_err(invalid)?;
+            }
+        }
         let values = batches
             .iter()
             .map(|batch| batch.num_rows().saturating_mul(batch.num_columns()))

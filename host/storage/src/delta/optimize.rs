@@ -1,6 +1,7 @@
 //! `OPTIMIZE`. `deltalake` rewrites the files of a stand-in, and what it commits there is committed here as any write is.
 
-use std::collections::HashSet;
+use crate::source::TableSnapshot;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use datafusion::error::DataFusionError;
@@ -19,7 +20,27 @@ use crate::delta::metadata::TableMetadata;
 use crate::delta::snapshot::Maintenance;
 use crate::delta::write::Write;
 
+/// Delta's thresholds for compacting by itself.
+const MANY_FILES: usize = 50;
+const SMALL_BYTES: i64 = 16 << 20;
+
 impl Maintenance {
+    /// What picks the partition with the most small files for [`Maintenance::optimize`], if it has many.
+    pub async fn crowded_partition(&self) -> Result<Option<Vec<(String, String, String)>>> {
+        let (mut counts, columns) = (BTreeMap::<Vec<_>, usize>::new(), self.partition_columns());
+        for file in self.files().await?.iter().filter(|file| file.size() < SMALL_BYTES) {
+            let values = file.partition_values_map();
+            // A NULL cannot be asked for, so the test on its column is left out.
+            let test = |column: &String| Some((column.clone(), "=".to_owned(), values.get(column)?.clone()?));
+            *counts.entry(columns.iter().filter_map(test).collect()).or_default() += 1;
+        }
+        Ok(counts
+            .into_iter()
+            .max_by_key(|(_, count)| *count)
+            .filter(|(_, count)| *count >= MANY_FILES)
+            .map(|(tests, _)| tests))
+    }
+
     /// Gives the numbers of files removed and added. `only` holds partition columns, comparisons and values.
     pub async fn optimize(
         &self,

@@ -10,6 +10,7 @@ use crate::delta::snapshot::DeltaSnapshot;
 use crate::source::TableSnapshot;
 
 pub(crate) const APPEND_ONLY: &str = "delta.appendOnly";
+pub const AUTO_COMPACT: &str = "delta.autoOptimize.autoCompact";
 pub(crate) const CHANGE_FEED: &str = "delta.enableChangeDataFeed";
 pub(crate) const CHECKPOINT_POLICY: &str = "delta.checkpointPolicy";
 pub(crate) const CHECKPOINT_PROTECTION: &str = "delta.requireCheckpointProtectionBeforeVersion";
@@ -56,7 +57,7 @@ const KNOWN: &[(&str, Takes)] = &[
     (READER_VERSION, Takes::Number(1, LISTING_READER as i64)),
     (STATISTICS_COLUMNS, Takes::Text),
     (WRITER_VERSION, Takes::Number(1, LISTING_WRITER as i64)),
-    ("delta.autoOptimize.autoCompact", OFF),
+    (AUTO_COMPACT, FLAG),
     // Every write fills one file for each partition before it starts another.
     ("delta.autoOptimize.optimizeWrite", FLAG),
     ("delta.checkpoint.writeStatsAsJson", Takes::Only("true")),
@@ -77,6 +78,13 @@ const KNOWN: &[(&str, Takes)] = &[
 /// Whether it says how long earlier versions stay.
 pub fn is_retention(key: &str) -> bool {
     [FILE_RETENTION, LOG_RETENTION].iter().any(|known| known.eq_ignore_ascii_case(key))
+}
+
+/// Whether `TBLPROPERTIES` takes it. Delta keeps others for itself.
+pub fn is_settable(key: &str) -> bool {
+    after("delta.", key).is_none()
+        || after(FEATURE_PREFIX, key).is_some()
+        || KNOWN.iter().any(|(known, _)| is_same_key(known, key))
 }
 
 fn after<'a>(prefix: &str, key: &'a str) -> Option<&'a str> {

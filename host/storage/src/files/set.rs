@@ -29,7 +29,7 @@ pub struct FileSet {
     pub inspector: Option<Inspector>,
     pub progress: Option<Progress>,
     pub members: Vec<Member>,
-    format: FileFormat,
+    pub format: FileFormat,
     options: ReadOptions,
 }
 

@@ -47,7 +47,7 @@ pub(crate) async fn put_provider(stores: &Stores, object: Object, source: &Provi
 }
 
 pub(crate) fn usable_provider(caller: &Caller, name: &Target) -> Result<Securable> {
-    let provider = caller.find(caller.decider(), name, &caller.settings().schema, Privilege::Manage)?;
+    let provider = caller.find_named(name, Privilege::Manage)?;
     match caller.decider().check(Privilege::Manage, &provider)? {
         manages if manages.is_allowed() => caller.enforce(manages)?,
         _ => caller.require_on_metastore(Privilege::UseProvider)?,

@@ -32,7 +32,6 @@ use datafusion::logical_expr::{
 use lakewarden_sql::timestamp;
 
 use super::native::Native;
-use super::parameters;
 
 const LOCAL_TIMESTAMP: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);
 const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
@@ -55,7 +54,7 @@ pub(super) fn scalar() -> impl Iterator<Item = Arc<ScalarUDF>> {
 }
 
 /// DataFusion's `array_agg` keeps NULLs, as PostgreSQL's does.
-pub(super) fn aggregate() -> [Arc<AggregateUDF>; 2] {
+pub fn aggregate() -> [Arc<AggregateUDF>; 2] {
     [(array_agg_udaf(), "pg_array_agg"), (string_agg_udaf(), "pg_string_agg")]
         .map(|(function, name)| Arc::new(AggregateUDF::clone(&function).with_aliases([name])))
 }

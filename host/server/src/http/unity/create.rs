@@ -135,7 +135,7 @@ fn function(name: &FullName, fields: &mut Fields) -> Result<Create> {
     if parameters.iter().any(|parameter| !parameter.nullable || parameter.partition_index.is_some()) {
         bail!(UnsupportedStatement, "A function's parameter takes NULL, and has no partition_index.");
     }
-    let parameter = |given: Column| Ok(Parameter { name: Name::new(&given.name)?, data_type: given.data_type });
+    let parameter = |given: Column| Ok(Parameter::new(Name::new(&given.name)?, given.data_type));
     let definition = Definition::Function {
         parameters: parameters.into_iter().map(parameter).collect::<Result<_>>()?,
         returns: checked_type(&fields.required::<String>("full_data_type")?, fields.optional("data_type")?)?.0,
