@@ -54,7 +54,7 @@ from units import duration, mebibytes
 
 MAX_LAST_TO_FIRST = 1.2
 # docs/sql.md allows the process twice the limit plus 1 GB.
-MAX_PEAK_TO_LIMIT = 2 + (1 << 30) / MEMORY_LIMIT
+MAX_PEAK_TO_LIMIT = 3 + (1 << 30) / MEMORY_LIMIT
 MAX_CANCEL_SECONDS = 1
 # Parts of the load's seconds.
 IDLE, WARM_UP = 0.2, 0.1

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::lake::Lake;
 
-fn lines(text: &str) -> impl Iterator<Item = &str> {
+fn lines(text: &str) -> impl Iterator<Item = &str> + Clone {
     text.lines().filter(|line| !line.is_empty() && !line.starts_with('#'))
 }
 
@@ -64,6 +64,11 @@ fn each_of_sparks_functions_that_is_built_in_has_a_case() {
     };
     assert!(is_built_in("upper") && !is_built_in("java_method"));
     let names = lines(include_str!("spark/functions.txt")).filter(|name| name.chars().all(in_name));
+    let is_typo = |name: &&str| {
+        lake.run("admin", &format!("SELECT `{name}`()"))
+            .is_err_and(|error| error.message.starts_with("There is no function"))
+    };
+    assert_eq!(names.clone().filter(is_typo).collect::<Vec<_>>(), ["between", "case", "cast", "in", "not", "when"]);
     let untested: Vec<_> = names.filter(|name| !called.contains(name) && is_built_in(name)).collect();
     assert!(untested.is_empty(), "Compare these with Spark, and add cases to answers.tsv: {untested:?}");
 }

@@ -3,10 +3,14 @@
 A case is `EXPRESSION<TAB>ANSWER`, run as `SELECT CAST((EXPRESSION) AS STRING)`.
 The answer is a JSON string, `null` or `error`. To add a case, add its expression
 alone on a line and run this script, which needs pyspark and Java 17 or later.
+
+The time zone is UTC until a line such as `# SET TIME ZONE 'Europe/Paris'`, which
+holds for all later cases.
 """
 
 import argparse
 import json
+import re
 import sys
 from difflib import unified_diff
 from pathlib import Path
@@ -19,6 +23,7 @@ from pyspark.sql import SparkSession
 
 ANSWERS = Path(__file__).with_name("answers.tsv")
 FUNCTIONS = Path(__file__).with_name("functions.txt")
+SET_TIME_ZONE = re.compile(r"# (SET TIME ZONE '[^']+')")
 
 
 def start(warehouse: str) -> SparkSession:
@@ -43,6 +48,8 @@ def start(warehouse: str) -> SparkSession:
 
 
 def record(spark: SparkSession, line: str) -> str:
+    if setting := SET_TIME_ZONE.fullmatch(line):
+        spark.sql(setting[1])
     if not line or line.startswith("#"):
         return line
     expression = line.partition("\t")[0]

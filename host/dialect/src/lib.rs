@@ -5,6 +5,7 @@
 
 mod ansi;
 mod array_order;
+mod frames;
 mod generated;
 mod hooks;
 mod optimizer;

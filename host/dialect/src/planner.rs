@@ -27,7 +27,7 @@ use super::ansi::rewrite_all;
 use super::array_order::ArrayOrder;
 use super::hooks::Hooks;
 use super::subqueries::Subqueries;
-use super::{array_order, short_dates};
+use super::{array_order, frames, short_dates};
 use crate::generated::Generated;
 use crate::optimizer::fold::Simplifier;
 use crate::optimizer::{Optimization, analyzer_rules};
@@ -107,6 +107,7 @@ impl Planner {
         let plan = plan
             .and_then(|plan| within_budget(&plan).map(|()| plan))
             .and_then(|plan| array_order::check(plan, names))
+            .and_then(frames::count_in_days)
             .and_then(coerce_plan)
             .and_then(|plan| time_zone::apply(plan, &names.time_zone))
             .map_err(explain_error)?;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
-use datafusion::common::{DFSchema, Result, TableReference, not_impl_err};
+use datafusion::common::{DFSchema, Result, ScalarValue, TableReference, not_impl_err};
 use datafusion::functions::datetime::expr_fn::now;
 use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::utils::merge_schema;
@@ -14,27 +14,20 @@ use datafusion::logical_expr::*;
 use lakewarden_functions::nested::holds;
 use lakewarden_functions::scalar::date_patterns::has_zone;
 use lakewarden_functions::scalar::spans::is_span;
-use lakewarden_functions::scalar::zones::{FROM_CLOCK, MOVE_IN_ZONE, READ_IN_ZONE, SESSION_ZONE, TO_CLOCK, UNIT};
+use lakewarden_functions::scalar::zones::{
+    FROM_CLOCK, FROM_CLOCK_NEAR, MOVE_IN_ZONE, READ_IN_ZONE, SESSION_ZONE, TO_CLOCK, UNIT,
+};
 use lakewarden_sql::{is_variant, same_sql_type, timestamp};
 
 use crate::ansi::map_expressions;
 use crate::registry::REGISTRY;
 
 /// They work on what the clock shows, and so get their timestamps moved to it, and their results moved back.
-const BY_THE_CLOCK: [&str; 9] = [
-    "hour",
-    "minute",
-    "second",
-    "_second_with_fraction",
-    "date_format",
-    "to_char",
-    "months_between",
-    "timestampdiff",
-    "_truncate_time",
-];
+const BY_THE_CLOCK: [&str; 8] =
+    ["hour", "minute", "second", "_second_with_fraction", "date_format", "to_char", "months_between", "timestampdiff"];
 
 /// The starts of the names of those that depend on the zone, and have not been taught it.
-const ONLY_IN_UTC: [&str; 19] = [
+const ONLY_IN_UTC: [&str; 20] = [
     "from_json",
     "to_json",
     "from_csv",
@@ -54,6 +47,7 @@ const ONLY_IN_UTC: [&str; 19] = [
     "to_local_time",
     "array_to_string",
     "pg_",
+    "to_variant_object",
 ];
 
 fn is_zoned(data_type: &DataType) -> bool {
@@ -143,6 +137,8 @@ impl Zone<'_> {
                     return Ok(self.to_instant(expr));
                 } else if is_zoned(&from) && is_local(to) {
                     **value = self.to_clock(std::mem::take(value));
+                } else if is_variant(to) && holds(&from, is_zoned) {
+                    return refuse("A cast to VARIANT");
                 } else if from.is_nested()
                     && !same_sql_type(&from, to)
                     && (holds(&from, is_zoned) != holds(to, is_zoned))
@@ -157,6 +153,17 @@ impl Zone<'_> {
                 Ok(expr)
             }
             Expr::ScalarFunction(call) => self.call(call.clone()),
+            Expr::WindowFunction(call) => {
+                let (frame, key) = (&call.params.window_frame, call.params.order_by.first());
+                let has_days = [&frame.start_bound, &frame.end_bound].into_iter().any(|bound| {
+                    let (WindowFrameBound::Preceding(offset) | WindowFrameBound::Following(offset)) = bound else { return false };
+                    matches!(offset, ScalarValue::IntervalMonthDayNano(Some(span)) if span.months != 0 || span.days != 0 || span.nanoseconds >= 86_400_000_000_000)
+                });
+                match key.filter(|_| has_days).map(|key| key.expr.get_type(self.schema)).transpose()? {
+                    Some(of) if is_zoned(&of) => refuse("A frame of a day or more"),
+                    _ => Ok(expr),
+                }
+            }
             _ => Ok(expr),
         }
     }
@@ -167,7 +174,15 @@ impl Zone<'_> {
         let result = Expr::ScalarFunction(call.clone()).get_type(self.schema)?;
         let pattern = call.args.get(1).and_then(|pattern| pattern.as_literal()?.try_as_str().flatten());
         let reads_zone = || pattern.map_or_else(|| refuse("A pattern that is computed"), has_zone);
-        let moved = |time: &Expr, span: Expr, times: Expr| MOVE_IN_ZONE.call([time.clone(), span, times, zone.clone()]);
+        let moved = |time: &Expr, span: Expr, times: Expr| {
+            let keeps_hours = |part: &Expr| {
+                Ok(
+                    matches!(part, Expr::ScalarFunction(call) if call.name().ends_with("make_interval") || call.name() == "_unit"),
+                )
+            };
+            let has_days_of_hours = lit(!span.exists(keeps_hours).unwrap_or(false));
+            MOVE_IN_ZONE.call([time.clone(), span, times, zone.clone(), has_days_of_hours])
+        };
         let is_ours = REGISTRY.scalar.get(&name).is_some();
         Ok(match (name.as_str(), call.args.as_slice(), types.as_slice()) {
             _ if SESSION_ZONE.is_called_by(&Expr::ScalarFunction(call.clone())) => zone,
@@ -178,6 +193,10 @@ impl Zone<'_> {
             ("add", [span, time], [_, of]) if is_zoned(of) => moved(time, span.clone(), lit(1_i64)),
             ("timestampadd", [unit, times, time], _) if is_zoned(&result) => {
                 moved(time, UNIT.call([unit.clone()]), times.clone())
+            }
+            ("_truncate_time", [time, unit], _) => {
+                let clock = call.func.call(vec![self.to_clock(time.clone()), unit.clone()]);
+                FROM_CLOCK_NEAR.call([clock, zone, time.clone()])
             }
             ("try_add" | "try_subtract", ..) if types.iter().any(is_zoned) => return refuse(&name),
             ("_parse_time" | "_try_parse_time" | "_unix_timestamp", _, [text, _])

@@ -171,7 +171,10 @@ impl Format {
             out += &if places > 0 { format!(".{fraction}") } else { " ".to_owned() };
         }
         let opening = if is_negative && self.sign_after == Some(Sign::Brackets) { "<" } else { mark(self.sign_before) };
-        format!("{opening}{}{out}{}", if self.has_dollar { "$" } else { "" }, mark(self.sign_after))
+        // A sign stands next to the first digit, or to the dollar.
+        let (dollar, padding) = if self.has_dollar { ("$", 0) } else { ("", out.len() - out.trim_start().len()) };
+        let (padding, digits) = out.split_at(padding);
+        format!("{padding}{opening}{dollar}{digits}{}", mark(self.sign_after))
     }
 }
 

@@ -105,6 +105,7 @@ impl Options {
                 None => text::date(given)?,
             }),
             DataType::Timestamp(_, Some(_)) => Value::Timestamp(time(1, true)?),
+            DataType::Timestamp(_, None) if own(2).is_none() && names_zone(given) => return None,
             DataType::Timestamp(_, None) => Value::Local(time(2, false)?),
             _ if to.is_integer() => fitting(given.parse().ok()?, to)?,
             _ if to.is_binary() => Value::Bytes(given.into()),
@@ -124,6 +125,11 @@ impl Options {
         };
         Ok(print(clock(micros)?, self.pattern(kind).unwrap_or_default()))
     }
+}
+
+fn names_zone(time: &str) -> bool {
+    time.split_once(':')
+        .is_some_and(|(_, rest)| rest.trim_end().contains(|c: char| !c.is_ascii_digit() && c != ':' && c != '.'))
 }
 
 pub(crate) fn clock(micros: i64) -> Result<NaiveDateTime> {

@@ -20,23 +20,31 @@ pub struct Spellings {
 
 impl Spellings {
     pub fn of(lexed: &Lexed) -> Self {
-        let (mut spellings, mut after_as, mut depth) = (Self::default(), false, 0_i32);
-        let mut pivots = false;
+        // For each open parenthesis, whether it is a cast's, in which a type follows `AS`.
+        let (mut spellings, mut casts) = (Self::default(), Vec::new());
+        let (mut previous, mut pivots) = (Keyword::NoKeyword, false);
         for token in lexed.tokens() {
             // Its values name its columns.
             pivots |= matches!(token, Token::Word(word) if word.keyword == Keyword::PIVOT);
             if pivots && let Token::SingleQuotedString(value) = token {
                 spellings.words.entry(value.to_lowercase()).or_insert_with(|| value.clone());
             }
-            depth += i32::from(*token == Token::LParen) - i32::from(*token == Token::RParen);
+            match token {
+                Token::LParen => casts.push(matches!(previous, Keyword::CAST | Keyword::TRY_CAST)),
+                Token::RParen => drop(casts.pop()),
+                _ => {}
+            }
+            let after_as = previous == Keyword::AS
+                && casts.last() != Some(&true)
+                && !matches!(token, Token::Word(word) if word.keyword == Keyword::SELECT);
             if let Token::Word(word) = token {
                 let key = word.value.to_lowercase();
-                if after_as && (depth == 0 || !spellings.aliases.contains_key(&key)) {
+                if after_as && (casts.is_empty() || !spellings.aliases.contains_key(&key)) {
                     spellings.aliases.insert(key.clone(), word.value.clone());
                 }
                 spellings.words.entry(key).or_insert_with(|| word.value.clone());
             }
-            after_as = matches!(token, Token::Word(word) if word.keyword == Keyword::AS);
+            previous = if let Token::Word(word) = token { word.keyword } else { Keyword::NoKeyword };
         }
         spellings
     }

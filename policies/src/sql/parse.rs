@@ -87,7 +87,43 @@ impl<'a> Lexed<'a> {
             lexed.bytes.push(bytes);
         }
         limits::check(lexed.tokens())?;
+        lexed.enclose_reshaped_values();
         Ok(lexed)
+    }
+
+    /// `sqlparser` takes `FROM VALUES (1) t(n) PIVOT …` only with the rows in parentheses. Those that this adds have no text.
+    fn enclose_reshaped_values(&mut self) {
+        let keyword = |token: &Token| if let Token::Word(word) = token { word.keyword } else { Keyword::NoKeyword };
+        if !self.tokens().any(|token| matches!(keyword(token), Keyword::PIVOT | Keyword::UNPIVOT)) {
+            return;
+        }
+        let (mut previous, mut depth, mut open) = (Token::EOF, 0_usize, Vec::new());
+        for (token, bytes) in std::mem::take(&mut self.tokens).into_iter().zip(std::mem::take(&mut self.bytes)) {
+            let ends_rows =
+                previous == Token::RParen && token.token != Token::Comma && open.pop_if(|own| *own == depth).is_some();
+            let starts_rows =
+                keyword(&token.token) == Keyword::VALUES && matches!(keyword(&previous), Keyword::FROM | Keyword::JOIN);
+            open.extend(starts_rows.then_some(depth));
+            for (added, _) in
+                [(Token::RParen, ends_rows), (Token::LParen, starts_rows)].into_iter().filter(|(_, is_due)| *is_due)
+            {
+                self.tokens.push(TokenWithSpan::new(
+                    added,
+                    Span::new(Location::new(token.span.start.line, token.span.start.column - 1), token.span.end),
+                ));
+                self.bytes.push(bytes.start..bytes.start);
+            }
+            depth = (depth + usize::from(token.token == Token::LParen))
+                .saturating_sub(usize::from(token.token == Token::RParen));
+            previous = token.token.clone();
+            self.tokens.push(token);
+            self.bytes.push(bytes);
+        }
+        for _ in open {
+            self.tokens
+                .push(TokenWithSpan::new(Token::RParen, self.tokens.last().map_or(Span::empty(), |last| last.span)));
+            self.bytes.push(self.text.len()..self.text.len());
+        }
     }
 
     /// With words in the case that they were typed in.

@@ -10,7 +10,7 @@ pub(crate) mod using;
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, Result, internal_datafusion_err};
@@ -56,7 +56,7 @@ impl Mark {
 #[derive(Debug, Default)]
 pub(crate) struct Relations {
     /// How columns were declared, by their lower case.
-    spellings: HashMap<String, String>,
+    spellings: Mutex<HashMap<String, String>>,
     planned: Mutex<Vec<LogicalPlan>>,
     probes: AtomicUsize,
 }
@@ -69,11 +69,22 @@ struct Planning<'a> {
 
 impl Relations {
     pub(crate) fn new(spellings: HashMap<String, String>) -> Self {
-        Self { spellings, ..Self::default() }
+        Self { spellings: spellings.into(), ..Self::default() }
     }
 }
 
 impl Planning<'_> {
+    fn spellings(&self) -> MutexGuard<'_, HashMap<String, String>> {
+        self.relations.spellings.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// For columns that are made from a struct's fields.
+    fn note_spellings<'n>(&self, names: impl Iterator<Item = &'n String>) {
+        self.spellings().extend(
+            names.filter(|name| name.contains(char::is_uppercase)).map(|name| (name.to_lowercase(), name.clone())),
+        );
+    }
+
     fn stand_in(&self, plan: LogicalPlan) -> TableFactor {
         let mut planned = self.relations.planned.lock().unwrap_or_else(PoisonError::into_inner);
         planned.push(plan);

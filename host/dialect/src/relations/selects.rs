@@ -1,6 +1,7 @@
 //! Selects that can be written out only once the columns of their `FROM` are known: those with a generator, with `s.*`
 //! on a struct, with `struct(*)`, or with `ORDER BY ALL`.
 
+use crate::syntax::calls::usual_arguments;
 use std::collections::HashSet;
 use std::ops::ControlFlow::{self, Break, Continue};
 
@@ -64,6 +65,7 @@ fn is_special(body: &SetExpr) -> bool {
     select.projection.iter().any(is_special)
         || visit_expressions(&select.projection, has_star).is_break()
         || visit_expressions(&select.selection, has_star).is_break()
+        || visit_expressions(&select.having, has_star).is_break()
 }
 
 fn names_table(tables: &TableWithJoins, wanted: Option<&ObjectNamePart>) -> bool {
@@ -82,8 +84,9 @@ pub(crate) fn has_star(call: &Function) -> bool {
     let is_star = |argument: &FunctionArg| {
         matches!(argument, FunctionArg::Unnamed(FunctionArgExpr::Wildcard | FunctionArgExpr::QualifiedWildcard(_)))
     };
-    simple_name(&call.name) != "count"
-        && matches!(&call.args, FunctionArguments::List(list) if list.args.iter().any(is_star))
+    let FunctionArguments::List(list) = &call.args else { return false };
+    list.args.iter().any(is_star)
+        && (simple_name(&call.name) != "count" || list.duplicate_treatment == Some(DuplicateTreatment::Distinct))
 }
 
 pub(super) fn plan(planning: &mut Planning, mut whole: Query) -> Result<LogicalPlan> {
@@ -91,7 +94,10 @@ pub(super) fn plan(planning: &mut Planning, mut whole: Query) -> Result<LogicalP
         let (limit_clause, mut unordered) = (whole.limit_clause, query(*whole.body));
         mark(&mut unordered);
         let rows = planning.context.plan(derived(unordered, None))?;
-        let keys = (1..=rows.schema().fields().len()).map(|position| sort_key(number(position), options)).collect();
+        // A column with that name wins.
+        let named = rows.schema().fields().iter().position(|field| field.name() == "all");
+        let positions = named.map_or(1..=rows.schema().fields().len(), |index| index + 1..=index + 1);
+        let keys = positions.map(|position| sort_key(number(position), options)).collect();
         let ordered = Query { order_by: order_by(keys), limit_clause, ..all_of(planning.stand_in(rows)) };
         return planning.context.plan(derived(ordered, None));
     }
@@ -122,8 +128,11 @@ fn write_out(planning: &mut Planning, select: &mut Select) -> Result<()> {
     }
     let schema = rows.schema();
     let mut stars = Stars { planning, schema, depth: 0 };
-    let flow =
-        [VisitMut::visit(&mut select.projection, &mut stars), VisitMut::visit(&mut select.selection, &mut stars)];
+    let flow = [
+        VisitMut::visit(&mut select.projection, &mut stars),
+        VisitMut::visit(&mut select.selection, &mut stars),
+        VisitMut::visit(&mut select.having, &mut stars),
+    ];
     flow.into_iter().find_map(ControlFlow::break_value).map_or(Ok(()), Err)?;
     let mut items = expand_in_list(planning, select, schema)?;
     for (position, item) in select.projection.iter().enumerate() {
@@ -143,6 +152,7 @@ fn write_out(planning: &mut Planning, select: &mut Select) -> Result<()> {
             items.push((position, fields));
         }
     }
+    planning.note_spellings(items.iter().flat_map(|(_, values)| values).map(|(name, _)| name));
     put_in_place(select, items, schema);
     Ok(())
 }
@@ -245,7 +255,7 @@ impl Stars<'_, '_> {
             };
             let columns = columns.into_iter().map(|column| {
                 let own = crate::output_name(&column.name);
-                let spelled = self.planning.relations.spellings.get(own).map_or(own, String::as_str).to_owned();
+                let spelled = self.planning.spellings().get(own).map_or(own, String::as_str).to_owned();
                 let parts = column.relation.iter().flat_map(|table| table.to_vec()).chain([column.name.clone()]);
                 (spelled, named(parts.map(|part| ident(&part)).collect()))
             });
@@ -255,6 +265,7 @@ impl Stars<'_, '_> {
                 false => value,
             })));
         }
+        usual_arguments(call);
         Ok(())
     }
 }

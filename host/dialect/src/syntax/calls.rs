@@ -14,6 +14,7 @@ use crate::registry::REGISTRY;
 
 /// Built-in names that become others here.
 pub(crate) const REWRITTEN: &[&str] = &[
+    "all",
     "any",
     "any_value",
     "every",
@@ -90,7 +91,7 @@ fn repeating_inside(function: &Function) -> usize {
 }
 
 /// Moves `WITHIN GROUP` among the arguments, and fills in or drops those that Spark does.
-fn usual_arguments(function: &mut Function) {
+pub(crate) fn usual_arguments(function: &mut Function) {
     let name = name_of(function).to_owned();
     let FunctionArguments::List(list) = &mut function.args else { return };
     let is_distinct = list.duplicate_treatment == Some(DuplicateTreatment::Distinct);

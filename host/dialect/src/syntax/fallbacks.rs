@@ -55,7 +55,11 @@ impl LateralAliases {
                 && *is_written
                 && !crate::relations::generators::is_generator(expr)
             {
-                values.insert(alias.value.clone(), expr.clone());
+                // Of two with one name, neither is meant.
+                match alias.value.split_once(SEPARATOR) {
+                    Some((name, _)) => values.remove(name),
+                    None => values.insert(alias.value.clone(), expr.clone()),
+                };
             }
         }
         self.repeated = MAX_REPEATED_NODES - room;

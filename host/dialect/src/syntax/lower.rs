@@ -197,6 +197,9 @@ impl VisitorMut for Lower<'_> {
         flow(check_select(select).and_then(|()| lower_groups(select)))?;
         for join in select.from.iter_mut().flat_map(|tables| &mut tables.joins) {
             match &join.join_operator {
+                JoinOperator::Left(JoinConstraint::None) | JoinOperator::LeftOuter(JoinConstraint::None) => {
+                    join.join_operator = JoinOperator::Left(JoinConstraint::On(boolean(true)));
+                }
                 JoinOperator::Semi(keys) => join.join_operator = JoinOperator::LeftSemi(keys.clone()),
                 JoinOperator::Anti(keys) => join.join_operator = JoinOperator::LeftAnti(keys.clone()),
                 JoinOperator::CrossJoin(keys @ (JoinConstraint::On(_) | JoinConstraint::Using(_))) => {

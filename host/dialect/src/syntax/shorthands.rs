@@ -1,5 +1,6 @@
 //! Writes out the forms that stand for a plainer query. What they read is then bound like any other table.
 
+use std::collections::HashMap;
 use std::convert::Infallible;
 use std::ops::ControlFlow::{self, Break, Continue};
 
@@ -49,6 +50,7 @@ impl VisitorMut for Shorthands {
         // Where rows lie is of no account on one machine.
         select.distribute_by.clear();
         group_by_window(select);
+        aliases_in_having(select);
         attach_generators(select).map_or_else(Break, Continue)
     }
 
@@ -90,6 +92,47 @@ fn order_as_selected(select: &mut Select, order: &mut Option<OrderBy>) {
             values.iter().position(|value| **value == key.expr && select.distinct == Some(Distinct::Distinct))
         {
             key.expr = number(index + 1);
+        }
+    }
+}
+
+/// In `SELECT sum(n) AS n … HAVING n > 5`, the name means the alias, since the column is no key.
+fn aliases_in_having(select: &mut Select) {
+    let last_name = |expr: &Expr| match expr {
+        Expr::Identifier(name) => Some(name.value.clone()),
+        Expr::CompoundIdentifier(parts) => parts.last().map(|name| name.value.clone()),
+        _ => None,
+    };
+    let (Some(having), mut aliases, mut keys) = (&mut select.having, HashMap::new(), Vec::new()) else { return };
+    for item in &select.projection {
+        match item {
+            SelectItem::ExprWithAlias { expr, alias } if last_name(expr).is_none() => {
+                drop(aliases.insert(&alias.value, expr))
+            }
+            SelectItem::ExprWithAlias { expr, .. } | SelectItem::UnnamedExpr(expr) => keys.extend(last_name(expr)),
+            _ => return,
+        }
+    }
+    let _ = visit_expressions(&select.group_by, |expr| {
+        keys.extend(last_name(expr));
+        ControlFlow::<Infallible>::Continue(())
+    });
+    aliases.retain(|name, _| !keys.contains(name));
+    // Inside a call, it could be an aggregate's argument, and so the column.
+    let (mut operands, mut room) = (vec![having], 100);
+    while let Some(operand) = operands.pop().filter(|_| room > 0) {
+        match operand {
+            Expr::BinaryOp { left, right, .. } => operands.extend([&mut **left, &mut **right]),
+            Expr::Nested(inner) | Expr::UnaryOp { expr: inner, .. } | Expr::Between { expr: inner, .. } => {
+                operands.push(inner)
+            }
+            other => {
+                if let Expr::Identifier(name) = other
+                    && let Some(value) = aliases.get(&name.value)
+                {
+                    (*other, room) = (nested(Expr::clone(value)), room - 1);
+                }
+            }
         }
     }
 }

@@ -164,7 +164,7 @@ fn raw(node: &Node) -> String {
 }
 
 /// Without spaces, and with each fraction as Java prints it.
-fn compact(node: &Node) -> String {
+pub(super) fn compact(node: &Node) -> String {
     match &node.kind {
         Kind::Text(text) => quote(text, true),
         Kind::Array(items) => bracketed(&items.iter().map(compact).collect::<Vec<_>>()),

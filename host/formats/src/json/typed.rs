@@ -10,6 +10,7 @@ use lakewarden_functions::nested::{holds, parts};
 use lakewarden_functions::scalar::native::{Native, text_at};
 use lakewarden_sql::is_variant;
 
+use super::lookups::compact;
 use super::reader::{Kind, Leniency, Node, read};
 use crate::options::{Options, malformed, schema, texts};
 use crate::shape::{FOR_TEXT, Shape};
@@ -50,6 +51,7 @@ fn from_json(arguments: &[ArrayRef], to: &DataType) -> Result<ArrayRef> {
     let (leniency, fails_fast) = (leniency(&options)?, options.fails_fast()?);
     let nothing =
         if matches!(to, DataType::Struct(_)) && !is_variant(to) { Value::Struct(Vec::new()) } else { Value::Null };
+    let corrupt = parts(to).iter().position(|field| field.name() == "_corrupt_record" && field.data_type().is_string());
     each_value(arguments, 1, to, |row| {
         let (text, reader) = (text_at(arguments, 0, row)?, Typed { options: &options, is_partial: Cell::new(false) });
         let value = read(text, leniency).and_then(|(root, _)| match (&root.kind, to) {
@@ -61,6 +63,12 @@ fn from_json(arguments: &[ArrayRef], to: &DataType) -> Result<ArrayRef> {
         match value {
             _ if text.trim_ascii().is_empty() => Ok(Value::Null),
             _ if fails_fast && (value.is_none() || reader.is_partial.get()) => malformed("JSON"),
+            value if let Some(position) = corrupt.filter(|_| value.is_none() || reader.is_partial.get()) => {
+                let mut fields = if let Some(Value::Struct(fields)) = value { fields } else { Vec::new() };
+                fields.resize(parts(to).len(), Default::default());
+                fields.get_mut(position).into_iter().for_each(|field| field.1 = Value::Text(text.to_owned()));
+                Ok(Value::Struct(fields))
+            }
             value => Ok(value.unwrap_or_else(|| nothing.clone())),
         }
     })
@@ -80,7 +88,11 @@ impl Typed<'_> {
             _ if is_variant(to) => Value::Variant(from_node(node)?.into()),
             (Kind::Null, _) => Value::Null,
             (Kind::Text(text), DataType::Utf8) => Value::Text(text.to_string()),
-            (_, DataType::Utf8) => Value::Text(node.text.to_owned()),
+            (_, DataType::Utf8) => Value::Text(compact(node)),
+            // Jackson takes an unsigned byte too.
+            (Kind::Whole, DataType::Int8) if let Ok(byte) = node.text.parse::<u8>() => {
+                self.options.read_value(&byte.cast_signed().to_string(), to)?
+            }
             (Kind::Bool(flag), DataType::Boolean) => Value::Bool(*flag),
             (Kind::Whole, DataType::Timestamp(_, Some(_))) => {
                 Value::Timestamp(node.text.parse::<i64>().ok()?.checked_mul(1_000_000)?)

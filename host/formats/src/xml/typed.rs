@@ -54,23 +54,30 @@ fn from_xml(arguments: &[ArrayRef], to: &DataType) -> Result<ArrayRef> {
 }
 
 fn read(node: Node, to: &DataType, options: &Options, has_attributes: bool) -> Result<Value> {
-    let plain = |text: &str, to: &DataType| options.read_value(text.trim(), to).unwrap_or_default();
+    // Spark would drop some of the record's other fields too.
+    let plain = |text: &str, to: &DataType| match options.read_value(text.trim(), to) {
+        None if !text.trim().is_empty() => {
+            exec_err!("A value in the XML does not fit its type. Read it as a STRING, and use try_cast.")
+        }
+        value => Ok(value.unwrap_or_default()),
+    };
     if !to.is_nested() {
         return match elements(node).next() {
             Some(_) if to.is_string() => not_impl_err!("An element with others in it cannot be read as a STRING."),
             Some(_) => Ok(Value::Null),
-            None => Ok(plain(&text_of(node), to)),
+            None => plain(&text_of(node), to),
         };
     }
     let field = |field: &FieldRef| {
         let (name, to) = (field.name(), field.data_type());
         let attribute = name.strip_prefix('_').filter(|_| has_attributes).and_then(|name| node.attribute(name));
-        let found: Vec<_> = elements(node).filter(|element| element.tag_name().name() == name).collect();
+        let found: Vec<_> =
+            elements(node).filter(|element| element.tag_name().name().eq_ignore_ascii_case(name)).collect();
         let value = match (found.last(), to) {
             _ if name == OWN_TEXT => {
-                Some(own_text(node)).filter(|text| !text.is_empty()).map_or(Value::Null, |text| plain(&text, to))
+                Some(own_text(node)).filter(|text| !text.is_empty()).map_or(Ok(Value::Null), |text| plain(&text, to))?
             }
-            (None, _) => attribute.map_or(Value::Null, |text| plain(text, to)),
+            (None, _) => attribute.map_or(Ok(Value::Null), |text| plain(text, to))?,
             (_, DataType::List(item)) => Value::List(
                 found.iter().map(|one| read(*one, item.data_type(), options, has_attributes)).collect::<Result<_>>()?,
             ),
@@ -114,7 +121,7 @@ fn write(name: &str, value: &Value, depth: usize, options: &Options, lines: &mut
             });
         }
         plain => {
-            let text = options.write_value(plain)?.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+            let text = options.write_value(plain)?.replace('&', "&amp;").replace('<', "&lt;").replace("]]>", "]]&gt;");
             lines.push(format!("{indent}<{name}>{text}</{name}>"));
         }
     }

@@ -228,7 +228,7 @@ fn insert(arguments: &[ArrayRef]) -> Result<ArrayRef> {
             return datafusion::common::exec_err!("array_insert counts from 1, or from -1 at the end.");
         }
         let (count, new) = (items.len() as i64, list.values().len() + row);
-        let at = if place > 0 { place - 1 } else { count + place + 1 };
+        let at = if place > 0 { place - 1 } else { count + place + i64::from(count + place >= -1) };
         let item = move |index: i64| match if index > at.max(-1) && at >= 0 { index - 1 } else { index } {
             _ if index == at => Some(new),
             old => (0..count).contains(&old).then(|| items.start + old as usize),

@@ -3,7 +3,7 @@
 use chrono::{Datelike, NaiveDate, NaiveDateTime, Offset, TimeDelta, TimeZone};
 use datafusion::arrow::array::timezone::Tz;
 use datafusion::arrow::array::{ArrayRef, AsArray};
-use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::datatypes::{DataType, IntervalMonthDayNanoType};
 use datafusion::common::{Result, exec_datafusion_err, exec_err};
 use lakewarden_sql::timestamp;
 
@@ -47,20 +47,39 @@ pub static READ_IN_ZONE: Native = Native::nullable("_read_in_zone", takes![Text,
     })
 });
 
-/// Takes a timestamp, an interval, how often to add it, and a zone. Days follow the calendar there, and hours the clock.
+/// Takes a timestamp, an interval, how often to add it, a zone, and whether 24 hours count as a day.
+/// Days follow the calendar there, and hours the clock.
 pub static MOVE_IN_ZONE: Native =
-    Native::strict("_move_in_zone", takes![Timestamp, Interval, BigInt, Text], zoned, |arguments| {
+    Native::strict("_move_in_zone", takes![Timestamp, Interval, BigInt, Text, Boolean], zoned, |arguments| {
         let mut zones = Compiled::new(known_zone);
         each_instant(arguments, &timestamp(), |arguments, row| {
             let (start, zone) = (number_at(arguments, 0, row)?, zones.get(text_at(arguments, 3, row)?)?);
             let (span, times) = (Span::at(arguments, 1, row)?, number_at(arguments, 2, row)?);
-            let micros = span.micros.checked_mul(times).ok_or_else(out_of_range)?;
-            let moved = Span { months: span.months, micros: 0 }.after(moved(zone, start, ahead)?, times);
-            let clock = moved.and_then(|clock| clock.checked_add(micros - micros % DAY)).ok_or_else(out_of_range)?;
-            let is_same_day = span.months == 0 && micros / DAY == 0;
-            Ok(Some(if is_same_day { start } else { self::moved(zone, clock, behind)? } + micros % DAY))
+            let hours = match argument(arguments, 1)?.as_primitive_opt::<IntervalMonthDayNanoType>() {
+                Some(spans) if !argument(arguments, 4)?.as_boolean().value(row) => spans.value(row).nanoseconds / 1000,
+                _ => span.micros % DAY,
+            };
+            let days = Span { months: span.months, micros: span.micros - hours };
+            let clock = days.after(moved(zone, start, ahead)?, times).ok_or_else(out_of_range)?;
+            let end = near(zone, clock, start)?.checked_add(hours.checked_mul(times).ok_or_else(out_of_range)?);
+            end.map(Some).ok_or_else(out_of_range)
         })
     });
+
+/// As [`FROM_CLOCK`]. A time that the clocks show twice gets the offset of the third argument.
+pub static FROM_CLOCK_NEAR: Native =
+    Native::strict("_from_clock_near", takes![Timestamp, Text, Timestamp], zoned, |arguments| {
+        let mut zones = Compiled::new(known_zone);
+        each_instant(arguments, &timestamp(), |arguments, row| {
+            near(zones.get(text_at(arguments, 1, row)?)?, number_at(arguments, 0, row)?, number_at(arguments, 2, row)?)
+                .map(Some)
+        })
+    });
+
+fn near(zone: &Tz, clock: i64, other: i64) -> Result<i64> {
+    let instant = clock.saturating_sub(moved(zone, other, ahead)? - other);
+    if moved(zone, instant, ahead)? == clock { Ok(instant) } else { moved(zone, clock, behind) }
+}
 
 /// A unit of `timestampadd`, as an interval.
 pub static UNIT: Native = Native::strict(

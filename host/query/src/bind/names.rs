@@ -14,7 +14,7 @@ use lakewarden_functions::errors::explain_error;
 use lakewarden_metastore::is_system;
 use lakewarden_policies::sql::{Identity, Lexed, ast};
 use lakewarden_policies::*;
-use lakewarden_sql::{Spot, Target};
+use lakewarden_sql::{Spellings, Spot, Target};
 
 use crate::bind::constants::check_default;
 use crate::bind::folding::{fold_current_metastore, fold_current_schema};
@@ -50,7 +50,7 @@ impl Sources {
 
     /// Notes how its columns are spelled, and which parameters it has.
     fn note_declared(&mut self, name: Option<&FullName>, object: &Object) {
-        for column in object.columns.iter().filter(|column| column.name.contains(char::is_uppercase)) {
+        for column in &object.columns {
             self.names.spellings.entry(column.name.to_lowercase()).or_insert_with(|| column.name.clone());
         }
         if let (Some(name), Details::Function(function)) = (name, &object.details) {
@@ -133,8 +133,11 @@ pub(crate) async fn bind_in<'a>(
     let mut sources = bind_names(binder, named, readings, around, security).await?;
     sources.names.relations.extend(given);
     sources.names.array_order = array_order(binder.caller(), security);
-    let of_statement = || if security.is_stored() { HashMap::new() } else { binder.opened().spellings.aliases.clone() };
-    sources.names.spellings.extend(around.aliases.clone().unwrap_or_else(of_statement));
+    let of_statement = || if security.is_stored() { Spellings::default() } else { binder.opened().spellings.clone() };
+    let Spellings { aliases, mut words } = around.spellings.clone().unwrap_or_else(of_statement);
+    words.extend(std::mem::take(&mut sources.names.spellings).into_iter().chain(aliases));
+    words.retain(|lower, spelled| lower != spelled);
+    sources.names.spellings = words;
     Ok(sources)
 }
 

@@ -28,8 +28,8 @@ pub(crate) struct Surroundings<'a> {
     within: Option<(&'a Temporary, usize)>,
     /// For the body of a function that gives rows: that function's name, and its arguments.
     pub(crate) arguments: Option<(Name, HashMap<String, ast::Expr>)>,
-    /// How a body spelled its aliases.
-    pub(crate) aliases: Option<HashMap<String, String>>,
+    /// Those of a body.
+    pub(crate) spellings: Option<Spellings>,
 }
 
 /// The rows of a temporary table. They are what one principal could read when they were written.
@@ -63,7 +63,7 @@ fn is_own_sql(security: &SecurityContext) -> bool {
 
 impl<'a> Surroundings<'a> {
     pub(crate) fn of_body(lexed: &Lexed) -> Self {
-        Self { aliases: Some(Spellings::of(lexed).aliases), ..Self::default() }
+        Self { spellings: Some(Spellings::of(lexed)), ..Self::default() }
     }
 
     /// For the body of a temporary object that is named here.
@@ -170,7 +170,7 @@ pub(crate) async fn bind_temporary_relation<'a>(
     let bind = async {
         let (lexed, (mut around, security)) =
             (Lexed::new(&definition.body.text)?, around.inside(binder.caller(), own, security)?);
-        around.aliases = Some(Spellings::of(&lexed).aliases);
+        around.spellings = Some(Spellings::of(&lexed));
         let mut query = lexed.query()?;
         let inner = bind_in(binder, &mut query, HashMap::new(), &around, &security).await?;
         sources.relations.extend(inner.relations);

@@ -64,8 +64,7 @@ async fn bind_body<'a>(
     security: &SecurityContext,
 ) -> Result<(Box<ast::Query>, Sources)> {
     let lexed = Lexed::new(&definition_of(function)?.body.text)?;
-    (around.arguments, around.aliases) =
-        (Some((function.name.clone(), arguments)), Some(Spellings::of(&lexed).aliases));
+    (around.arguments, around.spellings) = (Some((function.name.clone(), arguments)), Some(Spellings::of(&lexed)));
     let mut query = lexed.query()?;
     let sources = bind_in(binder, &mut query, HashMap::new(), &around, security).await?;
     Ok((query, sources))
