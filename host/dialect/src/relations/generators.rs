@@ -213,6 +213,7 @@ impl Rows {
         let mut columns = match is_struct.then(|| element_type(&planning.type_of(&array, schema)?)).transpose()? {
             None => vec![("col".to_owned(), Vec::new())],
             Some(ref of @ DataType::Struct(ref fields)) if !is_variant(of) => {
+                planning.note_spellings(fields.iter().map(|field| field.name()));
                 fields.iter().map(|field| (field.name().to_lowercase(), vec![field.name().clone()])).collect()
             }
             Some(other) => return plan_err!("inline takes an array of structs, not of {}.", sql_type(&other)),

@@ -78,7 +78,11 @@ impl Planning<'_> {
         self.relations.spellings.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// For columns that are made from a struct's fields.
+    fn spelled(&self, name: &str) -> String {
+        self.spellings().get(name).map_or(name, String::as_str).to_owned()
+    }
+
+    /// For columns that are made from a struct's fields, or from a pivot's values.
     fn note_spellings<'n>(&self, names: impl Iterator<Item = &'n String>) {
         self.spellings().extend(
             names.filter(|name| name.contains(char::is_uppercase)).map(|name| (name.to_lowercase(), name.clone())),

@@ -254,8 +254,7 @@ impl Stars<'_, '_> {
                 }
             };
             let columns = columns.into_iter().map(|column| {
-                let own = crate::output_name(&column.name);
-                let spelled = self.planning.spellings().get(own).map_or(own, String::as_str).to_owned();
+                let spelled = self.planning.spelled(crate::output_name(&column.name));
                 let parts = column.relation.iter().flat_map(|table| table.to_vec()).chain([column.name.clone()]);
                 (spelled, named(parts.map(|part| ident(&part)).collect()))
             });

@@ -107,7 +107,7 @@ fn aliases_in_having(select: &mut Select) {
     for item in &select.projection {
         match item {
             SelectItem::ExprWithAlias { expr, alias } if last_name(expr).is_none() => {
-                drop(aliases.insert(&alias.value, expr))
+                aliases.insert(&alias.value, expr);
             }
             SelectItem::ExprWithAlias { expr, .. } | SelectItem::UnnamedExpr(expr) => keys.extend(last_name(expr)),
             _ => return,

@@ -6,7 +6,6 @@ use std::ops::ControlFlow::{Break, Continue};
 use chrono::DateTime;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::LogicalPlan;
-use futures::TryStreamExt;
 use lakewarden_catalog::{Authorized, Reached};
 use lakewarden_dialect::{SessionZone, is_built_in};
 use lakewarden_functions::errors::explain_error;
