@@ -125,7 +125,7 @@ fn apply_removes_what_files_dropped_and_leaves_what_sql_made() {
     assert_eq!(lake.run("ann", "SELECT id, email, note FROM t ORDER BY id").unwrap(), ["1 a n", "2 b n", "11 c n"]);
     assert_eq!(lake.admin("SHOW GRANTS ON t"), ["staff MODIFY TABLE main.default.t", "staff SELECT CATALOG main"]);
     assert_eq!(
-        (lake.admin("SHOW FUNCTIONS"), lake.admin("SHOW GROUPS WITH USER outsider")),
+        (lake.admin("SHOW USER FUNCTIONS"), lake.admin("SHOW GROUPS WITH USER outsider")),
         (vec![], vec!["account users".into(), "guests".into()])
     );
     assert!(lake.admin("SHOW TAGS ON t").contains(&"mine NULL TABLE main.default.t".to_owned()));

@@ -68,7 +68,10 @@ fn each_of_sparks_functions_that_is_built_in_has_a_case() {
         lake.run("admin", &format!("SELECT `{name}`()"))
             .is_err_and(|error| error.message.starts_with("There is no function"))
     };
-    assert_eq!(names.clone().filter(is_typo).collect::<Vec<_>>(), ["between", "case", "cast", "in", "not", "when"]);
+    assert_eq!(
+        names.clone().filter(is_typo).collect::<Vec<_>>(),
+        ["between", "case", "cast", "extract", "in", "not", "when"]
+    );
     let untested: Vec<_> = names.filter(|name| !called.contains(name) && is_built_in(name)).collect();
     assert!(untested.is_empty(), "Compare these with Spark, and add cases to answers.tsv: {untested:?}");
 }

@@ -72,6 +72,15 @@ def test_a_query_gives_its_rows_with_their_names_and_types(ann):
     }
 
 
+def test_a_temporary_table_keeps_its_writes_until_it_is_dropped(ann):
+    for statement in ["CREATE TEMP TABLE own AS SELECT 1 AS a", "INSERT INTO own VALUES (2)", "DELETE FROM own WHERE a = 1"]:
+        table(ann, statement)
+    assert table(ann, "SELECT * FROM own").to_pydict() == {"a": [2]}
+    table(ann, "DROP TABLE own")
+    with pytest.raises(Exception, match="NOT_FOUND"):
+        table(ann, "SELECT * FROM own")
+
+
 def test_an_empty_result_has_its_columns(ann):
     result = table(ann, "SELECT item FROM shop.sales.orders WHERE id > 9")
     assert (result.num_rows, result.column_names) == (0, ["item"])

@@ -26,6 +26,8 @@ pub struct Variable {
     pub data_type: String,
     pub value: String,
     pub default: Option<String>,
+    /// Set if the value came from under a filter, a mask or a propagating tag, to the principal who read it.
+    pub protected_for: Option<PrincipalId>,
 }
 
 /// A view or function is kept as text, and bound anew at each use, so it never outlives a grant.

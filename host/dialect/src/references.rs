@@ -122,13 +122,12 @@ pub(crate) fn function_key(name: &ObjectName) -> Result<Option<String>> {
     Ok((!built_in).then(|| name.plain()))
 }
 
-/// The expression of a filter or mask, after [`keep_own_functions`].
+/// A filter's or mask's expression, ready to be planned as the body of its function is.
 pub fn own_expression(policy: &Restriction) -> Result<Cow<'_, Expr>> {
     let mut expression = Cow::Borrowed(&*policy.expression);
-    if let Some(body) =
-        policy.function.as_ref().and_then(|function| function.body()).filter(|body| !body.functions.is_empty())
-    {
+    if let Some(body) = policy.function.as_ref().and_then(|function| function.body()) {
         keep_own_functions(expression.to_mut(), body)?;
+        crate::name_columns(expression.to_mut())?;
     }
     Ok(expression)
 }

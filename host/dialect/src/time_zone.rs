@@ -78,7 +78,7 @@ impl SessionZone {
             Self::Named(name) => rewritten(expr, name),
             Self::Refused if rewritten(expr.clone(), "UTC")? == expr => Ok(expr),
             Self::Refused => not_impl_err!(
-                "A stored view or function works in UTC, and this one depends on the time zone. SET TIME ZONE 'UTC', and use from_utc_timestamp."
+                "A stored view, function or constraint works in UTC, and this one depends on the time zone. SET TIME ZONE 'UTC', and use from_utc_timestamp."
             ),
         }
     }

@@ -14,8 +14,6 @@ use lakewarden_query::Resources;
 use lakewarden_storage::*;
 use serde::{Deserialize, Serialize};
 
-use crate::api::backup::at;
-
 const NOTE: &str = "shared-home";
 /// How long a process waits for another that sets the database up.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -225,4 +223,8 @@ pub(crate) fn move_to(home: &Path, database: &Database) -> Result<Vec<PathBuf>> 
         Journal::copy_all(&before, &Home { database: Some(database.clone()), ..before.clone() })
     };
     set_up(&home, database, Stage::Moving, fill, &lock)
+}
+
+pub(crate) fn at(path: &Path) -> impl Fn(std::io::Error) -> lakewarden_policies::Error {
+    move |error| lakewarden_storage::io_error(path.display(), error)
 }

@@ -5,6 +5,17 @@ use datafusion::error::DataFusionError;
 use datafusion::object_store::Error as StoreError;
 use lakewarden_policies::{Error, ErrorClass};
 
+/// The starts of DataFusion's messages that go on to print a plan, and what is said instead.
+const WITH_TREES: [(&str, &str); 4] = [
+    (
+        "Physical plan does not support logical expression",
+        "A subquery or window is not supported in this place. Compute it in an inner query, and use its column here.",
+    ),
+    ("Unsupported LIMIT expression", "LIMIT takes a constant. Give a subquery's value to a variable first."),
+    ("Unsupported OFFSET expression", "OFFSET takes a constant. Give a subquery's value to a variable first."),
+    ("Projections require unique expression names", "Two of these columns have the same name. Give each an alias."),
+];
+
 /// Wraps an error so that [`explain_error`] gives it back unchanged.
 pub fn carry(error: Error) -> DataFusionError {
     DataFusionError::External(Box::new(error))
@@ -35,6 +46,10 @@ pub fn explain_error(error: DataFusionError) -> Error {
     }
     if causes(&error).any(|cause| matches!(cause.downcast_ref(), Some(StoreError::NotFound { .. }))) {
         return file_is_gone();
+    }
+    let text = error.find_root().message();
+    if let Some((_, plain)) = WITH_TREES.iter().find(|(start, _)| text.starts_with(start)) {
+        return ErrorClass::UnsupportedStatement.error(plain);
     }
     match error.find_root() {
         DataFusionError::SchemaError(cause, _) => match **cause {

@@ -191,8 +191,9 @@ impl Gate {
         let mut expr = self.planner.expression(body, &parameters, names)?;
         let inferred = expr.get_type(&parameters).map_err(explain_error)?;
         let returns = if definition.returns.is_empty() { sql_type(&inferred) } else { definition.returns.clone() };
-        expr = expr
-            .cast_to(&arrow_type(&returns)?, &parameters)
+        let declared = arrow_type(&returns)?;
+        expr.clone().cast_to(&declared, &parameters).map_err(explain_error)?;
+        expr = (if inferred == declared { Ok(expr) } else { names.time_zone.cast(expr, &inferred, &declared) })
             .and_then(|expr| self.planner.fold(expr, &parameters))
             .map_err(explain_error)?;
         let body = Body { parameters, expr };

@@ -400,7 +400,12 @@ impl Walk<'_> {
             let step = Passage::of(expr, keys.iter().filter(is_key).filter_map(|key| key.column.clone()).collect());
             Origin { passage: origin.passage.then(&step), ..origin }
         };
-        self.read_by(expr, scope).into_iter().map(pass_on).collect()
+        let mut origins: Set = self.read_by(expr, scope).into_iter().map(pass_on).collect();
+        // A count of the rows with one value, as in a pivot, tells that value.
+        if let Some(condition) = Passage::condition_of_count(expr) {
+            origins.extend(passed_on(self.read_by(condition, scope), &Passage::Computed));
+        }
+        origins
     }
 
     fn read_by(&mut self, expr: &Expr, scope: &Scope) -> Set {

@@ -71,6 +71,15 @@ impl Passage {
         }
     }
 
+    pub(crate) fn condition_of_count(expr: &Expr) -> Option<&Expr> {
+        match expr {
+            Expr::Alias(alias) => Self::condition_of_count(&alias.expr),
+            Expr::AggregateFunction(call) if call.func.name() == "count" => call.params.filter.as_deref(),
+            Expr::WindowFunction(call) if call.fun.name() == "count" => call.params.filter.as_deref(),
+            _ => None,
+        }
+    }
+
     pub(crate) fn partition_of(expr: &Expr) -> &[Expr] {
         match expr {
             Expr::Alias(alias) => Self::partition_of(&alias.expr),

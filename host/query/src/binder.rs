@@ -46,7 +46,7 @@ pub(crate) struct Opened {
     pub(crate) bodies: Vec<Securable>,
     pub(crate) files: Vec<String>,
     /// The temporary tables whose rows came from under a policy.
-    pub(crate) protected_rows: Vec<Name>,
+    pub(crate) protected_rows: Vec<String>,
     pub(crate) reads_caller: bool,
     /// How many bodies ask who reads, counting those that filters and masks call.
     pub(crate) identity_reads: usize,
@@ -155,9 +155,17 @@ impl Binder {
         self.gate()?.constraint(condition, columns, SessionZone::Utc)
     }
 
+    /// A table's rules work in UTC. In another zone, it refuses a new one that would mean something else there.
+    pub fn require_alike_in_utc(&self, rule: &str, columns: &Schema) -> Result<()> {
+        if self.time_zone() != SessionZone::Utc {
+            self.gate()?.constraint(sql::Lexed::new(rule)?.function_body()?, columns, SessionZone::Refused)?;
+        }
+        Ok(())
+    }
+
     /// As [`Binder::constraint`], for a condition of the statement's own.
     pub fn condition(&self, mut condition: ast::Expr, columns: &Schema) -> Result<RowCheck> {
-        Surroundings::default().offer_values(self.caller(), &mut condition, &self.caller().security_context())?;
+        Surroundings::default().offer_values(self, &mut condition, &self.caller().security_context())?;
         self.gate()?.constraint(condition, columns, self.time_zone())
     }
 

@@ -1,9 +1,12 @@
 //! `PIVOT`: one aggregate for each value, grouped by all the columns that it does not name.
 
+use datafusion::common::DFSchema;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{Result, plan_err};
 use datafusion::functions_aggregate::count::count;
+use datafusion::logical_expr::expr::NullTreatment;
 use datafusion::logical_expr::utils::find_aggregate_exprs;
+use datafusion::logical_expr::{BinaryExpr, Operator, binary_expr, cast};
 use datafusion::logical_expr::{Expr, ExprFunctionExt, ExprSchemable, LogicalPlan, LogicalPlanBuilder, lit, when};
 use lakewarden_policies::sql::ast::{ExprWithAlias, PivotValueSource, TableFactor};
 
@@ -29,7 +32,10 @@ pub(super) fn plan(
         };
         items.into_iter().map(one).collect::<Result<Vec<_>>>()
     };
-    let (totals, tests) = (planned(totals)?, planned(tests)?);
+    let (totals, mut tests) = (planned(totals)?, planned(tests)?);
+    for (_, test) in &mut tests {
+        *test = in_type_of_key(std::mem::take(test), rows.schema())?;
+    }
     let named: Vec<_> = totals.iter().chain(&tests).flat_map(|(_, expr)| expr.column_refs()).collect();
     let keys: Vec<_> =
         rows.schema().columns().into_iter().filter(|column| !named.contains(&column)).map(Expr::Column).collect();
@@ -42,7 +48,7 @@ pub(super) fn plan(
             if find_aggregate_exprs([total]).is_empty() {
                 return plan_err!("PIVOT takes aggregates, and {name} is none.");
             }
-            let mut cell = only_where(total.clone(), test)?;
+            let mut cell = only_where(total.clone(), test, are_plain)?;
             if are_plain {
                 cell = when(count(lit(1)).filter(test.clone()).build()?.gt(lit(0_i64)), cell).end()?;
             }
@@ -56,9 +62,27 @@ pub(super) fn plan(
     grouped.project(keys.into_iter().chain(cells))?.build()
 }
 
-fn only_where(total: Expr, test: &Expr) -> Result<Expr> {
+/// Spark casts each value, where a comparison would find a common type.
+fn in_type_of_key(test: Expr, schema: &DFSchema) -> Result<Expr> {
+    Ok(match test {
+        Expr::BinaryExpr(BinaryExpr { left, op: Operator::And, right }) => {
+            in_type_of_key(*left, schema)?.and(in_type_of_key(*right, schema)?)
+        }
+        Expr::BinaryExpr(BinaryExpr { left: key, op: op @ Operator::IsNotDistinctFrom, right: value }) => {
+            let value = cast(*value, key.get_type(schema)?);
+            binary_expr(*key, op, value)
+        }
+        _ => return plan_err!("PIVOT cannot compare this column with its values. Cast it in a subquery."),
+    })
+}
+
+fn only_where(total: Expr, test: &Expr, are_plain: bool) -> Result<Expr> {
     let filtered = |expr| match expr {
         Expr::AggregateFunction(mut call) => {
+            // Spark then gives the other rows NULL, and has these two pass over every NULL.
+            if !are_plain && ["first_value", "last_value"].contains(&call.func.name()) {
+                call.params.null_treatment = Some(NullTreatment::IgnoreNulls);
+            }
             call.params.filter =
                 Some(Box::new(call.params.filter.into_iter().fold(test.clone(), |all, own| all.and(*own))));
             Ok(Transformed::yes(Expr::AggregateFunction(call)))

@@ -19,13 +19,16 @@ pub(crate) const OR_VARIABLE: &str = "variable";
 /// An alias is written out at each use, so a chain of them can double at each step.
 const MAX_REPEATED_NODES: usize = 200_000;
 
-/// Gives each variable's value to the names that can mean it. `qualifiers` can stand before one, as in `session.x`.
-pub fn offer_variables(tree: &mut impl VisitMut, values: &HashMap<String, Expr>, qualifiers: &[&str]) {
+/// Gives each variable's value to the names that can mean it, and says which variables those are.
+///
+/// `qualifiers` can stand before one, as in `session.x`.
+pub fn offer_variables(tree: &mut impl VisitMut, values: &HashMap<String, Expr>, qualifiers: &[&str]) -> Vec<String> {
+    let (mut room, used) = (usize::MAX, Vec::new());
+    let mut offer = Offer { values, operator: OR_VARIABLE, qualifiers, depth: 0, lambdas: 0, room: &mut room, used };
     if !values.is_empty() {
-        let mut room = usize::MAX;
-        let _ =
-            tree.visit(&mut Offer { values, operator: OR_VARIABLE, qualifiers, depth: 0, lambdas: 0, room: &mut room });
+        let _ = tree.visit(&mut offer);
     }
+    offer.used
 }
 
 #[derive(Default)]
@@ -48,6 +51,7 @@ impl LateralAliases {
                         depth: 0,
                         lambdas: 0,
                         room: &mut room,
+                        used: Vec::new(),
                     },
                 );
             }
@@ -66,6 +70,14 @@ impl LateralAliases {
     }
 }
 
+/// The name that has been offered a meaning with this operator.
+fn name_before<'e>(expr: &'e mut Expr, operator: &str) -> Option<&'e mut Expr> {
+    match expr {
+        Expr::BinaryOp { left, op: BinaryOperator::Custom(own), .. } if own.starts_with(operator) => Some(left),
+        _ => None,
+    }
+}
+
 fn offer_in(item: &mut SelectItem, offer: &mut Offer) {
     offer.keep_name(item);
     let _ = VisitMut::visit(item, offer);
@@ -80,11 +92,12 @@ struct Offer<'a> {
     lambdas: usize,
     /// How many more nodes may be copied.
     room: &'a mut usize,
+    used: Vec<String>,
 }
 
 impl Offer<'_> {
-    /// The value that the name could mean, and the fields that follow.
-    fn meaning<'e>(&self, expr: &'e Expr) -> Option<(&Expr, &'e [Ident])> {
+    /// The value that the name could mean, its own name, and the fields that follow.
+    fn meaning<'e>(&self, expr: &'e Expr) -> Option<(&Expr, &'e Ident, &'e [Ident])> {
         let mut parts = match expr {
             Expr::Identifier(name) => std::slice::from_ref(name),
             Expr::CompoundIdentifier(parts) => parts,
@@ -97,7 +110,7 @@ impl Offer<'_> {
             parts = rest;
         }
         let (name, fields) = parts.split_first()?;
-        Some((self.values.get(&name.value)?, fields))
+        Some((self.values.get(&name.value)?, name, fields))
     }
 
     /// A bare column has no alias, and would be named after the value.
@@ -145,7 +158,15 @@ impl VisitorMut for Offer<'_> {
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Infallible> {
         self.lambdas -= usize::from(matches!(expr, Expr::Lambda(_)));
         let is_alias = self.operator == OR_ALIAS;
-        let Some((value, fields)) = self.meaning(expr).filter(|_| !is_alias || self.depth == 0) else {
+        // An alias wins over a variable.
+        if !is_alias
+            && let Some(name) = name_before(expr, OR_ALIAS)
+            && let Expr::Nested(offered) = name
+            && let Some(bare) = name_before(offered, OR_VARIABLE)
+        {
+            *name = take(bare);
+        }
+        let Some((value, name, fields)) = self.meaning(expr).filter(|_| !is_alias || self.depth == 0) else {
             return Continue(());
         };
         let (mut nodes, mut has_names) = (0, false);
@@ -158,7 +179,8 @@ impl VisitorMut for Offer<'_> {
         if nodes <= *self.room && !(has_names && self.lambdas > 0) {
             let operator =
                 fields.iter().fold(self.operator.to_owned(), |text, field| format!("{text}{SEPARATOR}{}", field.value));
-            let value = nested(value.clone());
+            let (value, name) = (nested(value.clone()), name.value.clone());
+            self.used.push(name);
             *self.room -= nodes;
             *expr = nested(binary(take(expr), BinaryOperator::Custom(operator), value));
         }

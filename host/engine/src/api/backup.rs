@@ -1,5 +1,6 @@
 //! A copy of a live home, and a home made from one.
 
+use crate::shared_home::at;
 use std::collections::{BTreeMap, HashMap};
 use std::fs::{File, OpenOptions};
 use std::io::{ErrorKind, Write};
@@ -27,10 +28,6 @@ struct Manifest {
     format: u64,
     /// The SHA-256 of each.
     files: BTreeMap<PathBuf, String>,
-}
-
-pub(crate) fn at(path: &Path) -> impl Fn(std::io::Error) -> Error {
-    move |error| io_error(path.display(), error)
 }
 
 fn create_private(path: &Path) -> std::io::Result<File> {

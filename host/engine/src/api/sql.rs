@@ -1,9 +1,12 @@
 //! Statements that are given as text.
 
+use crate::commands::temporary::{objects_mut, written_by};
 use datafusion::arrow::datatypes::SchemaRef;
 use lakewarden_audit::without_secrets;
 use lakewarden_policies::Result;
+use lakewarden_policies::bail;
 use lakewarden_query::{evaluate, text};
+use lakewarden_sql::Statement;
 use lakewarden_sql::{Dynamic, Impact, parse, with_caret};
 
 use crate::dispatch::result_columns;
@@ -24,10 +27,25 @@ impl Session {
             .map_err(|error| with_caret(error, &statement))
     }
 
-    /// What a statement would do, by its form alone.
+    /// What a statement would do, by its form and the session's temporary objects.
     pub async fn impact(&self, statement: &str) -> Result<Impact> {
-        let (text, prepared) = (expanded(self, statement).await?, self.settings.prepared.clone());
-        self.engine.spawn(async move { parse(&text)?.0.impact(&prepared) }).finish().await
+        let (text, settings) = (expanded(self, statement).await?, self.settings.clone());
+        let impact = async move {
+            match parse(&text)?.0 {
+                Statement::Drop { target, .. } if settings.objects.find(target.kind, &target.name).is_some() => {
+                    Ok(Impact::ChangesSession)
+                }
+                statement if written_by(&settings, &statement).is_some() => Ok(Impact::ChangesSession),
+                statement => statement.impact(&settings.prepared),
+            }
+        };
+        self.engine.spawn(impact).finish().await
+    }
+
+    /// Drops the session's variables and temporary objects.
+    pub fn discard_temporary(&mut self) {
+        let objects = objects_mut(&mut self.settings);
+        (objects.temporaries, objects.variables) = Default::default();
     }
 
     /// The columns that a statement would give. It changes nothing, and a query is only planned.
@@ -52,6 +70,13 @@ async fn expanded(session: &Session, statement: &str) -> Result<String> {
         let written = statement.clone();
         let found = session.engine.spawn(async move { Ok(Dynamic::of(&written)) }).finish().await?;
         let Some(mut dynamic) = found.filter(|dynamic| is_first || !dynamic.is_immediate()) else { break };
+        // The port has respelled the statement, and could not respell the one in its text.
+        if dynamic.is_immediate() && session.settings.is_postgres {
+            bail!(
+                UnsupportedStatement,
+                "EXECUTE IMMEDIATE is not supported on the PostgreSQL port. Use PREPARE and EXECUTE."
+            );
+        }
         // Its strings can hold rows, and the statement that they make is recorded next.
         let description = format!(
             "-- expand\n{}",

@@ -37,7 +37,7 @@ pub(crate) async fn alter_schema(
             vouches = added.constraints.iter().any(|constraint| matches!(constraint.rule, ConstraintRule::Check(_)));
             (
                 if added.columns.is_empty() { "ADD CONSTRAINT" } else { "ADD COLUMNS" },
-                with_checks(after, &table, &added.constraints).await?,
+                with_checks(binder, after, &table, &added.constraints).await?,
             )
         }
         SchemaChange::DropConstraint { name, if_exists } => {

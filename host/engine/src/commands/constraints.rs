@@ -9,6 +9,7 @@ use lakewarden_storage::{CONSTRAINT_PREFIX, TableMetadata};
 use crate::commands::attach::attachable;
 
 pub(crate) async fn with_checks(
+    binder: &Binder,
     mut table_metadata: TableMetadata,
     table: &Object,
     constraints: &[Constraint],
@@ -18,6 +19,7 @@ pub(crate) async fn with_checks(
             let taken =
                 |name: &Name| table_metadata.has_check(name) || keys_of(table).iter().any(|key| key.name == *name);
             let name = free_name(name.as_ref(), table, "check", taken)?;
+            binder.require_alike_in_utc(condition, &table_metadata.schema())?;
             table_metadata = table_metadata.with_check(&name, condition).await?;
         }
     }

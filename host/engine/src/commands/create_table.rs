@@ -209,7 +209,7 @@ async fn write_table(
         properties: draft.properties.clone(),
     };
     let table_metadata = TableMetadata::new(layout, replaced.as_ref()).await?;
-    let table_metadata = with_checks(table_metadata, draft, &definition.constraints).await?;
+    let table_metadata = with_checks(context.binder(), table_metadata, draft, &definition.constraints).await?;
     let (rules, stored) =
         (row_rules_of(context.binder(), &table_metadata, None)?, columns_of(&table_metadata.schema()));
     let mark = filling.as_ref().and_then(|filling| Some(filling.materializes.as_ref()?.1));

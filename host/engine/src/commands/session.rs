@@ -11,7 +11,7 @@ use lakewarden_functions::scalar::zones::known_zone;
 use lakewarden_policies::sql::Lexed;
 use lakewarden_policies::sql::ast::Query;
 use lakewarden_policies::*;
-use lakewarden_query::{bind_query, evaluate, from_template, literal, note_columns};
+use lakewarden_query::{bind_query, evaluate, from_template, is_protected, literal};
 use lakewarden_sql::{SessionChange, sql_type};
 
 use crate::commands::temporary::{create_temporary, drop_temporary, objects_mut};
@@ -36,10 +36,14 @@ pub(crate) async fn change_session(
         }
         SessionChange::Declare { names, replaces, data_type, default } => {
             let value = Lexed::new(default.as_deref().unwrap_or("NULL"))?.expression()?;
-            let row = one_row(context, from_template("SELECT $1", &[value])?).await?;
+            let (row, protected_for) = one_row(context, from_template("SELECT $1", &[value])?).await?;
             let data_type = data_type.unwrap_or_else(|| sql_type(row.column(0).data_type()));
-            let variable =
-                Variable { value: as_literal(context, row.column(0), &data_type).await?, data_type, default };
+            let variable = Variable {
+                value: as_literal(context, row.column(0), &data_type).await?,
+                data_type,
+                default,
+                protected_for,
+            };
             for name in names {
                 if objects_mut(session).variables.insert(name.clone(), variable.clone()).is_some() && !replaces {
                     bail!(AlreadyExists("VARIABLE"), "The variable {name} exists already. Write DECLARE OR REPLACE.");
@@ -96,27 +100,28 @@ async fn assign(
     query: Box<Query>,
 ) -> Result<()> {
     let old = names.iter().map(|name| variable(session, name).cloned()).collect::<Result<Vec<_>>>()?;
-    let row = one_row(context, query).await?;
+    let (row, protected_for) = one_row(context, query).await?;
     if row.num_columns() != names.len() {
         bail!(InvalidQuery, "The query gives {} value(s) for {} variable(s).", row.num_columns(), names.len());
     }
     for ((name, old), value) in names.into_iter().zip(old).zip(row.columns()) {
         let value = as_literal(context, value, &old.data_type).await?;
-        objects_mut(session).variables.insert(name, Variable { value, ..old });
+        objects_mut(session).variables.insert(name, Variable { value, protected_for, ..old });
     }
     Ok(())
 }
 
-/// It is a query like any other, and has no row or one.
-async fn one_row(context: &StatementContext, query: Box<Query>) -> Result<RecordBatch> {
+/// It is a query like any other, and has no row or one. If it reads protected data, it also gives the reader.
+async fn one_row(context: &StatementContext, query: Box<Query>) -> Result<(RecordBatch, Option<PrincipalId>)> {
     let binder = context.binder();
     let plan = binder.verify(bind_query(binder, query, &context.caller().security_context()).await?.0)?;
-    note_columns(binder, plan.plan());
+    let columns: Vec<_> = (0..plan.plan().schema().fields().len()).map(|n| Column::new(format!("c{n}"), "")).collect();
+    let reader = is_protected(binder, plan.plan(), &columns)?.then_some(context.caller().decider().principal().id);
     let batches = plan.execute(context.audit()?).await?;
     let (schema, filled) = (batches.schema(), batches.try_filter(|batch| std::future::ready(batch.num_rows() > 0)));
     let batches: Vec<_> = filled.take(2).try_collect().await.map_err(explain_error)?;
     match concat_batches(&schema, &batches).map_err(|error| explain_error(error.into()))? {
-        row if row.num_rows() <= 1 => Ok(row),
+        row if row.num_rows() <= 1 => Ok((row, reader)),
         _ => bail!(ExecutionError, "The query gives more than one row, and a variable holds one value."),
     }
 }

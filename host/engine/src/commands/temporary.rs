@@ -136,7 +136,7 @@ async fn fill(
     if context.is_in_transaction() {
         bail!(
             UnsupportedStatement,
-            "A temporary table cannot be written in a transaction, since that could not be undone."
+            "A temporary table cannot be written in a transaction, since that could not be undone. Turn on autocommit, and write one statement at a time."
         );
     }
     let (binder, principal, mut written) = (context.binder(), context.caller().decider().principal().id, None);

@@ -117,7 +117,7 @@ pub(crate) fn prepare_tree(
     security.identity().fold_into(tree)?;
     fold_current_schema(tree, &binder.caller().settings().schema);
     fold_current_metastore(binder, tree)?;
-    around.offer_values(binder.caller(), tree, security)
+    around.offer_values(binder, tree, security)
 }
 
 pub(crate) async fn bind_in<'a>(

@@ -92,11 +92,11 @@ impl<'a> Surroundings<'a> {
 
     pub(crate) fn offer_values(
         &self,
-        caller: &Caller,
+        binder: &Binder,
         tree: &mut impl ast::VisitMut,
         security: &SecurityContext,
     ) -> Result<()> {
-        let (mut values, mut qualifiers) = (HashMap::new(), Vec::new());
+        let (caller, mut values, mut qualifiers) = (binder.caller(), HashMap::new(), Vec::new());
         if is_own_sql(security) {
             qualifiers.extend(["system", "session"]);
             for (name, variable) in &caller.settings().objects.variables {
@@ -107,7 +107,19 @@ impl<'a> Surroundings<'a> {
             qualifiers.push(function.as_str());
             values.extend(arguments.clone());
         }
-        offer_variables(tree, &values, &qualifiers);
+        let used = offer_variables(tree, &values, &qualifiers);
+        let variables = caller.settings().objects.variables.iter();
+        for (name, variable) in
+            variables.filter(|(name, _)| is_own_sql(security) && used.iter().any(|own| name.is(own)))
+        {
+            match variable.protected_for {
+                Some(reader) if reader != caller.decider().principal().id => {
+                    bail!(PermissionDenied, "The variable {name} holds a value that another principal has read.")
+                }
+                Some(_) => binder.opened().protected_rows.push(format!("variable {name}")),
+                None => {}
+            }
+        }
         Ok(())
     }
 
@@ -163,7 +175,7 @@ pub(crate) async fn bind_temporary_relation<'a>(
     sources.note_temporary(own);
     let Details::View(definition) = &object.details else {
         let rows = HeldRows::of(binder.caller(), own)?;
-        binder.opened().protected_rows.extend(rows.is_protected.then(|| object.name.clone()));
+        binder.opened().protected_rows.extend(rows.is_protected.then(|| format!("temporary table {}", object.name)));
         return binder
             .own_rows(schema_of(&object.columns)?.into(), rows.parts.iter().flat_map(|part| part.0.clone()).collect());
     };

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use datafusion::arrow::datatypes::{DataType, FieldRef};
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use lakewarden_catalog::Reached;
 use lakewarden_dialect::{SessionZone, order_arguments};
 use lakewarden_functions::errors::explain_error;
@@ -77,18 +77,17 @@ fn declared_columns(function: &Object) -> Result<Vec<FieldRef>> {
     }
 }
 
-fn as_declared(plan: LogicalPlan, function: &Object) -> Result<LogicalPlan> {
+fn as_declared(plan: LogicalPlan, function: &Object, zone: &SessionZone) -> Result<LogicalPlan> {
     let (declared, given) = (declared_columns(function)?, plan.schema().columns());
     if declared.len() != given.len() {
         bail!(InvalidQuery, "The function declares {} column(s), but its query gives {}.", declared.len(), given.len());
     }
-    let typed = |(column, field): (_, FieldRef)| {
-        cast(Expr::Column(column), field.data_type().clone()).alias(field.name().to_lowercase())
+    let typed = |((column, own), field): ((_, &FieldRef), FieldRef)| {
+        Ok(zone.cast(Expr::Column(column), own.data_type(), field.data_type())?.alias(field.name().to_lowercase()))
     };
-    LogicalPlanBuilder::from(plan)
-        .project(given.into_iter().zip(declared).map(typed))
-        .and_then(|plan| plan.build())
-        .map_err(explain_error)
+    let columns = given.into_iter().zip(plan.schema().fields()).zip(declared).map(typed);
+    let columns = columns.collect::<datafusion::common::Result<Vec<_>>>();
+    columns.and_then(|columns| LogicalPlanBuilder::from(plan).project(columns)?.build()).map_err(explain_error)
 }
 
 pub(crate) async fn bind_call<'a>(
@@ -107,7 +106,10 @@ pub(crate) async fn bind_call<'a>(
             let (around, security) = around.inside(caller, own, security)?;
             let (query, inner) = bind_body(binder, function, arguments, around, &security).await?;
             sources.relations.extend(inner.relations);
-            set_apart(as_declared(binder.planner()?.query(query, &inner.names)?, function)?, &function.name)
+            set_apart(
+                as_declared(binder.planner()?.query(query, &inner.names)?, function, &inner.names.time_zone)?,
+                &function.name,
+            )
         };
         return bind.await.map_err(|error| inside_temporary(own, error));
     }
@@ -120,7 +122,10 @@ pub(crate) async fn bind_call<'a>(
     let (query, inner) = bind_body(binder, &function, arguments, Surroundings::default(), &security)
         .await
         .map_err(|error| inside(&function, error))?;
-    let plan = binder.planner()?.query(query, &inner.names).and_then(|plan| as_declared(plan, &function));
+    let plan = binder
+        .planner()?
+        .query(query, &inner.names)
+        .and_then(|plan| as_declared(plan, &function, &inner.names.time_zone));
     let plan = plan.map_err(|error| broken(&function, error, &inner))?;
     if inner.beyond_caller { binder.gate()?.seal_rows(&function, plan) } else { set_apart(plan, &function.name) }
 }
@@ -137,7 +142,7 @@ pub(crate) async fn bind_new(
     let (query, sources) = bind_body(binder, function, nulls, Surroundings::default(), security).await?;
     let plan = binder.planner()?.query(query, &sources.names)?;
     if definition.result_columns() != Some("") {
-        binder.verify(as_declared(plan, function)?)?.schema().await?;
+        binder.verify(as_declared(plan, function, &sources.names.time_zone)?)?.schema().await?;
         return Ok((definition.returns.clone(), sources));
     }
     let fields =

@@ -107,7 +107,7 @@ pub fn derivation_of_write(
     if let Some(name) = binder.opened().protected_rows.first() {
         bail!(
             PolicyRestrictsOperation,
-            "The temporary table {name} holds rows whose policies and tags could not follow them into a stored table. Use a temporary view."
+            "The {name} holds data whose policies and tags could not follow it into a stored table. Use a temporary view or a subquery."
         );
     }
     let origins = origins_of(binder, plan);

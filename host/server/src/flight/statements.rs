@@ -305,9 +305,12 @@ impl Flight {
         batches.retain(|batch| batch.num_columns() > 0);
         // Values that have the parameters' names may come in any order.
         for batch in batches.iter_mut().filter(|batch| batch.num_columns() == template.parameter_names().len()) {
-            let order = template.parameter_names().iter().map(|name| batch.schema_ref().index_of(name).ok());
-            if let Some(order) = order.collect::<Option<Vec<_>>>() {
-                *batch = batch.project(&order).map_err(invalid)?;
+            let fields = batch.schema_ref().fields();
+            let position = |name: &String| fields.iter().position(|field| field.name().eq_ignore_ascii_case(name));
+            match template.parameter_names().iter().filter_map(position).collect::<Vec<_>>() {
+                order if order.len() == fields.len() => *batch = batch.project(&order).map_err(invalid)?,
+                order if order.is_empty() => {}
+                _ => return Err(invalid("Only some values have the names of parameters. Name them all, or none.")),
             }
         }
         let values = batches

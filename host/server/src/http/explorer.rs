@@ -72,6 +72,7 @@ pub(super) fn routes() -> Routes {
 }
 
 #[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 struct Script {
     sql: String,
     limit: Option<usize>,

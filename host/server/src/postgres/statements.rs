@@ -84,7 +84,7 @@ fn route<'a>(sql: &Sql, words: &[&'a str]) -> Route<'a> {
         ["show", "time", "zone"] => Route::Show("timezone"),
         ["show", name] if Client::has_setting(name) => Route::Show(name),
         ["set", "session" | "local", ref rest @ ..] | ["set", ref rest @ ..] => setting(rest),
-        ["reset" | "discard", "all"] => Route::Reset,
+        ["reset" | "discard", "all"] | ["discard", "temp" | "temporary"] => Route::Reset,
         ["reset", name] if Client::has_setting(name) => Route::Set(name, None),
         ["begin" | "commit" | "end" | "rollback" | "abort" | "savepoint" | "release", ..]
         | ["start", "transaction", ..] => Route::Transaction,
@@ -207,9 +207,14 @@ impl Client {
                 Answer::done(&tag(&words, 0))
             }
             Route::Reset => {
-                self.restore(self.at_start.clone())?;
-                if words.first() == Some(&"discard") {
+                if words.get(1) == Some(&"all") {
+                    self.restore(self.at_start.clone())?;
+                }
+                if words == ["discard", "all"] {
                     drop(self.session.sql("DEALLOCATE ALL").await?);
+                }
+                if words.first() == Some(&"discard") {
+                    self.session.discard_temporary();
                 }
                 Answer::done(&words.join(" ").to_uppercase())
             }
