@@ -77,7 +77,7 @@ def test_a_temporary_table_keeps_its_writes_until_it_is_dropped(ann):
         table(ann, statement)
     assert table(ann, "SELECT * FROM own").to_pydict() == {"a": [2]}
     table(ann, "DROP TABLE own")
-    with pytest.raises(Exception, match="NOT_FOUND"):
+    with pytest.raises(Exception, match="USE CATALOG on catalog main"):
         table(ann, "SELECT * FROM own")
 
 

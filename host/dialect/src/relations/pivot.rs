@@ -52,7 +52,10 @@ pub(super) fn plan(
             if are_plain {
                 cell = when(count(lit(1)).filter(test.clone()).build()?.gt(lit(0_i64)), cell).end()?;
             }
-            let parts = [value, name].map(|part| planning.spelled(if part == "null" { "NULL" } else { part }));
+            if value == "null" {
+                planning.spellings().remove(value);
+            }
+            let parts = [value, name].map(|part| planning.spelled(part));
             let spelled = if totals.len() > 1 { parts.join("_") } else { parts.into_iter().take(1).collect() };
             planning.note_spellings([&spelled].into_iter());
             cells.push(cell.alias(spelled.to_lowercase()));
