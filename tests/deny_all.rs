@@ -45,6 +45,13 @@ const DENIED: &[&str] = &[
     "SELECT * FROM read_files('$DATA/out.csv')",
     "COPY INTO t FROM '$DATA/out.csv' FILEFORMAT = CSV FORMAT_OPTIONS ('header' = 'true')",
     "OPTIMIZE t",
+    "REORG TABLE t APPLY (PURGE)",
+    "ALTER TABLE t CLUSTER BY (n)",
+    "ALTER TABLE t RENAME COLUMN n TO m",
+    "CREATE TABLE main.default.twin DEEP CLONE t",
+    "CREATE TABLE main.default.twin LIKE t",
+    "INSERT WITH SCHEMA EVOLUTION INTO t SELECT 1, 2",
+    "CONVERT TO DELTA parquet.`/secret/files`",
     "VACUUM t",
     "TRUNCATE t",
     "RESTORE TABLE t TO VERSION AS OF 1",
@@ -171,14 +178,14 @@ macro_rules! variants {
 }
 
 variants!(statements, Statement: Query Explain Insert Merge AlterSchema Maintenance Refresh Undrop Purge CopyInto CopyTo
-    Import Sync ValidateLocation ValidateCredential Reopen Analyze Session Transaction Cancel Prepare Execute Deallocate Use SetAuthorization
+    Import Convert Sync ValidateLocation ValidateCredential Reopen Analyze Session Transaction Cancel Prepare Execute Deallocate Use SetAuthorization
     SetWorkspace Principal Create Alter Drop Grant Show Sharing CreateToken DropToken TakeOver Propagate);
 variants!(shows, Show: Objects Principals Columns Grants Policies Tags Object Principal Tokens Sharing PropagatingTags Statements
     UnprotectedCopies Search Query Properties History Detail Dropped Functions Definition Partitions Extended Json);
 variants!(changes, Change: Owner Rename Comment Tags RowFilter Mask CreatePolicy DropPolicy Bind Unbind Admit Expel
     ViewBody ReadOnly Credential UseCredential ManagedLocation Properties);
 variants!(definitions, Definition: Workspace Catalog Schema Location Credential Sharing Table MaterializedView View Function);
-variants!(schema_changes, SchemaChange: Add DropConstraint Nullable Properties);
+variants!(schema_changes, SchemaChange: Add DropConstraint Fields Cluster Properties);
 variants!(tasks, MaintenanceTask: Optimize Vacuum Truncate Restore);
 variants!(principal_changes, PrincipalChange: Create Drop AddMembers DropMembers Comment Active Attributes);
 variants!(sharing, Sharing: CreateRecipient RotateToken AlterRecipient AlterShare Grant CreateProvider AlterProvider

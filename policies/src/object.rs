@@ -351,6 +351,16 @@ pub struct Column {
 }
 
 impl Column {
+    /// Whether files hold both in one place. Switching column mapping on leaves a column's name as its physical one.
+    pub fn is_stored_as(&self, other: &Self) -> bool {
+        match (&self.id, &other.id) {
+            (Some(own), Some(theirs)) => own == theirs,
+            (Some((_, physical)), None) => *physical == other.name,
+            (None, Some((_, physical))) => *physical == self.name,
+            (None, None) => self.name.to_lowercase() == other.name.to_lowercase(),
+        }
+    }
+
     pub fn new(name: impl Into<String>, data_type: impl Into<String>) -> Self {
         let (name, data_type) = (name.into(), data_type.into());
         let (tags, followed) = (Tags::new(), Tags::new());

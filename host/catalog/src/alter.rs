@@ -1,5 +1,7 @@
 //! The parts of `ALTER` that change only the catalog: owners, names, bindings and the members of workspaces.
 
+use crate::moves::require_protection_to_move;
+use crate::resolve::require_changeable;
 use lakewarden_metastore::{Item, Transaction};
 use lakewarden_policies::*;
 use lakewarden_sql::{Member, Target};
@@ -30,20 +32,38 @@ pub fn new_owner(caller: &Caller, object: &Securable, name: &Name) -> Result<Pri
     Ok(owner)
 }
 
-pub fn new_name(caller: &Caller, object: &Securable, name: FullName) -> Result<Name> {
-    let Some(parent) = object.parent().filter(|_| object.id != DEFAULT_WORKSPACE) else {
+/// With the parent that it has then. A table or view can move to another schema of its catalog.
+pub fn new_name(caller: &Caller, object: &Securable, name: FullName) -> Result<(ObjectId, Name)> {
+    let Some(mut parent) = object.parent().filter(|_| object.id != DEFAULT_WORKSPACE).cloned() else {
         bail!(InvalidArgument, "The {object} is built in, and keeps its name.");
     };
     let mut path = complete(&Target { kind: object.kind(), name }, parent.full_name())?;
-    let Some(name) = path.0.pop().filter(|_| path == *parent.full_name()) else {
-        bail!(UnsupportedStatement, "A rename stays within {parent}, whose grants and policies cover the {object}.");
-    };
+    let Some(name) = path.0.pop() else { bail!(ParseSyntaxError, "The {object} needs a name.") };
+    let moves = path != *parent.full_name();
+    if moves && (!object.kind().is_relation() || path.0.first() != parent.full_name().0.first()) {
+        bail!(
+            UnsupportedStatement,
+            "Only a table or view can move, and only within its catalog, whose grants and policies cover it."
+        );
+    } else if moves {
+        let privilege = if object.kind() == Kind::MaterializedView {
+            Privilege::CreateMaterializedView
+        } else {
+            Privilege::CreateTable
+        };
+        parent = caller.require_named(&Target { kind: Kind::Schema, name: path }, privilege)?;
+        require_changeable(&parent).and_then(|()| caller.refuse_if_foreign(&parent))?;
+    }
     require_unreserved(object.kind(), &name)?;
     if let Some(existing) = caller.store().child(parent.id, object.kind(), &name)? {
         bail!(AlreadyExists(object.kind().namespace()), "The {} exists already.", parent.child(existing));
     }
     refuse_breaking_rename(caller, object)?;
-    Ok(name)
+    if moves {
+        let moved = Object { parent: Some(parent.id), name: name.clone(), ..object.object().clone() };
+        require_protection_to_move(caller, object, &parent.child(moved))?;
+    }
+    Ok((parent.id, name))
 }
 
 /// Binds with `Some(read_only)`, and unbinds with `None`.

@@ -104,6 +104,11 @@ fn reader_of(caller: &Caller, table: &Securable, column: &Column, name: &Name) -
             return Ok(Some(format!("the policy {} on {scope}", policy.name)));
         }
     }
+    lookup_reader(caller, table, name)
+}
+
+/// A policy that looks rows up in the table, and names the column.
+pub(crate) fn lookup_reader(caller: &Caller, table: &Securable, name: &Name) -> Result<Option<String>> {
     for id in caller.store().users_of(&Reference::Named(table.kind(), table.full_name()))? {
         let user = caller.load(id)?;
         let body = Lexed::new(user.body().map_or("", |body| &body.text))?;

@@ -12,13 +12,15 @@ use crate::in_force::may_reach;
 fn position_of(table: &Object, position: usize, found: &[Column]) -> Option<usize> {
     let stored = table.columns.get(position)?;
     let named = |name: &str| found.iter().position(|column| column.name.to_lowercase() == name.to_lowercase());
+    let same = found.iter().position(|column| column.is_stored_as(stored));
     match &stored.id {
-        Some(id) => found.iter().position(|column| column.id.as_ref() == Some(id)).or_else(|| {
+        _ if same.is_some() => same,
+        Some(_) => {
             // It was dropped and added again, unless another of the stored columns has taken its name.
             let is_new =
-                |at: &usize| table.columns.iter().all(|other| Some(&other.id) != found.get(*at).map(|it| &it.id));
+                |at: &usize| found.get(*at).is_some_and(|it| table.columns.iter().all(|other| !other.is_stored_as(it)));
             named(&stored.name).filter(is_new)
-        }),
+        }
         // A record from before ids were kept. A rename leaves a column in its place, and a new one has a higher id.
         None if found.iter().all(|column| column.id.is_some())
             && found.is_sorted_by_key(|column| &column.id)
@@ -109,10 +111,14 @@ fn rename_in_policies(record: &mut Object, renames: &[(Name, Name)]) {
             rename(name);
         }
     }
-    for policy in &mut record.inherited {
+    for policy in record.inherited.iter_mut().chain(&mut record.superseded) {
         policy.column.iter_mut().chain(policy.arguments.iter_mut().flatten()).for_each(rename);
     }
     if let Details::Table(details) = &mut record.details {
-        details.keys.iter_mut().flat_map(|key| &mut key.columns).for_each(rename);
+        for key in &mut details.keys {
+            let own =
+                key.references.iter_mut().filter(|(table, _)| *table == record.id).flat_map(|(_, columns)| columns);
+            key.columns.iter_mut().chain(own).for_each(rename);
+        }
     }
 }

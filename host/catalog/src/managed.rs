@@ -96,6 +96,15 @@ pub(crate) fn file_reading_tag(
     Ok(rules.iter().find(|rule| rule.tag_keys.contains(key) && overlaps(rule)).map(|rule| rule.place.clone()))
 }
 
+pub(crate) fn rule_naming_column(store: &Transaction, table: &Securable, name: &Name) -> Result<Option<String>> {
+    for rule in store.rules_above(table)? {
+        if rule.uses_column(table.full_name(), name) && (rule.names(table) || may_reach(store, &rule, table, None)?) {
+            return Ok(Some(format!("the rule {} ({})", rule.id, rule.place)));
+        }
+    }
+    Ok(None)
+}
+
 /// What in the files reads, masks or tags a column.
 pub(crate) fn file_using_column(
     store: &Transaction,
@@ -103,10 +112,11 @@ pub(crate) fn file_using_column(
     column: &Column,
     name: &Name,
 ) -> Result<Option<String>> {
+    if let Some(rule) = rule_naming_column(store, table, name)? {
+        return Ok(Some(rule));
+    }
     for rule in store.rules_above(table)? {
-        let reads =
-            rule.uses_column(table.full_name(), name) && (rule.names(table) || may_reach(store, &rule, table, None)?);
-        if reads || may_reach(store, &rule, table, Some(column))? {
+        if may_reach(store, &rule, table, Some(column))? {
             return Ok(Some(format!("the rule {} ({})", rule.id, rule.place)));
         }
     }

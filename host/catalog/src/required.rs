@@ -1,6 +1,7 @@
 //! The privilege that a change needs, where that depends on what it changes.
 
 use lakewarden_policies::*;
+use lakewarden_sql::FieldChange;
 use lakewarden_sql::{Change, MaintenanceTask, SchemaChange, Target};
 
 use crate::authorized::Authorized;
@@ -38,7 +39,10 @@ pub fn authorize_schema_change(
     let writers_may = match change {
         SchemaChange::Add(added) => added.masks.is_empty() && added.constraints.is_empty(),
         SchemaChange::Properties(_) => true,
-        SchemaChange::DropConstraint { .. } | SchemaChange::Nullable(..) => false,
+        SchemaChange::Fields { edits, .. } => edits.iter().all(|(_, change)| {
+            matches!(change, FieldChange::Type(..) | FieldChange::Position(_) | FieldChange::Comment(_))
+        }),
+        SchemaChange::DropConstraint { .. } | SchemaChange::Cluster(_) => false,
     };
     let as_writer = writers_may
         && object.kind() == Kind::Table

@@ -18,6 +18,10 @@ pub struct SessionObjects {
     pub variables: BTreeMap<Name, Variable>,
     /// `None` is UTC.
     pub time_zone: Option<String>,
+    /// Whether each `MERGE` and `INSERT` has `WITH SCHEMA EVOLUTION`.
+    pub merges_schemas: bool,
+    /// Whether `INSERT OVERWRITE` replaces only the partitions that it writes to.
+    pub overwrites_partitions: bool,
 }
 
 /// Its value and its default are SQL.

@@ -12,7 +12,7 @@ use crate::remote::{self, Server};
 
 #[derive(Args)]
 pub(crate) struct Options {
-    /// A CSV, JSON or Parquet file, a folder of them, or a pattern such as 'sales/*.csv'
+    /// A CSV, JSON, Parquet or Avro file, a folder of them, or a pattern such as 'sales/*.csv'
     file: String,
 
     /// The table to create, as in staff or main.hr.staff
@@ -21,6 +21,10 @@ pub(crate) struct Options {
     /// Add the rows to the table, if it exists
     #[arg(long, conflicts_with = "replace")]
     append: bool,
+
+    /// Add the rows to the table, if it exists, and give it the columns that only the files have
+    #[arg(long, conflicts_with = "replace")]
+    merge_schema: bool,
 
     /// Replace the table, if it exists. Its grants, tags, filter and masks stay
     #[arg(long)]
@@ -98,6 +102,7 @@ pub(crate) async fn run(home: Result<PathBuf, Failure>, options: Options) -> Res
     let mut import = Import::new(options.file, options.table);
     import.options = options.options;
     import.mode = match (options.append, options.replace) {
+        _ if options.merge_schema => ImportMode::MergeSchema,
         (true, _) => ImportMode::Append,
         (_, true) => ImportMode::Replace,
         _ => ImportMode::Create,

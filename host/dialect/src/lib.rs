@@ -33,3 +33,6 @@ pub use syntax::calls::order_arguments;
 pub use syntax::fallbacks::offer_variables;
 pub use syntax::naming::{name_columns, output_name};
 pub use time_zone::SessionZone;
+
+/// No `*` stands for a column whose name starts so.
+pub const HIDDEN_PREFIX: &str = "__lakewarden_";

@@ -63,7 +63,12 @@ fn becomes_year(value: &Expr, to: &DataType) -> bool {
         }
         (Expr::ScalarFunction(row), DataType::Struct(fields)) if row.name().ends_with("struct") => {
             let step = 1 + usize::from(row.args.len() > fields.len());
-            row.args.iter().skip(step - 1).step_by(step).zip(fields.iter()).any(|(part, field)| becomes_year(part, field.data_type()))
+            row.args
+                .iter()
+                .skip(step - 1)
+                .step_by(step)
+                .zip(fields.iter())
+                .any(|(part, field)| becomes_year(part, field.data_type()))
         }
         (Expr::Literal(constant, _), DataType::Date32 | DataType::Timestamp(..)) => {
             let text = constant.try_as_str().flatten().unwrap_or_default().trim();

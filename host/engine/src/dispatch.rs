@@ -1,5 +1,6 @@
 //! From each statement to the privilege that it needs.  A new statement does not compile until [`dispatch`] has an arm for it.
 
+use crate::commands::model::convert;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
@@ -97,7 +98,7 @@ pub(crate) async fn dispatch(
         Statement::Analyze { table, columns } => {
             Box::pin(analyze(context, &caller.authorize(&table)?, &columns)).await?
         }
-        // Those who are restricted on the table may only add rows, which each of these enforces.
+        // Those who are restricted on the table reach only the rows that they see, which each of these enforces.
         Statement::Insert(rows) => write(context, &rows.table.clone(), |table| insert(context, table, rows)).await?,
         Statement::Merge(clauses) => {
             write(context, &clauses.table.clone(), |table| merge(context, table, *clauses)).await?
@@ -110,6 +111,7 @@ pub(crate) async fn dispatch(
             write(context, &copy.table.clone(), |table| copy_into(context, table, copy)).await?
         }
         Statement::CopyTo { query, path, options } => Box::pin(copy_to(context, query, &path, options)).await?,
+        Statement::Convert { path, partitions } => Box::pin(convert(context, &path, &partitions)).await?,
         Statement::Import(file) => Box::pin(import(context, file)).await?,
         Statement::Sync { schema, url, dry_run } => {
             return Box::pin(sync(context, &caller.authorize(&schema)?, &url, dry_run)).await;

@@ -29,7 +29,6 @@ mod sharing_settings;
 mod statement;
 mod transaction;
 mod unit;
-mod writes;
 
 pub use api::draft::Draft;
 pub use api::saved_session::SavedSession;

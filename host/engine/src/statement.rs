@@ -1,5 +1,9 @@
 //! Runs one statement, and runs it again when other writers get in its way.
 
+use crate::commands::evolve::evolve;
+use crate::commands::temporary::written_by;
+use crate::commit::commit;
+use lakewarden_policies::Error;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -96,16 +100,29 @@ async fn run_until_done(
         {
             tracing::warn!(%error, "A transaction that has landed could not be put into a table's log");
         }
+        let reshapes = statement.may_change_columns(&settings.prepared, settings.objects.merges_schemas)
+            && written_by(settings, &statement).is_none();
+        let is_own_transaction = reshapes && shared.is_none();
         let unit = match shared {
             Some(unit) => unit,
+            None if reshapes => UnitOfWork::of_transaction(engine.metastore.stage()?, false),
             None if statement.changes_metastore() => UnitOfWork::new(engine.metastore.stage()?),
             None => UnitOfWork::new(engine.metastore.read()?),
         };
-        let error = match attempt(engine, settings, unit.clone(), recorder.clone(), statement, spellings).await {
-            Ok(reply) => {
-                unit.is_transaction().then(|| unit.store.end_statement(!writes));
-                return Ok(Ran::Reply(reply));
+        let run = async {
+            if reshapes {
+                evolve_first(engine, settings, &unit, &statement, &spellings).await?;
             }
+            let reply = attempt(engine, settings, unit.clone(), recorder.clone(), statement, spellings).await?;
+            unit.is_transaction().then(|| unit.store.end_statement(!writes && !reshapes));
+            if is_own_transaction {
+                budget::begin_commit()?;
+                Box::pin(commit(engine, settings, &recorder, &unit)).await?;
+            }
+            Ok::<_, Error>(reply)
+        };
+        let error = match run.await {
+            Ok(reply) => return Ok(Ran::Reply(reply)),
             Err(error) if may_repeat => error,
             Err(error) => return Err(error),
         };
@@ -123,6 +140,19 @@ async fn run_until_done(
         let chance = uuid::Uuid::new_v4().as_u64_pair().1;
         tokio::time::sleep(Duration::from_millis(chance % (50 * attempts.min(20)))).await;
     }
+}
+
+/// What it stages lands only with the statement, whose own decision is the one in the audit.
+async fn evolve_first(
+    engine: &Engine,
+    settings: &Arc<Settings>,
+    unit: &Arc<UnitOfWork>,
+    statement: &Statement,
+    spellings: &Spellings,
+) -> Result<()> {
+    let context = StatementContext::begin(engine, settings, unit.clone(), Recorder::unobserved())?;
+    context.binder().set_spellings(spellings.clone());
+    Box::pin(evolve(&context, statement.clone())).await.map_err(without_syntax_place)
 }
 
 async fn attempt(
@@ -168,6 +198,9 @@ async fn attempt(
     // The statement stands either way. VACUUM DROPPED TABLES reports what fails.
     if tidies_up && let Err(error) = tidy_up(&context, audited).await {
         tracing::warn!(%error, "What is left of dropped tables could not be removed");
+    }
+    if matches!(reply, Reply::Done(_)) {
+        context.binder().file_outcomes().into_iter().for_each(|outcome| context.caller().notice_first(outcome));
     }
     let (Reply::Rows(_, _, notice) | Reply::Done(Done { notice, .. })) = &mut reply;
     let lines: Vec<_> = context.caller().take_notices().into_iter().take(MAX_NOTICES).chain(notice.take()).collect();

@@ -25,6 +25,7 @@ use lakewarden_functions::scalar::native::Native;
 
 use self::options::Options;
 pub use self::variant::casts::{as_json, variant_cast};
+pub use self::variant::lookups::parse_variants;
 
 pub fn all() -> impl Iterator<Item = Arc<ScalarUDF>> {
     let ours: [&[&Native]; _] = [

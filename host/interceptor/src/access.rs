@@ -42,7 +42,7 @@ impl Access {
 
 /// Proof that no filter or mask hides anything of a table. Only [`crate::Gate::unrestricted`] makes one.
 ///
-/// It is the only way to read without the grant's restrictions, as time travel and `MERGE` do.
+/// It is the only way to read without the grant's restrictions, as time travel does.
 ///
 /// ```compile_fail,E0624
 /// fn forge(access: lakewarden_interceptor::Access) {

@@ -1,3 +1,4 @@
+use datafusion::physical_expr::PhysicalExpr;
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -156,15 +157,31 @@ impl Gate {
 
     /// A table's constraint, for rows that have its columns, in its order. It can name nothing else.
     pub fn constraint(&self, condition: ast::Expr, columns: &Schema, time_zone: SessionZone) -> Result<RowCheck> {
+        Ok(RowCheck(vec![self.computed(condition, columns, time_zone, None)?]))
+    }
+
+    /// As [`Gate::constraint`]. With a type, it is the value of a generated column.
+    pub fn computed(
+        &self,
+        condition: ast::Expr,
+        columns: &Schema,
+        time_zone: SessionZone,
+        of_type: Option<&DataType>,
+    ) -> Result<Arc<dyn PhysicalExpr>> {
         // New rows have no padding, so a comparison must not add any.
         let bare: Vec<_> = folded(columns).into_iter().map(|field| field.with_metadata(Default::default())).collect();
         let schema = Arc::new(DFSchema::try_from(Schema::new(bare)).map_err(explain_error)?);
-        let condition = self.planner.expression(condition, &schema, &Names { time_zone, ..Names::default() })?;
+        let mut condition =
+            self.planner.expression(condition, &schema, &Names { time_zone: time_zone.clone(), ..Names::default() })?;
+        let own = condition.get_type(&schema).map_err(explain_error)?;
+        if let Some(wanted) = of_type.filter(|wanted| **wanted != own) {
+            condition = time_zone.cast(condition, &own, wanted).map_err(explain_error)?;
+        }
         let varies = |expr: &Expr| match expr {
             Expr::ScalarFunction(call) => Ok(call.func.signature().volatility != Volatility::Immutable),
             _ => Ok(false),
         };
-        if condition.get_type(&schema).map_err(explain_error)? != DataType::Boolean {
+        if of_type.is_none() && own != DataType::Boolean {
             bail!(InvalidQuery, "A constraint must be true or false for each row.");
         } else if condition.exists(varies).map_err(explain_error)? {
             bail!(
@@ -176,7 +193,15 @@ impl Gate {
             .planner
             .fold(condition, &schema)
             .and_then(|condition| self.planner.state().create_physical_expr(condition, &schema));
-        Ok(RowCheck(vec![compiled.map_err(explain_error)?]))
+        compiled.map_err(explain_error)
+    }
+
+    /// By its position, each column that is masked for the caller, with the columns that its mask reads.
+    pub fn masks(&self, access: &Access, columns: &Schema) -> Result<BTreeMap<usize, Vec<usize>>> {
+        let columns = folded(columns);
+        let position = |name: &Name| columns.iter().position(|column| column.name() == name.as_str());
+        let masks = self.protection(access, &columns)?.masks.into_iter();
+        Ok(masks.map(|(own, mask)| (own, mask.restriction.columns().filter_map(position).collect())).collect())
     }
 
     /// A user's function, and the SQL type that it returns. `sealed` is as for a view.

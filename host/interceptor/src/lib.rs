@@ -31,5 +31,5 @@ pub use gate::Gate;
 pub use guard::Guard;
 pub use origins::{Origin, Origins, Set, Source};
 pub use passage::Passage;
-pub use row_check::RowCheck;
+pub use row_check::{RowCheck, columns_read};
 pub use verify::Verified;

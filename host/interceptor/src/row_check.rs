@@ -1,5 +1,7 @@
 //! Tests rows against conditions, outside any plan.
 
+use datafusion::physical_expr::utils::collect_columns;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{AsArray, RecordBatch};
@@ -10,7 +12,17 @@ use lakewarden_policies::Result;
 /// Tests new rows against the writer's row filters, or against a constraint.
 pub struct RowCheck(pub Vec<Arc<dyn PhysicalExpr>>);
 
+/// The positions of the columns that an expression reads.
+pub fn columns_read(expression: &Arc<dyn PhysicalExpr>) -> BTreeSet<usize> {
+    collect_columns(expression).iter().map(|column| column.index()).collect()
+}
+
 impl RowCheck {
+    /// Those of each of its conditions.
+    pub fn columns(&self) -> impl Iterator<Item = BTreeSet<usize>> {
+        self.0.iter().map(columns_read)
+    }
+
     pub fn passes(&self, rows: &RecordBatch) -> Result<bool> {
         Ok(self.first_failure(rows)?.is_none())
     }

@@ -36,6 +36,16 @@ impl Verified {
         Self { is_sealed: true, ..self }
     }
 
+    /// Its joins sort both sides, which can spill, and so hold neither in memory.
+    #[must_use]
+    pub fn with_spilling_joins(mut self) -> Self {
+        let options = Arc::make_mut(&mut self.state).config_mut().options_mut();
+        options.optimizer.prefer_hash_join = false;
+        // With one partition, DataFusion plans no such join.
+        options.execution.target_partitions = 2;
+        self
+    }
+
     pub fn plan(&self) -> &LogicalPlan {
         &self.plan
     }

@@ -55,7 +55,8 @@ impl Transaction {
     /// Parents come before their children.
     pub fn objects(&self) -> Result<Vec<Arc<Object>>> {
         let mut objects = self.find::<Arc<Object>>(Lookup::Objects)?;
-        objects.sort_by_key(|object| object.id);
+        // A table can have moved to a younger schema.
+        objects.sort_by_key(|object| (object.kind().is_relation(), object.id));
         Ok(objects)
     }
 

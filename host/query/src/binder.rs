@@ -1,12 +1,12 @@
 //! What one statement has opened and planned.
 
+use lakewarden_storage::FileTable;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
-use datafusion::catalog::TableProvider;
 use datafusion::datasource::MemTable;
 use datafusion::logical_expr::LogicalPlan;
 use lakewarden_catalog::Caller;
@@ -51,7 +51,7 @@ pub(crate) struct Opened {
     /// How many bodies ask who reads, counting those that filters and masks call.
     pub(crate) identity_reads: usize,
     /// What reads files, with the paths that named them.
-    pub(crate) file_sets: Vec<(Arc<dyn TableProvider>, BTreeSet<String>)>,
+    pub(crate) file_sets: Vec<(Arc<FileTable>, BTreeSet<String>)>,
 }
 
 /// All that the plans of a statement rest on so far.
@@ -177,6 +177,12 @@ impl Binder {
     /// Rows that a verified plan of this statement gave, as a relation.
     pub fn own_rows(&self, schema: SchemaRef, rows: Vec<RecordBatch>) -> Result<LogicalPlan> {
         self.gate()?.callers_own(Arc::new(MemTable::try_new(schema, vec![rows]).map_err(explain_error)?))
+    }
+
+    /// What has become of the rows of files that did not fit. A view may read files that the caller cannot.
+    pub fn file_outcomes(&self) -> Vec<String> {
+        let is_own = !self.gate().is_ok_and(Gate::hides_anything);
+        self.opened().file_sets.iter().filter(|_| is_own).filter_map(|(files, _)| files.set().outcome()).collect()
     }
 
     pub fn inputs(&self) -> Result<Inputs> {

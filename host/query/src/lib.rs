@@ -31,6 +31,7 @@ mod table_work;
 mod tables;
 mod templates;
 mod wasm;
+mod writes;
 
 pub use bind::constants::{evaluate, text};
 pub use bind::names::{Sources, bind_function, bind_relation, bind_tree, bind_tree_beside, inside, view_columns};
@@ -38,9 +39,7 @@ pub use bind::policies::{access_to, restricts};
 pub use bind::query::{bind_query, output_fields, output_fields_with, verified_query};
 pub use bind::session::HeldRows;
 pub use bind::table_functions::{earlier_version, require_all_of};
-pub use bind::tables::{
-    WholeTable, govern, open_unrestricted, restricted_operation, rows_by_file, unrestricted_on, writers_filter,
-};
+pub use bind::tables::{WholeTable, govern, open_unrestricted, restricted_operation, unrestricted_on};
 pub use binder::{Binder, Inputs};
 pub use credentials::{alter_credential, put_credential, usable_credential, use_credential};
 pub use current_columns::{described, may_be_stale, refreshed, store_current_columns, with_current_columns};
@@ -49,12 +48,12 @@ pub use lineage::derivation::{
     Derivation, as_opened, dataset, derivation_of, derivation_of_write, derive, is_protected, note_columns,
     note_lineage, plan_of_files, relink_views,
 };
-pub use lineage::offered::{WriteTarget, reads_policy_arguments};
+pub use lineage::offered::WriteTarget;
 pub use lineage::tags::Following;
 pub use literals::{MAX_ITEMS, literal};
 pub use locations::{
     Claim, authorize_in_location, claim_folder, claims_around, folder_of, new_location, new_managed_location,
-    refuse_claims, require_finished_or_managed, require_writable,
+    refuse_claims, require_finished_or_managed, require_writable, table_at,
 };
 pub use paths::{Selection, files_at, may_read_files_in, own_files, unclaimed_files, writable_file};
 pub use plan::BoundPlan;
@@ -72,3 +71,10 @@ pub use tables::{
 };
 pub use templates::from_template;
 pub use wasm::{check_module, store_module};
+
+pub use bind::file_metadata::offer_file_metadata;
+pub use writes::changes::Counts;
+pub use writes::clauses::ResolvedMerge;
+pub use writes::destination::{Destination, open_to_write, operation_of};
+pub use writes::fitting::{fitted, fitted_to_columns, with_generated_origins};
+pub use writes::row_rules::RowRules;

@@ -184,3 +184,25 @@ pub(crate) fn refusal_before_take_over(stores: &Stores, folder: &Folder) -> Resu
          Once the original home is out of use, an admin can run: ALTER METASTORE TAKE OVER",
     )))
 }
+
+/// The name of the table in a folder. One that the caller may not see is as good as missing.
+pub fn table_at(stores: &Stores, path: &str) -> Result<FullName> {
+    let folder = Folder::parse(path)?;
+    // The folders of tables in the home are not indexed.
+    let is_managed = folder.segments().iter().any(|segment| *segment == MANAGED_FOLDER);
+    for object in if is_managed { stores.store().objects()? } else { stores.store().overlapping(&folder.url)? } {
+        if object
+            .table()
+            .is_some_and(|table| !table.is_foreign() && folder_of(stores, table).is_ok_and(|own| own == folder))
+            && let table = stores.caller().load(object.id)?
+            && stores.caller().is_visible(&table)?
+        {
+            return Ok(table.full_name().clone());
+        }
+    }
+    bail!(
+        NotFound(Kind::Table.namespace()),
+        "No table that you can see is at {folder}. Register it with: CREATE TABLE name LOCATION {}",
+        quote_string(path)
+    )
+}

@@ -35,6 +35,11 @@ impl BoundPlan {
         Self(self.0.as_written())
     }
 
+    #[must_use]
+    pub(crate) fn with_spilling_joins(self) -> Self {
+        Self(self.0.with_spilling_joins())
+    }
+
     /// The types that its rows will have. It reads none of them.
     pub async fn schema(self) -> Result<SchemaRef> {
         Ok(self.0.physical().await?.schema())

@@ -78,13 +78,13 @@ impl Cursor<'_> {
 
     fn column_change(&mut self) -> Result<Change> {
         let column = self.name()?;
-        self.refuse(&["TYPE", "SET NOT NULL", "DROP NOT NULL", "SET DEFAULT", "DROP DEFAULT", "FIRST", "AFTER"])?;
+
         Ok(match () {
             _ if self.eat("SET MASK") => Change::Mask { column, call: Some(self.mask()?) },
             _ if self.eat("DROP MASK") => Change::Mask { column, call: None },
             _ if self.sees("COMMENT") => Change::Comment { column: Some(column), text: self.comment()? },
             _ if self.sees("SET TAGS") || self.sees("UNSET TAGS") => self.tags(Some(column))?,
-            _ => return self.expected("SET MASK, DROP MASK, SET TAGS, UNSET TAGS or COMMENT"),
+            _ => return self.expected("SET MASK, DROP MASK, SET TAGS, UNSET TAGS or COMMENT, or for a table TYPE, FIRST, AFTER or SET DEFAULT"),
         })
     }
 

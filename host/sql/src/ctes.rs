@@ -57,7 +57,7 @@ impl Cursor<'_> {
                     match &mut clause.values {
                         Some(Values::InOrder(values)) => offer.to(values),
                         Some(Values::Listed(values)) => values.iter_mut().for_each(|(_, value)| offer.to(value)),
-                        Some(Values::ByName) | None => {}
+                        Some(Values::ByName(_)) | None => {}
                     }
                 }
             }

@@ -1,4 +1,4 @@
-//! The parts of a statement that are filled in before it is parsed: parameters, `IDENTIFIER` and `EXECUTE IMMEDIATE`.
+//! The parts of a statement that are filled in before it is parsed: parameters, `IDENTIFIER`, `EXECUTE IMMEDIATE` and paths.
 //!
 //! What is parsed, decided and audited is then plain SQL.
 
@@ -129,10 +129,20 @@ pub struct Dynamic {
 }
 
 enum Form {
-    /// Each place gets this text, or else the name that the next constant gives.
-    Pieces(Vec<(Range<usize>, Option<String>)>),
+    Pieces(Vec<(Range<usize>, Piece)>),
     /// The arguments are SQL.
-    Immediate { into: Vec<Name>, arguments: Vec<(Option<String>, String)> },
+    Immediate {
+        into: Vec<Name>,
+        arguments: Vec<(Option<String>, String)>,
+    },
+}
+
+enum Piece {
+    Text(String),
+    /// The name that the next constant gives.
+    Name,
+    /// The name of the table in this folder.
+    Table(String),
 }
 
 impl Dynamic {
@@ -140,6 +150,11 @@ impl Dynamic {
     pub fn may_be(text: &str) -> bool {
         let mut words = text.split(|c: char| !c.is_ascii_alphabetic());
         words.any(|word| ["identifier", "immediate", "history"].iter().any(|own| word.eq_ignore_ascii_case(own)))
+            || text
+                .split('@')
+                .skip(1)
+                .any(|after| after.trim_start_matches(['v', 'V']).starts_with(|c: char| c.is_ascii_digit()))
+            || text.split(".`").skip(1).any(|after| after.split('`').next().is_some_and(|name| name.contains('/')))
     }
 
     /// `None` for plain SQL, and for what the parser will refuse.
@@ -154,10 +169,16 @@ impl Dynamic {
             let start = cursor.parser.index();
             let previous = start.checked_sub(1).and_then(|index| lexed.token(index));
             let piece = match previous {
-                Some(Token::LParen) if cursor.eat_any(&["DESCRIBE HISTORY", "DESC HISTORY"]) => Some(format!(
+                Some(Token::LParen) if cursor.eat_any(&["DESCRIBE HISTORY", "DESC HISTORY"]) => Piece::Text(format!(
                     "SELECT * FROM table_history({})",
                     quote_string(&full_name(&cursor.full_name().ok()?))
                 )),
+                Some(Token::Word(_)) if let Some(clause) = cursor.version_after_name() => Piece::Text(clause),
+                _ if previous != Some(&Token::Period)
+                    && let Some(piece) = cursor.path_as_table(previous) =>
+                {
+                    piece
+                }
                 _ if previous != Some(&Token::Period)
                     && *cursor.ahead(1) == Token::LParen
                     && cursor.eat("IDENTIFIER") =>
@@ -167,7 +188,7 @@ impl Dynamic {
                         continue;
                     };
                     constants.push(name);
-                    None
+                    Piece::Name
                 }
                 _ => {
                     cursor.parser.advance_token();
@@ -184,14 +205,23 @@ impl Dynamic {
         matches!(self.form, Form::Immediate { .. })
     }
 
-    pub fn expand(self, text: &str, values: Vec<String>) -> Result<String> {
+    /// `table_at` gives the name of the table in a folder.
+    pub fn expand(
+        self,
+        text: &str,
+        values: Vec<String>,
+        table_at: impl Fn(&str) -> Result<FullName>,
+    ) -> Result<String> {
         let mut values = values.into_iter();
         let mut next = || values.next().unwrap_or_default();
         let (into, arguments) = match self.form {
             Form::Immediate { into, arguments } => (into, arguments),
             Form::Pieces(pieces) => {
-                let filled =
-                    |(place, piece): (_, Option<String>)| Ok((place, piece.map_or_else(|| as_name(&next()), Ok)?));
+                let filled = |(place, piece)| match piece {
+                    Piece::Text(text) => Ok((place, text)),
+                    Piece::Name => Ok((place, as_name(&next())?)),
+                    Piece::Table(path) => Ok((place, full_name(&table_at(&path)?))),
+                };
                 return spliced(
                     text,
                     0..text.len(),
@@ -234,6 +264,45 @@ fn as_name(text: &str) -> Result<String> {
 }
 
 impl Cursor<'_> {
+    /// `@v3` or `@20260102030405000`, as the clause that says the same.
+    fn version_after_name(&mut self) -> Option<String> {
+        let is_digits = |text: &&str| !text.is_empty() && text.bytes().all(|digit| digit.is_ascii_digit());
+        let given = Some(self.ahead(1).to_string()).filter(|_| *self.ahead(0) == Token::Char('@'))?;
+        let clause = match given.strip_prefix(['v', 'V']) {
+            Some(version) => format!("VERSION AS OF {}", Some(version).filter(is_digits)?),
+            None => {
+                let time = Some(given.as_str()).filter(|time| time.len() == 17 && is_digits(time))?;
+                let parts =
+                    [(0..4, ""), (4..6, "-"), (6..8, "-"), (8..10, " "), (10..12, ":"), (12..14, ":"), (14..17, ".")];
+                let parts = parts.map(|(digits, before)| [before, time.get(digits).unwrap_or_default()].concat());
+                format!("TIMESTAMP AS OF '{}'", parts.concat())
+            }
+        };
+        (0..2).for_each(|_| self.parser.advance_token());
+        Some(clause)
+    }
+
+    /// A format and a path, as in delta.`/data/orders`.
+    fn path_as_table(&mut self, previous: Option<&Token>) -> Option<Piece> {
+        let (Token::Word(format), Token::Period, Token::Word(path)) = (self.ahead(0), self.ahead(1), self.ahead(2))
+        else {
+            return None;
+        };
+        let (format, path) = (format.value.to_lowercase(), Some(&path.value).filter(|path| path.contains('/'))?);
+        let is_read = [Keyword::FROM, Keyword::JOIN, Keyword::USING].into_iter().any(|word| is_keyword(previous, word));
+        // Written in this way, Spark takes CSV for text without a header.
+        let options = if format == "csv" { ", header => false, inferSchema => false" } else { "" };
+        let piece = match format.as_str() {
+            "delta" => Piece::Table(path.clone()),
+            "csv" | "json" | "parquet" | "avro" | "text" if is_read => {
+                Piece::Text(format!("read_files({}, format => '{format}'{options})", quote_string(path)))
+            }
+            _ => return None,
+        };
+        (0..3).for_each(|_| self.parser.advance_token());
+        Some(piece)
+    }
+
     pub(crate) fn immediate(&mut self) -> Result<Dynamic> {
         self.expect("EXECUTE IMMEDIATE")?;
         let constants = vec![self.expression()?];
@@ -278,7 +347,7 @@ mod tests {
     use super::*;
 
     fn expanded(text: &str, value: &str) -> Result<String> {
-        Dynamic::of(text).unwrap().expand(text, vec![value.to_owned()])
+        Dynamic::of(text).unwrap().expand(text, vec![value.to_owned()], FullName::parse)
     }
 
     #[test]

@@ -20,6 +20,8 @@ pub enum ImportMode {
     /// The import fails.
     Create,
     Append,
+    /// As `Append`, and the table gets the columns that only the files have.
+    MergeSchema,
     Replace,
 }
 

@@ -11,6 +11,7 @@
 
 mod alter;
 mod caret;
+mod columns;
 mod create;
 mod credential;
 mod ctes;
@@ -35,6 +36,7 @@ mod types;
 mod write;
 
 pub use caret::{Spot, in_last_part, with_caret, without_syntax_place};
+pub use columns::{FieldChange, FieldEdit, FieldPath, Position};
 pub use credential::{Credential, MACHINE_IDENTITY};
 pub use cursor::Spellings;
 pub use dynamic::{Dynamic, MAX_BOUND_BYTES, Markers};
@@ -49,8 +51,8 @@ pub use statement::{
     Change, Create, Definition, IfExists, Member, ModuleSource, NamedCall, PolicyDefinition, Prepared, PrincipalChange,
     Show, Statement, Target, WasmDefinition,
 };
-pub use storage::{COPIED_FILES, CopyInto, MaintenanceTask, TimeTravel, Undrop};
-pub use table::{Constraint, ConstraintRule, SchemaChange, TableDefinition};
+pub use storage::{COPIED_FILES, CopyInto, MaintenanceTask, Rewrites, TimeTravel, Undrop};
+pub use table::{Constraint, ConstraintRule, Model, SchemaChange, TableDefinition};
 pub use token::{DEFAULT_TOKEN_SECONDS, NewToken};
 pub use transaction::{TransactionControl, TransactionMode};
 pub use types::{

@@ -9,6 +9,8 @@ pub enum FileFormat {
     Csv,
     Json,
     Parquet,
+    Text,
+    Avro,
 }
 
 impl FileFormat {
@@ -22,6 +24,8 @@ impl FileFormat {
             "csv" | "tsv" | "txt" => Some(Self::Csv),
             "json" | "jsonl" | "ndjson" => Some(Self::Json),
             "parquet" => Some(Self::Parquet),
+            "text" => Some(Self::Text),
+            "avro" => Some(Self::Avro),
             _ => None,
         }
     }
@@ -76,16 +80,27 @@ impl Options {
     }
 
     pub fn format(&mut self) -> Result<Option<FileFormat>> {
-        self.take("format", "csv, json or parquet", FileFormat::named)
+        self.take("format", "csv, json, parquet, avro or text", FileFormat::named)
     }
 
     /// Refuses those that were taken and mean nothing to a format.
     pub fn check_for(&self, format: FileFormat) -> Result<()> {
-        const FOR_ALL: [&str; 5] = ["format", "schema", "mergeSchema", "mode", "inferSchema"];
+        const FOR_ALL: [&str; 9] = [
+            "format",
+            "schema",
+            "schemaHints",
+            "mergeSchema",
+            "mode",
+            "inferSchema",
+            "rescuedDataColumn",
+            "columnNameOfCorruptRecord",
+            "withMetadata",
+        ];
         let applies = |name: &&str| match format {
-            FileFormat::Csv => true,
+            FileFormat::Csv => *name != "wholeText",
+            FileFormat::Text => FOR_ALL.contains(name) || ["encoding", "wholeText"].contains(name),
             FileFormat::Json => FOR_ALL.contains(name) || ["encoding", "multiLine"].contains(name),
-            FileFormat::Parquet => FOR_ALL.contains(name),
+            FileFormat::Parquet | FileFormat::Avro => FOR_ALL.contains(name),
         };
         self.taken
             .iter()

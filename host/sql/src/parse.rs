@@ -9,20 +9,8 @@ use crate::cursor::Spellings;
 use crate::statement::{Prepared, PrincipalChange, Show, Statement, Target};
 
 /// First words that Databricks or DataFusion would run.
-const UNSUPPORTED: &[&str] = &[
-    "REFRESH",
-    "SYNC",
-    "CACHE",
-    "UNCACHE",
-    "CLEAR CACHE",
-    "CALL",
-    "MSCK",
-    "REPAIR",
-    "FSCK",
-    "LIST",
-    "REPLACE",
-    "CONVERT",
-];
+const UNSUPPORTED: &[&str] =
+    &["REFRESH", "SYNC", "CACHE", "UNCACHE", "CLEAR CACHE", "CALL", "MSCK", "REPAIR", "FSCK", "LIST", "REPLACE"];
 
 pub fn parse(text: &str) -> Result<(Statement, Spellings)> {
     whole_statement(text).map_err(|error| match error.cause::<SyntaxError>() {

@@ -104,9 +104,24 @@ fn creation(create: &Create) -> Option<String> {
 }
 
 fn plain_table(table: &TableDefinition) -> Option<String> {
-    let TableDefinition { columns, declared_types, masks, constraints, row_filter, partition_columns, location, query } =
-        table;
-    if !masks.is_empty() || !constraints.is_empty() || row_filter.is_some() || query.is_some() {
+    let TableDefinition {
+        columns,
+        declared_types,
+        edits,
+        masks,
+        constraints,
+        row_filter,
+        partition_columns,
+        clustering,
+        location,
+        model,
+        query,
+    } = table;
+    if edits.len() + masks.len() + constraints.len() + clustering.len() > 0
+        || row_filter.is_some()
+        || model.is_some()
+        || query.is_some()
+    {
         return None;
     }
     let declaration = |column: &Column| {

@@ -1,5 +1,6 @@
 //! What is known of a statement by its form alone. No `match` here has a catch-all arm, so a new statement must be listed.
 
+use crate::import::ImportMode;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -129,9 +130,11 @@ impl Statement {
             Self::Insert(_) | Self::Merge(_) | Self::Maintenance { .. } | Self::CopyInto(_) => {
                 (Impact::Writes, Writes::Table, ANY)
             }
-            Self::AlterSchema { .. } | Self::Refresh { .. } | Self::CopyTo { .. } | Self::Import(_) => {
-                (Impact::Writes, Writes::Apart, ANY)
-            }
+            Self::AlterSchema { .. }
+            | Self::Refresh { .. }
+            | Self::CopyTo { .. }
+            | Self::Convert { .. }
+            | Self::Import(_) => (Impact::Writes, Writes::Apart, ANY),
             Self::Purge { .. } | Self::Sync { .. } | Self::ValidateLocation(_) | Self::ValidateCredential { .. } => {
                 (Impact::WritesAndReports, Writes::Apart, ANY)
             }
@@ -170,7 +173,26 @@ impl Statement {
                 ..
             } | Self::Purge { .. }
                 | Self::CopyTo { .. }
+                | Self::Convert { .. }
         )
+    }
+
+    /// Whether it may change a table's columns. Its log and its record then change together, as in a transaction.
+    ///
+    /// `merges_schemas` is the session's setting.
+    pub fn may_change_columns(&self, prepared: &HashMap<Name, Arc<Prepared>>, merges_schemas: bool) -> bool {
+        match self {
+            Self::AlterSchema { .. } => true,
+            Self::Insert(insert) => insert.evolves || merges_schemas,
+            Self::Merge(merge) => merge.evolves || (merges_schemas && merge.source.is_some()),
+            Self::CopyInto(copy) => copy.evolves,
+            Self::Import(import) => import.mode == ImportMode::MergeSchema,
+            Self::Execute { name, .. } => {
+                let own = prepared.get(name).and_then(|prepared| parse(&prepared.text).ok());
+                own.is_some_and(|(own, _)| own.may_change_columns(&HashMap::new(), merges_schemas))
+            }
+            _ => false,
+        }
     }
 
     /// Whether it may also remove what is left of tables that were dropped long ago. A reader never waits for that.
@@ -206,6 +228,7 @@ impl Statement {
             Self::CopyInto(_) => "copyInto",
             Self::CopyTo { .. } => "copyTo",
             Self::Import(_) => "import",
+            Self::Convert { .. } => "convertToDelta",
             Self::Sync { .. } => "sync",
             Self::ValidateLocation(_) | Self::ValidateCredential { .. } => "validate",
             Self::Session(SessionChange::Create(create)) => return joined("createTemporary", create.target.kind),

@@ -34,14 +34,12 @@ const TUNING: [&str; 20] = [
 ];
 
 /// Those that change results, each with the one value that says what Lakewarden does.
-const FIXED: [(&str, &str); 8] = [
+const FIXED: [(&str, &str); 6] = [
     ("ansi_mode", "true"),
     ("legacy_time_parser_policy", "corrected"),
-    ("spark.databricks.delta.schema.automerge.enabled", "false"),
     ("spark.sql.ansi.enabled", "true"),
     ("spark.sql.casesensitive", "false"),
     ("spark.sql.legacy.timeparserpolicy", "corrected"),
-    ("spark.sql.sources.partitionoverwritemode", "static"),
     ("spark.sql.storeassignmentpolicy", "ansi"),
 ];
 
@@ -71,6 +69,10 @@ pub enum SessionChange {
     /// `None` is UTC.
     TimeZone(Option<String>),
     RetentionCheck(bool),
+    /// Whether each `MERGE` and `INSERT` has `WITH SCHEMA EVOLUTION`.
+    MergeSchemas(bool),
+    /// Whether `INSERT OVERWRITE` replaces only the partitions that it writes to.
+    DynamicOverwrite(bool),
     /// `RESET` of every setting.
     Reset,
     /// A setting that can change nothing here, with what the user is told.
@@ -168,12 +170,22 @@ impl Cursor<'_> {
             true => return self.unsupported("Showing a setting", "To change it, add = and a value."),
             false => None,
         };
+        let is_first = |[first, second]: [&str; 2], usually: bool| -> Result<bool> {
+            match value.as_ref().map(|value| value.to_lowercase()) {
+                None => Ok(usually),
+                Some(value) if value == first || value == second => Ok(value == first),
+                Some(_) => bail!(InvalidArgument, "The setting {key} is {first} or {second}."),
+            }
+        };
         Ok(match (key.as_str(), FIXED.iter().find(|(own, _)| *own == key)) {
             ("timezone" | "spark.sql.session.timezone", _) => SessionChange::TimeZone(value),
-            (RETENTION_CHECK, _) => match value.map_or(Ok(true), |value| value.to_lowercase().parse()) {
-                Ok(on) => SessionChange::RetentionCheck(on),
-                Err(_) => bail!(InvalidArgument, "The setting {key} is true or false."),
-            },
+            (RETENTION_CHECK, _) => SessionChange::RetentionCheck(is_first(["true", "false"], true)?),
+            ("spark.databricks.delta.schema.automerge.enabled", _) => {
+                SessionChange::MergeSchemas(is_first(["true", "false"], false)?)
+            }
+            ("spark.sql.sources.partitionoverwritemode", _) => {
+                SessionChange::DynamicOverwrite(is_first(["dynamic", "static"], false)?)
+            }
             (_, Some((_, only))) if value.as_ref().is_none_or(|value| value.eq_ignore_ascii_case(only)) => {
                 SessionChange::Acknowledge(None)
             }

@@ -49,6 +49,11 @@ pub enum Statement {
         path: String,
         options: Options,
     },
+    /// `CONVERT TO DELTA`, for a folder of Parquet files.
+    Convert {
+        path: String,
+        partitions: Vec<Column>,
+    },
     /// It has no SQL: it reads files with the rights of the process.
     Import(Import),
     Sync {

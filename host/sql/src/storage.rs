@@ -1,5 +1,6 @@
 //! Statements about files, and about the upkeep of tables.
 
+use crate::columns::FieldPath;
 use lakewarden_policies::sql::ast::{Expr, Query, SetExpr};
 use lakewarden_policies::sql::{Lexed, Token, syntax_error};
 use lakewarden_policies::*;
@@ -19,12 +20,25 @@ pub enum MaintenanceTask {
     /// `only` holds partition columns, comparisons and values.
     Optimize {
         only: Vec<(Name, String, String)>,
-        zorder: Vec<Name>,
+        rewrites: Rewrites,
     },
     Vacuum {
         hours: Option<f64>,
         dry_run: bool,
     },
+}
+
+/// Which files `OPTIMIZE` and `REORG` write again.
+#[derive(Clone, PartialEq)]
+pub enum Rewrites {
+    /// Small ones, those with deleted rows, and in a clustered table those that are not yet clustered.
+    Compact,
+    /// Those of the partition with the most small files, if it has many.
+    Crowded,
+    /// All, in the order of these columns, or else of those that the table is clustered by.
+    Sort(Vec<FieldPath>),
+    /// Those that still hold deleted rows or dropped columns.
+    Purge,
 }
 
 #[derive(Clone)]
@@ -47,6 +61,8 @@ pub struct CopyInto {
     pub select: Option<Box<Query>>,
     pub options: Options,
     pub force: bool,
+    /// Whether the table gets the columns that only the files have.
+    pub evolves: bool,
 }
 
 impl Cursor<'_> {
@@ -86,6 +102,8 @@ impl Cursor<'_> {
             }
             _ if self.eat_any(&["RESTORE TABLE", "RESTORE"]) => self.maintenance(Self::restore)?,
             _ if self.eat("OPTIMIZE") => self.maintenance(Self::optimize)?,
+            _ if self.eat_any(&["REORG TABLE", "REORG"]) => self.maintenance(Self::reorganize)?,
+            _ if self.eat("CONVERT TO DELTA") => self.convert()?,
             _ if self.eat("VACUUM") => self.maintenance(Self::vacuum)?,
             _ => return Ok(None),
         }))
@@ -106,16 +124,47 @@ impl Cursor<'_> {
         })
     }
 
-    fn restore(&mut self) -> Result<MaintenanceTask> {
-        self.eat("TO");
-        Ok(MaintenanceTask::Restore(Box::new(match () {
+    pub(crate) fn time_travel(&mut self) -> Result<Option<TimeTravel>> {
+        Ok(Some(match () {
             _ if self.eat("VERSION AS OF") => TimeTravel::Version(self.expression()?),
             _ if self.eat("TIMESTAMP AS OF") => TimeTravel::Time(self.expression()?),
-            _ => return self.expected("VERSION AS OF or TIMESTAMP AS OF"),
-        })))
+            _ => return Ok(None),
+        }))
     }
 
-    fn optimize(&mut self) -> Result<MaintenanceTask> {
+    fn restore(&mut self) -> Result<MaintenanceTask> {
+        self.eat("TO");
+        match self.time_travel()? {
+            Some(moment) => Ok(MaintenanceTask::Restore(moment.into())),
+            None => self.expected("VERSION AS OF or TIMESTAMP AS OF"),
+        }
+    }
+
+    fn convert(&mut self) -> Result<Statement> {
+        if !self.eat("PARQUET") || !self.eat_token(Token::Period) {
+            return self.unsupported(
+                "Converting a registered table",
+                "Each is a Delta table already. For files, write parquet.`path`.",
+            );
+        }
+        let path = self.word()?;
+        // Only the number of each file's rows is collected either way.
+        self.eat("NO STATISTICS");
+        let column = |cursor: &mut Self| Ok(Column::new(cursor.word()?, cursor.data_type()?));
+        Ok(Statement::Convert {
+            path,
+            partitions: if self.eat("PARTITIONED BY") { self.parenthesized(column)? } else { Vec::new() },
+        })
+    }
+
+    fn reorganize(&mut self) -> Result<MaintenanceTask> {
+        let only = self.partition_tests()?;
+        self.expect("APPLY")?;
+        self.parenthesized(|cursor| cursor.expect("PURGE"))?;
+        Ok(MaintenanceTask::Optimize { only, rewrites: Rewrites::Purge })
+    }
+
+    fn partition_tests(&mut self) -> Result<Vec<(Name, String, String)>> {
         let mut only = Vec::new();
         while self.eat(if only.is_empty() { "WHERE" } else { "AND" }) {
             let (column, test) = (self.name()?, self.ahead(0));
@@ -126,12 +175,18 @@ impl Cursor<'_> {
             self.eat("DATE");
             only.push((column, test.to_string().replace("<>", "!="), self.plain_value()?));
         }
-        let zorder = match () {
-            _ if !self.eat("ZORDER BY") => Vec::new(),
-            _ if *self.ahead(0) == Token::LParen => self.parenthesized(Self::name)?,
-            _ => self.list(Self::name)?,
+        Ok(only)
+    }
+
+    fn optimize(&mut self) -> Result<MaintenanceTask> {
+        let (is_full, only) = (self.eat("FULL"), self.partition_tests()?);
+        let rewrites = match () {
+            _ if is_full => Rewrites::Sort(Vec::new()),
+            _ if !self.eat("ZORDER BY") => Rewrites::Compact,
+            _ if *self.ahead(0) == Token::LParen => Rewrites::Sort(self.parenthesized(Self::field_path)?),
+            _ => Rewrites::Sort(self.list(Self::field_path)?),
         };
-        Ok(MaintenanceTask::Optimize { only, zorder })
+        Ok(MaintenanceTask::Optimize { only, rewrites })
     }
 
     fn vacuum(&mut self) -> Result<MaintenanceTask> {
@@ -168,12 +223,11 @@ impl Cursor<'_> {
                 _ => return self.expected("FILEFORMAT, FILES, PATTERN, FORMAT_OPTIONS or COPY_OPTIONS"),
             }
         }
-        // Columns are never added. A file that brings one is refused by its name.
-        let (force, _) = (how.flag("force")?.unwrap_or(false), how.flag("mergeSchema")?);
+        let (force, evolves) = (how.flag("force")?.unwrap_or(false), how.flag("mergeSchema")?.unwrap_or(false));
         how.finish()?;
         let below = |name: &String| format!("{}/{name}", path.trim_end_matches('/'));
         let paths = if inside.is_empty() { vec![path.clone()] } else { inside.iter().map(below).collect() };
-        Ok(CopyInto { table, paths, select, options, force })
+        Ok(CopyInto { table, paths, select, options, force, evolves })
     }
 
     fn copy_to(&mut self) -> Result<Statement> {

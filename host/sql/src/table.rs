@@ -1,5 +1,7 @@
 //! A table's columns and constraints, in `CREATE TABLE` and `ALTER TABLE`.
 
+use crate::columns::{FieldEdit, FieldPath};
+use crate::storage::TimeTravel;
 use std::collections::BTreeMap;
 
 use lakewarden_policies::sql::Token;
@@ -15,13 +17,25 @@ pub struct TableDefinition {
     pub columns: Vec<Column>,
     /// By column: the types that limit a length, such as `varchar(3)`.
     pub declared_types: BTreeMap<String, String>,
+    /// What the columns have beyond their names and types, and new fields of structs.
+    pub edits: Vec<FieldEdit>,
     pub masks: Vec<(Name, NamedCall)>,
     pub constraints: Vec<Constraint>,
     pub row_filter: Option<NamedCall>,
     pub partition_columns: Vec<Name>,
+    pub clustering: Vec<FieldPath>,
     pub location: Option<String>,
+    pub model: Option<Model>,
     /// With its text.
     pub query: Option<(Box<Query>, String)>,
+}
+
+/// The table of `LIKE` or `DEEP CLONE`.
+#[derive(Clone)]
+pub struct Model {
+    pub table: Target,
+    pub with_rows: bool,
+    pub moment: Option<TimeTravel>,
 }
 
 #[derive(Clone)]
@@ -48,7 +62,12 @@ pub enum SchemaChange {
         name: Option<Name>,
         if_exists: bool,
     },
-    Nullable(Name, bool),
+    /// With `if_exists`, a field that is missing is passed over.
+    Fields {
+        edits: Vec<FieldEdit>,
+        if_exists: bool,
+    },
+    Cluster(Vec<FieldPath>),
     /// `None` removes the property.
     Properties(BTreeMap<String, Option<String>>),
 }
@@ -56,12 +75,19 @@ pub enum SchemaChange {
 impl Cursor<'_> {
     pub(crate) fn table(&mut self, create: &mut Create) -> Result<TableDefinition> {
         let (mut table, needs_types) = (TableDefinition::default(), create.target.kind == Kind::Table);
-        if *self.ahead(0) == Token::LParen {
+        if needs_types && ["LIKE", "CLONE", "DEEP CLONE"].iter().any(|words| self.sees(words)) {
+            let with_rows = !self.eat("LIKE") && self.eat_any(&["DEEP CLONE", "CLONE"]);
+            table.model = Some(Model {
+                table: self.named(Kind::Table)?,
+                with_rows,
+                moment: if with_rows { self.time_travel()? } else { None },
+            });
+        } else if *self.ahead(0) == Token::LParen {
             self.parenthesized(|cursor| {
                 if cursor.constraint(None, &mut table)? {
                     Ok(())
                 } else {
-                    cursor.column(&mut table, needs_types).map(drop)
+                    cursor.column(&mut table, needs_types, false).map(drop)
                 }
             })?;
         }
@@ -72,9 +98,11 @@ impl Cursor<'_> {
                 }
             } else if self.eat("PARTITIONED BY") {
                 table.partition_columns = self.parenthesized(|cursor| match cursor.ahead(1) {
-                    Token::Word(_) => cursor.column(&mut table, true),
+                    Token::Word(_) => cursor.column(&mut table, true, false),
                     _ => cursor.name(),
                 })?;
+            } else if self.eat("CLUSTER BY") {
+                table.clustering = self.clustering()?;
             } else if needs_types && self.eat("LOCATION") {
                 table.location = Some(self.string()?);
             } else if self.eat("WITH ROW FILTER") {
@@ -83,50 +111,17 @@ impl Cursor<'_> {
                 break;
             }
         }
-        self.refuse(&[
-            "STORED AS",
-            "CLUSTER BY",
-            "CLUSTERED BY",
-            "OPTIONS",
-            "LIKE",
-            "CLONE",
-            "DEEP CLONE",
-            "SHALLOW CLONE",
-        ])?;
+        self.refuse(&["STORED AS", "CLUSTERED BY", "OPTIONS", "SHALLOW CLONE"])?;
         self.refuse(&["SCHEDULE", "TRIGGER", "LOCATION"])?;
-        if self.eat("AS") || self.sees_query() || !needs_types {
+        if table.model.is_none() && (self.eat("AS") || self.sees_query() || !needs_types) {
             let start = self.parser.index();
             table.query = Some((self.query()?, self.lexed.source(start..self.parser.index()).to_owned()));
         }
         Ok(table)
     }
 
-    fn column(&mut self, table: &mut TableDefinition, needs_type: bool) -> Result<Name> {
-        let word = self.word()?;
-        let has_type =
-            matches!(self.ahead(0), Token::Word(_)) && !["COMMENT", "MASK", "NOT"].iter().any(|word| self.sees(word));
-        let (data_type, declared) = if needs_type || has_type { self.column_type()? } else { Default::default() };
-        let mut column = Column::new(word, data_type);
-        table.declared_types.extend(declared.map(|declared| (column.name.clone(), declared)));
-        let name = Name::new(&column.name)?;
-        loop {
-            if self.eat("NOT NULL") {
-                column.nullable = false;
-            } else if self.eat("MASK") {
-                table.masks.push((name.clone(), self.mask()?));
-            } else if let Some(comment) = self.comment()? {
-                column.comment = Some(comment);
-            } else if !self.eat("NULL") && !self.constraint(Some(&name), table)? {
-                break;
-            }
-        }
-        self.refuse(&["DEFAULT", "GENERATED", "COLLATE", "UNIQUE", "FIRST", "AFTER"])?;
-        table.columns.push(column);
-        Ok(name)
-    }
-
     /// Reads one if it comes next, of a table or of its `column`.
-    fn constraint(&mut self, column: Option<&Name>, table: &mut TableDefinition) -> Result<bool> {
+    pub(crate) fn constraint(&mut self, column: Option<&Name>, table: &mut TableDefinition) -> Result<bool> {
         let name = self.eat("CONSTRAINT").then(|| self.name()).transpose()?;
         let columns = |cursor: &mut Self| {
             column.map_or_else(|| cursor.parenthesized(Self::name), |column| Ok(vec![column.clone()]))
@@ -157,9 +152,6 @@ impl Cursor<'_> {
 
     /// `None` if what comes next changes only the metastore.
     pub(crate) fn reshape(&mut self) -> Result<Option<SchemaChange>> {
-        let nullability = ["SET NOT NULL", "DROP NOT NULL"]
-            .iter()
-            .any(|words| self.sees_at(2 + usize::from(self.sees_at(1, "COLUMN")), words));
         Ok(Some(match () {
             _ if self.eat("ADD") => {
                 self.refuse(&["PARTITION", "IF NOT EXISTS"])?;
@@ -167,7 +159,7 @@ impl Cursor<'_> {
                 if !self.constraint(None, &mut added)? {
                     self.eat_any(&["COLUMNS", "COLUMN"]);
                     let in_parentheses = self.eat_token(Token::LParen);
-                    self.list(|cursor| cursor.column(&mut added, true))?;
+                    self.list(|cursor| cursor.column(&mut added, true, true))?;
                     in_parentheses.then(|| self.expect_token(Token::RParen)).transpose()?;
                 }
                 SchemaChange::Add(Box::new(added))
@@ -178,9 +170,8 @@ impl Cursor<'_> {
             _ if self.eat("DROP PRIMARY KEY") => {
                 SchemaChange::DropConstraint { if_exists: self.eat("IF EXISTS"), name: None }
             }
-            _ if nullability && self.eat_any(&["ALTER COLUMN", "CHANGE COLUMN", "ALTER"]) => {
-                SchemaChange::Nullable(self.name()?, !self.eat("SET NOT NULL") && self.eat("DROP NOT NULL"))
-            }
+            _ if self.eat("CLUSTER BY") => SchemaChange::Cluster(self.clustering()?),
+            _ if let Some(change) = self.field_edits()? => change,
             _ => return Ok(self.property_changes()?.map(SchemaChange::Properties)),
         }))
     }

@@ -24,6 +24,8 @@ pub struct Insert {
     pub partition: Vec<(Name, Option<Expr>)>,
     pub columns: InsertColumns,
     pub source: Box<Query>,
+    /// `WITH SCHEMA EVOLUTION`.
+    pub evolves: bool,
 }
 
 #[derive(Clone)]
@@ -32,6 +34,8 @@ pub enum Replaces {
     /// All rows, or those of the partition that is given.
     Everything,
     Where(Box<Expr>),
+    /// `REPLACE USING`: each partition that a new row goes into.
+    Partitions(Vec<Name>),
 }
 
 #[derive(Clone)]
@@ -49,6 +53,8 @@ pub struct Merge {
     pub alias: Name,
     pub source: Option<MergeSource>,
     pub clauses: Vec<Clause>,
+    /// `WITH SCHEMA EVOLUTION`.
+    pub evolves: bool,
 }
 
 #[derive(Clone)]
@@ -76,10 +82,11 @@ pub enum When {
 
 #[derive(Clone)]
 pub enum Values {
-    /// `*`: each column from the source's column of that name.
-    ByName,
+    /// `*`: each column but these from the source's column of that name.
+    ByName(Vec<Name>),
     InOrder(Vec<Expr>),
-    Listed(Vec<(Name, Expr)>),
+    /// Each with a column, and perhaps the way on to a field.
+    Listed(Vec<(FullName, Expr)>),
 }
 
 impl Merge {
@@ -90,7 +97,14 @@ impl Merge {
         condition: Option<Expr>,
         values: Option<Values>,
     ) -> Self {
-        Self { verb, table, alias, source: None, clauses: vec![Clause { when: When::Matched, condition, values }] }
+        Self {
+            verb,
+            table,
+            alias,
+            source: None,
+            clauses: vec![Clause { when: When::Matched, condition, values }],
+            evolves: false,
+        }
     }
 }
 
@@ -128,6 +142,7 @@ fn with_rows_as_selects(mut query: Box<Query>) -> Result<Box<Query>> {
 
 impl Cursor<'_> {
     pub(crate) fn insert(&mut self) -> Result<Statement> {
+        let evolves = self.eat("WITH SCHEMA EVOLUTION");
         let mut replaces = if self.eat("OVERWRITE") {
             Replaces::Everything
         } else {
@@ -149,6 +164,8 @@ impl Cursor<'_> {
         };
         if matches!(replaces, Replaces::Nothing) && self.eat("REPLACE WHERE") {
             replaces = Replaces::Where(Box::new(self.expression()?));
+        } else if matches!(replaces, Replaces::Nothing) && self.eat("REPLACE USING") {
+            replaces = Replaces::Partitions(self.parenthesized(Self::name)?);
         }
         Ok(Statement::Insert(Insert {
             table,
@@ -156,6 +173,7 @@ impl Cursor<'_> {
             partition,
             columns,
             source: with_rows_as_selects(self.query()?)?,
+            evolves,
         }))
     }
 
@@ -177,15 +195,17 @@ impl Cursor<'_> {
         self.eat(keyword).then(|| self.expression()).transpose()
     }
 
-    fn column_of(&mut self, alias: &Name) -> Result<Name> {
-        match self.full_name()?.0.as_slice() {
-            [column] => Ok(column.clone()),
-            [table, column] if table == alias => Ok(column.clone()),
-            _ => bail!(
-                UnsupportedStatement,
-                "Only a whole column of {alias} can be set. Build a struct with named_struct."
-            ),
+    fn column_of(&mut self, alias: &Name) -> Result<FullName> {
+        let mut path = self.full_name()?;
+        if path.0.len() > 1 && path.0.first() == Some(alias) {
+            path.0.remove(0);
         }
+        Ok(path)
+    }
+
+    /// What follows a `*`.
+    fn by_name(&mut self) -> Result<Values> {
+        Ok(Values::ByName(if self.eat("EXCEPT") { self.parenthesized(Self::name)? } else { Vec::new() }))
     }
 
     fn assignments(&mut self, alias: &Name) -> Result<Values> {
@@ -224,7 +244,7 @@ impl Cursor<'_> {
     }
 
     pub(crate) fn merge(&mut self) -> Result<Statement> {
-        self.refuse(&["WITH SCHEMA EVOLUTION"])?;
+        let evolves = self.eat("WITH SCHEMA EVOLUTION");
         self.expect("INTO")?;
         let (table, alias) = self.aliased_table()?;
         self.expect("USING")?;
@@ -237,7 +257,7 @@ impl Cursor<'_> {
             }
             clauses.push(clause);
         }
-        Ok(Statement::Merge(Box::new(Merge { verb: "MERGE", table, alias, source: Some(source), clauses })))
+        Ok(Statement::Merge(Box::new(Merge { verb: "MERGE", table, alias, source: Some(source), clauses, evolves })))
     }
 
     fn merge_source(&mut self) -> Result<MergeSource> {
@@ -271,7 +291,7 @@ impl Cursor<'_> {
             When::NotMatched => Some(self.inserted_values(alias)?),
             _ if self.eat("DELETE") => None,
             _ if !self.eat("UPDATE SET") => return self.expected("UPDATE SET or DELETE"),
-            When::Matched if self.eat_token(Token::Mul) => Some(Values::ByName),
+            When::Matched if self.eat_token(Token::Mul) => Some(self.by_name()?),
             _ => Some(self.assignments(alias)?),
         };
         Ok(Clause { when, condition, values })
@@ -280,7 +300,7 @@ impl Cursor<'_> {
     fn inserted_values(&mut self, alias: &Name) -> Result<Values> {
         self.expect("INSERT")?;
         if self.eat_token(Token::Mul) {
-            return Ok(Values::ByName);
+            return self.by_name();
         }
         let columns =
             (!self.sees("VALUES")).then(|| self.parenthesized(|cursor| cursor.column_of(alias))).transpose()?;

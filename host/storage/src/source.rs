@@ -6,7 +6,6 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::TableProvider;
-use datafusion::execution::SessionState;
 use lakewarden_policies::{Column, ReadGrant, Result};
 
 use crate::delta::snapshot::{DeltaSnapshot, History, Maintenance};
@@ -20,8 +19,8 @@ pub trait TableSource: Send + Sync {
 /// One version of a table. Its rows can be had only with a [`ReadGrant`].
 ///
 /// ```compile_fail,E0061
-/// fn rows(table: &dyn lakewarden_storage::TableSnapshot, state: &datafusion::execution::SessionState) {
-///     table.scan(state);
+/// fn rows(table: &dyn lakewarden_storage::TableSnapshot) {
+///     table.scan();
 /// }
 /// ```
 pub trait TableSnapshot: Send + Sync {
@@ -40,7 +39,7 @@ pub trait TableSnapshot: Send + Sync {
     fn properties(&self) -> BTreeMap<String, String>;
 
     /// Its raw rows. A plan that holds them passes the verifier only if the gate has governed them.
-    fn scan(&self, grant: &ReadGrant, state: &SessionState) -> Result<Arc<dyn TableProvider>>;
+    fn scan(&self, grant: &ReadGrant) -> Result<Arc<dyn TableProvider>>;
 
     /// What a write can build on.
     fn writable(&self) -> Option<&DeltaSnapshot> {

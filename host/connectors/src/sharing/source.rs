@@ -6,7 +6,6 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::TableProvider;
-use datafusion::execution::SessionState;
 use lakewarden_metastore::digest;
 use lakewarden_policies::{Column, ReadGrant, Result};
 use lakewarden_storage::{DeltaSnapshot, TableSnapshot, TableSource};
@@ -77,7 +76,7 @@ impl TableSnapshot for SharedSnapshot {
         self.table.properties()
     }
 
-    fn scan(&self, grant: &ReadGrant, state: &SessionState) -> Result<Arc<dyn TableProvider>> {
-        self.table.scan(grant, state)
+    fn scan(&self, grant: &ReadGrant) -> Result<Arc<dyn TableProvider>> {
+        self.table.scan(grant)
     }
 }

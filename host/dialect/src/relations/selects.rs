@@ -253,11 +253,12 @@ impl Stars<'_, '_> {
                     continue;
                 }
             };
-            let columns = columns.into_iter().map(|column| {
-                let spelled = self.planning.spelled(crate::output_name(&column.name));
-                let parts = column.relation.iter().flat_map(|table| table.to_vec()).chain([column.name.clone()]);
-                (spelled, named(parts.map(|part| ident(&part)).collect()))
-            });
+            let columns =
+                columns.into_iter().filter(|column| !column.name.starts_with(crate::HIDDEN_PREFIX)).map(|column| {
+                    let spelled = self.planning.spelled(crate::output_name(&column.name));
+                    let parts = column.relation.iter().flat_map(|table| table.to_vec()).chain([column.name.clone()]);
+                    (spelled, named(parts.map(|part| ident(&part)).collect()))
+                });
             let values = fields.into_iter().flatten().chain(columns);
             list.args.extend(unnamed(values.map(|(name, value)| match is_struct {
                 true => Expr::Named { expr: Box::new(value), name: ident(&name) },

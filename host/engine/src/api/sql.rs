@@ -5,6 +5,7 @@ use datafusion::arrow::datatypes::SchemaRef;
 use lakewarden_audit::without_secrets;
 use lakewarden_policies::Result;
 use lakewarden_policies::bail;
+use lakewarden_query::table_at;
 use lakewarden_query::{evaluate, text};
 use lakewarden_sql::Statement;
 use lakewarden_sql::{Dynamic, Impact, parse, with_caret};
@@ -87,7 +88,7 @@ async fn expanded(session: &Session, statement: &str) -> Result<String> {
             for constant in std::mem::take(&mut dynamic.constants) {
                 values.push(text(&evaluate(context.binder(), "SELECT CAST($1 AS STRING)", constant).await?)?);
             }
-            dynamic.expand(&statement, values)
+            dynamic.expand(&statement, values, |path| table_at(context.stores(), path))
         });
         statement = expand.await?;
     }

@@ -1,21 +1,26 @@
 //! `ALTER` and `COMMENT ON`, for an object that the caller may change.
 
+use crate::commands::field_edits::require_masks_on_generated;
 use lakewarden_catalog::{
     Authorized, Done, admit_members, bind_workspace, first_misfit, new_name, new_owner, refuse_undoing_files,
     require_owner, right, set_tags,
 };
 use lakewarden_policies::*;
+use lakewarden_query::RowRules;
+use lakewarden_query::open_table;
+use lakewarden_query::with_current_columns;
 use lakewarden_query::{Binder, alter_credential, current_record, new_managed_location, relink_views, use_credential};
 use lakewarden_sql::Change;
+use lakewarden_storage::{GENERATED, TableMetadata, TableSnapshot};
 
 use crate::commands::attach::{attachable, create_policy, recheck_policies_using};
 use crate::commands::bodies::define_view;
 use crate::inheritance::lifting::{lift, replace_inherited};
 use crate::inheritance::names::follow_rename;
 
-pub(crate) async fn alter(binder: &Binder, target: &Authorized<right::Alter>, change: Change) -> Result<Done> {
+pub(crate) async fn alter(binder: &Binder, authorized: &Authorized<right::Alter>, change: Change) -> Result<Done> {
     let caller = binder.caller();
-    let mut target = target.securable().clone();
+    let mut target = authorized.securable().clone();
     let names_columns = matches!(
         change,
         Change::RowFilter(Some(_))
@@ -35,7 +40,10 @@ pub(crate) async fn alter(binder: &Binder, target: &Authorized<right::Alter>, ch
     let redefines = matches!(change, Change::ViewBody(_));
     match change {
         Change::Owner(name) => object.owner = new_owner(caller, &target, &name)?,
-        Change::Rename(name) => object.name = new_name(caller, &target, name)?,
+        Change::Rename(name) => {
+            let (parent, name) = new_name(caller, &with_current_columns(binder, &target).await, name)?;
+            (object.parent, object.name) = (Some(parent), name)
+        }
         Change::Comment { column: None, text } => object.comment = text,
         Change::Comment { column: Some(column), text } => object.column_mut(&column)?.comment = text,
         Change::Tags { column, tags } => set_tags(caller, &target, &mut object, column, tags)?,
@@ -54,6 +62,13 @@ pub(crate) async fn alter(binder: &Binder, target: &Authorized<right::Alter>, ch
         Change::Mask { column, call: Some(call) } => {
             let column_record = object.column_mut(&column)?;
             column_record.mask = Some(attachable(binder, &target, Some(&column), &call).await?);
+            if let Some(open) = open_table(binder, authorized)
+                .await?
+                .writable()
+                .filter(|open| open.schema().fields().iter().any(|field| field.metadata().contains_key(GENERATED)))
+            {
+                require_masks_on_generated(&object, &RowRules::of(binder, TableMetadata::of(open).await?).await?)?;
+            }
             replace_inherited(binder, &target, &mut object, Some(&column))?
         }
         Change::CreatePolicy { if_exists, policy } => {
@@ -98,10 +113,11 @@ pub(crate) async fn alter(binder: &Binder, target: &Authorized<right::Alter>, ch
     }
     refuse_undoing_files(binder.store(), &target, &object)?;
     binder.store().put_object(&object)?;
-    if object.name != target.name {
+    let is_renamed = (object.parent, &object.name) != (target.object().parent, &target.name);
+    if is_renamed {
         follow_rename(binder, &target).await?;
     }
-    if object.name != target.name && object.kind().is_relation() {
+    if is_renamed && object.kind().is_relation() {
         relink_views(binder.stores(), &caller.load(object.id)?)?;
     }
     if may_misfit {

@@ -1,21 +1,29 @@
 //! `ALTER TABLE` for what the Delta log holds: columns, constraints and properties. Keys are kept beside them.
+//!
+//! It always runs in a transaction, so the log and the metastore change together.
 
+use crate::commands::attach::recheck_policies_using;
+use crate::commands::field_edits::{Consequences, check_edits, sync_identity};
 use futures::TryStreamExt;
+use lakewarden_audit::Flow;
+use lakewarden_catalog::Caller;
 use lakewarden_catalog::{Authorized, Done, is_named, keys_of, masks_of_new_columns, right};
 use lakewarden_policies::*;
 use lakewarden_query::{Binder, as_found, govern, open_unrestricted, open_writable};
+use lakewarden_query::{Derivation, dataset, note_lineage};
 use lakewarden_sql::{ConstraintRule, InsertColumns, SchemaChange, TableDefinition};
+use lakewarden_sql::{FieldChange, FieldEdit};
 use lakewarden_storage::{CONSTRAINT_PREFIX, Reads, TableMetadata, Write, is_retention};
 
 use crate::commands::constraints::{with_checks, with_masks_and_keys};
+use crate::commands::layout::require_storable;
 use crate::context::StatementContext;
 use crate::inheritance::inherit::announce;
 use crate::inheritance::lifting::{
     INHERIT_POLICIES, replace_inherited, require_may_lift, set_inheriting, stops_inheriting,
 };
 use crate::records::record_to_update;
-use crate::writes::layout::{delta_schema, require_storable};
-use crate::writes::row_rules::{fitted, open_to_write, operation_of, row_rules_of};
+use lakewarden_query::{RowRules, fitted, open_to_write, operation_of};
 
 pub(crate) async fn alter_schema(
     context: &StatementContext,
@@ -30,13 +38,16 @@ pub(crate) async fn alter_schema(
     }
     let open = open_writable(binder, authorized).await?;
     let (table, before) = (as_found(context.store(), table, &open)?, TableMetadata::of(&open).await?);
-    let (mut vouches, mut stops) = (false, None);
+    let edits = edits_of(&change, &before).await?;
+    let (mut vouches, mut stops) =
+        (edits.iter().any(|(_, change)| matches!(change, FieldChange::Nullable(false))), None);
     let (name, after) = match &change {
         SchemaChange::Add(added) => {
-            let after = with_columns(binder, before.clone(), &table, added).await?;
-            vouches = added.constraints.iter().any(|constraint| matches!(constraint.rule, ConstraintRule::Check(_)));
+            check_new_columns(binder, &table, added).await?;
+            let after = before.clone().with_fields(&edits).await?;
+            vouches |= added.constraints.iter().any(|constraint| matches!(constraint.rule, ConstraintRule::Check(_)));
             (
-                if added.columns.is_empty() { "ADD CONSTRAINT" } else { "ADD COLUMNS" },
+                if edits.is_empty() { "ADD CONSTRAINT" } else { "ADD COLUMNS" },
                 with_checks(binder, after, &table, &added.constraints).await?,
             )
         }
@@ -54,20 +65,21 @@ pub(crate) async fn alter_schema(
             }
             ("DROP CONSTRAINT", before.clone().without_properties(&checks).await?)
         }
-        SchemaChange::Nullable(column, nullable) => {
-            vouches = table.object().clone().column_mut(column)?.nullable && !nullable;
-            if *nullable && keys_of(&table).iter().any(|key| is_named(key, None) && key.columns.contains(column)) {
-                bail!(DependentObjects, "The column {column} is in the primary key of {table}. Drop that first.");
+        SchemaChange::Fields { .. } => {
+            for (path, _) in edits.iter().filter(|(_, change)| matches!(change, FieldChange::SyncIdentity)) {
+                sync_identity(context, authorized, &before, path).await?;
             }
-            ("CHANGE COLUMN", before.clone().with_nullable(column, *nullable).await?)
+            let name = match edits.first() {
+                Some((_, FieldChange::Rename(_))) => "RENAME COLUMN",
+                Some((_, FieldChange::Drop)) => "DROP COLUMNS",
+                _ => "CHANGE COLUMN",
+            };
+            (name, before.clone().with_fields(&edits).await?)
         }
+        SchemaChange::Cluster(paths) => ("CLUSTER BY", before.clone().with_clustering(paths).await?),
         SchemaChange::Properties(changes) => {
             if changes.keys().any(|key| key.to_lowercase().starts_with(CONSTRAINT_PREFIX)) {
                 bail!(InvalidArgument, "That property is a constraint. Use ADD CONSTRAINT or DROP CONSTRAINT.");
-            }
-            // Files hold the columns under other names, and would read as NULL.
-            if changes.keys().any(|key| key.to_lowercase().starts_with("delta.columnmapping.")) {
-                bail!(UnsupportedStatement, "Column mapping is chosen when a table is created, and cannot be changed.");
             }
             if changes.keys().any(|key| is_retention(key)) {
                 open_unrestricted(binder, authorized, "Changing how long history is kept", &caller.security_context())
@@ -85,8 +97,21 @@ pub(crate) async fn alter_schema(
             (name, before.clone().with_properties(set.collect()).await?.without_properties(&unset).await?)
         }
     };
+    let follows = if edits.is_empty() {
+        Consequences::default()
+    } else {
+        check_edits(binder, &table, &edits, [&before, &after]).await?
+    };
+    if edits.iter().any(|(_, change)| matches!(change, FieldChange::Default(Some(_)))) {
+        RowRules::of(binder, after.clone()).await?.require_sound()?;
+    }
+    if !follows.renames.is_empty() {
+        note_renames(caller, &table, &follows.renames);
+    }
     if after != before {
-        open_to_write(context, authorized).await?;
+        // The record must know the columns by their ids and present names before those change.
+        context.store().put_object(&table)?;
+        open_to_write(context.binder(), authorized).await?;
         let write = Write::onto(&open, after.clone())?;
         if vouches {
             require_rows_to_fit(context, &table, &after).await?;
@@ -96,37 +121,79 @@ pub(crate) async fn alter_schema(
             .commit(Ok(operation_of(caller, audited, name, if vouches { Reads::AllRows } else { Reads::Nothing })))
             .await?;
     }
-    loop {
-        let (writing, table) = record_to_update(context, table.id).await?;
-        let mut record = table.object().clone();
-        match (&change, &mut record.details) {
-            (SchemaChange::Add(added), _) => {
-                record = with_masks_and_keys(writing.binder(), &table, added).await?;
-                for (column, _) in &added.masks {
-                    replace_inherited(writing.binder(), &table, &mut record, Some(column))?;
-                }
-            }
-            (SchemaChange::DropConstraint { name, .. }, Details::Table(details)) => {
-                details.keys.retain(|key| !is_named(key, name.as_ref()))
-            }
-            (SchemaChange::Properties(changes), _) => {
-                record.properties.retain(|key, _| changes.get(key) != Some(&None))
-            }
-            (SchemaChange::DropConstraint { .. } | SchemaChange::Nullable(..), _) => {}
-        }
-        stops.into_iter().try_for_each(|stops| set_inheriting(writing.binder(), &table, &mut record, stops))?;
-        if writing.try_keep(&record)? {
-            return Ok(Done::default());
+    let (writing, table) = record_to_update(context, table.id).await?;
+    let mut record = table.object().clone();
+    record.columns.retain(|column| !follows.dropped.iter().any(|name| name.is(&column.name)));
+    for (path, change) in &edits {
+        if let ([name], FieldChange::Comment(text)) = (&path[..], change) {
+            record.column_mut(&Name::new(name)?)?.comment.clone_from(text);
         }
     }
+    match (&change, &mut record.details) {
+        (SchemaChange::Add(added), _) => {
+            record = with_masks_and_keys(writing.binder(), &table, added).await?;
+            for (column, _) in &added.masks {
+                replace_inherited(writing.binder(), &table, &mut record, Some(column))?;
+            }
+        }
+        (SchemaChange::DropConstraint { name, .. }, Details::Table(details)) => {
+            details.keys.retain(|key| !is_named(key, name.as_ref()))
+        }
+        (SchemaChange::Properties(changes), _) => record.properties.retain(|key, _| changes.get(key) != Some(&None)),
+        (SchemaChange::DropConstraint { .. } | SchemaChange::Fields { .. } | SchemaChange::Cluster(_), _) => {}
+    }
+    stops.into_iter().try_for_each(|stops| set_inheriting(writing.binder(), &table, &mut record, stops))?;
+    follows.records.iter().chain([&record]).try_for_each(|record| writing.store().put_object(record))?;
+    if edits.iter().any(|(_, change)| matches!(change, FieldChange::Type(..))) {
+        recheck_policies_using(writing.binder(), &table).await?;
+    }
+    Ok(Done::default())
 }
 
-async fn with_columns(
-    binder: &Binder,
-    table_metadata: TableMetadata,
-    table: &Securable,
-    added: &TableDefinition,
-) -> Result<TableMetadata> {
+/// Without those that `IF EXISTS` passes over.
+async fn edits_of(change: &SchemaChange, table: &TableMetadata) -> Result<Vec<FieldEdit>> {
+    let mut found = Vec::new();
+    match change {
+        SchemaChange::Add(added) => {
+            for column in &added.columns {
+                let changes = [
+                    FieldChange::Add(column.data_type.clone(), added.declared_types.get(&column.name).cloned()),
+                    FieldChange::Comment(column.comment.clone()),
+                ];
+                found.extend(changes.map(|change| (vec![column.name.clone()], change)));
+            }
+            found.extend(added.edits.iter().cloned());
+        }
+        SchemaChange::Fields { edits, if_exists } => {
+            for edit in edits {
+                let is_missing = |error: Error| matches!(error.class, ErrorClass::NotFound(_));
+                if !if_exists
+                    || !table
+                        .clone()
+                        .with_fields(&[(edit.0.clone(), FieldChange::Comment(None))])
+                        .await
+                        .is_err_and(is_missing)
+                {
+                    found.push(edit.clone());
+                }
+            }
+        }
+        _ => {}
+    }
+    let new = found.iter().filter_map(|(path, change)| {
+        if let FieldChange::Add(data_type, _) = change { Some(Column::new(path.join("."), data_type)) } else { None }
+    });
+    require_storable(&new.collect::<Vec<_>>()).map(|()| found)
+}
+
+/// Lineage keeps what was made under the old name, and leads from there to the new one.
+fn note_renames(caller: &Caller, table: &Securable, renames: &[(Name, Name)]) {
+    let columns = renames.iter().map(|(old, new)| Some((old.as_str().to_owned(), new.as_str().to_owned())));
+    let flows = columns.chain([None]).map(|columns| Flow { source: dataset(table), columns, direct: true }).collect();
+    note_lineage(caller, dataset(table), false, Derivation { flows, ..Derivation::default() });
+}
+
+async fn check_new_columns(binder: &Binder, table: &Securable, added: &TableDefinition) -> Result<()> {
     let mut wider = table.object().clone();
     for column in &added.columns {
         let name = Name::new(&column.name)?;
@@ -143,12 +210,7 @@ async fn with_columns(
     }
     let wider = table.with(wider);
     with_masks_and_keys(binder, &wider, added).await?;
-    announce(binder.caller(), &wider, &masks_of_new_columns(binder.store(), &wider, table)?)?;
-    if added.columns.is_empty() {
-        return Ok(table_metadata);
-    }
-    require_storable(&added.columns)?;
-    table_metadata.with_columns(&delta_schema(&added.columns, &added.declared_types)?).await
+    announce(binder.caller(), &wider, &masks_of_new_columns(binder.store(), &wider, table)?)
 }
 
 /// The answer tells something of every row, so it takes the right to read them all.
@@ -162,7 +224,7 @@ async fn require_rows_to_fit(
     let whole =
         open_unrestricted(binder, &readable, "Adding a constraint", &context.caller().security_context()).await?;
     let rows = govern(binder, whole.unrestricted.access(), &*whole.history)?;
-    let (rows, rules) =
-        (fitted(binder, rows, &InsertColumns::ByName, table_metadata)?, row_rules_of(binder, table_metadata, None)?);
+    let rules = RowRules::of(binder, table_metadata.clone()).await?.for_whole_rows();
+    let rows = fitted(binder, rows, &InsertColumns::ByName, &rules, true)?;
     rules.admitted(rows, context.audit()?).await?.try_all(|_| async { true }).await.map(drop)
 }

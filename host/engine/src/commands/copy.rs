@@ -1,5 +1,7 @@
 //! `COPY INTO`, `COPY … TO` and `import`.
 
+use datafusion::arrow::datatypes::Field;
+use lakewarden_query::{offer_file_metadata, output_fields};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -22,12 +24,12 @@ use tokio::io::AsyncWriteExt;
 
 use super::create_table::Filling;
 use crate::commands::create_table::make_table;
+use crate::commands::layout::LOADED_FILES;
 use crate::commands::query::rows_of;
 use crate::context::StatementContext;
 use crate::inheritance::writes::follow_rows;
 use crate::reply::Reply;
-use crate::writes::layout::LOADED_FILES;
-use crate::writes::row_rules::{Destination, fitted, open_destination, operation_of};
+use lakewarden_query::{Destination, fitted, operation_of};
 
 fn creation(table: Target, mode: ImportMode) -> Create {
     let if_exists = if mode == ImportMode::Replace { IfExists::Replace } else { IfExists::Fail };
@@ -43,13 +45,12 @@ fn with_advice(error: Error) -> Error {
     }
 }
 
-pub(crate) async fn copy_into(
+/// The files that the table has not loaded, how many were found, and its list with the new ones.
+async fn new_files(
     context: &StatementContext,
-    table: Authorized<right::Modify>,
-    copy: CopyInto,
-) -> Result<Done> {
-    let binder = context.binder();
-    let (destination, options) = (open_destination(context, table).await?, ReadOptions::try_from(copy.options)?);
+    destination: &Destination,
+    copy: &CopyInto,
+) -> Result<(Vec<SourceFile>, usize, Loaded)> {
     let mut files = Vec::new();
     for path in &copy.paths {
         let selection = Selection::parse(path)?;
@@ -57,52 +58,122 @@ pub(crate) async fn copy_into(
             .require()?;
         files.extend(unclaimed_files(context.stores(), &selection).await?);
     }
-    let newest = open_history(binder, &destination.table, "COPY INTO").await?.restored_mark(LOADED_FILES).await?;
+    let newest =
+        open_history(context.binder(), &destination.table, "COPY INTO").await?.restored_mark(LOADED_FILES).await?;
     let (mut loaded, found) = (Loaded::read(&destination.open.folder.store, newest, copy.force).await?, files.len());
     files.retain(|file| loaded.insert(&file.place.url) || copy.force);
+    Ok((files, found, loaded))
+}
+
+pub(crate) async fn copy_into(
+    context: &StatementContext,
+    table: Authorized<right::Modify>,
+    copy: CopyInto,
+) -> Result<Done> {
+    let binder = context.binder();
+    let (destination, options) =
+        (Destination::open(binder, table).await?, ReadOptions::try_from(copy.options.clone())?);
+    let (files, found, loaded) = new_files(context, &destination, &copy).await?;
     let summary = format!("{} new file(s), of {found} found", files.len());
     if files.is_empty() {
         return Ok(Done { notice: Some(format!("Loaded {summary}.")), ..Done::wrote(0) });
     }
     let rows = match copy.select {
-        Some(select) => {
-            selected_rows(binder, &destination, select, FileSet::inspect(files, options, None).await?).await?
-        }
-        None => file_rows(binder, &destination, files, options, None).await?,
+        Some(select) => fitted(
+            binder,
+            selected_rows(binder, select, files, options).await?,
+            &InsertColumns::ByName,
+            &destination.rules,
+            copy.evolves,
+        )?,
+        None => file_rows(binder, &destination, files, (options, copy.evolves), None).await?,
     };
     let written = append(context, &destination, rows, "COPY INTO", Some(loaded)).await?;
     Ok(Done { notice: Some(format!("Loaded {written} row(s) from {summary}.")), ..Done::wrote(written) })
 }
 
-/// The caller must be known to have a right to the files.
+/// The columns that the new files bring, and whether their types are declared.
+pub(crate) async fn copied_fields(
+    context: &StatementContext,
+    destination: &Destination,
+    copy: CopyInto,
+) -> Result<(Vec<Field>, bool)> {
+    let (files, options) = (new_files(context, destination, &copy).await?.0, ReadOptions::try_from(copy.options)?);
+    match copy.select.filter(|_| !files.is_empty()) {
+        Some(select) => Ok((
+            output_fields(
+                context.binder(),
+                selected_rows(context.binder(), select, files, options).await?.schema().as_arrow(),
+            ),
+            true,
+        )),
+        None => fields_in(destination, files, options).await,
+    }
+}
+
+pub(crate) async fn imported_fields(
+    context: &StatementContext,
+    destination: &Destination,
+    import: Import,
+) -> Result<(Vec<Field>, bool)> {
+    fields_in(destination, own_files(context.stores(), &import.path).await?, options_of(&import)?).await
+}
+
+async fn fields_in(
+    destination: &Destination,
+    files: Vec<SourceFile>,
+    mut options: ReadOptions,
+) -> Result<(Vec<Field>, bool)> {
+    // Without a header, a file's columns are the table's, by their order.
+    if files.is_empty() || (!options.header && !destination.rules.schema.fields().is_empty()) {
+        return Ok(Default::default());
+    }
+    // A column keeps its type for good, so every row has a say in it.
+    options.sample_rows = u64::MAX;
+    let set = FileSet::inspect(files, options, None).await?;
+    Ok((
+        set.schema.fields().iter().map(|field| Field::clone(field)).collect(),
+        matches!(set.format, FileFormat::Parquet | FileFormat::Avro),
+    ))
+}
+
+fn options_of(import: &Import) -> Result<ReadOptions> {
+    let mut options = Options::default();
+    options.extend(import.options.clone());
+    options.try_into()
+}
+
+/// The caller must be known to have a right to the files. With `evolves`, the table has just got their columns.
 async fn file_rows(
     binder: &Binder,
     destination: &Destination,
     files: Vec<SourceFile>,
-    options: ReadOptions,
+    (mut options, evolves): (ReadOptions, bool),
     progress: Option<Progress>,
 ) -> Result<BoundPlan> {
-    let (mut set, rules) =
-        (FileSet::inspect(files, options, Some(destination.rules.schema.clone())).await?, destination.rules.clone());
-    set.inspector = Some(Arc::new(move |rows| rules.first_breach(rows)));
+    let rules = destination.rules.clone();
+    options.fillers = rules.fillers()?;
+    if evolves {
+        options.hints = Default::default();
+    }
+    let mut set = FileSet::inspect(files, options, Some(rules.schema.clone())).await?;
+    if rules.takes_rows_as_given() {
+        set.inspector = Some(Arc::new(move |rows| rules.first_breach(rows)));
+    }
     set.progress = progress;
-    fitted(binder, plan_of(binder, set)?, &InsertColumns::InOrder, &destination.table_metadata)
+    fitted(binder, plan_of(binder, set)?, &InsertColumns::InOrder, &destination.rules, false)
 }
 
 async fn selected_rows(
     binder: &Binder,
-    destination: &Destination,
     mut select: Box<Query>,
-    set: FileSet,
-) -> Result<BoundPlan> {
-    let files = [(FullName::parse(COPIED_FILES)?, plan_of(binder, set)?)];
+    files: Vec<SourceFile>,
+    mut options: ReadOptions,
+) -> Result<datafusion::logical_expr::LogicalPlan> {
+    options.has_metadata |= offer_file_metadata(&mut select.body, Some(COPIED_FILES));
+    let files = [(FullName::parse(COPIED_FILES)?, plan_of(binder, FileSet::inspect(files, options, None).await?)?)];
     let sources = bind_tree_beside(binder, &mut select, files.into(), &binder.caller().security_context()).await?;
-    fitted(
-        binder,
-        binder.planner()?.query(select, &sources.names)?,
-        &InsertColumns::ByName,
-        &destination.table_metadata,
-    )
+    binder.planner()?.query(select, &sources.names)
 }
 
 fn plan_of(binder: &Binder, mut set: FileSet) -> Result<datafusion::logical_expr::LogicalPlan> {
@@ -120,7 +191,7 @@ async fn append(
     loaded: Option<Loaded>,
 ) -> Result<u64> {
     let (mut write, store) =
-        (Write::onto(&destination.open, destination.table_metadata.clone())?, &destination.open.folder.store);
+        (Write::onto(&destination.open, destination.rules.table.clone())?, &destination.open.folder.store);
     let audited = follow_rows(context, destination, false, rows.plan()).await?;
     let fill = async {
         if let Some(loaded) = loaded {
@@ -135,8 +206,8 @@ async fn append(
         .and(written)
 }
 
-fn would_append(caller: &Caller, table: &Target, mode: ImportMode) -> bool {
-    mode == ImportMode::Append && caller.find_named(table, Privilege::Modify).is_ok()
+pub(crate) fn would_append(caller: &Caller, table: &Target, mode: ImportMode) -> bool {
+    matches!(mode, ImportMode::Append | ImportMode::MergeSchema) && caller.find_named(table, Privilege::Modify).is_ok()
 }
 
 pub(crate) fn check_import(caller: &Caller, table: &str, mode: ImportMode) -> Result<()> {
@@ -150,10 +221,8 @@ pub(crate) fn check_import(caller: &Caller, table: &str, mode: ImportMode) -> Re
 pub(crate) async fn import(context: &StatementContext, import: Import) -> Result<Done> {
     let binder = context.binder();
     let caller = context.caller();
-    let mut options = Options::default();
-    options.extend(import.options.clone());
     let (mut options, table) =
-        (ReadOptions::try_from(options)?, Target { kind: Kind::Table, name: FullName::parse(&import.table)? });
+        (options_of(&import)?, Target { kind: Kind::Table, name: FullName::parse(&import.table)? });
     let appends = would_append(caller, &table, import.mode);
     let files = own_files(context.stores(), &import.path).await?;
     let progress = || {
@@ -163,8 +232,15 @@ pub(crate) async fn import(context: &StatementContext, import: Import) -> Result
     };
     let name = complete(&table, &caller.settings().schema)?;
     if appends {
-        let destination = open_destination(context, caller.authorize(&table)?).await?;
-        let rows = file_rows(binder, &destination, files.clone(), options, progress()).await?;
+        let destination = Destination::open(context.binder(), caller.authorize(&table)?).await?;
+        let rows = file_rows(
+            binder,
+            &destination,
+            files.clone(),
+            (options, import.mode == ImportMode::MergeSchema),
+            progress(),
+        )
+        .await?;
         let written = append(context, &destination, rows, "WRITE", None).await?;
         return Ok(Done { notice: Some(format!("Added {written} row(s) to {name}.")), ..Done::wrote(written) });
     }
@@ -178,7 +254,7 @@ pub(crate) async fn import(context: &StatementContext, import: Import) -> Result
             set.schema.fields().iter().map(|field| Column::new(field.name(), sql_type(field.data_type()))).collect();
         let outline: Vec<_> =
             columns.iter().map(|column| format!("{} {}", sql::quote_name(&column.name), column.data_type)).collect();
-        let filling = Filling { reader: binder, plan: plan_of(binder, set)?, columns, materializes: None };
+        let filling = Filling::new(binder, plan_of(binder, set)?, columns);
         match make_table(context, place, &create, &TableDefinition::default(), Some(filling)).await {
             // The first rows gave a column a type that a later one does not have.
             Err(error) if error.class == ErrorClass::InvalidFile && options.sample_rows != u64::MAX => {

@@ -1,5 +1,6 @@
 //! `CREATE`, for every kind of object.
 
+use crate::commands::model::create_like;
 use lakewarden_catalog::{Done, draft_record, place_of, require_owner, require_unmanaged};
 use lakewarden_metastore::Item;
 use lakewarden_policies::*;
@@ -30,6 +31,9 @@ pub(crate) async fn create(context: &StatementContext, create: Create) -> Result
         require_owner(caller, existing)?;
     }
     let object = match &create.definition {
+        Definition::Table(table) if let Some(model) = &table.model => {
+            return create_like(context, place, &create, table, model).await;
+        }
         Definition::Table(table) => return create_table(context, place, &create, table).await,
         Definition::MaterializedView(view) => return create_materialized_view(context, place, &create, view).await,
         Definition::Credential(credential) => {

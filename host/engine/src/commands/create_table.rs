@@ -1,5 +1,6 @@
 //! Creates, adopts and replaces tables.
 
+use crate::commands::field_edits::require_masks_on_generated;
 use datafusion::arrow::datatypes::FieldRef;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast};
 use lakewarden_catalog::{Done, Place, place_of};
@@ -11,6 +12,8 @@ use lakewarden_query::{
     note_lineage, open_writable, output_fields, relink_views, require_finished_or_managed, require_writable, store_at,
 };
 use lakewarden_sql::{ConstraintRule, Create, InsertColumns, TableDefinition, arrow_type, sql_type};
+use lakewarden_sql::{FieldChange, schema_of};
+use lakewarden_storage::Identity;
 use lakewarden_storage::{
     DeltaFolder, DeltaSnapshot, Folder, Journal, Layout, MANAGED_FOLDER, NewFolder, Reads, TableMetadata,
     TableSnapshot, Write, columns_of,
@@ -18,10 +21,10 @@ use lakewarden_storage::{
 
 use super::table_record::NewTable;
 use crate::commands::constraints::with_checks;
+use crate::commands::layout::{LOADED_FILES, delta_schema, partition_columns, require_storable};
 use crate::commands::table_record::{protect_replaced, require_current_names, table_record};
 use crate::context::StatementContext;
-use crate::writes::layout::{LOADED_FILES, delta_schema, partition_columns, require_storable};
-use crate::writes::row_rules::{fitted, operation_of, row_rules_of};
+use lakewarden_query::{RowRules, fitted, operation_of};
 
 /// Stands for the id of a table until the write lock is taken.
 pub(crate) const UNREGISTERED: ObjectId = ObjectId(0);
@@ -34,9 +37,15 @@ pub(crate) struct Filling<'a> {
     pub(crate) columns: Vec<Column>,
     /// For a materialized view: its query, and the mark of the sources that it read.
     pub(crate) materializes: Option<(View, (&'static str, i64))>,
+    /// For a clone, the identity columns of the table that its rows are from.
+    pub(crate) clones: Option<Vec<Identity>>,
 }
 
-impl Filling<'_> {
+impl<'a> Filling<'a> {
+    pub(crate) fn new(reader: &'a Binder, plan: LogicalPlan, columns: Vec<Column>) -> Self {
+        Self { reader, plan, columns, materializes: None, clones: None }
+    }
+
     fn derivation(&self, replaced: Option<ObjectId>) -> Result<Derivation> {
         // A materialized view can declare other types than its query gives.
         let typed = |((column, field), declared): ((_, &FieldRef), &Column)| {
@@ -65,6 +74,7 @@ pub(crate) async fn create_table(
     definition: &TableDefinition,
 ) -> Result<Done> {
     let binder = context.binder();
+
     let Some((query, _)) = &definition.query else { return make_table(context, place, create, definition, None).await };
     if !definition.columns.is_empty() {
         bail!(InvalidQuery, "A table takes its columns from a list or from AS SELECT, not both.");
@@ -72,8 +82,7 @@ pub(crate) async fn create_table(
     let (plan, _) = bind_query(binder, query.clone(), &context.caller().security_context()).await?;
     let fields = output_fields(binder, plan.schema().as_arrow());
     let columns = fields.iter().map(|field| Column::new(field.name(), sql_type(field.data_type()))).collect();
-    make_table(context, place, create, definition, Some(Filling { reader: binder, plan, columns, materializes: None }))
-        .await
+    make_table(context, place, create, definition, Some(Filling::new(binder, plan, columns))).await
 }
 
 /// Rows are written before the metastore is locked, and the table is registered only once they are there.
@@ -110,6 +119,9 @@ pub(crate) async fn make_table(
         new.is_adopted = true;
     } else {
         require_storable(columns)?;
+        if columns.is_empty() && place.replaces.is_some() {
+            bail!(InvalidArgument, "A table that replaces another needs a list of columns, or AS SELECT.");
+        }
         for rule in definition.constraints.iter().map(|constraint| &constraint.rule) {
             let is_key = |column: &&mut Column| matches!(rule, ConstraintRule::PrimaryKey(key) if key.iter().any(|name| name.is(&column.name)));
             columns.iter_mut().filter(is_key).for_each(|column| column.nullable = false);
@@ -203,18 +215,34 @@ async fn write_table(
             declared_types.entry(column.name.clone()).or_insert_with(|| declared.clone());
         }
     }
+    for (_, change) in &definition.edits {
+        if let FieldChange::Generated(value) = change {
+            context.binder().require_alike_in_utc(&format!("({value}) IS NULL"), &schema_of(&draft.columns)?)?;
+        }
+    }
     let layout = Layout {
         schema: delta_schema(&draft.columns, &declared_types)?,
+        edits: definition.edits.clone(),
         partition_columns: details.partition_columns.clone(),
+        clustering: definition.clustering.clone(),
         properties: draft.properties.clone(),
     };
     let table_metadata = TableMetadata::new(layout, replaced.as_ref()).await?;
     let table_metadata = with_checks(context.binder(), table_metadata, draft, &definition.constraints).await?;
-    let (rules, stored) =
-        (row_rules_of(context.binder(), &table_metadata, None)?, columns_of(&table_metadata.schema()));
+    let (mut rules, stored) =
+        (RowRules::of(context.binder(), table_metadata.clone()).await?, columns_of(&table_metadata.schema()));
+    rules.require_sound().and_then(|()| require_masks_on_generated(draft, &rules))?;
+    if let Some(theirs) = filling.as_ref().and_then(|filling| filling.clones.as_ref()) {
+        rules = rules.for_whole_rows();
+        table_metadata
+            .identities()
+            .iter()
+            .zip(theirs)
+            .for_each(|(own, theirs)| theirs.last().into_iter().for_each(|last| own.pass(last)));
+    }
     let mark = filling.as_ref().and_then(|filling| Some(filling.materializes.as_ref()?.1));
     let rows = filling
-        .map(|Filling { reader, plan, .. }| fitted(reader, plan, &InsertColumns::InOrder, &table_metadata))
+        .map(|Filling { reader, plan, .. }| fitted(reader, plan, &InsertColumns::InOrder, &rules, false))
         .transpose()?;
     let mut write = match &replaced {
         Some(replaced) => Write::onto(replaced, table_metadata)?,
@@ -231,13 +259,14 @@ async fn write_table(
     }
     let mut written = None;
     let fill = async {
-        write.remove(None).await?;
+        write.remove_all().await?;
         // A replaced table has loaded no file.
         replaced.iter().map(|_| (LOADED_FILES, 0)).chain(mark).for_each(|(name, value)| write.mark(name, value));
         if let Some(rows) = rows {
             written = Some(write.add_all(rules.admitted(rows, audited).await?).await?);
         }
         let name = match (replaced.is_some(), written.is_some()) {
+            _ if definition.model.as_ref().is_some_and(|model| model.with_rows) => "CLONE",
             (false, false) => "CREATE TABLE",
             (false, true) => "CREATE TABLE AS SELECT",
             (true, false) => "CREATE OR REPLACE TABLE",
@@ -290,8 +319,17 @@ fn adopted_columns(open: &DeltaSnapshot, definition: &TableDefinition) -> Result
     let outline = |columns: &[Column]| {
         columns.iter().map(|column| format!("{} {}", column.name, column.data_type)).collect::<Vec<_>>().join(", ")
     };
-    if definition.query.is_some() {
-        bail!(LocationOverlap, "That folder holds a Delta table already. Leave out AS SELECT to adopt it.");
+    if definition.query.is_some() || definition.model.is_some() {
+        bail!(
+            LocationOverlap,
+            "That folder holds a Delta table already. Leave out AS SELECT, LIKE or CLONE to adopt it."
+        );
+    }
+    if !definition.edits.is_empty() || !definition.clustering.is_empty() {
+        bail!(
+            InvalidArgument,
+            "That folder holds a Delta table already, with its own defaults and clustering. Leave those out to adopt it."
+        );
     }
     if definition.constraints.iter().any(|constraint| matches!(constraint.rule, ConstraintRule::Check(_))) {
         bail!(InvalidArgument, "That folder holds a Delta table already. Adopt it, and then ADD CONSTRAINT.");

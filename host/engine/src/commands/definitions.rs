@@ -1,5 +1,7 @@
 //! `SHOW CREATE TABLE` and `DESCRIBE … AS JSON`: a table or view in forms that programs read.
 
+use lakewarden_sql::FieldChange;
+use lakewarden_storage::TableMetadata;
 use std::collections::BTreeMap;
 
 use datafusion::arrow::datatypes::DataType;
@@ -30,6 +32,7 @@ pub(crate) async fn create_statement(binder: &Binder, target: &Target) -> Result
     let (caller, store) = (binder.caller(), binder.store());
     let stored = caller.authorize::<right::Read>(target)?;
     let (mut object, mut declared) = (stored.securable().clone(), BTreeMap::new());
+    let (mut rules, mut clustering) = (Vec::new(), Vec::new());
     if stored.kind().stores_rows() {
         let open = open_table(binder, &stored).await?;
         let schema = open.schema();
@@ -40,6 +43,10 @@ pub(crate) async fn create_statement(binder: &Binder, target: &Target) -> Result
                 .filter_map(|field| Some((field.name().clone(), field.metadata().get(DECLARED_TYPE)?.clone()))),
         );
         object = as_found(store, &stored, &*open)?;
+        if let Some(open) = open.writable() {
+            let table = TableMetadata::of(open).await?;
+            (rules, clustering) = (table.column_rules(), table.clustered_by());
+        }
     }
     // Like a body, the constants in a call can hold a secret. A script without the call would lift the policy.
     let has_constants =
@@ -61,8 +68,13 @@ pub(crate) async fn create_statement(binder: &Binder, target: &Target) -> Result
             .map(|call| call.as_sql(store, "USING COLUMNS").map(|call| format!(" MASK {call}")))
             .transpose()?;
         let not_null = if column.nullable || kind != Kind::Table { "" } else { " NOT NULL" };
+        let value = rules
+            .iter()
+            .filter(|(path, _)| *path == [column.name.as_str()])
+            .map(|(_, change)| value_clause(change))
+            .collect::<String>();
         items.push(format!(
-            "\n  {}{data_type}{not_null}{}{}",
+            "\n  {}{data_type}{not_null}{value}{}{}",
             column_name(&column.name),
             comment(&column.comment, " "),
             mask.unwrap_or_default()
@@ -78,6 +90,7 @@ pub(crate) async fn create_statement(binder: &Binder, target: &Target) -> Result
     if let Some(table) = object.table() {
         text += if kind == Kind::Table { "\nUSING delta" } else { "" };
         text += &listed("\nPARTITIONED BY ", table.partition_columns.iter().map(|name| quote_name(name)), ", ");
+        text += &listed("\nCLUSTER BY ", clustering.iter().map(|path| path_as_sql(path)), ", ");
         if !table.managed && !table.is_foreign() {
             text += &format!("\nLOCATION {}", quote_string(&folder_of(binder.stores(), table)?.to_string()));
         }
@@ -97,6 +110,9 @@ pub(crate) async fn create_statement(binder: &Binder, target: &Target) -> Result
         };
         text = format!("{using}{text}\nAS {}", body.text);
     }
+    for (path, _) in rules.iter().filter(|(_, change)| matches!(change, FieldChange::Nullable(_))) {
+        text += &format!(";\nALTER TABLE {name} ALTER COLUMN {} SET NOT NULL", path_as_sql(path));
+    }
     let tagged =
         object.columns.iter().map(|column| (format!(" ALTER COLUMN {}", backticked(&column.name)), &column.tags));
     for (part, tags) in [(String::new(), &object.tags)].into_iter().chain(tagged) {
@@ -110,6 +126,22 @@ pub(crate) async fn create_statement(binder: &Binder, target: &Target) -> Result
         text += "\n-- It also has inherited policies, which a new table gets when it is filled from this one.";
     }
     Ok(text)
+}
+
+fn path_as_sql(path: &[String]) -> String {
+    path.iter().map(|name| quote_name(name)).collect::<Vec<_>>().join(".")
+}
+
+fn value_clause(change: &FieldChange) -> String {
+    match change {
+        FieldChange::Default(Some(value)) => format!(" DEFAULT {value}"),
+        FieldChange::Generated(value) => format!(" GENERATED ALWAYS AS ({value})"),
+        FieldChange::Identity { start, step, takes_values } => format!(
+            " GENERATED {} AS IDENTITY (START WITH {start} INCREMENT BY {step})",
+            if *takes_values { "BY DEFAULT" } else { "ALWAYS" }
+        ),
+        _ => String::new(),
+    }
 }
 
 /// These words would start a constraint.

@@ -32,7 +32,8 @@ pub(crate) async fn describe_detail(context: &StatementContext, table: &Authoriz
         ]);
     }
     let columns = "format string, id string, name string, description string, location string, createdAt timestamp, lastModified timestamp, \
-                   partitionColumns array<string>, numFiles bigint, sizeInBytes bigint, properties map<string,string>, \
+                   partitionColumns array<string>, clusteringColumns array<string>, numFiles bigint, sizeInBytes bigint, \
+                   properties map<string,string>, \
                    minReaderVersion int, minWriterVersion int, tableFeatures array<string>";
     typed_reply(columns, &[row])
 }

@@ -10,63 +10,62 @@ use lakewarden_query::{bind_query, from_template, open_unrestricted};
 use lakewarden_sql::{Insert, InsertColumns, Merge, Replaces};
 use lakewarden_storage::{Reads, TableSnapshot, Write};
 
-use crate::commands::merge::{resolve_merge, rewrite};
-use crate::commands::merge_outcomes::change_rows;
 use crate::context::StatementContext;
 use crate::inheritance::writes::follow_rows;
-use crate::writes::row_rules::{Destination, fitted, open_destination, operation_of};
+use lakewarden_query::ResolvedMerge;
+use lakewarden_query::{Destination, fitted, operation_of};
 
 pub(crate) async fn insert(
     context: &StatementContext,
     table: Authorized<right::Modify>,
     mut insert: Insert,
 ) -> Result<Done> {
-    let binder = context.binder();
-    let caller = context.caller();
-    let whole = match insert.replaces {
-        Replaces::Nothing => None,
-        Replaces::Everything | Replaces::Where(_) => {
-            Some(open_unrestricted(binder, &table, "Overwriting rows", &caller.security_context()).await?)
-        }
-    };
-    let mut destination = open_destination(context, table).await?;
-    let columns = destination.open.columns();
-    let constants = partition_values(&mut insert, &destination, &columns)?;
-    type_values(&mut insert, &columns, caller.settings().is_postgres)?;
-    add_constants(&mut insert, constants)?;
+    let (binder, caller) = (context.binder(), context.caller());
+    if !matches!(insert.replaces, Replaces::Nothing) {
+        open_unrestricted(binder, &table, "Overwriting rows", &caller.security_context()).await?;
+    }
+    let (mut destination, evolves) =
+        (Destination::open(binder, table).await?, insert.evolves || caller.settings().objects.merges_schemas);
+    prepare_rows(context, &mut insert, &destination, true)?;
     let (source, sources) = bind_query(binder, insert.source, &caller.security_context()).await?;
-    let rows = fitted(binder, source, &insert.columns, &destination.table_metadata)?;
+    if evolves && matches!(insert.columns, InsertColumns::InOrder) {
+        let given = destination.rules.schema.fields().iter().take(source.schema().fields().len());
+        insert.columns = InsertColumns::Listed(given.map(|field| Name::new(field.name())).collect::<Result<_>>()?);
+    }
+    let rows = fitted(binder, source, &insert.columns, &destination.rules, evolves)?;
     let mut deletion = None;
-    if let (Replaces::Where(condition), Some(whole)) = (&insert.replaces, whole) {
+    if let Replaces::Where(condition) = &insert.replaces {
         let check = binder.condition((**condition).clone(), &destination.rules.schema)?;
         let alias = destination.table.securable().name.clone();
         let merge = Merge::of_one_clause("DELETE", insert.table, alias, Some((**condition).clone()), None);
-        deletion = Some((resolve_merge(binder, &destination, whole.unrestricted, merge).await?, check));
+        deletion = Some((ResolvedMerge::new(binder, &destination, merge).await?, check));
     }
-    let mut write = Write::onto(&destination.open, destination.table_metadata.clone())?;
+    let mut write = Write::onto(&destination.open, destination.rules.table.clone())?;
     let audited =
         follow_rows(context, &destination, matches!(insert.replaces, Replaces::Everything), rows.plan()).await?;
 
     let (mut written, is_append) = (0, matches!(insert.replaces, Replaces::Nothing));
     let is_blind = is_append && !sources.relations.contains(destination.table.securable().full_name());
     let fill = async {
-        let feeds_changes = deletion.is_some() && write.records_changes();
         if let Some((deletion, check)) = deletion {
-            rewrite(binder, &destination, deletion, &mut write, audited).await?;
+            deletion.write(binder, &destination, &mut write, audited).await?;
             destination
                 .rules
                 .conditions
                 .push(("the condition of the rows that it replaces".to_owned(), Arc::new(check)));
-        } else if !is_append {
-            write.remove(None).await?;
+        } else if matches!(insert.replaces, Replaces::Everything) {
+            write.remove_all().await?;
         }
         let mut rows = destination.rules.admitted(rows, audited).await?;
         while let Some(batch) = rows.try_next().await? {
             written += batch.num_rows() as u64;
             write.add(&batch).await?;
-            if feeds_changes {
-                write.add_changes(&change_rows(batch.columns(), &vec![Some("insert"); batch.num_rows()])?).await?;
+            if matches!(insert.replaces, Replaces::Where(_)) {
+                write.add_changes(&batch, "insert").await?;
             }
+        }
+        if matches!(insert.replaces, Replaces::Partitions(_)) {
+            write.replace_partitions().await?;
         }
         let mut operation = operation_of(caller, audited, "WRITE", if is_blind { Reads::Nothing } else { Reads::Rows });
         operation.parameters.push(("mode", if is_append { "Append" } else { "Overwrite" }.to_owned()));
@@ -74,6 +73,63 @@ pub(crate) async fn insert(
     };
     let filled = fill.await;
     write.commit(filled).await.map(|()| Done::wrote(written))
+}
+
+/// Fills in `DEFAULT` and the values of `PARTITION`, and settles what is replaced. `casts` gives `VALUES` the columns' types.
+pub(crate) fn prepare_rows(
+    context: &StatementContext,
+    insert: &mut Insert,
+    destination: &Destination,
+    casts: bool,
+) -> Result<()> {
+    let (settings, columns, partitions) =
+        (context.caller().settings(), destination.open.columns(), destination.rules.table.partition_columns());
+    match &insert.replaces {
+        Replaces::Everything if settings.objects.overwrites_partitions && !partitions.is_empty() => {
+            insert.replaces = Replaces::Partitions(Vec::new())
+        }
+        Replaces::Partitions(names)
+            if names.len() != partitions.len()
+                || !partitions.iter().all(|own| names.iter().any(|name| name.is(own))) =>
+        {
+            bail!(
+                UnsupportedStatement,
+                "REPLACE USING takes all the columns that the table is partitioned by, and no others. Use MERGE."
+            )
+        }
+        _ => {}
+    }
+    let constants = partition_values(insert, destination, &columns)?;
+    let targets = targets_of(&insert.columns, &columns);
+    let rows: Vec<Vec<&mut ast::Expr>> = match &mut *insert.source.body {
+        ast::SetExpr::Values(values) => values.rows.iter_mut().map(|row| row.content.iter_mut().collect()).collect(),
+        ast::SetExpr::Select(select) => {
+            let cells = select.projection.iter_mut().map_while(|item| match item {
+                ast::SelectItem::UnnamedExpr(expr) | ast::SelectItem::ExprWithAlias { expr, .. } => Some(expr),
+                _ => None,
+            });
+            vec![cells.collect()]
+        }
+        _ => Vec::new(),
+    };
+    for (cell, position) in rows.into_iter().flat_map(|row| row.into_iter().zip(&targets)) {
+        destination.rules.fill_in_default(*position, cell)?;
+    }
+    if casts || !destination.rules.table.widens_types() {
+        type_values(insert, &columns, settings.is_postgres)?;
+    }
+    add_constants(insert, constants)
+}
+
+/// The positions of the columns that a row's values go into, as far as they are known.
+fn targets_of(given: &InsertColumns, columns: &[Column]) -> Vec<usize> {
+    match given {
+        InsertColumns::InOrder => (0..columns.len()).collect(),
+        InsertColumns::Listed(names) => {
+            names.iter().map_while(|name| columns.iter().position(|column| name.is(&column.name))).collect()
+        }
+        InsertColumns::ByName => Vec::new(),
+    }
 }
 
 fn cast_to(value: ast::Expr, column: &Column) -> Result<ast::Expr> {
@@ -90,7 +146,7 @@ fn partition_values(
     let mut constants = Vec::new();
     for (name, value) in std::mem::take(&mut insert.partition) {
         let is_partition = |column: &&Column| {
-            name.is(&column.name) && destination.table_metadata.partition_columns().contains(&column.name)
+            name.is(&column.name) && destination.rules.table.partition_columns().contains(&column.name)
         };
         let Some(column) = columns.iter().find(is_partition) else {
             bail!(InvalidQuery, "The table is not partitioned by {name}.")
@@ -146,15 +202,14 @@ fn add_constants(insert: &mut Insert, constants: Vec<(Name, ast::Expr)>) -> Resu
 /// Casts each value of `VALUES` to its column's type. A type common to the rows could lose a part of one.
 pub(crate) fn type_values(insert: &mut Insert, columns: &[Column], is_postgres: bool) -> Result<()> {
     let ast::SetExpr::Values(values) = &mut *insert.source.body else { return Ok(()) };
-    let targets: Vec<_> = match &insert.columns {
-        InsertColumns::InOrder => columns.iter().collect(),
-        InsertColumns::Listed(names) => {
-            names.iter().map_while(|name| columns.iter().find(|column| name.is(&column.name))).collect()
-        }
-        InsertColumns::ByName => Vec::new(),
-    };
+    let targets = targets_of(&insert.columns, columns).into_iter().filter_map(|position| columns.get(position));
     let has_one_row = values.rows.len() == 1;
-    for (position, column) in targets.into_iter().enumerate().filter(|_| !has_one_row) {
+    for (position, column) in targets.enumerate().filter(|(_, column)| {
+        !has_one_row
+            && !column.data_type.contains("variant")
+            && (matches!(insert.columns, InsertColumns::InOrder) && !insert.evolves
+                || !column.data_type.contains("struct<"))
+    }) {
         let cells = values.rows.iter_mut().filter_map(|row| row.content.get_mut(position));
         for cell in cells.filter(|cell| column.data_type != "string" || sql::as_string(cell).is_none()) {
             let value = std::mem::replace(cell, sql::boolean(false));

@@ -1,5 +1,7 @@
 //! `TRUNCATE`, `RESTORE`, `OPTIMIZE` and `VACUUM`.
 
+use lakewarden_catalog::{records_following, renames_between, require_policies_to_follow, with_found_columns};
+use lakewarden_sql::Rewrites;
 use std::time::Duration;
 
 use lakewarden_catalog::{
@@ -15,12 +17,12 @@ use lakewarden_storage::{
 };
 
 use crate::commands::attach::check_attachments;
+use crate::commands::layout::LOADED_FILES;
 use crate::context::StatementContext;
 use crate::inheritance::inherit::inherit_before_commit;
 use crate::records::record_to_update;
 use crate::reply::{Listing, Reply};
-use crate::writes::layout::LOADED_FILES;
-use crate::writes::row_rules::{open_to_write, operation_of};
+use lakewarden_query::{open_to_write, operation_of};
 
 pub(crate) async fn maintain(
     context: &StatementContext,
@@ -30,18 +32,18 @@ pub(crate) async fn maintain(
     let caller = context.caller();
     let open = open_maintenance(context.binder(), table).await?;
     if !matches!(task, MaintenanceTask::Vacuum { dry_run: true, .. }) {
-        open_to_write(context, table).await?;
+        open_to_write(context.binder(), table).await?;
     }
-    open.require_writable().await?;
+    open.require_writable()?;
     // REFRESH, unlike MODIFY, comes without SELECT.
     let sees_all = caller.decider().check(Privilege::Select, table)?.is_allowed()
         && unrestricted_on(context.binder(), table, &**open, &[], &caller.security_context()).await?.is_some();
     let needs_all = match &task {
         MaintenanceTask::Truncate => Some("TRUNCATE"),
         MaintenanceTask::Restore(_) => Some("RESTORE"),
-        MaintenanceTask::Optimize { only, zorder } => {
-            (only.len() + zorder.len() > 0).then_some("OPTIMIZE with WHERE or ZORDER BY")
-        }
+        MaintenanceTask::Optimize { only, rewrites } => (!only.is_empty()
+            || matches!(rewrites, Rewrites::Sort(by) if !by.is_empty()))
+        .then_some("OPTIMIZE with WHERE or ZORDER BY"),
         MaintenanceTask::Vacuum { hours: Some(hours), .. } if open.is_shortened_by(*hours) => {
             Some("VACUUM with a short RETAIN")
         }
@@ -61,22 +63,27 @@ pub(crate) async fn maintain(
         MaintenanceTask::Truncate => {
             let mut write = Write::onto(&open, TableMetadata::of(&open).await?)?;
             let audited = context.audit()?;
-            let removed = write.remove(None).await.map(|()| operation_of(caller, audited, "TRUNCATE", Reads::Rows));
+            let removed = write.remove_all().await.map(|()| operation_of(caller, audited, "TRUNCATE", Reads::Rows));
             write.commit(removed).await.map(|()| None)?
         }
         MaintenanceTask::Restore(moment) => Some(restore(context, table, &open, *moment).await?),
-        MaintenanceTask::Optimize { only, zorder } => {
+        MaintenanceTask::Optimize { only, rewrites } => {
             let mut record = as_found(context.store(), table, &**open)?.object().clone();
             let mut spelled = |name: &Name| record.column_mut(name).map(|column| column.name.clone());
             let only = only
                 .into_iter()
                 .map(|(name, test, value)| Ok((spelled(&name)?, test, value)))
                 .collect::<Result<Vec<_>>>()?;
-            let zorder = zorder.iter().map(spelled).collect::<Result<_>>()?;
+
             let audited = context.audit()?;
-            let operation = operation_of(caller, audited, "OPTIMIZE", Reads::Nothing);
+            let operation = operation_of(
+                caller,
+                audited,
+                if rewrites == Rewrites::Purge { "REORG" } else { "OPTIMIZE" },
+                Reads::Nothing,
+            );
             let (removed, added) = open
-                .optimize(&only, zorder, context.stores().resources().runtime(&caller.settings().principal)?, operation)
+                .optimize(&only, rewrites, context.binder().planner()?.state(), operation)
                 .await
                 .map_err(withheld)?;
             Some(format!("Rewrote {removed} file(s) as {added}."))
@@ -115,13 +122,37 @@ async fn restore(
     if earlier.version() == open.version() {
         return Ok(format!("The table is at version {} already.", open.version()));
     }
-    open.require_restorable(&earlier).await?;
+    open.require_restorable(&earlier)?;
     // The columns come back too, and every policy must still fit them.
     let table = as_found(context.store(), authorized, &***open)?;
     let mut restored = table.object().clone();
-    restored.columns = carry_over(caller, &table, earlier.columns())?;
+    let (mut columns, renames) = (earlier.columns(), renames_between(&table.columns, &earlier.columns())?);
+    for column in &mut columns {
+        if let Some(today) = table.columns.iter().find(|own| own.is_stored_as(column)) {
+            column.name.clone_from(&today.name);
+        }
+    }
+    restored.columns = carry_over(caller, &table, columns)?;
     refuse_undoing_files(context.store(), &table, &restored)?;
-    check_attachments(binder, &table.with(restored)).await?;
+    let mut restored = table.with(restored);
+    let others = records_following(caller, &table, &renames)?;
+    if let Some(share) = others.iter().find(|other| other.share().is_some()) {
+        bail!(
+            DependentObjects,
+            "A partition column had another name then, and {} picks partitions by it.",
+            caller.visible_list(vec![caller.load(share.id)?])?
+        );
+    } else if !renames.is_empty() {
+        caller.require(Privilege::Manage, &table)?;
+        restored = table.with(with_found_columns(
+            context.store(),
+            &table,
+            earlier.columns(),
+            &context.store().rules_above(&table)?,
+        )?);
+        require_policies_to_follow(caller, &table, &restored, &renames)?;
+    }
+    check_attachments(binder, &restored).await?;
     inherit_before_commit(context, &table, &table, &superseded_of(context.store(), &table)?)?;
     let audited = context.audit()?;
     open.restore(&earlier, &[LOADED_FILES], operation_of(caller, audited, "RESTORE", Reads::AllRows)).await?;
@@ -137,6 +168,7 @@ async fn restore(
             };
             details.keys.retain(|key| key.columns.iter().all(|name| fits(key, name)));
         }
+        others.iter().try_for_each(|other| writing.store().put_object(other))?;
         if writing.try_keep(&record)? {
             return Ok(format!("Restored version {} as version {}.", earlier.version(), open.version() + 1));
         }
@@ -161,15 +193,18 @@ pub(crate) async fn analyze(
 pub(crate) async fn compact_if_due(context: &StatementContext, table: &Securable) {
     let compact = async {
         let (audited, newest) = (context.audit()?, context.on_newest_version()?);
-        let (caller, task) = (newest.caller(), MaintenanceTask::Optimize { only: Vec::new(), zorder: Vec::new() });
+        let (caller, task) =
+            (newest.caller(), MaintenanceTask::Optimize { only: Vec::new(), rewrites: Rewrites::Crowded });
         let table =
             authorize_maintenance(caller, &Target { kind: Kind::Table, name: table.full_name().clone() }, &task)?;
         let open = open_maintenance(newest.binder(), &table).await?;
-        if let Some(only) = open.crowded_partition().await? {
-            let runtime = newest.stores().resources().runtime(&caller.settings().principal)?;
-            open.optimize(&only, Vec::new(), runtime, operation_of(caller, audited, "OPTIMIZE", Reads::Nothing))
-                .await?;
-        }
+        open.optimize(
+            &[],
+            Rewrites::Crowded,
+            newest.binder().planner()?.state(),
+            operation_of(caller, audited, "OPTIMIZE", Reads::Nothing),
+        )
+        .await?;
         Result::<()>::Ok(())
     };
     if table.properties.get(AUTO_COMPACT).is_some_and(|on| on == "true")

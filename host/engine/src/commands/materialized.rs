@@ -16,7 +16,7 @@ use crate::commands::create_table::make_table;
 use crate::context::StatementContext;
 use crate::inheritance::lifting::supersede;
 use crate::inheritance::writes::{follow_derivation, protect_for};
-use crate::writes::row_rules::{fitted, open_to_write, operation_of, row_rules_of};
+use lakewarden_query::{RowRules, fitted, open_to_write, operation_of};
 
 /// A mark in the Delta log: a digest of all that the stored rows were computed from.
 const SOURCES: &str = "lakewarden.sources";
@@ -46,6 +46,7 @@ pub(crate) async fn create_materialized_view(
     let (plan, sources) = materialize(&owner, &view, &query, owner.caller().security_context()).await?;
     let filling = Filling {
         reader: &owner,
+        clones: None,
         plan,
         columns: view.columns.clone(),
         materializes: Some((query, (SOURCES, sources))),
@@ -59,7 +60,7 @@ pub(crate) async fn refresh(context: &StatementContext, view: &Authorized<right:
         bail!(InvalidArgument, "The {view} is not a materialized view.");
     };
     let (open, owner) =
-        (open_to_write(context, view).await?, context.binder().for_caller(caller.as_owner_of(view, query)?));
+        (open_to_write(context.binder(), view).await?, context.binder().for_caller(caller.as_owner_of(view, query)?));
     let refresh = async {
         // A member of the owning group could otherwise store, and read, what is hidden from them.
         let is_member = caller.decider().principal().id != view.owner && caller.decider().acts_as(view.owner);
@@ -70,10 +71,8 @@ pub(crate) async fn refresh(context: &StatementContext, view: &Authorized<right:
         };
         let (plan, sources) = materialize(&owner, view, query, security).await?;
         let table_metadata = TableMetadata::of(&open).await?;
-        let (rows, rules) = (
-            fitted(&owner, plan, &InsertColumns::InOrder, &table_metadata)?,
-            row_rules_of(context.binder(), &table_metadata, None)?,
-        );
+        let rules = RowRules::of(context.binder(), table_metadata.clone()).await?;
+        let rows = fitted(&owner, plan, &InsertColumns::InOrder, &rules, false)?;
         let columns = rules.schema.fields().iter().map(|field| field.name()).collect();
         let derivation = derivation_of_write(&owner, WriteTarget::Existing(view.id), rows.plan(), &[columns])?;
         let offered = derivation.policies.clone();
@@ -88,7 +87,7 @@ pub(crate) async fn refresh(context: &StatementContext, view: &Authorized<right:
             let audited = follow_derivation(context, view, true, derivation).await?;
             write.mark(SOURCES, sources);
             let filled =
-                async { write.remove(None).await.and(write.add_all(rules.admitted(rows, audited).await?).await) }.await;
+                async { write.remove_all().await.and(write.add_all(rules.admitted(rows, audited).await?).await) }.await;
             // The number of rows is not told, since a filter on the view may hide some.
             write.commit(filled.map(|_| operation_of(caller, audited, "REFRESH", Reads::Rows))).await?;
         }

@@ -78,8 +78,12 @@ pub(crate) async fn change_session(
             objects_mut(session).time_zone = zone;
         }
         SessionChange::RetentionCheck(on) => Arc::make_mut(session).checks_retention = on,
+        SessionChange::MergeSchemas(on) => objects_mut(session).merges_schemas = on,
+        SessionChange::DynamicOverwrite(on) => objects_mut(session).overwrites_partitions = on,
         SessionChange::Reset => {
-            (Arc::make_mut(session).checks_retention, objects_mut(session).time_zone) = (true, None)
+            Arc::make_mut(session).checks_retention = true;
+            let objects = objects_mut(session);
+            (objects.time_zone, objects.merges_schemas, objects.overwrites_partitions) = Default::default()
         }
         SessionChange::Acknowledge(notice) => done.notice = notice,
     }

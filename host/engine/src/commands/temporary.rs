@@ -19,7 +19,7 @@ use crate::commands::bodies::{plan_function, plan_view};
 use crate::commands::create_table::UNREGISTERED;
 use crate::commands::insert::type_values;
 use crate::context::StatementContext;
-use crate::writes::row_rules::{converted, in_order_of};
+use lakewarden_query::fitted_to_columns;
 
 pub(crate) async fn create_temporary(
     context: &StatementContext,
@@ -101,13 +101,31 @@ pub(crate) fn drop_temporary(session: &mut Arc<Settings>, kind: Kind, name: &Ful
 }
 
 async fn create_table(context: &StatementContext, own: &mut Temporary, table: TableDefinition) -> Result<Done> {
-    let TableDefinition { columns, declared_types, masks, constraints, row_filter, partition_columns, location, query } =
-        table;
-    let has_more = declared_types.len() + masks.len() + constraints.len() + partition_columns.len() > 0;
+    let TableDefinition {
+        columns,
+        declared_types,
+        masks,
+        constraints,
+        row_filter,
+        partition_columns,
+        location,
+        query,
+        edits,
+        clustering,
+        model,
+    } = table;
+    let has_more = declared_types.len()
+        + masks.len()
+        + constraints.len()
+        + partition_columns.len()
+        + edits.len()
+        + clustering.len()
+        > 0
+        || model.is_some();
     if has_more || row_filter.is_some() || location.is_some() || columns.is_empty() == query.is_none() {
         bail!(
             UnsupportedStatement,
-            "A temporary table takes either a list of columns or AS SELECT, and no lengths, constraints, policies or partitions."
+            "A temporary table takes either a list of columns or AS SELECT, and no lengths, defaults, constraints, policies or partitions."
         );
     }
     own.object.columns = columns;
@@ -143,9 +161,8 @@ async fn fill(
     let (parts, is_protected) = kept.map(|kept| (kept.parts.clone(), kept.is_protected)).unwrap_or_default();
     let mut held = HeldRows { principal, parts, is_protected };
     if let Some((plan, order)) = new {
-        let (schema, zone) = (Arc::new(schema_of(&own.object.columns)?), binder.time_zone());
-        let plan =
-            in_order_of(binder, plan, &order, &schema, |value, from, column| converted(value, from, column, &zone))?;
+        let schema = Arc::new(schema_of(&own.object.columns)?);
+        let plan = fitted_to_columns(binder, plan, &order, &schema)?;
         held.is_protected |= self::is_protected(binder, plan.plan(), &own.object.columns)?;
         let memory =
             MemoryConsumer::new("temporary table").register(&binder.planner()?.state().runtime_env().memory_pool);
@@ -197,7 +214,9 @@ pub(crate) async fn write_temporary(
     let old = HeldRows::of(context.caller(), &own)?;
     let rows_written = match statement {
         Statement::Insert(mut insert)
-            if insert.partition.is_empty() && !matches!(insert.replaces, Replaces::Where(_)) =>
+            if insert.partition.is_empty()
+                && !insert.evolves
+                && matches!(insert.replaces, Replaces::Nothing | Replaces::Everything) =>
         {
             type_values(&mut insert, &own.object.columns, false)?;
             let kept = matches!(insert.replaces, Replaces::Nothing).then_some(&*old);
@@ -210,7 +229,7 @@ pub(crate) async fn write_temporary(
         Statement::Maintenance { .. } => fill(context, &mut own, None, None).await?,
         _ => bail!(
             UnsupportedStatement,
-            "MERGE, PARTITION and REPLACE WHERE are not supported on a temporary table. Use DELETE and INSERT."
+            "MERGE, PARTITION, REPLACE and schema evolution are not supported on a temporary table. Use DELETE and INSERT."
         ),
     };
     keep(session, own);
@@ -227,6 +246,13 @@ fn rows_after(mut merge: Merge, table: &Object) -> Result<Box<Query>> {
     let Some(Values::Listed(values)) = values else {
         return from_template(&format!("SELECT * {from} WHERE $1 IS NOT TRUE"), &expressions);
     };
+    let whole = |(path, value): (FullName, _)| match <[Name; 1]>::try_from(path.0) {
+        Ok([name]) => Ok((name, value)),
+        Err(_) => {
+            Err(ErrorClass::UnsupportedStatement.error("In a temporary table, set the whole column and not a field."))
+        }
+    };
+    let values = values.into_iter().map(whole).collect::<Result<Vec<_>>>()?;
     require_distinct(values.iter().map(|(name, _)| name.as_str()))?;
     let mut items: Vec<_> = table.columns.iter().map(|column| (column, backticked(&column.name))).collect();
     for (name, value) in values {

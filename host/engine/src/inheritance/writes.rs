@@ -3,6 +3,7 @@
 use datafusion::logical_expr::LogicalPlan;
 use lakewarden_audit::Audited;
 use lakewarden_policies::*;
+use lakewarden_query::with_generated_origins;
 use lakewarden_query::{
     Binder, Derivation, WriteTarget, as_opened, dataset, derivation_of_write, is_restricted_on, note_lineage,
 };
@@ -11,7 +12,7 @@ use crate::context::StatementContext;
 use crate::inheritance::inherit::inherit_before_commit;
 use crate::inheritance::propagation::tag_before_writing;
 use crate::inheritance::unprotected::descend_from;
-use crate::writes::row_rules::Destination;
+use lakewarden_query::Destination;
 
 /// For rows that are about to go into a table.
 pub(crate) async fn follow_derivation(
@@ -63,7 +64,11 @@ pub(crate) async fn follow_rows(
 ) -> Result<Audited> {
     let (table, columns) =
         (destination.table.securable(), destination.rules.schema.fields().iter().map(|field| field.name()));
-    let derivation =
-        derivation_of_write(context.binder(), WriteTarget::Existing(table.id), rows, &[columns.collect()])?;
+    let derivation = derivation_of_write(
+        context.binder(),
+        WriteTarget::Existing(table.id),
+        &with_generated_origins(rows, &destination.rules)?,
+        &[columns.collect()],
+    )?;
     follow_derivation(context, table, replaces, derivation).await
 }

@@ -12,14 +12,14 @@ use lakewarden_sql::{InsertColumns, sql_type};
 use lakewarden_storage::{DeltaFolder, Folder, Layout, Reads, ScopedStore, TableMetadata, Write, io_error};
 
 use super::listings::stable_id;
+use crate::commands::layout::{delta_schema, require_storable};
 use crate::context::StatementContext;
 use crate::provider::lines::{Files, Lines, Picker};
 use crate::provider::links::Links;
 use crate::provider::listings::recipient_credential;
 use crate::provider::offer::Offer;
 use crate::provider::requests::{Answer, Part};
-use crate::writes::layout::{delta_schema, require_storable};
-use crate::writes::row_rules::{fitted, operation_of, row_rules_of};
+use lakewarden_query::{RowRules, fitted, operation_of};
 
 const FOLDER: &str = "shared";
 
@@ -76,7 +76,9 @@ pub(crate) async fn offer_rows(
     require_storable(&columns)?;
     let layout = Layout {
         schema: delta_schema(&columns, &Default::default())?,
+        edits: Vec::new(),
         partition_columns: Vec::new(),
+        clustering: Vec::new(),
         properties: Default::default(),
     };
     let table_metadata = TableMetadata::new(layout, None).await?;
@@ -86,7 +88,8 @@ pub(crate) async fn offer_rows(
     if offer.part != Part::Query {
         return Ok(lines.without_files());
     }
-    let rows = fitted(binder, plan, &InsertColumns::InOrder, &table_metadata)?;
+    let rules = RowRules::of(binder, table_metadata.clone()).await?;
+    let rows = fitted(binder, plan, &InsertColumns::InOrder, &rules, false)?;
     note_columns(binder, rows.plan());
     let audited = context.audit()?;
 
@@ -107,10 +110,7 @@ pub(crate) async fn offer_rows(
         let new = std::fs::create_dir_all(&root)
             .and_then(|()| tempfile::tempdir_in(&root))
             .map_err(|error| io_error(root.display(), error))?;
-        let (rules, mut write) = (
-            row_rules_of(binder, &table_metadata, None)?,
-            Write::new(delta_folder(new.path())?, None, table_metadata)?,
-        );
+        let mut write = Write::new(delta_folder(new.path())?, None, table_metadata)?;
         let filled = async { write.add_all(rules.admitted(rows, audited).await?).await }.await;
         write.commit(filled.map(|_| operation_of(caller, audited, "SHARE", Reads::AllRows))).await?;
         File::open(new.path())

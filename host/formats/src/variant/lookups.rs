@@ -57,19 +57,21 @@ pub(crate) const ALL: &[&Native] = &[
     &Native::nullable("_variant_entries", one_variant, |_| Ok(entries_type()), entries),
 ];
 
-const PARSE: Native = Native::strict(
-    "parse_json",
-    takes![OnlyText],
-    |_| Ok(variant()),
-    |arguments| {
-        each_value(arguments, 1, &variant(), |row| {
-            let root = read(text_at(arguments, 0, row)?, Leniency::default()).and_then(|(root, _)| from_node(&root));
-            let malformed =
-                || exec_datafusion_err!("A text is not JSON, or has a key twice. try_parse_json gives NULL instead.");
-            root.map(|root| Value::Variant(root.into())).ok_or_else(malformed)
-        })
-    },
-);
+const PARSE: Native = Native::strict("parse_json", takes![OnlyText], |_| Ok(variant()), parse);
+
+fn parse(arguments: &[ArrayRef]) -> Result<ArrayRef> {
+    each_value(arguments, 1, &variant(), |row| {
+        let root = read(text_at(arguments, 0, row)?, Leniency::default()).and_then(|(root, _)| from_node(&root));
+        let malformed =
+            || exec_datafusion_err!("A text is not JSON, or has a key twice. try_parse_json gives NULL instead.");
+        root.map(|root| Value::Variant(root.into())).ok_or_else(malformed)
+    })
+}
+
+/// What `parse_json` gives for these texts.
+pub fn parse_variants(texts: &[Option<&str>]) -> Result<ArrayRef> {
+    parse(&[std::sync::Arc::new(datafusion::arrow::array::StringArray::from(texts.to_vec()))])
+}
 
 fn boolean(_: &[DataType]) -> Result<DataType> {
     Ok(DataType::Boolean)

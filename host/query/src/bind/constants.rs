@@ -1,5 +1,7 @@
 //! Values that a statement needs before it is planned. They can name no table and no user's function, so they need no decision.
 
+use crate::writes::fitting::fitted_value;
+use datafusion::arrow::datatypes::Field;
 use datafusion::common::ScalarValue;
 use futures::TryStreamExt;
 use lakewarden_dialect::{Names, SessionZone, references};
@@ -46,4 +48,21 @@ pub(crate) async fn check_default(binder: &Binder, parameter: &Parameter) -> Res
 
 pub fn text(value: &ScalarValue) -> Result<String> {
     if value.is_null() { Err(ErrorClass::InvalidArgument.error("An argument is NULL.")) } else { Ok(value.to_string()) }
+}
+
+/// The table's manager wrote it, so it sees nothing of the writer's session but who they are and its zone.
+pub(crate) async fn column_default(binder: &Binder, sql: &str, column: &Field) -> Result<ScalarValue> {
+    let (mut value, zone) = (sql::Lexed::new(sql)?.function_body()?, binder.time_zone());
+    binder.caller().security_context().identity().fold_into(&mut value)?;
+    let (named, names) = (references(&value)?, Names { time_zone: zone, ..Names::default() });
+    if !named.relations.is_empty() || !named.functions.is_empty() {
+        bail!(InvalidQuery, "A default can name no table, and only built-in functions.");
+    }
+    let plan = binder.planner()?.query(from_template("SELECT $1", &[value])?, &names)?;
+    if plan.expressions().iter().any(|value| value.is_volatile()) {
+        bail!(InvalidQuery, "A default is computed once for a statement, so it cannot use chance.");
+    }
+    let typed = fitted_value(binder, plan, column)?;
+    let batch = typed.0.execute().await?.try_next().await.map_err(explain_error)?;
+    batch.map_or(Ok(ScalarValue::Null), |batch| ScalarValue::try_from_array(batch.column(0), 0).map_err(explain_error))
 }

@@ -1,5 +1,7 @@
 //! What a `FROM` can read beside tables as they are: earlier versions, `table_changes`, `table_history`, `read_files` and users' functions.
 
+use crate::bind::file_metadata::offer_file_metadata;
+use lakewarden_catalog::renames_between;
 use std::ops::ControlFlow;
 use std::ops::ControlFlow::{Break, Continue};
 
@@ -44,6 +46,11 @@ struct Taker(Vec<(FullName, Reading)>);
 
 impl VisitorMut for Taker {
     type Break = Error;
+
+    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
+        offer_file_metadata(&mut query.body, None);
+        Continue(())
+    }
 
     fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
         self.take(factor).map_or_else(Break, Continue)
@@ -91,7 +98,7 @@ pub(crate) async fn bind_reading<'a>(
     if !matches!(reading, Reading::Call(..)) && (binder.fixtures().is_some() || security.is_in_policy()) {
         bail!(InvalidPolicy, "A policy, or its test, cannot read files, earlier versions or changes.");
     }
-    let (state, zone) = (binder.planner()?.state(), sources.names.time_zone.clone());
+    let zone = sources.names.time_zone.clone();
     let stored = |name: FullName| match around.temporary(binder.caller(), Kind::Table, &name, security)? {
         Some(_) => Err(ErrorClass::UnsupportedStatement
             .error(format_args!("{name} is temporary, and so has no earlier versions."))),
@@ -117,7 +124,7 @@ pub(crate) async fn bind_reading<'a>(
                 .as_of(as_of(binder, &constant(binder, template, value, &zone).await?, &zone).await?)
                 .await?;
             require_all_of(binder, &reached.object, &whole.history, &earlier, &reached.security).await?;
-            let provider = earlier.scan(whole.unrestricted.access().grant(), state)?;
+            let provider = earlier.scan(whole.unrestricted.access().grant())?;
             (whole, provider)
         }
         Reading::Changes(arguments) => {
@@ -131,7 +138,7 @@ pub(crate) async fn bind_reading<'a>(
             };
             let (reached, whole) =
                 whole_table(binder, &stored(FullName::parse(&name)?)?, "table_changes", security, sources).await?;
-            let (last, provider) = whole.history.changes(whole.unrestricted.access().grant(), state, from, to).await?;
+            let (last, provider) = whole.history.changes(whole.unrestricted.access().grant(), from, to).await?;
             require_all_of(binder, &reached.object, &whole.history, &last, &reached.security).await?;
             (whole, provider)
         }
@@ -188,14 +195,8 @@ pub async fn require_all_of<R>(
     {
         return Err(restricted_operation("Reading an earlier version", table));
     }
-    let today = open.columns();
-    binder.opened().renames.entry(table.id).or_default();
-    for old in earlier.columns().iter().filter(|old| old.id.is_some()) {
-        if let Some(new) = today.iter().find(|new| new.id == old.id && new.name != old.name) {
-            let names = (Name::new(&new.name)?, Name::new(&old.name)?);
-            binder.opened().renames.entry(table.id).or_default().push(names);
-        }
-    }
+    let renames = renames_between(&open.columns(), &earlier.columns())?;
+    binder.opened().renames.entry(table.id).or_default().extend(renames);
     Ok(())
 }
 

@@ -1,11 +1,11 @@
 //! Turns an open table and a decision into a plan.
 
 use datafusion::logical_expr::LogicalPlan;
-use lakewarden_catalog::{Authorized, right};
-use lakewarden_interceptor::{Access, RowCheck, Unrestricted};
+use lakewarden_catalog::Authorized;
+use lakewarden_interceptor::{Access, Unrestricted};
 use lakewarden_policies::*;
 use lakewarden_sql::schema_of;
-use lakewarden_storage::{DeltaSnapshot, History, TableSnapshot};
+use lakewarden_storage::{History, TableSnapshot};
 
 use crate::bind::policies::access_to;
 use crate::binder::Binder;
@@ -50,33 +50,11 @@ pub async fn open_unrestricted<R>(
 
 /// The rows of a table, as the access allows.
 pub fn govern(binder: &Binder, access: &Access, open: &dyn TableSnapshot) -> Result<LogicalPlan> {
-    binder.gate()?.govern_table(access, open.scan(access.grant(), binder.planner()?.state())?)
-}
-
-/// All rows of these files, or of all files, each with the name of its file.
-pub fn rows_by_file(
-    binder: &Binder,
-    unrestricted: &Unrestricted,
-    open: &DeltaSnapshot,
-    only: Option<&[String]>,
-) -> Result<LogicalPlan> {
-    let access = unrestricted.access();
-    binder.gate()?.govern_table(access, open.scan_by_file(access.grant(), binder.planner()?.state(), only)?)
-}
-
-/// The writer's row filters, as a test of new rows.
-pub async fn writers_filter(
-    binder: &Binder,
-    table: &Authorized<right::Modify>,
-    open: &dyn TableSnapshot,
-) -> Result<RowCheck> {
-    let access =
-        access_to(binder, table, &as_found(binder.store(), table, open)?, &binder.caller().security_context()).await?;
-    binder.gate()?.row_check(&access, &open.schema())
+    binder.gate()?.govern_table(access, open.scan(access.grant())?)
 }
 
 pub fn restricted_operation(operation: &str, table: &Securable) -> Error {
     ErrorClass::PolicyRestrictsOperation.error(format_args!(
-        "{operation} is for those who see all of {table}, and a row filter or mask on it applies here. Queries and INSERT are allowed."
+        "{operation} is for those who see all of {table}, and a row filter or mask on it applies here. Queries, INSERT, UPDATE, DELETE and MERGE are allowed."
     ))
 }

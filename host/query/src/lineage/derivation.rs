@@ -1,9 +1,6 @@
 //! What a statement reads and what it makes from that: the audit's columns, and lineage.
 
-use datafusion::arrow::datatypes::DataType;
 use lakewarden_dialect::SessionZone;
-use lakewarden_functions::nested::holds;
-use lakewarden_sql::FileFormat;
 use std::collections::{BTreeMap, BTreeSet};
 
 use datafusion::logical_expr::LogicalPlan;
@@ -36,12 +33,7 @@ pub fn dataset(object: &Securable) -> Dataset {
 
 /// Files as a relation. They can only have been listed for someone who may read them.
 pub fn plan_of_files(binder: &Binder, set: FileSet, zone: &SessionZone) -> Result<LogicalPlan> {
-    let has_times = set
-        .schema
-        .fields()
-        .iter()
-        .any(|field| holds(field.data_type(), |of| matches!(of, DataType::Timestamp(_, Some(_)))));
-    if has_times && set.format != FileFormat::Parquet && *zone != SessionZone::Utc {
+    if set.reads_times_from_text() && *zone != SessionZone::Utc {
         bail!(
             UnsupportedStatement,
             "Timestamps in CSV and JSON files are read only in UTC. SET TIME ZONE 'UTC', or read them as strings."
@@ -54,7 +46,7 @@ pub fn plan_of_files(binder: &Binder, set: FileSet, zone: &SessionZone) -> Resul
 
 /// It also gives the audit the columns that the plan reads.
 fn origins_of(binder: &Binder, plan: &LogicalPlan) -> Origins {
-    let files: Vec<_> = binder.opened().file_sets.iter().map(|(provider, _)| provider.clone()).collect();
+    let files: Vec<_> = binder.opened().file_sets.iter().map(|(provider, _)| provider.clone() as _).collect();
     let origins = Origins::of(plan, &files);
     let read = origins.outputs.iter().flatten().chain(&origins.touched).filter(|origin| !origin.is_implied).filter_map(
         |origin| {

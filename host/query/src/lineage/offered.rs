@@ -176,7 +176,7 @@ fn own_filter(binder: &Binder, policy: &TablePolicy, moves: &[Moves], is_source:
 }
 
 /// Whether another table that this statement reads has a filter or mask which looks at a column beside its own.
-pub fn reads_policy_arguments(binder: &Binder, beside: &TableMetadata) -> Result<bool> {
+pub(crate) fn reads_policy_arguments(binder: &Binder, beside: &TableMetadata) -> Result<bool> {
     let is_other = |open: &dyn TableSnapshot| open.writable().is_none_or(|open| open.id() != beside.table_id());
     let tables: Vec<_> =
         binder.opened().tables.iter().filter(|(_, open)| is_other(&***open)).map(|(id, _)| *id).collect();

@@ -1,8 +1,7 @@
 //! A log's minimum and maximum are only bounds: strings are cut short, times lose their microseconds, and NaN is left out.
 
-use datafusion::common::stats::Precision;
+use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::TreeNode;
-use datafusion::common::{ScalarValue, Statistics};
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator, binary_expr, lit};
 
 use crate::delta::snapshot::DeltaSnapshot;
@@ -10,20 +9,6 @@ use crate::source::TableSnapshot;
 
 const PREFIX_LENGTH: &str = "delta.dataSkippingStringPrefixLength";
 const DEFAULT_PREFIX_LENGTH: usize = 32;
-
-/// Otherwise DataFusion gives a column whose bounds are equal that value, and does not read it.
-pub(crate) fn loosen(statistics: &mut Statistics) {
-    let is_whole = |value: &ScalarValue| {
-        value.data_type().is_integer() || matches!(value, ScalarValue::Boolean(_) | ScalarValue::Date32(_))
-    };
-    for column in &mut statistics.column_statistics {
-        for bound in [&mut column.min_value, &mut column.max_value] {
-            if matches!(&*bound, Precision::Exact(value) if !is_whole(value)) {
-                *bound = bound.clone().to_inexact();
-            }
-        }
-    }
-}
 
 /// Where a table's writers usually cut strings. A maximum that was cut, there or earlier, is less than the value that it stands for.
 #[derive(Debug)]
@@ -65,8 +50,7 @@ impl Cut {
                 Some(from.and(test.expr.as_ref().clone().lt_eq(most.clone())))
                     .filter(|_| texts().count() == test.list.len())
             }
-            // The only text in it names a field.
-            Expr::IsNull(value) | Expr::IsNotNull(value) if is_column(value) => Some(filter.clone()),
+
             _ => None,
         }
     }
@@ -106,9 +90,8 @@ fn typed_as(constant: &Expr, text: &str) -> Option<Expr> {
     ScalarValue::from(text).cast_to(&constant.as_literal()?.data_type()).ok().map(lit)
 }
 
-/// A struct's fields have statistics too.
 fn is_column(value: &Expr) -> bool {
-    matches!(value, Expr::Column(_)) || matches!(value, Expr::ScalarFunction(call) if call.name() == "get_field")
+    matches!(value, Expr::Column(_))
 }
 
 fn text_of(constant: &Expr) -> Option<&str> {

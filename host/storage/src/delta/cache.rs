@@ -65,6 +65,9 @@ impl SnapshotCache {
         }
         let read_only = ErrorClass::InternalError.error("A shared snapshot is only for reading.");
         let snapshot = DeltaFolder::new(store.refusing_changes(Some(read_only)))?.open().await?;
+        if snapshot.columns.physical.is_empty() {
+            return Ok(snapshot);
+        }
         // Asked first, so that the list of files is never older than the commit that it is cached under.
         let commit = commit_file(&snapshot, 0).await?;
         let files = EagerSnapshot::try_new(&snapshot.folder.log, Some(snapshot.version())).await;

@@ -1,29 +1,28 @@
 //! A table's changes over a range of versions.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
+use std::fmt;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch, TimestampMillisecondArray};
-use datafusion::arrow::datatypes::{SchemaRef, UInt64Type};
-use datafusion::catalog::TableProvider;
-use datafusion::catalog::streaming::StreamingTable;
-use datafusion::common::internal_err;
-use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
-use datafusion::physical_plan::execution_plan::reset_plan_states;
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::streaming::PartitionStream;
-use datafusion::physical_plan::{ExecutionPlan, execute_stream};
-use deltalake::kernel::{Action, DataType, Metadata, StructType};
-use futures::{StreamExt, TryStreamExt, stream};
-use lakewarden_functions::errors::explain_error;
+use async_trait::async_trait;
+use datafusion::arrow::datatypes::{DataType as ArrowType, Field, Schema, SchemaRef};
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::{Expr, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+use deltalake::kernel::{Action, DataType, Metadata, MetadataValue, StructField, StructType};
+use lakewarden_functions::errors::carry;
 use lakewarden_policies::{ErrorClass, ReadGrant, Result, bail};
+use lakewarden_sql::timestamp;
 
+use super::fields::{PHYSICAL_NAME, TYPE_CHANGES};
 use super::properties::{CHANGE_FEED, MAPPING_MODE};
 use super::protocol::is_on;
-use crate::delta::snapshot::{AsOf, History};
+use super::reader::{Output, Part, Reader};
+use super::vectors;
+use crate::delta::snapshot::{AsOf, DeltaSnapshot, History};
+use crate::delta::write::CHANGE_TYPE;
 use crate::source::TableSnapshot;
-
-const PHYSICAL_NAME: &str = "delta.columnMapping.physicalName";
 
 pub(crate) struct Commit<'a> {
     pub(crate) version: u64,
@@ -34,35 +33,42 @@ pub(crate) struct Commit<'a> {
     pub(crate) actions: Vec<Action>,
 }
 
-/// Whether `new` differs only by the fields that it adds.
-fn is_kept(old: &StructType, new: &StructType) -> bool {
-    fn holds(old: &DataType, new: &DataType) -> bool {
+/// Whether `new` differs only by the fields that it adds. With `follows`, it may also rename, drop and widen fields.
+fn is_kept(old: &StructType, new: &StructType, follows: bool) -> bool {
+    fn holds(old: &DataType, new: &DataType, follows: bool, is_widened: bool) -> bool {
         match (old, new) {
-            (DataType::Struct(old), DataType::Struct(new)) => is_kept(old, new),
-            (DataType::Array(old), DataType::Array(new)) => holds(&old.element_type, &new.element_type),
-            (DataType::Map(old), DataType::Map(new)) => {
-                holds(&old.key_type, &new.key_type) && holds(&old.value_type, &new.value_type)
+            (DataType::Struct(old), DataType::Struct(new)) => is_kept(old, new, follows),
+            (DataType::Array(old), DataType::Array(new)) => {
+                holds(&old.element_type, &new.element_type, follows, is_widened)
             }
-            _ => old == new,
+            (DataType::Map(old), DataType::Map(new)) => {
+                holds(&old.key_type, &new.key_type, follows, is_widened)
+                    && holds(&old.value_type, &new.value_type, follows, is_widened)
+            }
+            _ => old == new || is_widened,
         }
     }
-    old.fields().all(|field| {
-        new.field(field.name()).is_some_and(|now| {
-            holds(field.data_type(), now.data_type())
-                && field.metadata.get(PHYSICAL_NAME) == now.metadata.get(PHYSICAL_NAME)
-        })
-    })
+    let stored = |field: &StructField| match field.metadata.get(PHYSICAL_NAME) {
+        Some(MetadataValue::String(name)) => name.clone(),
+        _ => field.name().clone(),
+    };
+    let by_name: HashMap<_, _> = new.fields().map(|field| (stored(field), field)).collect();
+    let mut is_related = false;
+    let fits = old.fields().all(|field| match by_name.get(&stored(field)) {
+        Some(now) => {
+            is_related = true;
+            let is_widened = follows && now.metadata.contains_key(TYPE_CHANGES);
+            (follows || now.name() == field.name()) && holds(field.data_type(), now.data_type(), follows, is_widened)
+        }
+        None => follows && new.fields().all(|field| field.metadata.contains_key(PHYSICAL_NAME)),
+    });
+    // A table that was replaced has none of its old columns.
+    fits && (is_related || old.fields().next().is_none())
 }
 
 impl History {
     /// The change feed of these versions, both included, and the last of them, whose columns it has.
-    pub async fn changes(
-        &self,
-        _: &ReadGrant,
-        state: &SessionState,
-        from: AsOf,
-        to: Option<AsOf>,
-    ) -> Result<(Self, Arc<dyn TableProvider>)> {
+    pub async fn changes(&self, _: &ReadGrant, from: AsOf, to: Option<AsOf>) -> Result<(Self, Arc<dyn TableProvider>)> {
         if !is_on(self.snapshot.metadata(), CHANGE_FEED) {
             bail!(
                 InvalidArgument,
@@ -82,18 +88,26 @@ impl History {
             );
         }
         let end = self.as_of(AsOf::Version(last)).await?;
-        let mut times = HashMap::new();
+        let (mut commits, mut parts) = (Vec::new(), Vec::new());
         let note = |commit: Commit<'_>| -> Result<()> {
-            times.insert(commit.version, commit.time);
+            commits.push((commit.version, commit.time, commit.actions));
             Ok(())
         };
         end.each_commit(first, true, ErrorClass::InvalidArgument, note).await?;
-        let feed = end.loaded_for_feed(first).await?.scan_cdf().with_starting_version(first).with_ending_version(last);
-        let plan = feed.build(state, None).await.map_err(|error| self.folder.failed(error))?;
-        let plan = end.file_columns()?.mend(plan).map_err(explain_error)?;
-        let feed = Feed { schema: plan.schema(), plan, times: Arc::new(times) };
-        let rows = StreamingTable::try_new(feed.schema.clone(), vec![Arc::new(feed)]).map_err(explain_error)?;
-        Ok((end, Arc::new(rows)))
+        for (version, time, actions) in commits {
+            parts.extend(changed_parts(&end, version, time, actions).await?);
+        }
+        let added =
+            [(CHANGE_TYPE, ArrowType::Utf8), ("_commit_version", ArrowType::Int64), ("_commit_timestamp", timestamp())];
+        let added = added.map(|(name, data_type)| Arc::new(Field::new(name, data_type, true)));
+        let own = end
+            .scan_schema()
+            .fields()
+            .iter()
+            .map(|field| Arc::new(Field::clone(field).with_nullable(true)))
+            .collect::<Vec<_>>();
+        let schema = Schema::new([own, added.into()].concat()).into();
+        Ok((end.clone(), Arc::new(Feed { table: end.0, schema, parts })))
     }
 
     /// Visits the commits from `first` to this version. With `as_feed`, each must have recorded its changes.
@@ -106,12 +120,26 @@ impl History {
         refusal: ErrorClass,
         mut visit: impl FnMut(Commit<'_>) -> Result<()> + Send,
     ) -> Result<()> {
-        let last = self.snapshot.metadata();
+        // A recipient gets the files themselves, with all that they hold.
+        let (last, follows) = (self.snapshot.metadata(), refusal != ErrorClass::SharingError);
         let gone = |_| refusal.error(format_args!("The history does not reach back to version {first}."));
         let fits = |earlier: &Metadata| {
-            earlier.partition_columns() == last.partition_columns()
-                && earlier.configuration().get(MAPPING_MODE) == last.configuration().get(MAPPING_MODE)
-                && earlier.parse_schema().is_ok_and(|old| is_kept(&old, &self.snapshot.schema()))
+            let Ok(old) = earlier.parse_schema() else { return false };
+            let partitions = |metadata: &Metadata, schema: &StructType| {
+                let stored = |name: &String| {
+                    schema
+                        .field(name)
+                        .and_then(|field| field.metadata.get(PHYSICAL_NAME))
+                        .map_or(name.clone(), ToString::to_string)
+                };
+                metadata.partition_columns().iter().map(stored).collect::<Vec<_>>()
+            };
+            let uses_ids =
+                |metadata: &Metadata| metadata.configuration().get(MAPPING_MODE).is_some_and(|mode| mode == "id");
+            let is_mapped_alike = earlier.configuration().get(MAPPING_MODE) == last.configuration().get(MAPPING_MODE);
+            partitions(earlier, &old) == partitions(last, &self.snapshot.schema())
+                && (is_mapped_alike || (follows && !uses_ids(earlier) && !uses_ids(last)))
+                && is_kept(&old, &self.snapshot.schema(), follows)
         };
         let mut current = self.as_of(AsOf::Version(first)).await.map_err(gone)?.snapshot.metadata().clone();
         let times: HashMap<_, _> = self.versions().await?.into_iter().collect();
@@ -145,34 +173,104 @@ impl History {
     }
 }
 
-/// Keeps the optimizer out of `deltalake`'s plan, whose scans of no files it cannot sort.
-#[derive(Debug)]
 struct Feed {
+    table: DeltaSnapshot,
     schema: SchemaRef,
-    plan: Arc<dyn ExecutionPlan>,
-    times: Arc<HashMap<u64, i64>>,
+    parts: Vec<Part>,
 }
 
-/// Puts in the times that history and time travel go by. `deltalake` takes whatever a commit says of itself.
-fn timed(rows: &RecordBatch, times: &HashMap<u64, i64>) -> datafusion::common::Result<RecordBatch> {
-    let [others @ .., versions, _] = rows.columns() else { return internal_err!("The feed lacks its last columns.") };
-    let Some(numbers) = versions.as_primitive_opt::<UInt64Type>() else {
-        return internal_err!("The feed's versions are not numbers.");
+impl fmt::Debug for Feed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("ChangeFeed")
+    }
+}
+
+#[async_trait]
+impl TableProvider for Feed {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    async fn scan(
+        &self,
+        session: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        _: &[Expr],
+        _: Option<usize>,
+    ) -> datafusion::common::Result<Arc<dyn ExecutionPlan>> {
+        let output = |position: usize| match position.checked_sub(self.table.columns.physical.len()) {
+            Some(constant) => {
+                let (field, stored) =
+                    (self.schema.field(position).clone(), (constant == 0).then(|| CHANGE_TYPE.to_owned()));
+                Output::Extra { field, constant, counts: false, stored }
+            }
+            None => Output::Column(position),
+        };
+        let positions = projection.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect());
+        let reader =
+            Reader { table: &self.table, schema: self.schema(), outputs: positions.into_iter().map(output).collect() };
+        reader.plan(session, self.parts.clone(), false).await.map_err(carry)
+    }
+}
+
+/// The rows that one commit has changed. Its change files stand for its others.
+async fn changed_parts(table: &DeltaSnapshot, version: u64, time: i64, actions: Vec<Action>) -> Result<Vec<Part>> {
+    let has_feed = actions.iter().any(|action| matches!(action, Action::Cdc(_)));
+    let (folder, mut parts) = (&table.folder, Vec::new());
+    let mut add = |part: Part, kind: Option<&str>| {
+        let time = ScalarValue::TimestampMicrosecond(Some(time.saturating_mul(1_000)), Some("UTC".into()));
+        parts.push(Part { constants: vec![kind.into(), version.cast_signed().into(), time], ..part })
     };
-    let made: TimestampMillisecondArray = numbers.iter().map(|version| times.get(&version?).copied()).collect();
-    let columns = others.iter().cloned().chain([versions.clone(), Arc::new(made) as ArrayRef]);
-    Ok(RecordBatch::try_new(rows.schema(), columns.collect())?)
-}
-
-impl PartitionStream for Feed {
-    fn schema(&self) -> &SchemaRef {
-        &self.schema
+    let (mut added, mut removed) = (Vec::new(), BTreeMap::new());
+    for action in actions {
+        match action {
+            Action::Cdc(file) => add(
+                Part {
+                    path: file.path,
+                    size: file.size.unsigned_abs(),
+                    partition: file.partition_values,
+                    ..Part::default()
+                },
+                None,
+            ),
+            Action::Add(file) if file.data_change && !has_feed => {
+                let (size, partition, vector) = (file.size.unsigned_abs(), file.partition_values, file.deletion_vector);
+                added.push(Part { path: file.path, size, partition, vector, ..Part::default() })
+            }
+            Action::Remove(file) if file.data_change && !has_feed => {
+                let path = folder.inside(&file.path)?;
+                let size = match file.size {
+                    Some(size) => Some(size.unsigned_abs()),
+                    None => folder.store.file(&path).await?.map(|found| found.size),
+                };
+                let partition =
+                    file.partition_values.or_else(|| table.columns.partitions.is_empty().then(Default::default));
+                let Some((size, partition)) = size.zip(partition) else {
+                    bail!(DeltaError, "Version {version} removes a file without saying what it held. Start after it.")
+                };
+                removed.insert(
+                    path,
+                    Part { path: file.path, size, partition, vector: file.deletion_vector, ..Part::default() },
+                );
+            }
+            _ => {}
+        }
     }
-
-    fn execute(&self, context: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let rows = reset_plan_states(self.plan.clone()).and_then(|plan| execute_stream(plan, context));
-        let times = self.times.clone();
-        let rows = stream::iter([rows]).try_flatten().map(move |rows| rows.and_then(|rows| timed(&rows, &times)));
-        Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), rows))
+    for new in added {
+        let Some(old) = removed.remove(&folder.inside(&new.path)?) else {
+            add(new, Some("insert"));
+            continue;
+        };
+        // Only its deletion vector has changed.
+        let (before, after) =
+            (vectors::read(folder, old.vector.as_ref()).await?, vectors::read(folder, new.vector.as_ref()).await?);
+        add(Part { only: Some(&after - &before), ..old }, Some("delete"));
+        add(Part { only: Some(before - after), ..new }, Some("insert"));
     }
+    removed.into_values().for_each(|old| add(old, Some("delete")));
+    Ok(parts)
 }

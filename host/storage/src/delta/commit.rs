@@ -1,5 +1,8 @@
 //! Makes a write the table's next version, among other writers.
 
+use super::conflicts::{ReadScope, Reads, conflicts};
+use super::stamps::Stamps;
+use crate::stores::failures::conflict;
 use std::collections::{HashMap, HashSet};
 
 use chrono::{DateTime, Utc};
@@ -10,7 +13,7 @@ use deltalake::table::config::TablePropertiesExt;
 use deltalake::{DeltaResult, DeltaTable, checkpoints};
 use futures::TryStreamExt;
 use lakewarden_audit::Audited;
-use lakewarden_policies::{Error, ErrorClass, Name, Result, bail};
+use lakewarden_policies::{ErrorClass, Name, Result, bail};
 use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
 use serde::{Deserialize, Serialize};
@@ -27,17 +30,6 @@ use crate::stores::paths::vector_path;
 const CHECKPOINT_INTERVAL: u64 = 10;
 const MAX_VERSIONS_PASSED: u64 = 10_000;
 const MAY_HAVE_LANDED: &str = "which may have landed. See DESCRIBE HISTORY before you write again.";
-
-/// What a commit rests on, and so which commits of others it cannot follow. This is Delta's `WriteSerializable`.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Reads {
-    Nothing,
-    /// It can follow plain appends, since it could have run before them.
-    Rows,
-    /// It vouches for every row, as a new constraint does.
-    AllRows,
-}
 
 /// What the history says of a commit. No commit can be made without one, and so none before the statement's audit record.
 ///
@@ -58,7 +50,7 @@ pub struct Operation {
     _audited: Audited,
 }
 
-/// What more holds for a commit that writes no new rows: that of `RESTORE`, `OPTIMIZE` or `VACUUM`.
+/// What more holds for a commit than its actions say.
 #[derive(Default)]
 pub(crate) struct Terms {
     /// How the log spelled files that come back, where `deltalake` would spell them otherwise.
@@ -69,6 +61,8 @@ pub(crate) struct Terms {
     pub(crate) doomed: HashSet<Path>,
     /// Whether another process may be publishing the same commit, which is then a conflict.
     pub(crate) may_be_there: bool,
+    pub(crate) scope: Option<ReadScope>,
+    pub(crate) stamps: Stamps,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -87,11 +81,6 @@ pub(crate) struct LogFile {
 
 pub(crate) fn commit_path(version: u64) -> Path {
     format!("_delta_log/{version:020}.json").into()
-}
-
-pub(crate) fn conflict() -> Error {
-    ErrorClass::ConcurrentWrite
-        .error("Other writers kept changing the table, so nothing was written. Run the statement again.")
 }
 
 impl Write {
@@ -123,13 +112,15 @@ impl Write {
         let level = table_metadata.metadata().configuration().get(super::properties::ISOLATION_LEVEL);
         let is_serializable = level.is_some_and(|level| level.eq_ignore_ascii_case("Serializable"));
         let reads = if is_serializable && operation.reads == Reads::Rows { Reads::AllRows } else { operation.reads };
-        let checkpoints = Checkpoints { interval, keeps_log };
+        let reads = if self.starts_tracking() { Reads::AllRows } else { reads };
+        let (checkpoints, stamps) = (Checkpoints { interval, keeps_log }, self.table_metadata.stamps());
+        let scope = self.read_scope().filter(|_| operation.reads == Reads::Rows);
         let land = async {
             if repeats_at.is_some() && folder.staging.is_none() {
                 self.repeat_removals().await?;
             }
-            let spellings = std::mem::take(&mut self.spellings);
             let mut actions = self.close().await?;
+            let spellings = self.spellings.take().unwrap_or_default();
             if actions.is_empty() && terms.is_none() {
                 return Ok(None);
             }
@@ -141,13 +132,22 @@ impl Write {
                 operation.reads = reads;
                 staging.add(
                     read,
-                    StagedCommit { operation, rows, actions, spellings, checkpoints, files, replaced: Vec::new() },
+                    StagedCommit {
+                        operation,
+                        rows,
+                        actions,
+                        spellings,
+                        checkpoints,
+                        stamps,
+                        files,
+                        replaced: Vec::new(),
+                    },
                 );
                 return Ok(None);
             }
             let rows = terms.is_none().then_some(rows);
             actions.insert(0, Action::CommitInfo(operation.describe(read, rows, &actions)));
-            let terms = terms.unwrap_or_default();
+            let terms = Terms { scope, stamps, ..terms.unwrap_or_default() };
             let text = commit_text(&actions, &spellings, &terms);
             folder.append_to_log(read, &actions, text, reads, &terms).await.map(Some)
         };
@@ -218,7 +218,7 @@ pub(crate) fn commit_text<'a>(
         let mut line = json!(action);
         let (place, written) = match action {
             Action::Remove(file) => ("/remove/path", spellings.get(&file.path)),
-            Action::Add(file) => ("/add/path", terms.added_as.get(&file.path)),
+            Action::Add(file) => ("/add/path", terms.added_as.get(&file.path).or(spellings.get(&file.path))),
             _ => ("", None),
         };
         if let Some((path, written)) = line.pointer_mut(place).zip(written) {
@@ -229,7 +229,7 @@ pub(crate) fn commit_text<'a>(
     actions.into_iter().map(line).collect()
 }
 
-fn id_of(actions: &[Action]) -> Option<&Value> {
+pub(crate) fn id_of(actions: &[Action]) -> Option<&Value> {
     actions
         .iter()
         .find_map(|action| if let Action::CommitInfo(about) = action { about.info.get("txnId") } else { None })
@@ -252,7 +252,10 @@ impl DeltaFolder {
         while Some(version) <= newest {
             let theirs = self.commit_at(version).await?.ok_or_else(conflict)?;
             let is_own = terms.may_be_there && id_of(actions).is_some_and(|own| id_of(&theirs) == Some(own));
-            if is_own || conflicts(actions, reads, &theirs) || self.breaks(terms, actions, &theirs).await? {
+            if is_own
+                || conflicts(actions, reads, terms.scope.as_ref(), &theirs)
+                || self.breaks(terms, actions, &theirs).await?
+            {
                 return Err(conflict());
             }
             version += 1;
@@ -269,11 +272,11 @@ impl DeltaFolder {
         reads: Reads,
         terms: &Terms,
     ) -> Result<u64> {
-        let (bytes, mut version) = (bytes::Bytes::from(text), read.map_or(0, |read| read + 1));
+        let mut version = read.map_or(0, |read| read + 1);
         for _ in 0..MAX_VERSIONS_PASSED {
             version = self.first_free(version, actions, reads, terms).await?;
-            match self.log.write_commit_entry(version, CommitOrBytes::LogBytes(bytes.clone()), uuid::Uuid::nil()).await
-            {
+            let bytes = terms.stamps.put_on(self, &text, version).await?.into();
+            match self.log.write_commit_entry(version, CommitOrBytes::LogBytes(bytes), uuid::Uuid::nil()).await {
                 Ok(()) => return self.require_in_history(version, actions).await.map(|()| version),
                 Err(TransactionError::VersionAlreadyExists(_)) => {}
                 Err(error) => {
@@ -394,22 +397,4 @@ impl DeltaFolder {
         }
         Ok(())
     }
-}
-
-fn conflicts(ours: &[Action], reads: Reads, theirs: &[Action]) -> bool {
-    let claim = |action: &Action| match action {
-        Action::Remove(file) => Some(("file", file.path.clone())),
-        Action::Txn(mark) => Some(("mark", mark.app_id.clone())),
-        _ => None,
-    };
-    let claimed: HashSet<_> = ours.iter().filter_map(claim).collect();
-    let is_plain_append =
-        theirs.iter().any(|action| matches!(action, Action::CommitInfo(info) if info.is_blind_append == Some(true)));
-    theirs.iter().any(|action| match action {
-        Action::Metadata(_) | Action::Protocol(_) => true,
-        _ if claim(action).is_some_and(|claim| claimed.contains(&claim)) => true,
-        Action::Add(file) if file.data_change => reads == Reads::AllRows || (reads == Reads::Rows && !is_plain_append),
-        Action::Remove(file) if file.data_change => reads != Reads::Nothing,
-        _ => false,
-    })
 }

@@ -10,10 +10,8 @@ use datafusion::parquet::basic::{Compression, Type};
 use datafusion::parquet::file::properties::{EnabledStatistics, WriterProperties};
 use deltalake::DeltaResult;
 use deltalake::kernel::Metadata;
-use lakewarden_policies::Result;
 
 use super::properties::CODEC;
-use crate::delta::snapshot::DeltaSnapshot;
 
 pub(crate) fn has_nan(data: &ArrayData) -> bool {
     match data.data_type() {
@@ -42,10 +40,4 @@ pub(crate) fn fit_for_nan(encoding: WriterProperties, schema: &Schema) -> DeltaR
         builder = builder.set_column_statistics_enabled(leaf.path().clone(), EnabledStatistics::None);
     }
     Ok(builder.build())
-}
-
-/// For `OPTIMIZE`, whose rows are not seen here.
-pub(crate) fn compact_encoding(table: &DeltaSnapshot) -> Result<WriterProperties> {
-    let encoding = encoding(table.snapshot.metadata(), Compression::ZSTD(Default::default()));
-    fit_for_nan(encoding, &Schema::new(table.file_columns()?.fields)).map_err(|error| table.folder.failed(error))
 }

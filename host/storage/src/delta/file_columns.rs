@@ -5,181 +5,195 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayData, make_array};
-use datafusion::arrow::datatypes::{DataType, FieldRef, Fields, Schema, SchemaRef};
-use datafusion::arrow::error::ArrowError;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, StructArray, new_null_array};
+use datafusion::arrow::compute::{CastOptions, cast_with_options};
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{Result, exec_err};
-use datafusion::functions::core::getfield::GetFieldFunc;
 use datafusion::logical_expr::{ColumnarValue, Volatility, create_udf};
 use datafusion::parquet::arrow::PARQUET_FIELD_ID_META_KEY;
-use datafusion::physical_expr::expressions::{Column, Literal, lit};
+use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
-use datafusion::physical_expr_adapter::{PhysicalExprAdapter, PhysicalExprAdapterFactory};
+use datafusion::physical_expr_adapter::{
+    DefaultPhysicalExprAdapterFactory, PhysicalExprAdapter, PhysicalExprAdapterFactory,
+};
+use lakewarden_functions::nested::{map_parts, parts};
+use lakewarden_sql::is_variant;
+use parquet_variant_compute::{VariantArray, unshred_variant};
 
-/// A table's columns, as its files should name them.
-#[derive(Clone, Debug)]
-pub(crate) struct FileColumns {
-    pub(crate) fields: Fields,
-    pub(crate) by_id: bool,
-}
+use super::columns::Columns;
 
 fn id_of(field: &FieldRef) -> Option<&String> {
     field.metadata().get(PARQUET_FIELD_ID_META_KEY)
 }
 
-impl FileColumns {
-    /// A file's fields in their own order and types, under the table's names.
-    fn named(&self, file: &Fields, table: &Fields) -> Result<Fields> {
-        let in_file: HashSet<_> = file.iter().map(|field| field.name()).collect();
-        let by_name: HashMap<_, _> = table.iter().map(|field| (field.name().to_lowercase(), field)).collect();
-        let by_id: HashMap<_, _> = table.iter().filter_map(|field| Some((id_of(field)?, field))).collect();
-        let (mut named, mut found, mut has_stranger) = (Vec::new(), HashSet::new(), false);
-        for (position, field) in file.iter().enumerate() {
-            let (id, namesake) = (id_of(field).filter(|_| self.by_id), by_name.get(&field.name().to_lowercase()));
-            // DataFusion drops the ids of nested columns from a file with INT96, so a name must do for those.
-            let meant = match id {
-                Some(id) => by_id.get(id),
-                None => namesake.filter(|meant| meant.name() == field.name() || !in_file.contains(meant.name())),
-            };
-            let own = field.as_ref().clone();
-            named.push(match meant {
-                Some(meant) if !found.insert(meant.name()) => {
-                    return exec_err!("A file of the table has two columns for {}.", meant.name());
-                }
-                Some(meant) => {
-                    own.with_name(meant.name()).with_data_type(self.named_inside(field.data_type(), meant.data_type())?)
-                }
-                None if namesake.is_some() => own.with_name(format!("__lakewarden_other_{position}")),
-                None => {
-                    // Those are the names of dropped columns, and of a writer's own.
-                    has_stranger |= id.is_none() && !field.name().starts_with("col-") && !field.name().starts_with('_');
-                    own
-                }
-            });
-        }
-        if self.by_id && has_stranger && found.len() < table.len() {
-            return exec_err!("The table finds its columns by field id, and a column of one of its files has none.");
-        }
-        Ok(named.into())
-    }
-
-    fn named_inside(&self, file: &DataType, table: &DataType) -> Result<DataType> {
-        let inside = |own: &FieldRef, meant: &FieldRef| -> Result<FieldRef> {
-            Ok(Arc::new(own.as_ref().clone().with_data_type(self.named_inside(own.data_type(), meant.data_type())?)))
+/// For each of a file's fields, its position among the table's.
+fn matched(file: &[FieldRef], table: &[FieldRef], uses_ids: bool) -> Result<Vec<Option<usize>>> {
+    let in_file: HashSet<_> = file.iter().map(|field| field.name()).collect();
+    let numbered = || table.iter().enumerate();
+    let by_name: HashMap<_, _> = numbered().map(|(at, field)| (field.name().to_lowercase(), (at, field))).collect();
+    let by_id: HashMap<_, _> = numbered().filter_map(|(at, field)| Some((id_of(field)?, (at, field)))).collect();
+    let (mut positions, mut found, mut has_stranger) = (Vec::new(), HashSet::new(), false);
+    for field in file {
+        let (id, namesake) = (id_of(field).filter(|_| uses_ids), by_name.get(&field.name().to_lowercase()));
+        // DataFusion drops the ids of nested columns from a file with INT96, so a name must do for those.
+        let meant = match id {
+            Some(id) => by_id.get(id),
+            None => namesake.filter(|(_, meant)| meant.name() == field.name() || !in_file.contains(meant.name())),
         };
-        Ok(match (file, table) {
-            (DataType::Struct(own), DataType::Struct(meant)) => DataType::Struct(self.named(own, meant)?),
-            (DataType::List(own), DataType::List(meant)) => DataType::List(inside(own, meant)?),
-            (DataType::LargeList(own), DataType::List(meant)) => DataType::LargeList(inside(own, meant)?),
-            (DataType::FixedSizeList(own, size), DataType::List(meant)) => {
-                DataType::FixedSizeList(inside(own, meant)?, *size)
+        if let Some((_, meant)) = meant.filter(|(at, _)| !found.insert(at)) {
+            return exec_err!("A file of the table has two columns for {}.", meant.name());
+        }
+        // Those are the names of dropped columns, and of a writer's own.
+        let is_expected = field.name().starts_with("col-") || field.name().starts_with('_');
+        has_stranger |= id.is_none() && namesake.is_none() && !is_expected;
+        positions.push(meant.map(|(at, _)| *at));
+    }
+    if uses_ids && has_stranger && found.len() < table.len() {
+        return exec_err!("The table finds its columns by field id, and a column of one of its files has none.");
+    }
+    Ok(positions)
+}
+
+/// Whether a file holds a column or a field that the table has dropped.
+pub(crate) fn has_dropped(file: &[FieldRef], table: &[FieldRef], uses_ids: bool) -> Result<bool> {
+    fn holds(file: &DataType, table: &DataType, uses_ids: bool) -> Result<bool> {
+        match (file, table) {
+            (DataType::Struct(own), DataType::Struct(meant))
+                if meant.find("metadata").is_none() || meant.iter().all(|field| id_of(field).is_some()) =>
+            {
+                has_dropped(own, meant, uses_ids)
             }
-            (DataType::Map(entries, sorted), DataType::Map(meant, _)) => {
-                let (DataType::Struct(own), DataType::Struct(meant)) = (entries.data_type(), meant.data_type()) else {
-                    return Ok(file.clone());
-                };
-                let pair = own.iter().zip(meant.iter()).map(|(own, meant)| inside(own, meant));
-                let pair = DataType::Struct(pair.collect::<Result<Fields>>()?);
-                DataType::Map(Arc::new(entries.as_ref().clone().with_data_type(pair)), *sorted)
+            (DataType::Struct(_), _) => Ok(false),
+            (DataType::Map(own, _), DataType::Map(meant, _)) => {
+                each(parts(own.data_type()), parts(meant.data_type()), uses_ids)
             }
-            _ => file.clone(),
-        })
+            _ => each(parts(file), parts(table), uses_ids),
+        }
+    }
+    fn each(file: &[FieldRef], table: &[FieldRef], uses_ids: bool) -> Result<bool> {
+        file.iter()
+            .zip(table)
+            .try_fold(false, |found, (own, meant)| Ok(found || holds(own.data_type(), meant.data_type(), uses_ids)?))
+    }
+    for (own, position) in file.iter().zip(matched(file, table, uses_ids)?) {
+        match position.and_then(|position| table.get(position)) {
+            Some(meant) if !holds(own.data_type(), meant.data_type(), uses_ids)? => {}
+            _ => return Ok(true),
+        }
+    }
+    Ok(false)
+}
+
+/// A file's values as a query sees them. `stored` is the column's type with the names and ids that files use.
+fn conformed(values: &ArrayRef, stored: &DataType, to: &DataType, uses_ids: bool) -> Result<ArrayRef> {
+    let cast = |values: &ArrayRef, to: &DataType| {
+        Ok(cast_with_options(values, to, &CastOptions { safe: false, ..CastOptions::default() })?)
+    };
+    let part = |position: usize, values: &ArrayRef, stored: &DataType, to: &DataType| match parts(stored)
+        .get(position)
+        .zip(parts(to).get(position))
+    {
+        Some((stored, to)) => conformed(values, stored.data_type(), to.data_type(), uses_ids),
+        None => exec_err!("A file of the table has a column of another type."),
+    };
+    match (values.data_type(), to) {
+        (DataType::Struct(_), DataType::Struct(fields)) if is_variant(to) => {
+            let whole = unshred_variant(&VariantArray::try_new(values)?)?;
+            let columns = [whole.metadata_column(), whole.value_column()].map(|bytes| cast(bytes, &DataType::Binary));
+            let columns = columns.into_iter().collect::<Result<_>>()?;
+            Ok(Arc::new(StructArray::try_new(fields.clone(), columns, whole.nulls().cloned())?))
+        }
+        (DataType::Struct(own), DataType::Struct(fields)) => {
+            let mut columns: Vec<_> =
+                fields.iter().map(|field| new_null_array(field.data_type(), values.len())).collect();
+            for (position, own) in matched(own, parts(stored), uses_ids)?.into_iter().zip(values.as_struct().columns())
+            {
+                if let Some((position, column)) = position.and_then(|at| Some((at, columns.get_mut(at)?))) {
+                    *column = part(position, own, stored, to)?;
+                }
+            }
+            Ok(Arc::new(StructArray::try_new_with_length(
+                fields.clone(),
+                columns,
+                values.nulls().cloned(),
+                values.len(),
+            )?))
+        }
+        (DataType::Map(..), DataType::Map(entries, _)) if let [stored] = parts(stored) => {
+            let (stored, pair) = (stored.data_type(), entries.data_type());
+            map_parts(values, to, |_, own| map_parts(own, pair, |side, own| part(side, own, stored, pair)))
+        }
+        (own, DataType::List(_)) if !matches!(own, DataType::Struct(_) | DataType::Map(..)) && own.is_nested() => {
+            map_parts(values, to, |_, own| part(0, own, stored, to))
+        }
+        _ => cast(values, to),
     }
 }
 
-/// Shows `inner`, which casts and fills in NULLs, each file under the table's names.
+/// Shows DataFusion's own adapter, which casts and fills in NULLs, each file under the table's physical names.
 #[derive(Debug)]
-pub(crate) struct Finder {
-    pub(crate) columns: FileColumns,
-    pub(crate) inner: Arc<dyn PhysicalExprAdapterFactory>,
-}
+pub(crate) struct FileColumns(pub(crate) Arc<Columns>);
 
-impl PhysicalExprAdapterFactory for Finder {
+impl PhysicalExprAdapterFactory for FileColumns {
     fn create(&self, wanted: SchemaRef, file: SchemaRef) -> Result<Arc<dyn PhysicalExprAdapter>> {
-        let named = self.columns.named(file.fields(), &self.columns.fields)?;
-        if named == *file.fields() {
-            return self.inner.create(wanted, file);
+        let (table, uses_ids) = (&self.0, self.0.mapping == "id");
+        let taken: HashSet<_> = table.physical.iter().map(|field| field.name().to_lowercase()).collect();
+        let (mut named, mut sources) = (Vec::new(), HashMap::new());
+        for (index, (own, position)) in
+            file.fields().iter().zip(matched(file.fields(), &table.physical, uses_ids)?).enumerate()
+        {
+            let mut source: Arc<dyn PhysicalExpr> = Arc::new(Column::new(own.name(), index));
+            let mut field = Field::clone(own);
+            if let Some((stored, seen)) =
+                position.and_then(|at| table.physical.get(at).zip(table.logical.fields().get(at)))
+            {
+                field = field.with_name(stored.name());
+                // Under mapping, equal names do not show that the fields are the same.
+                if seen.data_type().is_nested() && (table.is_mapped() || own.data_type() != seen.data_type()) {
+                    field = field.with_data_type(seen.data_type().clone());
+                    source = conforming(source, own.data_type(), stored.clone(), field.clone().into(), uses_ids);
+                }
+            } else if taken.contains(&own.name().to_lowercase()) {
+                field = field.with_name(format!("__lakewarden_other_{index}"));
+            }
+            sources.insert(field.name().clone(), source);
+            named.push(field);
         }
-        let named = Arc::new(Schema::new(named));
-        Ok(Arc::new(Found { inner: self.inner.create(wanted, named.clone())?, named, file }))
+        let inner = DefaultPhysicalExprAdapterFactory.create(wanted, Schema::new(named).into())?;
+        Ok(Arc::new(Found { inner, sources }))
     }
 }
 
 #[derive(Debug)]
 struct Found {
     inner: Arc<dyn PhysicalExprAdapter>,
-    named: SchemaRef,
-    file: SchemaRef,
+    sources: HashMap<String, Arc<dyn PhysicalExpr>>,
 }
 
 impl PhysicalExprAdapter for Found {
     fn rewrite(&self, expr: Arc<dyn PhysicalExpr>) -> Result<Arc<dyn PhysicalExpr>> {
-        let in_file = |expr: Arc<dyn PhysicalExpr>| -> Result<Transformed<Arc<dyn PhysicalExpr>>> {
-            let Some(own) = self.column(&expr).map(Ok).or_else(|| self.field(&expr)).transpose()? else {
-                return Ok(Transformed::no(expr));
-            };
-            let (from, to) = (own.data_type(&self.file)?, expr.return_field(&self.named)?);
-            let own = if from == *to.data_type() { own } else { renaming(own, from, to) };
-            Ok(Transformed::new(own, true, TreeNodeRecursion::Jump))
+        let in_file = |expr: Arc<dyn PhysicalExpr>| {
+            let source = expr.downcast_ref::<Column>().and_then(|column| self.sources.get(column.name()));
+            Ok(source.cloned().map_or(Transformed::no(expr), Transformed::yes))
         };
-        self.inner.rewrite(expr)?.transform_down(in_file).data()
+        self.inner.rewrite(expr)?.transform_up(in_file).data()
     }
 }
 
-impl Found {
-    fn column(&self, expr: &Arc<dyn PhysicalExpr>) -> Option<Arc<dyn PhysicalExpr>> {
-        let position = self.named.index_of(expr.downcast_ref::<Column>()?.name()).ok()?;
-        Some(Arc::new(Column::new(self.file.fields().get(position)?.name(), position)))
-    }
-
-    /// It must stay a plain path into the column: the reader silently drops a filter on a whole struct.
-    fn field(&self, expr: &Arc<dyn PhysicalExpr>) -> Option<Result<Arc<dyn PhysicalExpr>>> {
-        let call = ScalarFunctionExpr::try_downcast_func::<GetFieldFunc>(expr.as_ref())?;
-        let (source, path) = call.args().split_first()?;
-        let column = match self.column(source) {
-            Some(column) => column,
-            None => self.field(source)?.ok()?,
-        };
-        let mut types = (source.data_type(&self.named).ok()?, column.data_type(&self.file).ok()?);
-        let mut arguments = vec![column];
-        for step in path {
-            let name = step.downcast_ref::<Literal>()?.value().try_as_str()??;
-            let (DataType::Struct(named), DataType::Struct(own)) = &types else { return None };
-            let (position, named) = named.find(name)?;
-            let own = own.get(position)?;
-            arguments.push(lit(own.name().as_str()));
-            types = (named.data_type().clone(), own.data_type().clone());
-        }
-        let (function, options) = (Arc::new(call.fun().clone()), Arc::new(call.config_options().clone()));
-        let call = ScalarFunctionExpr::try_new(function, arguments, &self.file, options);
-        Some(call.map(|call| Arc::new(call) as Arc<dyn PhysicalExpr>))
-    }
-}
-
-fn renaming(value: Arc<dyn PhysicalExpr>, from: DataType, to: FieldRef) -> Arc<dyn PhysicalExpr> {
+fn conforming(
+    value: Arc<dyn PhysicalExpr>,
+    from: &DataType,
+    stored: FieldRef,
+    to: FieldRef,
+    uses_ids: bool,
+) -> Arc<dyn PhysicalExpr> {
     let target = to.data_type().clone();
-    let rename = move |arguments: &[ColumnarValue]| -> Result<ColumnarValue> {
-        let [value] = arguments else { return exec_err!("Renaming takes one value.") };
-        Ok(ColumnarValue::Array(make_array(renamed(value.to_array(1)?.to_data(), &target)?)))
+    let conform = move |arguments: &[ColumnarValue]| -> Result<ColumnarValue> {
+        let [value] = arguments else { return exec_err!("A file's column is one value.") };
+        conformed(&value.to_array(1)?, stored.data_type(), &target, uses_ids).map(ColumnarValue::Array)
     };
-    let function = create_udf("renamed", vec![from], to.data_type().clone(), Volatility::Immutable, Arc::new(rename));
-    Arc::new(ScalarFunctionExpr::new("renamed", Arc::new(function), vec![value], to, Arc::default()))
-}
-
-/// The same values under a type that differs only in the names of its fields.
-pub(crate) fn renamed(data: ArrayData, to: &DataType) -> Result<ArrayData, ArrowError> {
-    let fields = match to {
-        _ if data.data_type() == to => return Ok(data),
-        DataType::Struct(fields) => fields.to_vec(),
-        DataType::List(field)
-        | DataType::LargeList(field)
-        | DataType::FixedSizeList(field, _)
-        | DataType::Map(field, _) => vec![field.clone()],
-        _ => return Err(ArrowError::SchemaError(format!("{} cannot be stored as {to}", data.data_type()))),
-    };
-    let children =
-        data.child_data().iter().zip(&fields).map(|(child, field)| renamed(child.clone(), field.data_type()));
-    let children = children.collect::<Result<_, _>>()?;
-    data.into_builder().data_type(to.clone()).child_data(children).build()
+    let function =
+        create_udf("conformed", vec![from.clone()], to.data_type().clone(), Volatility::Immutable, Arc::new(conform));
+    Arc::new(ScalarFunctionExpr::new("conformed", Arc::new(function), vec![value], to, Arc::default()))
 }

@@ -1,5 +1,6 @@
 //! A table's history and details.
 
+use crate::delta::metadata::TableMetadata;
 use chrono::{DateTime, Utc};
 use deltalake::kernel::{Action, CommitInfo};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -33,7 +34,8 @@ impl History {
             "createdAt": metadata.created_time().and_then(DateTime::from_timestamp_millis).map(|time| time.to_rfc3339()),
             "lastModified": self.versions().await?.last().map(|(_, time)| time.to_rfc3339()),
             "partitionColumns": self.partition_columns(),
-            "numFiles": files.len(),
+            "clusteringColumns": TableMetadata::of(self).await?.clustered_by().iter().map(|path| path.join(".")).collect::<Vec<_>>(),
+        "numFiles": files.len(),
             "sizeInBytes": files.iter().map(|file| file.size()).sum::<i64>(),
             "properties": self.properties(),
             "minReaderVersion": protocol.get("minReaderVersion"),

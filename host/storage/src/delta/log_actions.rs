@@ -143,7 +143,8 @@ impl History {
                 self.version()
             );
         }
-        self.stand_in(&files).await
+        let live = tokio::sync::OnceCell::from(self.with_partitions(files)?);
+        Ok(DeltaSnapshot { live: live.into(), ..self.0.clone() })
     }
 
     pub fn definition(&self) -> LoggedDefinition {

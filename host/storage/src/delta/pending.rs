@@ -1,11 +1,13 @@
 //! A transaction's commit to one table, which any process can put into the log, and only once.
 
+use super::conflicts::Reads;
+use super::stamps::Stamps;
 use deltalake::kernel::Action;
 use deltalake::logstore::get_actions;
 use lakewarden_policies::{ErrorClass, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::delta::commit::{Checkpoints, Reads, Terms};
+use crate::delta::commit::{Checkpoints, Terms, id_of};
 use crate::delta::snapshot::DeltaFolder;
 
 /// Its JSON is part of the metastore's format.
@@ -15,6 +17,7 @@ pub struct PendingCommit {
     pub(crate) after: u64,
     pub(crate) reads: Reads,
     pub(crate) checkpoints: Checkpoints,
+    pub(crate) stamps: Stamps,
     pub(crate) text: String,
 }
 
@@ -42,9 +45,9 @@ impl DeltaFolder {
     }
 
     async fn holds(&self, commit: &PendingCommit) -> Result<bool> {
+        let own = commit.actions(self)?;
         for file in self.log_from(commit.after + 1).await?.iter().filter(|file| file.is_commit) {
-            let found = self.log.read_commit_entry(file.version).await.map_err(|error| self.failed(error))?;
-            if found.is_some_and(|bytes| bytes == commit.text) {
+            if self.commit_at(file.version).await?.is_some_and(|found| id_of(&found) == id_of(&own)) {
                 return Ok(true);
             }
         }
@@ -56,7 +59,8 @@ impl DeltaFolder {
         if self.holds(commit).await? {
             return Ok(());
         }
-        let (actions, terms) = (commit.actions(self)?, Terms { may_be_there: true, ..Terms::default() });
+        let (actions, terms) =
+            (commit.actions(self)?, Terms { may_be_there: true, stamps: commit.stamps, ..Terms::default() });
         match self.append_to_log(Some(commit.after), &actions, commit.text.clone(), commit.reads, &terms).await {
             Ok(version) => self.checkpoint_if_due(version, commit.checkpoints, false).await,
             Err(error) if error.class == ErrorClass::ConcurrentWrite && self.holds(commit).await? => {}

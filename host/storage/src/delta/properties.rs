@@ -21,6 +21,9 @@ pub(crate) const FILE_RETENTION: &str = "delta.deletedFileRetentionDuration";
 pub(crate) const ISOLATION_LEVEL: &str = "delta.isolationLevel";
 pub(crate) const LOG_RETENTION: &str = "delta.logRetentionDuration";
 pub(crate) const MAPPING_MODE: &str = "delta.columnMapping.mode";
+pub(crate) const MAX_COLUMN_ID: &str = "delta.columnMapping.maxColumnId";
+pub(crate) const SHREDDING: &str = "delta.enableVariantShredding";
+pub(crate) const TYPE_WIDENING: &str = "delta.enableTypeWidening";
 pub(crate) const STATISTICS_COLUMNS: &str = "delta.dataSkippingStatsColumns";
 const FEATURE_PREFIX: &str = "delta.feature.";
 const READER_VERSION: &str = "delta.minReaderVersion";
@@ -48,7 +51,7 @@ const KNOWN: &[(&str, Takes)] = &[
     (CHANGE_FEED, FLAG),
     (CHECKPOINT_POLICY, Takes::OneOf(&["classic", "v2"])),
     (CODEC, Takes::OneOf(&["none", "uncompressed", "snappy", "gzip", "zstd"])),
-    (COMMIT_TIMES, OFF),
+    (COMMIT_TIMES, FLAG),
     (DELETION_VECTORS, FLAG),
     (FILE_RETENTION, Takes::Retention),
     (ISOLATION_LEVEL, Takes::OneOf(&["WriteSerializable", "Serializable"])),
@@ -68,9 +71,10 @@ const KNOWN: &[(&str, Takes)] = &[
     ("delta.enableIcebergCompatV1", OFF),
     ("delta.enableIcebergCompatV2", OFF),
     ("delta.enableIcebergCompatV3", OFF),
-    ("delta.enableRowTracking", OFF),
-    ("delta.enableTypeWidening", OFF),
-    ("delta.enableVariantShredding", OFF),
+    (super::row_ids::ROW_TRACKING, FLAG),
+    (TYPE_WIDENING, FLAG),
+    // It allows a writer to shred, and obliges none.
+    (SHREDDING, FLAG),
     ("delta.randomizeFilePrefixes", OFF),
     ("delta.targetFileSize", Takes::Number(1, i64::MAX)),
 ];
@@ -100,7 +104,10 @@ pub(crate) fn is_same_key(one: &str, other: &str) -> bool {
 pub(crate) fn require_removable(key: &str, is_stored: bool) -> Result<()> {
     let is_protocol = after(FEATURE_PREFIX, key).is_some()
         || [READER_VERSION, WRITER_VERSION].iter().any(|known| is_same_key(known, key));
-    if (is_protocol && !is_stored) || is_same_key(CHECKPOINT_PROTECTION, key) {
+    let is_kept = ["delta.columnMapping.", "delta.rowTracking.", "delta.inCommitTimestampEnablement"]
+        .iter()
+        .any(|start| after(start, key).is_some());
+    if (is_protocol && !is_stored) || is_kept || is_same_key(CHECKPOINT_PROTECTION, key) {
         bail!(UnsupportedStatement, "The property {key} belongs to the table's protocol, which is never lowered.");
     }
     Ok(())
@@ -147,7 +154,9 @@ pub(crate) fn checked(properties: BTreeMap<String, String>) -> Result<(BTreeMap<
         let (key, value) = if let Some((known, takes)) = KNOWN.iter().find(|(known, _)| is_same_key(known, &key)) {
             ((*known).to_owned(), takes.spelled(known, &value)?)
         } else if let Some(name) = after(FEATURE_PREFIX, &key) {
-            let Some((feature, ..)) = FEATURES.into_iter().find(|feature| feature.0.eq_ignore_ascii_case(name)) else {
+            let Some((feature, ..)) =
+                FEATURES.into_iter().find(|feature| feature.0.eq_ignore_ascii_case(name.trim_end_matches("-preview")))
+            else {
                 bail!(UnsupportedStatement, "The feature of the property {key} is not supported.")
             };
             Takes::OneOf(&["supported", "enabled"]).spelled(&key, &value)?;

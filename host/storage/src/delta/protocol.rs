@@ -1,15 +1,18 @@
 //! Which features a table's protocol names, and which protocols may be written to.
 
+use super::fields::{DEFAULT, GENERATED, TYPE_CHANGES, unknown_change};
+use super::identity;
+use super::properties::{COMMIT_TIMES, SHREDDING, TYPE_WIDENING};
+use super::row_ids::ROW_TRACKING;
 use std::collections::BTreeSet;
 
-use deltalake::kernel::transaction::PROTOCOL;
 use deltalake::kernel::{DataType, Metadata, Protocol, StructType, contains_timestampntz};
 use deltalake::{DeltaResult, DeltaTableError};
 use lakewarden_policies::{Result, bail};
 use serde_json::{Value, json};
 
 use super::properties::{APPEND_ONLY, CHANGE_FEED, CHECKPOINT_POLICY, CHECKPOINT_PROTECTION, DELETION_VECTORS};
-use crate::delta::metadata::{CONSTRAINT_PREFIX, TableMetadata};
+use crate::delta::metadata::CONSTRAINT_PREFIX;
 use crate::delta::properties::is_retention;
 use crate::delta::snapshot::{DeltaFolder, DeltaSnapshot};
 use crate::source::TableSnapshot;
@@ -18,18 +21,33 @@ use crate::source::TableSnapshot;
 pub(crate) const LISTING_READER: i32 = 3;
 pub(crate) const LISTING_WRITER: i32 = 7;
 pub(crate) const COLUMN_MAPPING: &str = "columnMapping";
-/// Each that we can add, with the lowest reader and writer versions that have it.
-pub(crate) const FEATURES: [(&str, i32, i32); 9] = [
+/// Each that is read and written, with the lowest reader and writer versions that have it.
+pub(crate) const FEATURES: [(&str, i32, i32); 19] = [
     ("appendOnly", 1, 2),
     ("invariants", 1, 2),
     ("checkConstraints", 1, 3),
     ("changeDataFeed", 1, 4),
     ("generatedColumns", 1, 4),
     (COLUMN_MAPPING, 2, 5),
+    ("identityColumns", 1, 6),
+    ("allowColumnDefaults", 1, LISTING_WRITER),
+    ("clustering", 1, LISTING_WRITER),
+    ("domainMetadata", 1, LISTING_WRITER),
+    ("inCommitTimestamp", 1, LISTING_WRITER),
+    ("rowTracking", 1, LISTING_WRITER),
     ("deletionVectors", LISTING_READER, LISTING_WRITER),
     ("timestampNtz", LISTING_READER, LISTING_WRITER),
+    ("typeWidening", LISTING_READER, LISTING_WRITER),
     ("v2Checkpoint", LISTING_READER, LISTING_WRITER),
+    ("vacuumProtocolCheck", LISTING_READER, LISTING_WRITER),
+    ("variantShredding", LISTING_READER, LISTING_WRITER),
+    ("variantType", LISTING_READER, LISTING_WRITER),
 ];
+/// Those whose `-preview` has the same rules.
+const PREVIEWED: [&str; 4] = ["inCommitTimestamp", "typeWidening", "variantShredding", "variantType"];
+
+const RESTING_ON: [(&str, &str); 3] =
+    [("clustering", "domainMetadata"), ("rowTracking", "domainMetadata"), ("variantShredding", "variantType")];
 
 /// The least that a protocol must have.
 #[derive(Default)]
@@ -51,8 +69,19 @@ pub(crate) fn features(protocol: &Protocol) -> BTreeSet<String> {
     if writer >= LISTING_WRITER {
         return listed(protocol, "writerFeatures");
     }
-    let known = FEATURES.into_iter().chain([("identityColumns", 1, 6)]);
-    known.filter(|feature| feature.1 <= reader && feature.2 <= writer).map(|feature| feature.0.to_owned()).collect()
+    FEATURES
+        .into_iter()
+        .filter(|feature| feature.1 <= reader && feature.2 <= writer)
+        .map(|feature| feature.0.to_owned())
+        .collect()
+}
+
+fn final_name(feature: &str) -> &str {
+    feature.strip_suffix("-preview").filter(|name| PREVIEWED.contains(name)).unwrap_or(feature)
+}
+
+pub(crate) fn has_feature(protocol: &Protocol, name: &str) -> bool {
+    features(protocol).iter().any(|own| final_name(own) == name)
 }
 
 pub(crate) fn is_on(metadata: &Metadata, flag: &str) -> bool {
@@ -78,15 +107,20 @@ impl Needs {
     /// Column mapping is left to the caller: a property that no protocol has backed must stay without effect.
     pub(crate) fn and_those_of(mut self, metadata: &Metadata) -> DeltaResult<Self> {
         let (schema, properties) = (metadata.parse_schema()?, metadata.configuration());
+        let has_key = |key: &str| schema.fields().any(|field| field.metadata.contains_key(key));
         let used = [
+            ("identityColumns", has_key(identity::START)),
+            ("allowColumnDefaults", has_key(DEFAULT)),
+            ("inCommitTimestamp", is_on(metadata, COMMIT_TIMES)),
+            ("rowTracking", is_on(metadata, ROW_TRACKING)),
+            ("typeWidening", is_on(metadata, TYPE_WIDENING)),
+            ("variantShredding", is_on(metadata, SHREDDING)),
+            ("variantType", metadata.schema_string().replace(' ', "").contains("ype\":\"variant\"")),
             ("appendOnly", is_on(metadata, APPEND_ONLY)),
             ("invariants", has_invariants(&schema)),
             ("checkConstraints", properties.keys().any(|key| key.starts_with(CONSTRAINT_PREFIX))),
             ("changeDataFeed", is_on(metadata, CHANGE_FEED)),
-            (
-                "generatedColumns",
-                schema.fields().any(|field| field.metadata.contains_key("delta.generationExpression")),
-            ),
+            ("generatedColumns", has_key(GENERATED)),
             ("deletionVectors", is_on(metadata, DELETION_VECTORS)),
             ("timestampNtz", contains_timestampntz(schema.fields())),
             ("v2Checkpoint", properties.get(CHECKPOINT_POLICY).is_some_and(|policy| policy == "v2")),
@@ -104,7 +138,9 @@ impl Needs {
         let (mut all, before) = (features(old), (old.min_reader_version(), old.min_writer_version()));
         let (mut reader, mut writer, count) = (before.0.max(self.reader), before.1.max(self.writer), all.len());
         for (name, least_reader, least_writer) in FEATURES {
-            if self.features.contains(name) && all.insert(name.to_owned()) {
+            let is_implied = |(own, basis): &(&str, &str)| *basis == name && self.features.contains(own);
+            if (self.features.contains(name) || RESTING_ON.iter().any(is_implied)) && !has_feature(old, name) {
+                all.insert(name.to_owned());
                 (reader, writer) = (reader.max(least_reader), writer.max(least_writer));
             }
         }
@@ -127,41 +163,58 @@ impl Needs {
 }
 
 impl DeltaFolder {
-    pub(crate) fn require_readable(&self, protocol: &Protocol) -> Result<()> {
-        self.require_known("reader", protocol.min_reader_version(), LISTING_READER)?;
-        PROTOCOL.can_read_from_protocol(protocol).map_err(|error| self.failed(error))
-    }
-
-    pub fn require_writable(&self, table_metadata: &TableMetadata) -> Result<()> {
-        self.require_known("writer", table_metadata.snapshot.protocol().min_writer_version(), LISTING_WRITER)?;
-        PROTOCOL.can_write_to(&table_metadata.snapshot).map_err(|error| self.failed(error))
-    }
-
-    /// `deltalake` takes a later version for one that asks nothing.
-    fn require_known(&self, role: &str, version: i32, latest: i32) -> Result<()> {
-        if version > latest {
-            let cause = format!("it needs {role} version {version}, and {latest} is the latest that is known.");
-            return Err(self.failed(DeltaTableError::Generic(cause)));
+    pub(crate) fn require_readable(&self, protocol: &Protocol, metadata: &Metadata) -> Result<()> {
+        self.require_known(
+            "reader",
+            protocol.min_reader_version(),
+            LISTING_READER,
+            listed(protocol, "readerFeatures"),
+        )?;
+        let schema = Some(metadata.schema_string()).filter(|text| text.contains(TYPE_CHANGES));
+        match schema.and_then(|text| unknown_change(&mut serde_json::from_str(text).ok()?)) {
+            Some(change) => {
+                Err(self
+                    .failed(DeltaTableError::Generic(format!("a type was changed {change}, which is no widening."))))
+            }
+            None => Ok(()),
         }
-        Ok(())
+    }
+
+    pub(crate) fn require_writable(&self, protocol: &Protocol) -> Result<()> {
+        let mut features = listed(protocol, "writerFeatures");
+        // It asks only that no file of the log is removed, which `keeps_whole_log` sees to.
+        features.remove("checkpointProtection");
+        self.require_known("writer", protocol.min_writer_version(), LISTING_WRITER, features)
+    }
+
+    fn require_known(&self, role: &str, version: i32, latest: i32, mut features: BTreeSet<String>) -> Result<()> {
+        features.retain(|name| FEATURES.iter().all(|(known, ..)| *known != final_name(name)));
+        let cause = match features.into_iter().collect::<Vec<_>>().join(", ") {
+            _ if version > latest => {
+                format!("it needs {role} version {version}, and {latest} is the latest that is known.")
+            }
+            names if names.is_empty() => return Ok(()),
+            names => format!("a {role} must support {names}, and Lakewarden does not."),
+        };
+        Err(self.failed(DeltaTableError::Generic(cause)))
     }
 }
 
 impl DeltaSnapshot {
     /// For what changes a table's folder without a `Write`. An unknown feature may keep files that the log does not name.
-    pub async fn require_writable(&self) -> Result<()> {
-        self.folder.require_writable(&TableMetadata::of(self).await?)
+    pub fn require_writable(&self) -> Result<()> {
+        self.folder.require_writable(self.snapshot.protocol())
     }
 
     /// A restore keeps this version's protocol, from which another writer may have dropped a feature.
-    pub async fn require_restorable(&self, earlier: &Self) -> Result<()> {
-        earlier.require_writable().await?;
+    pub fn require_restorable(&self, earlier: &Self) -> Result<()> {
+        earlier.require_writable()?;
         let (now, then) = (features(self.snapshot.protocol()), earlier.snapshot.protocol());
         let used =
             Needs::default().and_those_of(earlier.snapshot.metadata()).map_err(|error| self.folder.failed(error))?;
         // Earlier releases left these two out when they raised a protocol.
         let used = used.features.into_iter().filter(|name| !["appendOnly", "invariants"].contains(name));
-        let mapping = (earlier.mapping_mode() != "none").then_some(COLUMN_MAPPING);
+        let mapping = earlier.columns.is_mapped().then_some(COLUMN_MAPPING);
         let mut needed = used.chain(mapping).map(str::to_owned).chain(listed(then, "readerFeatures"));
         let protection = |table: &Self| table.snapshot.metadata().configuration().get(CHECKPOINT_PROTECTION).cloned();
         if let Some(dropped) = needed.find(|name| features(then).contains(name) && !now.contains(name)) {
@@ -170,11 +223,6 @@ impl DeltaSnapshot {
             bail!(DeltaError, "Version {} is from before a feature was dropped from the table.", earlier.version());
         }
         Ok(())
-    }
-
-    /// `none`, `name` or `id`. The property counts only if the protocol has the feature.
-    pub(crate) fn mapping_mode(&self) -> Value {
-        json!(self.snapshot.table_configuration().column_mapping_mode())
     }
 
     /// Whether no expired file of the log may be removed: some are protected, or their retention cannot be read.

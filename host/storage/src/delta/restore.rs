@@ -1,9 +1,12 @@
 //! `RESTORE`: makes an earlier version of a table the next one.
 
+use super::identity::Identity;
+use super::reader::{Part, addition};
+use super::vectors::with_statistic;
 use std::collections::HashSet;
 
 use chrono::{DateTime, Utc};
-use deltalake::kernel::{Action, Add, CommitInfo, LogicalFileView, Metadata, MetadataExt};
+use deltalake::kernel::{Action, Add, CommitInfo, LogicalFileView};
 use futures::{StreamExt, TryStreamExt, stream};
 use lakewarden_policies::{ErrorClass, Result, bail};
 
@@ -11,12 +14,10 @@ use super::commit::Terms;
 use super::vacuum::{ORPHAN_AGE, VACUUM_END, before, retention_of_vacuum};
 use crate::delta::commit::Operation;
 use crate::delta::metadata::TableMetadata;
-use crate::delta::snapshot::{AsOf, DeltaSnapshot, History, Maintenance};
+use crate::delta::snapshot::{AsOf, History, Maintenance};
 use crate::delta::write::Write;
 use crate::source::TableSnapshot;
 use crate::stores::paths::vector_path;
-
-const MAX_COLUMN_ID: &str = "delta.columnMapping.maxColumnId";
 
 /// Spark's `timestamp` is of no use, since it has no zone.
 fn restored_moment(restore: &CommitInfo) -> Option<AsOf> {
@@ -32,17 +33,22 @@ impl Maintenance {
     /// Each of `marks` goes back to what it was then, or to 0.
     pub async fn restore(&self, earlier: &History, marks: &[&str], mut operation: Operation) -> Result<()> {
         self.refuse_if_append_only()?;
-        let mut write = Write::onto(self, TableMetadata::of(self).await?)?;
+        let mut write = Write::onto(self, self.restored_metadata(earlier).await?)?;
         let (now, then) = (self.files().await?, earlier.files().await?);
         let (added, removed) = (self.not_among(&then, &now), self.not_among(&now, &then));
-        #[expect(deprecated, reason = "nothing else gives a file's tags and row ids")]
-        let added: Vec<Add> = added.into_iter().map(LogicalFileView::add_action).collect();
+        let mut added: Vec<Add> = added.into_iter().map(addition).collect();
         self.require_files(&added, earlier.version()).await?;
 
-        write.actions.push(Action::Metadata(self.restored_metadata(earlier)?));
-        write.actions.extend(removed.into_iter().map(|file| Action::Remove(file.remove_action(true))));
+        // A commit gives ids to the rows of a file that has none, and must know how many those are.
+        for file in added.iter_mut().filter(|file| write.table_metadata.stamps().row_ids && file.base_row_id.is_none())
+        {
+            let rows = Part { path: file.path.clone(), size: file.size.unsigned_abs(), ..Part::default() }
+                .count(&self.folder)
+                .await?;
+            *file = with_statistic(file.clone(), "numRecords", rows);
+        }
+        write.remove_files(&removed.into_iter().cloned().collect::<Vec<_>>(), true).await?;
         write.actions.extend(added.into_iter().map(Action::Add));
-        write.spellings = self.odd_spellings().await?;
         for name in marks {
             if self.mark(name).await?.is_some() {
                 write.mark(name, earlier.restored_mark(name).await?);
@@ -64,16 +70,18 @@ impl Maintenance {
         files.iter().filter(|file| !others.contains(&identity(file))).collect()
     }
 
-    /// The id of a column that was added since must not be given out again.
-    fn restored_metadata(&self, earlier: &History) -> Result<Metadata> {
-        let highest = |table: &DeltaSnapshot| table.properties().get(MAX_COLUMN_ID)?.parse::<u64>().ok();
-        let metadata = earlier.snapshot.metadata().clone();
-        match highest(earlier).zip(highest(self)) {
-            Some((then, now)) if then < now => metadata
-                .add_config_key(MAX_COLUMN_ID.to_owned(), now.to_string())
-                .map_err(|error| self.folder.failed(error)),
-            _ => Ok(metadata),
+    /// No id of a column and no value of an identity that was given out since may be given out again.
+    async fn restored_metadata(&self, earlier: &History) -> Result<TableMetadata> {
+        let (now, then) = (TableMetadata::of(self).await?, TableMetadata::of(earlier).await?);
+        for own in then.identities() {
+            let name = then.columns.physical_name(own.position);
+            let later = now.identities().iter().find(|later| now.columns.physical_name(later.position) == name);
+            later.and_then(Identity::last).into_iter().for_each(|last| own.pass(last));
         }
+        let mut definition = then.draft()?;
+        definition.protocol = Some(self.snapshot.protocol().clone());
+        definition.carry_on_from(self.snapshot.metadata());
+        TableMetadata::defined(definition, now.clustering).await
     }
 
     async fn require_files(&self, added: &[Add], version: u64) -> Result<()> {

@@ -1,143 +1,149 @@
-//! The scan of a table: `deltalake`'s, mended to find each column and to take no statistic for a value.
+//! One version of a table as a relation.
 
-use std::sync::Arc;
+use std::fmt;
+use std::sync::{Arc, PoisonError};
 
 use async_trait::async_trait;
-use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::stats::Precision;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::common::{Result, Statistics};
-use datafusion::config::ConfigOptions;
-use datafusion::datasource::physical_plan::{FileGroup, FileScanConfig, FileScanConfigBuilder};
-use datafusion::datasource::source::DataSourceExec;
-use datafusion::execution::cache::cache_manager::CacheManager;
-use datafusion::execution::runtime_env::RuntimeEnv;
-use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::common::{DFSchema, Result as FusionResult, ScalarValue, Statistics};
+use datafusion::datasource::file_format::parquet::transform_schema_to_view;
+use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
-use datafusion::physical_expr_adapter::DefaultPhysicalExprAdapterFactory;
-use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
-use deltalake::delta_datafusion::{DeltaScanNext, DeltaSessionContext};
-use deltalake::kernel::engine::arrow_conversion::TryIntoArrow;
+use deltalake::kernel::LogicalFileView;
+use lakewarden_functions::errors::{carry, explain_error};
+use lakewarden_policies::{ReadGrant, Result, bail};
 
-use super::bounds::{Cut, loosen};
-use super::file_columns::{FileColumns, Finder};
+use super::reader::{Output, Part, Reader};
+use super::skipping::{by_statistics, may_pass};
 use crate::delta::snapshot::DeltaSnapshot;
+use crate::source::TableSnapshot;
+
+/// A row's address is its file's place in the list, and then so many bits for its position in that file.
+pub(crate) const POSITION_BITS: u32 = 38;
+
+pub(crate) struct LiveFiles {
+    pub(crate) files: Vec<LogicalFileView>,
+    /// A row for each file.
+    pub(crate) partitions: RecordBatch,
+}
 
 impl DeltaSnapshot {
-    pub(crate) fn file_columns(&self) -> lakewarden_policies::Result<FileColumns> {
-        let schema = self.snapshot.table_configuration().physical_schema();
-        let schema: Schema = schema.as_ref().try_into_arrow().map_err(|error| self.folder.failed(error))?;
-        Ok(FileColumns { fields: schema.fields().clone(), by_id: self.mapping_mode() == "id" })
+    pub(crate) fn scan_schema(&self) -> Schema {
+        transform_schema_to_view(&self.columns.logical)
     }
 
-    pub(crate) fn mended(&self, scan: DeltaScanNext) -> lakewarden_policies::Result<Arc<dyn TableProvider>> {
-        let kept = self.listed.as_ref().map(|listed| (listed.rows, listed.footers.clone()));
-        Ok(Arc::new(Scan { scan, columns: self.file_columns()?, cut: Cut::of(self), kept }))
+    pub(crate) fn with_partitions(&self, files: Vec<LogicalFileView>) -> Result<LiveFiles> {
+        let values = files.iter().map(|file| {
+            if self.columns.partitions.is_empty() { Default::default() } else { file.partition_values_map() }
+        });
+        let values: Vec<_> = values.collect();
+        let partitions = self.columns.partitions_of(&self.scan_schema(), &values.iter().collect::<Vec<_>>());
+        Ok(LiveFiles { partitions: partitions.map_err(|error| self.folder.failed(error))?, files })
     }
 
-    /// For an operation of `deltalake`'s that plans its own scans of this table.
-    pub fn session(&self, runtime: Arc<RuntimeEnv>) -> lakewarden_policies::Result<SessionState> {
-        let builder = SessionStateBuilder::new_from_existing(DeltaSessionContext::with_runtime_env(runtime).state());
-        Ok(builder.with_physical_optimizer_rule(Arc::new(self.file_columns()?)).build())
+    /// Its rows, and in a last column of that name their addresses, which [`crate::Write::edit`] takes.
+    pub fn scan_with_addresses(&self, _: &ReadGrant, name: &str) -> Result<Arc<dyn TableProvider>> {
+        self.provider(Some(Field::new(name, DataType::Int64, true)))
     }
-}
 
-impl FileColumns {
-    /// Each scan of files in it keeps its source, which `deltalake` insists on where there are deletion vectors.
-    pub(crate) fn mend(&self, plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
-        let mend = |node: Arc<dyn ExecutionPlan>| -> Result<Transformed<Arc<dyn ExecutionPlan>>> {
-            let source = node.downcast_ref::<DataSourceExec>().map(DataSourceExec::data_source);
-            let Some(mut files) = source.and_then(|source| source.downcast_ref::<FileScanConfig>()).cloned() else {
-                return Ok(Transformed::no(node));
-            };
-            let inner =
-                files.expr_adapter_factory.take().unwrap_or_else(|| Arc::new(DefaultPhysicalExprAdapterFactory));
-            files.expr_adapter_factory = Some(Arc::new(Finder { columns: self.clone(), inner }));
-            files.file_groups = std::mem::take(&mut files.file_groups).into_iter().map(loosened).collect();
-            let mut statistics = files.statistics();
-            loosen(&mut statistics);
-            let files = FileScanConfigBuilder::from(files).with_statistics(statistics).build();
-            Ok(Transformed::yes(DataSourceExec::from_data_source(files) as Arc<dyn ExecutionPlan>))
-        };
-        plan.transform_up(mend).data()
+    pub(crate) fn provider(&self, address: Option<Field>) -> Result<Arc<dyn TableProvider>> {
+        let columns = self.scan_schema();
+        if columns.fields().is_empty() {
+            bail!(
+                InvalidQuery,
+                "The table has no columns yet. Add some, or load it with mergeSchema or schema evolution."
+            );
+        }
+        let fields = columns.fields().iter().cloned().chain(address.map(Arc::new));
+        Ok(Arc::new(Scan { table: self.clone(), schema: Schema::new(fields.collect::<Vec<_>>()).into() }))
     }
 }
 
-fn loosened(group: FileGroup) -> FileGroup {
-    let (statistics, mut files) = (group.file_statistics(None).cloned(), group.into_inner());
-    for statistics in files.iter_mut().filter_map(|file| file.statistics.as_mut()) {
-        loosen(Arc::make_mut(statistics));
-    }
-    let Some(mut statistics) = statistics else { return FileGroup::new(files) };
-    loosen(&mut statistics);
-    FileGroup::new(files).with_statistics(Arc::new(statistics))
-}
-
-impl PhysicalOptimizerRule for FileColumns {
-    fn optimize(&self, plan: Arc<dyn ExecutionPlan>, _: &ConfigOptions) -> Result<Arc<dyn ExecutionPlan>> {
-        self.mend(plan)
-    }
-
-    fn name(&self) -> &str {
-        "FileColumns"
-    }
-
-    fn schema_check(&self) -> bool {
-        true
-    }
-}
-
-#[derive(Debug)]
 struct Scan {
-    scan: DeltaScanNext,
-    columns: FileColumns,
-    cut: Cut,
-    /// A kept snapshot tells its number of rows, from which a leaf estimates its size, and reuses footers.
-    kept: Option<(usize, Arc<CacheManager>)>,
+    table: DeltaSnapshot,
+    schema: SchemaRef,
+}
+
+impl fmt::Debug for Scan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("DeltaScan")
+    }
+}
+
+impl Scan {
+    async fn parts(&self, session: &dyn Session, filters: &[Expr]) -> Result<Vec<Part>> {
+        let (table, live) = (&self.table, self.table.live().await?);
+        let partitions = DFSchema::try_from(live.partitions.schema()).map_err(explain_error)?;
+        let is_on_partitions = |filter: &&Expr| {
+            filter.column_refs().iter().all(|column| partitions.has_column_with_unqualified_name(&column.name))
+        };
+        let (own, others): (Vec<_>, Vec<_>) = filters.iter().partition(is_on_partitions);
+        let own = own
+            .into_iter()
+            .filter_map(|filter| session.create_physical_expr(unnormalize_col(filter.clone()), &partitions).ok());
+        let own: Vec<_> = own.collect();
+        let (passes, kept) = (may_pass(&own, &live.partitions), by_statistics(table, &others).await?);
+        // Nothing is written on a snapshot that is shared.
+        if table.listed.is_none() {
+            table.scanned.lock().unwrap_or_else(PoisonError::into_inner).push(own);
+        }
+        let files = (0_i64..).zip(&live.files).zip(passes);
+        let files = files
+            .filter(|((_, file), passes)| *passes && kept.as_ref().is_none_or(|kept| kept.contains(&*file.path())));
+        let part = |((number, file), _)| Part {
+            constants: vec![ScalarValue::from(number << POSITION_BITS)],
+            ..Part::of(file)
+        };
+        Ok(files.map(part).collect())
+    }
 }
 
 #[async_trait]
 impl TableProvider for Scan {
     fn schema(&self) -> SchemaRef {
-        self.scan.schema()
+        self.schema.clone()
     }
 
     fn table_type(&self) -> TableType {
-        self.scan.table_type()
+        TableType::Base
     }
 
+    /// A barrier estimates its size from it.
     fn statistics(&self) -> Option<Statistics> {
-        let (rows, _) = self.kept.as_ref()?;
-        Some(Statistics::new_unknown(&self.schema()).with_num_rows(Precision::Inexact(*rows)))
+        Some(Statistics::new_unknown(&self.schema).with_num_rows(Precision::Inexact(self.table.listed.as_ref()?.rows)))
     }
 
-    /// Only a filter on partitions is exact, and none of those is widened.
-    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
-        self.scan.supports_filters_pushdown(filters)
+    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> FusionResult<Vec<TableProviderFilterPushDown>> {
+        let columns = self.table.schema();
+        let support =
+            |filter: &&Expr| match filter.column_refs().iter().all(|column| columns.index_of(&column.name).is_ok()) {
+                true => TableProviderFilterPushDown::Inexact,
+                false => TableProviderFilterPushDown::Unsupported,
+            };
+        Ok(filters.iter().map(support).collect())
     }
 
     async fn scan(
         &self,
-        state: &dyn Session,
+        session: &dyn Session,
         projection: Option<&Vec<usize>>,
         filters: &[Expr],
-        limit: Option<usize>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
-        let filters: Vec<_> = filters.iter().filter_map(|filter| self.cut.widened(filter)).collect();
-        let Some((_, footers)) = &self.kept else {
-            return self.columns.mend(self.scan.scan(state, projection, &filters, limit).await?);
+        _: Option<usize>,
+    ) -> FusionResult<Arc<dyn ExecutionPlan>> {
+        let output = |position: usize| match position < self.table.columns.physical.len() {
+            true => Output::Column(position),
+            false => {
+                Output::Extra { field: self.schema.field(position).clone(), constant: 0, counts: true, stored: None }
+            }
         };
-        let mut runtime = RuntimeEnv::clone(state.runtime_env());
-        runtime.cache_manager = footers.clone();
-        let with_footers = SessionStateBuilder::new()
-            .with_config(state.config().clone())
-            .with_execution_props(state.execution_props().clone())
-            .with_runtime_env(Arc::new(runtime))
-            .with_optimizer_rules(Vec::new())
-            .with_physical_optimizer_rules(Vec::new())
-            .build();
-        self.columns.mend(self.scan.scan(&with_footers, projection, &filters, limit).await?)
+        let positions = projection.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect());
+        let reader =
+            Reader { table: &self.table, schema: self.schema(), outputs: positions.into_iter().map(output).collect() };
+        let parts = self.parts(session, filters).await.map_err(carry)?;
+        reader.plan(session, parts, false).await.map_err(carry)
     }
 }

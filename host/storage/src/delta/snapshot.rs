@@ -1,15 +1,17 @@
 //! Opens Delta tables for reading.
 
+use super::columns::Columns;
+use super::conflicts::PartitionFilters;
+use super::scan::LiveFiles;
+use object_store::path::Path;
 use std::collections::BTreeMap;
 use std::ops::Deref;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use chrono::{DateTime, Utc};
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::TableProvider;
-use datafusion::execution::SessionState;
 use datafusion::execution::cache::cache_manager::CacheManager;
-use deltalake::delta_datafusion::{DeltaScanConfig, DeltaScanNext};
 use deltalake::kernel::transaction::TransactionError;
 use deltalake::kernel::{EagerSnapshot, LogicalFileView, Snapshot};
 use deltalake::logstore::LogStoreRef;
@@ -46,8 +48,10 @@ pub struct DeltaSnapshot {
     pub folder: DeltaFolder,
     pub(crate) snapshot: Arc<Snapshot>,
     pub listed: Option<Listed>,
-    /// Its stand-in, if the first scan finds that it needs one.
-    pub(crate) scanned_as: Arc<OnceCell<Option<DeltaSnapshot>>>,
+    pub(crate) columns: Arc<Columns>,
+    pub(crate) live: Arc<OnceCell<LiveFiles>>,
+    /// For each scan so far, its filters on partitions. A write that builds on this version rests on those.
+    pub(crate) scanned: Arc<Mutex<Vec<PartitionFilters>>>,
 }
 
 /// A version's files, in memory.
@@ -92,8 +96,22 @@ impl DeltaFolder {
     }
 
     pub fn opened(self, snapshot: Arc<Snapshot>) -> Result<DeltaSnapshot> {
-        self.require_readable(snapshot.protocol())?;
-        Ok(DeltaSnapshot { folder: self, snapshot, listed: None, scanned_as: Arc::default() })
+        self.require_readable(snapshot.protocol(), snapshot.metadata())?;
+        let columns = Columns::of(&snapshot).map_err(|error| self.failed(error))?;
+        Ok(DeltaSnapshot {
+            folder: self,
+            snapshot,
+            listed: None,
+            columns,
+            live: Arc::default(),
+            scanned: Arc::default(),
+        })
+    }
+
+    /// The file that the log means by a path.
+    pub(crate) fn inside(&self, path: &str) -> Result<Path> {
+        let outside = "The log names a file outside the table's folder, as a shallow clone's does.";
+        self.place().file_named(path).ok_or_else(|| ErrorClass::DeltaError.error(outside))
     }
 
     pub fn failed(&self, error: impl Into<DeltaTableError>) -> Error {
@@ -106,7 +124,7 @@ impl DeltaFolder {
                 let cause = error.to_string().replace(self.url.as_str(), "");
                 // A commit or checkpoint that was listed has been cleaned up since.
                 if cause.contains("File not found") && cause.contains("_delta_log/0") {
-                    return super::commit::conflict();
+                    return crate::stores::failures::conflict();
                 }
                 ErrorClass::DeltaError
                     .error(format_args!("The Delta table at {} cannot be used: {cause}", self.place()))
@@ -130,11 +148,28 @@ impl DeltaSnapshot {
     }
 
     pub async fn files(&self) -> Result<Vec<LogicalFileView>> {
-        Ok(self.live_and_removed().await?.0)
+        match self.listed {
+            // The list in memory may lack some of what an `add` says.
+            Some(_) => Ok(self.live_and_removed().await?.0),
+            None => Ok(self.live().await?.files.clone()),
+        }
+    }
+
+    pub(crate) async fn live(&self) -> Result<&LiveFiles> {
+        let list = async {
+            let Some(listed) = &self.listed else { return self.with_partitions(self.live_and_removed().await?.0) };
+            let files = listed.files.file_views(&self.folder.log, None).try_collect().await;
+            self.with_partitions(self.split_removed(files.map_err(|error| self.folder.failed(error))?).await?.0)
+        };
+        self.live.get_or_try_init(|| list).await
     }
 
     /// Its files, and those that were removed under another spelling than they were added by.
     pub(crate) async fn live_and_removed(&self) -> Result<(Vec<LogicalFileView>, Vec<LogicalFileView>)> {
+        // The kernel lists no file of a table without columns, and such a table has none.
+        if self.columns.physical.is_empty() {
+            return Ok(Default::default());
+        }
         let files = self.snapshot.file_views(&self.folder.log, None).try_collect::<Vec<_>>().await;
         self.split_removed(files.map_err(|error| self.folder.failed(error))?).await
     }
@@ -152,17 +187,6 @@ impl DeltaSnapshot {
             .await
             .map_err(|error| self.folder.failed(error))
     }
-
-    pub(crate) fn delta_scan(&self, state: &SessionState, file_column: Option<&str>) -> Result<DeltaScanNext> {
-        state.runtime_env().register_object_store(&self.folder.url, Arc::new(self.folder.store.clone()));
-        let mut config = DeltaScanConfig::new_from_session(state).with_wrap_partition_values(false);
-        config.file_column_name = file_column.map(str::to_owned);
-        match &self.listed {
-            Some(listed) => DeltaScanNext::new(listed.files.clone(), config),
-            None => DeltaScanNext::new(self.snapshot.clone(), config),
-        }
-        .map_err(|error| self.folder.failed(error))
-    }
 }
 
 /// A Delta table's columns, without tags and masks.
@@ -172,8 +196,8 @@ pub fn columns_of(schema: &SchemaRef) -> Vec<Column> {
             (Column::new(field.name(), sql_type(field.data_type())), |key| field.metadata().get(key));
         (column.nullable, column.comment, column.padded) =
             (field.is_nullable(), fact("comment").cloned(), is_char(field));
-        let id = fact("delta.columnMapping.id").and_then(|id| id.parse().ok());
-        column.id = id.zip(fact("delta.columnMapping.physicalName").cloned());
+        let id = fact(super::fields::ID).and_then(|id| id.parse().ok());
+        column.id = id.zip(fact(super::fields::PHYSICAL_NAME).cloned());
         column
     });
     columns.collect()
@@ -185,7 +209,7 @@ impl TableSnapshot for DeltaSnapshot {
     }
 
     fn schema(&self) -> SchemaRef {
-        self.snapshot.arrow_schema()
+        self.columns.logical.clone()
     }
 
     fn partition_columns(&self) -> Vec<String> {
@@ -208,8 +232,8 @@ impl TableSnapshot for DeltaSnapshot {
         }
     }
 
-    fn scan(&self, _: &ReadGrant, state: &SessionState) -> Result<Arc<dyn TableProvider>> {
-        self.resolving(state, |table, state| table.mended(table.delta_scan(state, None)?))
+    fn scan(&self, _: &ReadGrant) -> Result<Arc<dyn TableProvider>> {
+        self.provider(None)
     }
 
     fn writable(&self) -> Option<&Self> {

@@ -138,10 +138,6 @@ impl Write {
     pub(crate) async fn repeat_removals(&mut self) -> Result<()> {
         let Some(base) = &self.base else { return Ok(()) };
         let (_, removed) = base.live_and_removed().await?;
-        if !removed.is_empty() {
-            self.spellings = base.odd_spellings().await?;
-            self.actions.extend(removed.iter().map(|file| Action::Remove(file.remove_action(false))));
-        }
-        Ok(())
+        self.remove_files(&removed, false).await
     }
 }

@@ -1,5 +1,6 @@
 //! The writes of an open transaction. Those to one table become one commit, which only that transaction sees.
 
+use super::stamps::Stamps;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -41,6 +42,7 @@ pub(crate) struct StagedCommit {
     pub(crate) actions: Vec<Action>,
     pub(crate) spellings: HashMap<String, String>,
     pub(crate) checkpoints: Checkpoints,
+    pub(crate) stamps: Stamps,
     /// All that was written for it, even what a later statement has replaced.
     pub(crate) files: Vec<Path>,
     /// Those of them that it no longer names.
@@ -66,23 +68,45 @@ impl StagedCommit {
     /// Becomes the one commit that has the effect of both.
     fn followed_by(&mut self, mut later: Self, folder: &Folder) {
         let drops_change_files = lacks_change_files(&self.actions) || lacks_change_files(&later.actions);
-        let named = |actions: &[Action], is_add: bool| -> HashSet<_> {
-            let paths = actions.iter().filter_map(|action| match action {
+        // A file that only got row ids in the later statement is still new in this commit.
+        for action in &mut later.actions {
+            if let Action::Add(file) = action
+                && !file.data_change
+            {
+                let is_it =
+                    |earlier: &Action| matches!(earlier, Action::Add(own) if own.data_change && own.path == file.path);
+                file.data_change = self.actions.extract_if(.., |earlier| is_it(earlier)).count() > 0;
+            }
+        }
+        // With another deletion vector, a file is another to the log.
+        let named = |action: &Action, is_add: bool| {
+            let (path, vector) = match action {
+                // One that only gets row ids is in the table already.
+                Action::Add(file) if is_add && file.data_change => (&file.path, &file.deletion_vector),
+                Action::Remove(file) if !is_add => (&file.path, &file.deletion_vector),
+                _ => return None,
+            };
+            Some((folder.file_named(path)?, vector.as_ref().map(|own| (own.path_or_inline_dv.clone(), own.offset))))
+        };
+        let removed: HashSet<_> = later.actions.iter().filter_map(|action| named(action, false)).collect();
+        let added = self.actions.iter().filter(|_| !removed.is_empty()).filter_map(|action| named(action, true));
+        let replaced: HashSet<_> = added.filter(|file| removed.contains(file)).collect();
+        later.actions.retain(|action| named(action, false).is_none_or(|file| !replaced.contains(&file)));
+        let paths = |is_add: bool| {
+            later.actions.iter().filter_map(move |action| match action {
                 Action::Add(file) if is_add => Some(&file.path),
                 Action::Remove(file) if !is_add => Some(&file.path),
                 _ => None,
-            });
-            paths.filter_map(|path| folder.file_named(path)).collect()
+            })
         };
-        let mut replaced = named(&later.actions, false);
-        if !replaced.is_empty() {
-            replaced = &replaced & &named(&self.actions, true);
-        }
-        let is_replaced =
-            |path: &str| !replaced.is_empty() && folder.file_named(path).is_some_and(|file| replaced.contains(&file));
-        later.actions.retain(|action| !matches!(action, Action::Remove(file) if is_replaced(&file.path)));
+        let touched: HashSet<_> = paths(true).chain(paths(false)).collect();
         self.actions.retain(|earlier| match earlier {
-            Action::Add(file) => !is_replaced(&file.path),
+            Action::Add(file) if !file.data_change => !touched.contains(&file.path),
+            Action::Add(_) => replaced.is_empty() || named(earlier, true).is_none_or(|file| !replaced.contains(&file)),
+            Action::DomainMetadata(own) => !later
+                .actions
+                .iter()
+                .any(|action| matches!(action, Action::DomainMetadata(new) if new.domain == own.domain)),
             Action::Metadata(_) => !later.actions.iter().any(|action| matches!(action, Action::Metadata(_))),
             Action::Protocol(_) => !later.actions.iter().any(|action| matches!(action, Action::Protocol(_))),
             Action::Txn(mark) => {
@@ -94,15 +118,23 @@ impl StagedCommit {
         for action in self.actions.extract_if(.., |action| drops_change_files && matches!(action, Action::Cdc(_))) {
             self.replaced.extend(if let Action::Cdc(file) = action { folder.file_named(&file.path) } else { None });
         }
-        self.replaced.extend(replaced);
+        let stays = |action: &Action| if let Action::Add(file) = action { folder.file_named(&file.path) } else { None };
+        let kept: HashSet<_> = self.actions.iter().filter(|_| !replaced.is_empty()).filter_map(stays).collect();
+        // Only a file that this transaction wrote may be deleted.
+        self.replaced.extend(
+            replaced.into_iter().map(|(file, _)| file).filter(|file| !kept.contains(file) && self.files.contains(file)),
+        );
         self.operation.followed_by(later.operation);
         self.spellings.extend(later.spellings);
         self.files.extend(later.files);
-        (self.rows, self.checkpoints) = (self.rows + later.rows, later.checkpoints);
+        (self.rows, self.checkpoints, self.stamps) = (self.rows + later.rows, later.checkpoints, later.stamps);
     }
 
     fn text(&self, base: u64) -> String {
-        let info = Action::CommitInfo(self.operation.describe(Some(base), Some(self.rows), &self.actions));
+        let mut info = self.operation.describe(Some(base), Some(self.rows), &self.actions);
+        // It stands in for the time that the commit will get.
+        info.in_commit_timestamp = info.timestamp.filter(|_| self.stamps.time);
+        let info = Action::CommitInfo(info);
         commit_text([&info].into_iter().chain(&self.actions), &self.spellings, &Terms::default())
     }
 }
@@ -194,7 +226,8 @@ impl StagedTables {
         written
             .map(|(id, table, commit)| {
                 let (after, reads, checkpoints) = (table.base, commit.operation.reads, commit.checkpoints);
-                let pending = PendingCommit { after, reads, checkpoints, text: commit.text(table.base) };
+                let pending =
+                    PendingCommit { after, reads, checkpoints, stamps: commit.stamps, text: commit.text(table.base) };
                 Ok((id, DeltaFolder::new(table.store.clone())?, pending))
             })
             .collect()

@@ -9,7 +9,7 @@ use lakewarden_policies::{ErrorClass, Result, bail};
 use object_store::ObjectStore;
 
 use super::properties::COMMIT_TIMES;
-use super::protocol::{features, is_on};
+use super::protocol::{has_feature, is_on};
 use crate::delta::snapshot::{AsOf, History};
 use crate::source::TableSnapshot;
 use crate::stores::failures::carried;
@@ -58,8 +58,9 @@ impl History {
 
     /// The version from which commits hold their own time, or the greatest number if none does.
     fn first_timed_commit(&self) -> u64 {
-        let has_feature = features(self.snapshot.protocol()).iter().any(|name| name.starts_with("inCommitTimestamp"));
-        match has_feature && is_on(self.snapshot.metadata(), COMMIT_TIMES) {
+        match has_feature(self.snapshot.protocol(), "inCommitTimestamp")
+            && is_on(self.snapshot.metadata(), COMMIT_TIMES)
+        {
             true => self.snapshot.table_properties().in_commit_timestamp_enablement_version.unwrap_or_default(),
             false => u64::MAX,
         }

@@ -1,31 +1,29 @@
 //! Collects one change to a Delta table: new files, removed files and a new definition.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError};
 
-use datafusion::arrow::array::{RecordBatch, make_array};
-use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::arrow::array::{ArrayRef, RecordBatch, StringArray, new_null_array};
+use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::parquet::basic::Compression;
-use deltalake::datafile::writer::{DeltaWriter, WriterConfig};
-use deltalake::kernel::engine::arrow_conversion::TryIntoArrow;
 use deltalake::kernel::{Action, Add, AddCDCFile, LogicalFileView, Transaction};
-use deltalake::operations::write::WriterStatsConfig;
 use deltalake::table::config::TablePropertiesExt;
 use futures::TryStreamExt;
 use futures::stream::BoxStream;
-use lakewarden_policies::{Result, bail};
-use object_store::ObjectStore;
-use object_store::path::Path;
+use lakewarden_policies::Result;
 use object_store::prefix::PrefixStore;
-use url::Url;
+use roaring::RoaringTreemap;
 
-use super::encoding::{encoding, fit_for_nan, has_nan};
-use super::file_columns::renamed;
+use super::conflicts::{ReadScope, partition_keys};
+use super::new_files::NewFiles;
+use super::reader::{Part, addition};
+use super::row_ids::removal;
+use super::vectors::{self, with_statistic};
 use crate::delta::metadata::TableMetadata;
 use crate::delta::snapshot::{DeltaFolder, DeltaSnapshot};
 
 /// The change feed's name for what happened to a row.
-pub const CHANGE_TYPE: &str = "_change_type";
+pub(crate) const CHANGE_TYPE: &str = "_change_type";
 const CHANGE_FOLDER: &str = "_change_data";
 
 /// Rows that a verified plan gives, already in the table's columns and types.
@@ -39,76 +37,70 @@ pub struct Write {
     pub table_metadata: TableMetadata,
     pub(crate) actions: Vec<Action>,
     pub(crate) rows_added: u64,
-    /// How the log spells files that are removed, where `deltalake` would spell them otherwise.
-    pub spellings: HashMap<String, String>,
-    data: Files,
-    changes: Files,
-}
-
-/// Parquet files, under the names that the table gives its columns in them.
-struct Files {
-    schema: SchemaRef,
-    writer: DeltaWriter,
-    /// Takes each batch that holds a NaN, so that the other files keep their statistics.
-    nan_writer: DeltaWriter,
+    /// How the log spells files that are removed, where `deltalake` would spell them otherwise. `None` until one is.
+    pub(crate) spellings: Option<HashMap<String, String>>,
+    pub(crate) data: NewFiles,
+    changes: NewFiles,
+    /// Files that stay, each with all the rows that it has lost.
+    vectors: Vec<(Add, RoaringTreemap)>,
+    /// The partitions that it replaces, beside those that were scanned. `None` stands for all.
+    replaced: Option<HashSet<Vec<u8>>>,
 }
 
 impl Write {
     pub fn new(folder: DeltaFolder, base: Option<DeltaSnapshot>, table_metadata: TableMetadata) -> Result<Self> {
-        let (snapshot, configuration) = (&table_metadata.snapshot, table_metadata.snapshot.table_configuration());
-        folder.require_writable(&table_metadata)?;
-        let physical: Schema =
-            configuration.physical_schema().as_ref().try_into_arrow().map_err(|error| folder.failed(error))?;
-        let logical = table_metadata.schema();
-        let stored_as = |name: &String| Some(physical.fields().get(logical.index_of(name).ok()?)?.name().clone());
-        let partitions: Vec<_> = table_metadata.partition_columns().iter().filter_map(stored_as).collect();
-        let files = |store: Arc<dyn ObjectStore>, schema: Schema| -> Result<Files> {
-            let (schema, usual) = (Arc::new(schema), encoding(snapshot.metadata(), Compression::SNAPPY));
-            let writer = |encoding| {
-                let statistics = WriterStatsConfig::from_config(configuration);
-                let config = WriterConfig::new(
-                    schema.clone(),
-                    partitions.clone(),
-                    Some(encoding),
-                    Some(snapshot.table_properties().target_file_size()),
-                    None,
-                    statistics.num_indexed_cols,
-                    statistics.stats_columns,
-                );
-                DeltaWriter::new(store.clone(), config)
-            };
-            let nan_writer = writer(fit_for_nan(usual.clone(), &schema).map_err(|error| folder.failed(error))?);
-            Ok(Files { writer: writer(usual), nan_writer, schema })
-        };
-        let with_type = physical.fields().iter().cloned().chain([Field::new(CHANGE_TYPE, DataType::Utf8, true).into()]);
-        let changes = files(
-            Arc::new(PrefixStore::new(folder.store.clone(), CHANGE_FOLDER)),
-            Schema::new(with_type.collect::<Vec<_>>()),
-        )?;
-        let data = files(Arc::new(folder.store.clone()), physical.clone())?;
+        Self::compressed(folder, base, table_metadata, Compression::SNAPPY)
+    }
 
-        let before = base.as_ref().map(|base| (base.snapshot.protocol(), base.snapshot.metadata()));
-        let mut actions = Vec::new();
-        if before.is_none_or(|(protocol, _)| protocol != snapshot.protocol()) {
-            actions.push(Action::Protocol(snapshot.protocol().clone()));
-        }
-        if before.is_none_or(|(_, metadata)| metadata != snapshot.metadata()) {
-            actions.push(Action::Metadata(snapshot.metadata().clone()));
-        }
-        Ok(Self { folder, base, table_metadata, actions, rows_added: 0, spellings: HashMap::new(), data, changes })
+    /// `usual` counts unless the table names a codec.
+    pub(crate) fn compressed(
+        folder: DeltaFolder,
+        base: Option<DeltaSnapshot>,
+        table_metadata: TableMetadata,
+        usual: Compression,
+    ) -> Result<Self> {
+        folder.require_writable(table_metadata.snapshot.protocol())?;
+        let files =
+            |store, extra| NewFiles::new(&table_metadata, store, extra, usual).map_err(|error| folder.failed(error));
+        let data = files(Arc::new(folder.store.clone()), table_metadata.row_id_fields())?;
+        let feed = Arc::new(PrefixStore::new(folder.store.clone(), CHANGE_FOLDER));
+        let changes = files(feed, vec![Field::new(CHANGE_TYPE, DataType::Utf8, true)])?;
+        let (actions, vectors, replaced) = (Vec::new(), Vec::new(), Some(HashSet::new()));
+        Ok(Self {
+            folder,
+            base,
+            table_metadata,
+            actions,
+            rows_added: 0,
+            spellings: None,
+            data,
+            changes,
+            vectors,
+            replaced,
+        })
     }
 
     pub fn onto(table: &DeltaSnapshot, table_metadata: TableMetadata) -> Result<Self> {
         Self::new(table.folder.clone(), Some(table.clone()), table_metadata)
     }
 
-    pub fn records_changes(&self) -> bool {
+    pub(crate) fn records_changes(&self) -> bool {
         self.table_metadata.snapshot.table_properties().enable_change_data_feed()
     }
 
     pub async fn add(&mut self, rows: &RecordBatch) -> Result<()> {
-        self.rows_added += rows.num_rows() as u64;
-        self.data.write(rows).await.map_err(|error| self.folder.failed(error))
+        let ids = self
+            .table_metadata
+            .row_id_fields()
+            .into_iter()
+            .map(|field| new_null_array(field.data_type(), rows.num_rows()));
+        self.add_copies(&rows.columns().iter().cloned().chain(ids).collect::<Vec<_>>()).await
+    }
+
+    /// The table's columns, and then the rows' ids and versions if it keeps those.
+    pub(crate) async fn add_copies(&mut self, columns: &[ArrayRef]) -> Result<()> {
+        self.rows_added += columns.first().map_or(0, |column| column.len() as u64);
+        self.data.write(columns).await.map_err(|error| self.folder.failed(error))
     }
 
     /// Gives the number of rows.
@@ -119,34 +111,74 @@ impl Write {
         Ok(self.rows_added)
     }
 
-    /// Rows for the change feed, with [`CHANGE_TYPE`] last. Without any, the feed shows whole files as added and removed.
-    pub async fn add_changes(&mut self, rows: &RecordBatch) -> Result<()> {
-        self.changes.write(rows).await.map_err(|error| self.folder.failed(error))
+    /// Rows for the change feed, if the table has one. Without any, the feed shows whole files as added and removed.
+    pub async fn add_changes(&mut self, rows: &RecordBatch, kind: &str) -> Result<()> {
+        if !self.records_changes() {
+            return Ok(());
+        }
+        let kinds: ArrayRef = Arc::new(StringArray::new_repeated(kind, rows.num_rows()));
+        let columns: Vec<_> = rows.columns().iter().cloned().chain([kinds]).collect();
+        self.changes.write(&columns).await.map_err(|error| self.folder.failed(error))
     }
 
-    /// Removes all files, or those that a scan has named.
-    pub async fn remove(&mut self, only: Option<&[String]>) -> Result<()> {
-        let Some(base) = &self.base else { return Ok(()) };
-        let mut files = base.files().await?;
-        if let Some(only) = only {
-            let path_of = |url: &String| Path::from_url_path(Url::parse(url).ok()?.path()).ok();
-            let paths: HashSet<_> = only.iter().filter_map(path_of).collect();
-            let named = |file: &LogicalFileView| base.folder.place().file_named(&file.path());
-            files.retain(|file| named(file).is_some_and(|path| paths.contains(&path)));
-            // A file that is rewritten and stays would double its rows.
-            if files.len() != only.len() {
-                bail!(
-                    DeltaError,
-                    "The log at {} names its files in a way that cannot be rewritten.",
-                    self.folder.place()
-                );
+    pub async fn remove_all(&mut self) -> Result<()> {
+        self.replaced = None;
+        let Some(base) = self.base.clone() else { return Ok(()) };
+        self.remove_files(&base.live().await?.files, true).await
+    }
+
+    /// Removes the files of each partition that rows have been added to.
+    pub async fn replace_partitions(&mut self) -> Result<()> {
+        let Some(base) = self.base.clone() else { return Ok(()) };
+        let added = self.data.finish().await.map_err(|error| self.folder.failed(error))?;
+        let (live, values) = (base.live().await?, added.iter().map(|file| &file.partition_values).collect::<Vec<_>>());
+        let keys = base.columns.partitions_of(&base.scan_schema(), &values).and_then(|rows| partition_keys(&rows));
+        let keys = keys.and_then(|new| Ok((HashSet::from_iter(new), partition_keys(&live.partitions)?)));
+        let (written, old) = keys.map_err(|error| self.folder.failed(error))?;
+        let files = live.files.iter().zip(old).filter(|(_, key)| written.contains(key)).map(|(file, _)| file.clone());
+        self.remove_files(&files.collect::<Vec<_>>(), true).await?;
+        self.actions.extend(added.into_iter().map(Action::Add));
+        self.replaced = Some(written);
+        Ok(())
+    }
+
+    pub(crate) async fn remove_files(&mut self, files: &[LogicalFileView], changes_data: bool) -> Result<()> {
+        let Some(base) = self.base.as_ref().filter(|_| !files.is_empty()) else { return Ok(()) };
+        changes_data.then(|| base.refuse_if_append_only()).transpose()?;
+        self.actions.extend(files.iter().map(|file| Action::Remove(removal(file, changes_data))));
+        self.learn_spellings().await
+    }
+
+    pub(crate) async fn learn_spellings(&mut self) -> Result<()> {
+        if let (Some(base), None) = (&self.base, &self.spellings) {
+            self.spellings = Some(base.odd_spellings().await?);
+        }
+        Ok(())
+    }
+
+    /// Adds a removed file with so many rows again, unless all of those are gone.
+    pub(crate) fn keep_without(&mut self, file: &LogicalFileView, rows: u64, gone: RoaringTreemap) {
+        if gone.len() < rows {
+            self.vectors.push((with_statistic(addition(file), "numRecords", rows), gone));
+        }
+    }
+
+    /// Before row tracking is on, every file must have ids. The commit gives them to those that it adds.
+    async fn add_untracked_files(&mut self) -> Result<()> {
+        let Some(base) = self.base.clone() else { return Ok(()) };
+        let removed = self
+            .actions
+            .iter()
+            .filter_map(|action| if let Action::Remove(file) = action { Some(file.path.clone()) } else { None });
+        let removed: HashSet<_> = removed.collect();
+        for file in base.live().await?.files.iter().filter(|file| !removed.contains(&*file.path())) {
+            let added = Add { data_change: false, ..addition(file) };
+            if added.base_row_id.is_none() || added.default_row_commit_version.is_none() {
+                let rows = Part::of(file).count(&self.folder).await?;
+                self.actions.push(Action::Add(with_statistic(Add { base_row_id: None, ..added }, "numRecords", rows)));
+                self.learn_spellings().await?;
             }
         }
-        if !files.is_empty() {
-            base.refuse_if_append_only()?;
-            self.spellings = base.odd_spellings().await?;
-        }
-        self.actions.extend(files.iter().map(|file| Action::Remove(file.remove_action(true))));
         Ok(())
     }
 
@@ -155,50 +187,46 @@ impl Write {
         self.actions.push(Action::Txn(Transaction::new(name, value)));
     }
 
+    /// The partitions that it rests on. `None` stands for all.
+    pub(crate) fn read_scope(&self) -> Option<ReadScope> {
+        let base = self.base.as_ref().filter(|base| !base.columns.partitions.is_empty())?;
+        let (scans, replaced) =
+            (base.scanned.lock().unwrap_or_else(PoisonError::into_inner).clone(), self.replaced.clone()?);
+        let (columns, schema) = (base.columns.clone(), base.scan_schema());
+        (scans.len() + replaced.len() > 0).then_some(ReadScope { columns, schema, scans, replaced })
+    }
+
+    /// Whether it switches row tracking on.
+    pub(crate) fn starts_tracking(&self) -> bool {
+        let was_on = |base: &DeltaSnapshot| {
+            !super::row_ids::stored_fields(base.snapshot.protocol(), base.snapshot.metadata()).is_empty()
+        };
+        !self.table_metadata.row_id_fields().is_empty() && !self.base.as_ref().is_none_or(was_on)
+    }
+
     /// Ends the files, and gives all that the commit says.
-    pub(crate) async fn close(mut self) -> Result<Vec<Action>> {
+    pub(crate) async fn close(&mut self) -> Result<Vec<Action>> {
+        if self.starts_tracking() {
+            self.add_untracked_files().await?;
+        }
         let failed = |error| self.folder.failed(error);
-        self.actions.extend(self.data.close().await.map_err(failed)?.into_iter().map(Action::Add));
-        self.actions.extend(self.changes.close().await.map_err(failed)?.into_iter().map(|file| {
-            let path = format!("{CHANGE_FOLDER}/{}", file.path);
-            Action::Cdc(AddCDCFile {
-                path,
-                size: file.size,
-                partition_values: file.partition_values,
-                data_change: false,
-                tags: None,
-            })
+        let mut actions = self.table_metadata.actions_after(self.base.as_ref()).map_err(failed)?;
+        actions.append(&mut self.actions);
+        actions.extend(
+            vectors::write(&self.folder, std::mem::take(&mut self.vectors)).await?.into_iter().map(Action::Add),
+        );
+        actions.extend(self.data.finish().await.map_err(failed)?.into_iter().map(Action::Add));
+        actions.extend(self.changes.finish().await.map_err(failed)?.into_iter().map(|file| {
+            let (path, partition_values) = (format!("{CHANGE_FOLDER}/{}", file.path), file.partition_values);
+            Action::Cdc(AddCDCFile { path, size: file.size, partition_values, data_change: false, tags: None })
         }));
-        Ok(self.actions)
+        Ok(actions)
     }
 
     /// Removes the files that were written.
     pub async fn discard(self) {
-        // An upload that cannot be stopped never becomes a file.
-        for files in [self.data, self.changes] {
-            let _ = (files.writer.abort().await, files.nan_writer.abort().await);
-        }
+        self.data.abort().await;
+        self.changes.abort().await;
         self.folder.store.discard_uncommitted().await;
-    }
-}
-
-impl Files {
-    async fn write(&mut self, rows: &RecordBatch) -> deltalake::DeltaResult<()> {
-        if rows.num_rows() == 0 {
-            return Ok(());
-        }
-        let columns = rows.columns().iter().zip(self.schema.fields());
-        let columns = columns.map(|(column, field)| renamed(column.to_data(), field.data_type()).map(make_array));
-        let rows = RecordBatch::try_new(self.schema.clone(), columns.collect::<Result<_, _>>()?)?;
-        match rows.columns().iter().any(|column| has_nan(&column.to_data())) {
-            true => self.nan_writer.write(&rows).await,
-            false => self.writer.write(&rows).await,
-        }
-    }
-
-    async fn close(self) -> deltalake::DeltaResult<Vec<Add>> {
-        let mut files = self.writer.close().await?;
-        files.extend(self.nan_writer.close().await?);
-        Ok(files)
     }
 }

@@ -36,6 +36,9 @@ fn failed(error: impl Display) -> Error {
 impl Encoder {
     pub fn new(format: FileFormat, schema: SchemaRef) -> Result<Self> {
         Ok(Self(match format {
+            FileFormat::Text | FileFormat::Avro => {
+                return Err(ErrorClass::UnsupportedStatement.error("Files are written as csv, json or parquet."));
+            }
             FileFormat::Csv => Kind::Csv(Csv::new(schema)),
             FileFormat::Json => Kind::Json(json::Json::default()),
             FileFormat::Parquet => {

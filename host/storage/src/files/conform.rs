@@ -1,6 +1,7 @@
 //! Brings a file's column to the type that it is read as.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
@@ -29,6 +30,24 @@ pub(super) fn cast_to(column: &ArrayRef, field: &Field) -> Result<ArrayRef, (usi
         let row = (0..column.len()).find(fails).unwrap_or_default();
         (row, misfit(&array_value_to_string(column, row).unwrap_or_default(), field))
     })
+}
+
+/// As [`cast_to`], with NULL for the values that do not fit. It also gives their positions.
+pub(super) fn cast_or_null(column: &ArrayRef, field: &Field) -> Result<(ArrayRef, Vec<usize>), ArrowError> {
+    if let Ok(whole) = convert(column, field.data_type()) {
+        return Ok((whole, Vec::new()));
+    }
+    let picked = |rows: UInt64Array| take(column, &rows, None).and_then(|values| convert(&values, field.data_type()));
+    let (mut suspects, mut misfits) = (Vec::from_iter(Some(0..column.len() as u64)), BTreeSet::new());
+    while let Some(rows) = suspects.pop() {
+        match rows.start.midpoint(rows.end) {
+            _ if picked(UInt64Array::from_iter_values(rows.clone())).is_ok() => {}
+            middle if middle == rows.start => misfits.extend([middle as usize]),
+            middle => suspects.extend([rows.start..middle, middle..rows.end]),
+        }
+    }
+    let fitting = (0..column.len()).map(|row| (!misfits.contains(&row)).then_some(row as u64));
+    Ok((picked(fitting.collect())?, misfits.into_iter().collect()))
 }
 
 pub(super) fn misfit(value: &str, field: &Field) -> String {

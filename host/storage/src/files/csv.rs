@@ -1,5 +1,6 @@
 //! Gives the columns of a CSV file their types, and reads its rows.
 
+use super::faults::Fault;
 use std::sync::Arc;
 
 use datafusion::arrow::array::*;
@@ -22,8 +23,8 @@ const MICROSECONDS_A_DAY: i64 = 86_400_000_000;
 pub(super) struct CsvFile {
     shape: Shape,
     columns: Vec<Column>,
-    has_declared_types: bool,
     skips_empty_rows: Option<bool>,
+    is_lenient: bool,
 }
 
 /// A column that is read.
@@ -37,6 +38,8 @@ struct Column {
     rival: Option<Spelling>,
     /// Whether a number may have marks between its thousands.
     has_groups: bool,
+    /// Whether its type was given, and not inferred.
+    is_declared: bool,
 }
 
 impl Column {
@@ -58,15 +61,17 @@ pub(super) fn inspect(
         let mut own = Vec::new();
         sample(file, options, quoting, declared, &mut own).inspect(|_| notes.append(&mut own))
     };
-    let standard = Quoting { quote: options.quote, escape: options.escape, doubles: true };
+    let standard = Quoting { quote: options.quote, escape: options.escape, doubles: true, is_lenient: false };
+    let lenient = Quoting { is_lenient: options.is_lenient(), ..standard };
     if options.escape.is_some() || options.quote.is_none() {
-        return attempt(standard);
+        return attempt(lenient);
     }
     // `\"` is Spark's quote, or the end of a Windows path. Read in the wrong way, it breaks the row.
     let sparks = Quoting { escape: Some(b'\\'), doubles: false, ..standard };
     let is_from_spark = file.place.name().starts_with("part-") && file.place.name().contains("-c000.");
     let (first, second) = if is_from_spark { (sparks, standard) } else { (standard, sparks) };
     match attempt(first) {
+        Err(_) if options.is_lenient() => attempt(second).or_else(|_| attempt(Quoting { is_lenient: true, ..first })),
         Err(error) if error.class == ErrorClass::InvalidFile => attempt(second).map_err(|other| {
             // The reading that got past the quotes has found the true fault.
             if error.cause::<BadQuoting>().is_some() && other.cause::<BadQuoting>().is_none() { other } else { error }
@@ -91,21 +96,28 @@ fn sample(
     };
     let names: Vec<_> = shape.header.iter().enumerate().map(name_of).collect();
     let wanted = |name: &str| {
-        declared?.iter().find(|field| field.name().to_lowercase() == name.to_lowercase()).map(|field| field.data_type())
+        declared
+            .unwrap_or(&options.hints)
+            .iter()
+            .find(|field| field.name().to_lowercase() == name.to_lowercase())
+            .map(|field| field.data_type())
     };
     let mut guesses: Vec<_> = names.iter().map(|name| Guess::new(wanted(name), options)).collect();
     let mut csv = CsvFile {
         columns: (0..names.len()).map(|position| Column { position, ..Column::default() }).collect(),
         shape,
-        has_declared_types: declared.is_some(),
         skips_empty_rows: options.skips_empty_rows,
+        is_lenient: options.is_lenient(),
     };
 
     let (mut records, mut record) = (csv.records(file, options, None)?, Record::default());
     let (mut skipped, mut guarded) = (0, None);
     for _ in 0..options.sample_rows {
         let Some(line) = csv.next_row(file, &mut records, &mut record, &mut skipped)? else { break };
-        for (guess, cell) in guesses.iter_mut().zip(record.iter()) {
+        for (guess, cell) in guesses.iter_mut().zip(record.iter()).filter(|_| record.flaw.is_none()) {
+            if csv.is_lenient && guess.rules_out(cell.trim()) {
+                continue;
+            }
             guarded = guarded.or(without_apostrophe(cell).map(|_| line));
             guess.see(if options.null.as_deref() == Some(cell) { "" } else { cell.trim() }, line);
         }
@@ -119,6 +131,8 @@ fn sample(
         format!("{}: apostrophes before formulas, as in line {line}, are kept. {advice}", file.place)
     }));
 
+    // The rows after the sample can have such a quote too.
+    csv.shape.dialect.quoting.is_lenient = csv.is_lenient;
     let guesses = Guesses::settle(guesses, csv.shape.dialect.separator, options);
     let mut columns = Vec::new();
     csv.columns.clear();
@@ -127,7 +141,7 @@ fn sample(
             file.invalid_at(line, format_args!("{} in the column {name} {problem}", shown(&cell)))
         })?;
         if let (Some((line, cell)), Some(wanted)) = (&guess.spoiler, wanted(name)) {
-            return Err(csv.misfit(file, *line, name, cell, wanted));
+            return Err(misfit(file, *line, (name, wanted), cell, true));
         }
         notes.extend(note.map(|cause| format!("{}: the column {name} is text, since {cause}", file.place)));
         let inferred = guess.inferred(reading);
@@ -137,11 +151,13 @@ fn sample(
             || csv.shape.header.get(position).is_some_and(|name| !name.is_empty())
         {
             columns.push((name.clone(), inferred));
-            let is_told = declared.is_some() || options.decimal_point.is_some();
+            let is_declared = wanted(name).is_some();
+            let is_told = is_declared || options.decimal_point.is_some();
             csv.columns.push(Column {
                 position,
                 spelling: reading.map(|reading| reading.spelling.clone()),
                 rival: reading.and_then(|reading| guesses.rival_of(guess, reading)),
+                is_declared,
                 has_groups: is_told || reading.is_some_and(|reading| reading.has_groups),
             });
         }
@@ -160,6 +176,18 @@ fn text_of<'a>(cell: &'a str, options: &ReadOptions) -> &'a str {
 /// As other programs guard a formula. Some give one more to a formula that has apostrophes of its own.
 fn without_apostrophe(cell: &str) -> Option<&str> {
     cell.strip_prefix('\'').filter(|text| is_formula(text.trim_start_matches('\'')))
+}
+
+fn misfit(file: &SourceFile, line: u64, (name, wanted): (&str, &DataType), cell: &str, is_declared: bool) -> Error {
+    let advice = if is_declared {
+        ""
+    } else {
+        ", as the first rows are. To find types from all rows, set the option sampleRows = 0"
+    };
+    file.invalid_at(
+        line,
+        format_args!("{} in the column {name} is not of type {}{advice}.", shown(cell), sql_type(wanted)),
+    )
 }
 
 impl CsvFile {
@@ -191,28 +219,23 @@ impl CsvFile {
             let is_whole = record.len() == width && self.columns.len() == width;
             let has_unread =
                 || record.iter().enumerate().any(|(position, cell)| !is_read(position) && !cell.trim().is_empty());
-            if !is_whole && (self.columns.last().is_some_and(|last| record.len() <= last.position) || has_unread()) {
+            if record.flaw.is_none()
+                && !is_whole
+                && (self.columns.last().is_some_and(|last| record.len() <= last.position) || has_unread())
+            {
                 let (cells, separator) = (record.len(), char::from(self.shape.dialect.separator));
-                return Err(file.invalid_at(line, format_args!(
+                let error = file.invalid_at(line, format_args!(
                     "the row has {cells} cell(s), and the file has {} column(s). A cell that holds {separator:?} goes in quotes. \
                      For another separator or header, set the option sep or skipRows.", self.columns.len()
-                )));
+                ));
+                if !self.is_lenient {
+                    return Err(error);
+                }
+                record.flaw = Some((error, record.iter().collect::<Vec<_>>().join(&separator.to_string())));
             }
             return Ok(Some(line));
         }
         Ok(None)
-    }
-
-    fn misfit(&self, file: &SourceFile, line: u64, name: &str, cell: &str, wanted: &DataType) -> Error {
-        let advice = if self.has_declared_types {
-            ""
-        } else {
-            ", as the first rows are. To find types from all rows, set the option sampleRows = 0"
-        };
-        file.invalid_at(
-            line,
-            format_args!("{} in the column {name} is not of type {}{advice}.", shown(cell), sql_type(wanted)),
-        )
     }
 
     /// `wanted` holds the name and type of each of its columns.
@@ -236,63 +259,85 @@ impl CsvFile {
                     break;
                 }
             }
+            let flaws =
+                rows.iter().take(lines.len()).enumerate().filter_map(|(row, record)| Some((row, record.flaw.clone()?)));
+            let mut faults: Vec<_> =
+                flaws.map(|(row, (error, text))| Fault { row, column: None, text, error }).collect();
             let columns = self.columns.iter().zip(wanted).map(|(column, field)| {
-                let cells = rows.iter().zip(&lines).map(|(record, line)| {
+                let cells = rows.iter().take(lines.len()).map(|record| {
                     let cell = record.cell(column.position);
                     let is_null = (cell.is_empty() && !record.is_quoted(column.position))
                         || options.null.as_deref() == Some(cell);
-                    ((!is_null).then(|| text_of(cell, options)), *line)
+                    (!is_null).then(|| text_of(cell, options))
                 });
-                self.column(cells, column, field.data_type()).map_err(|(cell, line)| {
-                    if column.read_by_rival(cell).is_none() {
-                        return self.misfit(file, line, field.name(), cell, field.data_type());
+                let mut misfits = Vec::new();
+                let values = self.column(cells, column, field.data_type(), &mut misfits);
+                for (row, cell) in misfits {
+                    let (line, name) = (lines.get(row).copied().unwrap_or_default(), field.name());
+                    if column.read_by_rival(cell).is_some() {
+                        let advice = "Set the option dateFormat, or sampleRows = 0.";
+                        let cell = shown(cell);
+                        return Err(file.invalid_at(
+                            line,
+                            format_args!(
+                                "the first rows do not show how to read {cell} in the column {name}. {advice}"
+                            ),
+                        ));
                     }
-                    let (cell, name, advice) =
-                        (shown(cell), field.name(), "Set the option dateFormat, or sampleRows = 0.");
-                    file.invalid_at(
-                        line,
-                        format_args!("the first rows do not show how to read {cell} in the column {name}. {advice}"),
-                    )
-                })
+                    let error = misfit(file, line, (name, field.data_type()), cell, column.is_declared);
+                    if !self.is_lenient {
+                        return Err(error);
+                    }
+                    faults.push(Fault {
+                        row,
+                        column: Some(name.clone()),
+                        text: serde_json::json!(cell).to_string(),
+                        error,
+                    });
+                }
+                Ok(values)
             });
             let columns = columns.collect::<Result<_>>()?;
-            if !sink(Chunk { columns, lines })? || has_ended {
+            if !sink(Chunk { columns, lines, faults })? || has_ended {
                 return Ok(());
             }
         }
     }
 
-    /// In the widest type of its kind. Fails with a cell that does not fit, and its line.
+    /// In the widest type of its kind. A cell that does not fit is NULL, and goes into `misfits` with its row.
     fn column<'a>(
         &self,
-        cells: impl Iterator<Item = (Option<&'a str>, u64)>,
+        cells: impl Iterator<Item = Option<&'a str>>,
         column: &Column,
         wanted: &DataType,
-    ) -> Result<ArrayRef, (&'a str, u64)> {
+        misfits: &mut Vec<(usize, &'a str)>,
+    ) -> ArrayRef {
         macro_rules! collected {
             ($array:ty, $usual:expr, $read:expr) => {{
-                let value = |(cell, line): (&'a str, u64)| match $usual(cell) {
-                    Some(value) => Ok(Some(value)),
-                    None if is_missing(cell.trim()) => Ok(None),
-                    None => $read(cell.trim()).map(Some).ok_or((cell.trim(), line)),
-                };
                 let mut column = <$array>::new();
-                for (cell, line) in cells {
-                    column.append_option(value((cell.unwrap_or_default(), line))?);
+                for (row, cell) in cells.map(Option::unwrap_or_default).enumerate() {
+                    column.append_option(match $usual(cell) {
+                        Some(value) => Some(value),
+                        None if is_missing(cell.trim()) => None,
+                        None => $read(cell.trim()).or_else(|| {
+                            misfits.push((row, cell.trim()));
+                            None
+                        }),
+                    });
                 }
                 Arc::new(column.finish()) as ArrayRef
             }};
         }
-        let (spelling, has_groups) = (column.spelling.as_ref(), column.has_groups);
+        let (spelling, has_groups, is_declared) = (column.spelling.as_ref(), column.has_groups, column.is_declared);
         let read = |cell: &str| match spelling? {
             Spelling::Number(point) if !has_groups && is_grouped(cell, *point) => None,
             spelling => spelling
-                .read(cell, self.has_declared_types)
+                .read(cell, is_declared)
                 .filter(|value| column.read_by_rival(cell).is_none_or(|other| other == *value)),
         };
         let has_point = spelling == Some(&Spelling::Number('.'));
         let is_iso = matches!(spelling, Some(Spelling::Date(format)) if **format == *ISO_DATE);
-        Ok(match (spelling, wanted) {
+        match (spelling, wanted) {
             (Some(Spelling::Number(point)), DataType::Decimal128(..)) => {
                 collected!(StringBuilder, |_| None, |cell| plain_number(cell, *point).map(String::from))
             }
@@ -308,7 +353,7 @@ impl CsvFile {
             }
             (Some(_), real) if real.is_floating() => {
                 collected!(Float64Builder, |cell| has_point.then(|| usual::real(cell))?, |cell| match read(cell)? {
-                    Value::Whole(whole) if self.has_declared_types || !is_long(whole) => Some(whole as f64),
+                    Value::Whole(whole) if is_declared || !is_long(whole) => Some(whole as f64),
                     Value::Real(real) => Some(real),
                     _ => None,
                 })
@@ -329,16 +374,15 @@ impl CsvFile {
                 })
             }
             (_, DataType::Binary) => {
-                let bytes =
-                    cells.map(|(cell, line)| cell.map(|cell| hex::decode(cell).map_err(|_| (cell, line))).transpose());
-                Arc::new(bytes.collect::<Result<BinaryArray, _>>()?)
+                let mut bytes = |(row, cell): (usize, Option<&'a str>)| {
+                    hex::decode(cell?).map_err(|_| misfits.extend(cell.map(|cell| (row, cell)))).ok()
+                };
+                Arc::new(cells.enumerate().map(&mut bytes).collect::<BinaryArray>())
             }
             // `""` is text only in a text column.
             _ => Arc::new(
-                cells
-                    .map(|(cell, _)| cell.filter(|cell| !cell.is_empty() || wanted.is_string()))
-                    .collect::<StringArray>(),
+                cells.map(|cell| cell.filter(|cell| !cell.is_empty() || wanted.is_string())).collect::<StringArray>(),
             ),
-        })
+        }
     }
 }

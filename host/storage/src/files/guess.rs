@@ -76,6 +76,12 @@ impl Guess {
         }
     }
 
+    /// Whether the cell cannot be of the type that was declared.
+    pub(super) fn rules_out(&self, cell: &str) -> bool {
+        let fits = |reading: &Reading| reading.spelling.read(cell, true).is_some();
+        self.declared && !self.fitting.is_empty() && !is_missing(cell) && !self.fitting.iter().any(fits)
+    }
+
     pub(super) fn see(&mut self, cell: &str, line: u64) {
         self.has_words |= !cell.is_empty();
         if self.fitting.is_empty() || is_missing(cell) {

@@ -1,5 +1,6 @@
 //! A column's type as far as it is known, which widens with each value and each file. No widening loses a digit.
 
+use lakewarden_functions::nested::parts;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -36,6 +37,24 @@ pub(super) fn is_long(whole: i64) -> bool {
 
 impl Inferred {
     pub(super) const TEXT: Self = Self::Scalar(DataType::Utf8);
+
+    /// For a file that says its types.
+    pub(super) fn of(data_type: &DataType) -> Self {
+        match (data_type, parts(data_type)) {
+            (DataType::Null, _) => Self::Null,
+            (DataType::Int64, _) => Self::Long,
+            (DataType::List(element), _) => Self::List(Self::of(element.data_type()).into()),
+            (DataType::Map(..), [entries]) if let [key, value] = parts(entries.data_type()) => {
+                Self::Map(Self::of(key.data_type()).into(), Self::of(value.data_type()).into())
+            }
+            (DataType::Struct(fields), _) => {
+                let mut columns = Columns::default();
+                fields.iter().for_each(|field| _ = columns.merge(field.name(), Self::of(field.data_type())));
+                Self::Struct(columns)
+            }
+            _ => Self::Scalar(data_type.clone()),
+        }
+    }
 
     pub(super) fn whole(is_long: bool) -> Self {
         if is_long { Self::Long } else { Self::Scalar(DataType::Int64) }

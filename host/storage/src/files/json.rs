@@ -1,5 +1,8 @@
 //! Gives the keys of a JSON file their types, and reads its rows.
 
+use super::faults::Fault;
+use lakewarden_formats::parse_variants;
+use lakewarden_sql::is_variant;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, BinaryArray, ListArray, MapArray, StringArray, StructArray};
@@ -21,8 +24,11 @@ const MAX_DEPTH: usize = 24;
 /// From all rows, since any row may bring a new key. `None` if there is no row.
 pub(super) fn inspect(file: &SourceFile, options: &ReadOptions) -> Result<Option<Vec<(String, Inferred)>>> {
     let (mut objects, mut columns) = (Objects::of(file, options, None)?, None::<Columns>);
-    while let Some((line, object)) = objects.next()? {
-        see_object(columns.get_or_insert_default(), &object, 0).map_err(|problem| file.invalid_at(line, problem))?;
+    while let Some((line, object, flaw)) = objects.next()? {
+        match see_object(columns.get_or_insert_default(), if flaw.is_none() { &object } else { "" }, 0) {
+            Err(problem) if !options.is_lenient() => return Err(file.invalid_at(line, problem)),
+            _ => {}
+        }
     }
     let typed = |(name, inferred)| (name, if options.infers_types { inferred } else { Inferred::TEXT });
     Ok(columns.map(|columns| columns.into_vec().into_iter().map(typed).collect()))
@@ -94,30 +100,45 @@ pub(super) fn read(
     sink: Sink,
 ) -> Result<()> {
     let (mut objects, wanted) = (Objects::of(file, options, progress)?, Fields::from(wanted.to_vec()));
-    let decode = |rows: &[String]| {
-        let rows: Vec<_> = rows.iter().map(|row| Some(row.as_str())).collect();
-        let values = values_by_key(&rows, &wanted).ok_or_else(|| "the file changed while it was read.".to_owned())?;
-        let column = |(field, values): (&Arc<Field>, Vec<Option<&str>>)| {
-            column_of(&values, field.data_type())
-                .ok_or_else(|| misfit(values.first().copied().flatten().unwrap_or_default(), field))
-        };
-        wanted.iter().zip(values).map(column).collect::<Result<Vec<_>, String>>()
-    };
     loop {
-        let (mut lines, mut rows, mut bytes) = (Vec::new(), Vec::new(), 0);
+        let (mut lines, mut rows, mut faults, mut bytes) = (Vec::new(), Vec::new(), Vec::new(), 0);
         while rows.len() < BATCH_ROWS
             && bytes < MAX_CHUNK_BYTES
-            && let Some((line, row)) = objects.next()?
+            && let Some((line, text, flaw)) = objects.next()?
         {
-            bytes += row.len();
+            let has_places = || values_by_key(&[Some(&text)], &wanted).is_some();
+            let twice = || file.invalid_at(line, "the row has a key twice. Give each its own name.");
+            let flaw = flaw.or_else(|| (options.is_lenient() && !has_places()).then(twice));
+            bytes += text.len();
             lines.push(line);
-            rows.push(row);
+            match flaw {
+                Some(error) => {
+                    faults.push(Fault { row: rows.len(), column: None, text, error });
+                    rows.push(None);
+                }
+                None => rows.push(Some(text)),
+            }
         }
-        let columns = decode(&rows).map_err(|problem| {
-            let culprit = lines.iter().zip(rows.chunks(1)).find_map(|(line, row)| Some((*line, decode(row).err()?)));
-            culprit.map_or_else(|| file.invalid(problem), |(line, problem)| file.invalid_at(line, problem))
-        })?;
-        if lines.is_empty() || !sink(Chunk { columns, lines })? {
+        let rows: Vec<_> = rows.iter().map(Option::as_deref).collect();
+        let values =
+            values_by_key(&rows, &wanted).ok_or_else(|| file.invalid("the file changed while it was read."))?;
+        let column = |(field, mut values): (&Arc<Field>, Vec<Option<&str>>)| {
+            if let Some(column) = column_of(&values, field.data_type()) {
+                return Ok(column);
+            }
+            for ((row, value), line) in values.iter_mut().enumerate().zip(&lines) {
+                if let Some(text) = value.take_if(|text| column_of(&[Some(text)], field.data_type()).is_none()) {
+                    let error = file.invalid_at(*line, misfit(text, field));
+                    if !options.is_lenient() {
+                        return Err(error);
+                    }
+                    faults.push(Fault { row, column: Some(field.name().clone()), text: text.to_owned(), error });
+                }
+            }
+            column_of(&values, field.data_type()).ok_or_else(|| file.invalid(misfit("", field)))
+        };
+        let columns = wanted.iter().zip(values).map(column).collect::<Result<_>>()?;
+        if lines.is_empty() || !sink(Chunk { columns, lines, faults })? {
             return Ok(());
         }
     }
@@ -157,6 +178,7 @@ fn column_of(values: &[Option<&str>], wanted: &DataType) -> Option<ArrayRef> {
     };
     let parts = || values.iter().map(|value| elements(value.unwrap_or_default()).map(present).collect::<Vec<_>>());
     Some(match wanted {
+        _ if is_variant(wanted) => parse_variants(values).ok()?,
         DataType::Struct(fields) if all_start_with('{') => {
             Arc::new(as_struct(fields, values_by_key(values, fields)?, nulls())?)
         }

@@ -1,10 +1,13 @@
-//! CSV, JSON and Parquet files as a relation.
+//! CSV, JSON, Parquet, Avro and text files as a relation.
 //!
 //! Each file is looked at once, to find its columns, and then read as often as a plan asks.
 
+pub(crate) mod added_columns;
+mod avro;
 mod calendar;
 mod conform;
 mod csv;
+mod faults;
 mod footer;
 mod guess;
 mod inferred;
@@ -18,4 +21,5 @@ pub(crate) mod set;
 pub(crate) mod sniff;
 pub(crate) mod source;
 mod spelling;
+mod text;
 mod thrift;

@@ -1,5 +1,8 @@
 //! The options of `read_files`, `COPY` and `import`, under the names that Spark and Databricks give them.
 
+use datafusion::common::ScalarValue;
+use lakewarden_policies::Name;
+use std::collections::HashMap;
 use std::sync::LazyLock;
 
 use datafusion::arrow::datatypes::{DataType, Fields};
@@ -11,11 +14,29 @@ use regex::Regex;
 /// Types are found from this many rows of each CSV file, unless `sampleRows` says otherwise.
 const SAMPLE_ROWS: u64 = 100_000;
 
+/// What becomes of a row that is malformed, or has a value that does not fit its column.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Mode {
+    FailFast,
+    Permissive,
+    DropMalformed,
+}
+
 #[derive(Clone)]
 pub struct ReadOptions {
     pub format: Option<FileFormat>,
     /// The columns to read the files as.
     pub schema: Option<Fields>,
+    /// The types of some columns, where the others' are inferred.
+    pub hints: Fields,
+    /// By a column's name in lower case, its value for the rows of a file that lacks it.
+    pub fillers: HashMap<String, ScalarValue>,
+    pub(super) mode: Mode,
+    /// The names of the columns for values that have no place, and for malformed rows.
+    pub(super) rescued: Option<String>,
+    pub(super) corrupt: Option<String>,
+    pub has_metadata: bool,
+    pub(super) is_whole_text: bool,
     pub(super) encoding: Option<&'static Encoding>,
     pub separator: Option<u8>,
     /// `None` if quotes are plain text.
@@ -39,10 +60,17 @@ pub struct ReadOptions {
 }
 
 impl ReadOptions {
+    /// Whether a row or a value that does not fit may be no error.
+    pub(super) fn is_lenient(&self) -> bool {
+        self.mode != Mode::FailFast || self.rescued.is_some()
+    }
+
     /// The format may only be known from the files' names.
     pub fn check_for(&self, format: FileFormat) -> Result<()> {
         match format {
-            FileFormat::Parquet if !self.infers_types => Err(misplaced_option("inferSchema = false", format)),
+            FileFormat::Parquet | FileFormat::Avro if !self.infers_types => {
+                Err(misplaced_option("inferSchema = false", format))
+            }
             _ => self.given.check_for(format),
         }
     }
@@ -66,11 +94,24 @@ impl TryFrom<Options> for ReadOptions {
             )?);
         }
         date_formats.dedup();
-        options.take("mode", "FAILFAST", |mode| mode.eq_ignore_ascii_case("failfast").then_some(()))?;
+        let modes =
+            [("FAILFAST", Mode::FailFast), ("PERMISSIVE", Mode::Permissive), ("DROPMALFORMED", Mode::DropMalformed)];
+        let mode =
+            |text: &str| modes.into_iter().find_map(|(name, mode)| text.eq_ignore_ascii_case(name).then_some(mode));
+        let mode = options.take("mode", "FAILFAST, PERMISSIVE or DROPMALFORMED", mode)?.unwrap_or(Mode::FailFast);
+        let name = |text: &str| Name::new(text).ok().map(|_| text.to_owned());
+        let corrupt = options.take("columnNameOfCorruptRecord", "a column's name", name)?;
         let quote = |text: &str| if text.is_empty() { Some(None) } else { ascii_character(text).map(Some) };
         let read = Self {
             format: options.format()?,
             schema: options.take("schema", "columns, as in 'id INT, name STRING'", columns)?,
+            hints: options.take("schemaHints", "columns, as in 'id INT, name STRING'", columns)?.unwrap_or_default(),
+            fillers: HashMap::new(),
+            mode,
+            rescued: options.take("rescuedDataColumn", "a column's name", name)?,
+            corrupt,
+            has_metadata: options.flag("withMetadata")?.unwrap_or(false),
+            is_whole_text: options.flag("wholeText")?.unwrap_or(false),
             encoding: options
                 .take("encoding charset", "a name such as windows-1252", |name| Encoding::for_label(name.as_bytes()))?,
             separator: options.separator()?,

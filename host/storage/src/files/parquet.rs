@@ -28,7 +28,7 @@ use crate::files::source::{Progress, SourceFile};
 
 pub(super) struct ParquetFile {
     /// The types that its columns are decoded to.
-    schema: SchemaRef,
+    pub(super) schema: SchemaRef,
     /// For each column, which of its leaves are in the Julian calendar.
     julian: Vec<Vec<bool>>,
     rows: i64,
@@ -162,7 +162,7 @@ impl ParquetFile {
                     Some(leaves) => rebased(column, &mut leaves.iter().copied()).map_err(|error| failed(file, error)),
                     None => Ok(column.clone()),
                 });
-            if !sink(Chunk { columns: columns.collect::<Result<_>>()?, lines })? {
+            if !sink(Chunk { columns: columns.collect::<Result<_>>()?, lines, faults: Vec::new() })? {
                 break;
             }
         }

@@ -4,7 +4,7 @@
 
 use std::io::{BufRead, BufReader, Read};
 
-use lakewarden_policies::Result;
+use lakewarden_policies::{Error, Result};
 
 use super::source::{MAX_ROW_BYTES, NOT_UTF8, SPANS_LINES};
 use crate::files::options::ReadOptions;
@@ -29,6 +29,8 @@ pub(super) struct Quoting {
     pub(super) escape: Option<u8>,
     /// Whether two quotes stand for one.
     pub(super) doubles: bool,
+    /// Whether text after a closing quote spoils only its own record.
+    pub(super) is_lenient: bool,
 }
 
 #[derive(Clone, Default)]
@@ -37,6 +39,8 @@ pub(super) struct Record {
     /// Where each cell ends in the text, and whether it was in quotes.
     cells: Vec<(usize, bool)>,
     pub(super) ends_in_crlf: bool,
+    /// Set for one that is passed on in spite of that: why it is malformed, and its text.
+    pub(super) flaw: Option<(Error, String)>,
 }
 
 impl Record {
@@ -65,7 +69,7 @@ impl Record {
     }
 
     pub(super) fn is_blank(&self) -> bool {
-        self.text.trim_start().is_empty()
+        self.text.trim_start().is_empty() && self.flaw.is_none()
     }
 
     #[inline]
@@ -102,6 +106,7 @@ impl<'a> Records<'a> {
         }
         record.text.clear();
         record.cells.clear();
+        record.flaw = None;
         let (start, mut room, mut is_open) = (self.line + 1, MAX_ROW_BYTES, false);
         loop {
             self.buffer.clear();
@@ -123,10 +128,17 @@ impl<'a> Records<'a> {
             }
             self.line += 1;
             let line = str::from_utf8(&self.buffer).map_err(|_| file.invalid_at(self.line, NOT_UTF8))?;
-            is_open = self.dialect.split(line, is_open, record).ok_or_else(|| {
-                file.invalid_at(start, format_args!("text follows the quote that closes a cell. {BadQuoting}"))
-                    .caused_by(BadQuoting)
-            })?;
+            let Some(goes_on) = self.dialect.split(line, is_open, record) else {
+                let error =
+                    file.invalid_at(start, format_args!("text follows the quote that closes a cell. {BadQuoting}"));
+                // After a line break in quotes, it is not clear where the next record starts.
+                if is_open || !self.dialect.quoting.is_lenient {
+                    return Err(error.caused_by(BadQuoting));
+                }
+                record.flaw = Some((error, line.trim_end_matches(['\r', '\n']).to_owned()));
+                return Ok(Some(start));
+            };
+            is_open = goes_on;
             if !is_open {
                 record.ends_in_crlf = line.ends_with("\r\n");
                 return Ok(Some(start));

@@ -35,6 +35,12 @@ impl FileSet {
 
 pub struct FileTable(Arc<FileSet>);
 
+impl FileTable {
+    pub fn set(&self) -> &FileSet {
+        &self.0
+    }
+}
+
 /// A file is listed only for someone who may read it.
 impl CallersOwn for FileTable {}
 

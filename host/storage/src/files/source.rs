@@ -1,5 +1,6 @@
 //! One file to read, on a thread that may block.
 
+use super::faults::Fault;
 use std::fmt::Display;
 use std::io::Read;
 use std::sync::Arc;
@@ -48,6 +49,8 @@ pub(super) struct Chunk {
     pub(super) columns: Vec<ArrayRef>,
     /// The line that each row starts on, or in Parquet its number, which is 0 if row groups may have been skipped.
     pub(super) lines: Vec<u64>,
+    /// Empty unless the options are lenient. What they speak of is NULL in the columns.
+    pub(super) faults: Vec<Fault>,
 }
 
 /// Takes a chunk, and says whether more are wanted.
@@ -81,14 +84,14 @@ impl SourceFile {
         }
     }
 
-    /// Its bytes as UTF-8, by its byte-order mark or the option `encoding`.
-    pub fn text(&self, options: &ReadOptions, progress: Option<Progress>) -> Result<Box<dyn Read>> {
+    /// Unpacked, if its name ends in `.gz`.
+    pub(super) fn bytes(&self, progress: Option<Progress>) -> Result<Box<dyn Read>> {
         let found = Handle::current()
             .block_on(self.store.get(&self.meta.location))
             .map_err(|error| self.store.failed(error))?;
         let is_packed = self.compressed_name().is_some();
         let report = move |bytes: usize| progress.iter().for_each(|progress| progress(bytes as u64));
-        let bytes: Box<dyn Read> = match found.payload {
+        Ok(match found.payload {
             GetResultPayload::File(file, _) if !is_packed => Box::new(Counted(file, report)),
             _ => {
                 let store = self.store.clone();
@@ -105,8 +108,12 @@ impl SourceFile {
                 });
                 Box::new(SyncIoBridge::new(StreamReader::new(bytes)))
             }
-        };
-        let mut decoder = DecodeReaderBytesBuilder::new();
+        })
+    }
+
+    /// Its bytes as UTF-8, by its byte-order mark or the option `encoding`.
+    pub fn text(&self, options: &ReadOptions, progress: Option<Progress>) -> Result<Box<dyn Read>> {
+        let (bytes, mut decoder) = (self.bytes(progress)?, DecodeReaderBytesBuilder::new());
         Ok(Box::new(
             decoder.encoding(options.encoding).bom_override(true).utf8_passthru(true).strip_bom(true).build(bytes),
         ))

@@ -74,6 +74,7 @@ async fn import(
     let mode = match announced.options().mode.as_str() {
         "create" => ImportMode::Create,
         "append" => ImportMode::Append,
+        "mergeschema" => ImportMode::MergeSchema,
         "replace" => ImportMode::Replace,
         _ => return Err(invalid("The mode is create, append or replace.").into()),
     };
