@@ -53,9 +53,12 @@ fn no_write_lands_after_its_right_has_gone() {
     let leave = ("ALTER GROUP staff DROP USER ann", "ALTER GROUP staff ADD USER ann");
     for (statement, (change, undo)) in [
         ("INSERT OVERWRITE t SELECT * FROM source", revoke),
-        ("UPDATE t SET v = 'new'", leave),
+        ("DELETE FROM t", leave),
         ("TRUNCATE TABLE t", ("ALTER USER ann DEACTIVATE", "ALTER USER ann ACTIVATE")),
-        ("DELETE FROM t", ("ALTER TABLE t ALTER COLUMN v SET MASK hide", "ALTER TABLE t ALTER COLUMN v DROP MASK")),
+        (
+            "UPDATE t SET v = 'new'",
+            ("ALTER TABLE t ALTER COLUMN v SET MASK hide", "ALTER TABLE t ALTER COLUMN v DROP MASK"),
+        ),
         ("RESTORE t TO VERSION AS OF 0", revoke),
         ("OPTIMIZE t", revoke),
         ("ALTER TABLE t ADD COLUMN w INT", revoke),

@@ -94,12 +94,12 @@ fn a_protocol_names_each_feature_that_the_table_uses() {
 #[test]
 fn a_change_adds_the_features_that_a_protocol_left_out() {
     let lake = lake("CREATE TABLE t (id INT) LOCATION '$DATA/t'");
-    commit(&lake, 1, redefined(&lake, &[], json!({"delta.enableInCommitTimestamps": "true"})));
+    commit(&lake, 1, redefined(&lake, &[], json!({"delta.enableIcebergCompatV2": "true"})));
     lake.admin("INSERT INTO t VALUES (1); ALTER TABLE t ALTER COLUMN id SET NOT NULL");
     assert_eq!(protocol(&lake), "1 7 [] [invariants]");
     lake.admin("ALTER TABLE t SET TBLPROPERTIES (delta.appendOnly = true)");
     assert_eq!(protocol(&lake), "1 7 [] [appendOnly invariants]");
-    lake.admin("ALTER TABLE t UNSET TBLPROPERTIES (delta.enableincommittimestamps)");
+    lake.admin("ALTER TABLE t UNSET TBLPROPERTIES (delta.enableicebergcompatv2)");
     assert_eq!(lake.admin("SHOW TBLPROPERTIES t"), ["delta.appendOnly true"]);
 }
 
@@ -107,14 +107,12 @@ fn a_change_adds_the_features_that_a_protocol_left_out() {
 fn a_property_that_would_not_be_honoured_is_refused() {
     let lake = lake("CREATE TABLE t (at TIMESTAMP_NTZ) LOCATION '$DATA/t'");
     for (key, value) in [
-        ("delta.enableRowTracking", "true"),
-        ("delta.enableInCommitTimestamps", "true"),
+        ("delta.enableRowTracking", "maybe"),
         ("delta.inCommitTimestampEnablementVersion", "0"),
-        ("delta.enableTypeWidening", "TRUE"),
         ("delta.enableIcebergCompatV2", "true"),
         ("delta.universalFormat.enabledFormats", "iceberg"),
         ("delta.checkpointPolicy", "v3"),
-        ("delta.feature.rowTracking", "supported"),
+        ("delta.feature.catalogManaged", "supported"),
         ("delta.feature.appendOnly", "no"),
         ("delta.minReaderVersion", "4"),
         ("delta.minWriterVersion", "8"),
@@ -169,7 +167,7 @@ fn no_statement_writes_to_a_table_whose_protocol_is_unknown() {
         (json!({"minReaderVersion": 1, "minWriterVersion": 8}), "version 8", true),
         (json!({"minReaderVersion": 4, "minWriterVersion": 2}), "4", false),
         (listing("timeMachine"), "timeMachine", true),
-        (listing("inCommitTimestamp"), "InCommitTimestamp", true),
+        (listing("icebergCompatV2"), "icebergCompatV2", true),
     ] {
         let lake = lake(&format!("{TWO_FILES}; COPY (SELECT 3 AS id) TO '$DATA/rows.csv'"));
         commit(&lake, 2, json!({ "protocol": protocol }));

@@ -51,7 +51,8 @@ const DENIED: &[&str] = &[
     "CREATE TABLE main.default.twin DEEP CLONE t",
     "CREATE TABLE main.default.twin LIKE t",
     "INSERT WITH SCHEMA EVOLUTION INTO t SELECT 1, 2",
-    "CONVERT TO DELTA parquet.`/secret/files`",
+    "COPY (SELECT 1 AS n) TO '$DATA/plain/a.parquet'",
+    "CONVERT TO DELTA parquet.`$DATA/plain`",
     "VACUUM t",
     "TRUNCATE t",
     "RESTORE TABLE t TO VERSION AS OF 1",
@@ -272,7 +273,8 @@ fn every_statement_is_denied_without_a_grant() {
 }
 
 /// The calls that need no grant: they set up the session, or pass on SQL, which the test above covers.
-const OPEN_CALLS: &str = "begin check commit committing control detach for_postgres fork has_identity_of impact is_in_transaction \
+const OPEN_CALLS: &str = "begin check commit committing control detach discard_temporary for_postgres fork has_identity_of \
+    impact is_in_transaction \
     join metastore_version principal record refuse renew require_no_transaction rollback schema \
     script set_origin set_schema set_time_limit set_transaction_mode split sql viewer \
     with_identity_switching workspace";

@@ -100,19 +100,36 @@ fn a_function_cannot_make_values_far_past_the_limit_in_one_call() {
 #[test]
 fn what_no_operator_reports_is_stopped_too() {
     let lake = Lake::new();
-    lake.admin("CREATE TABLE t AS SELECT 1 AS id, 'a' AS s");
     let rows = |count| format!("(SELECT id, repeat(string(id), 300) AS s FROM range({count}))");
     let window =
         |count| format!("SELECT max(m) FROM (SELECT lead(s, 2000000) OVER (ORDER BY id) AS m FROM {})", rows(count));
-    let merge =
-        |count| format!("MERGE INTO t USING {} u ON t.id = u.id WHEN MATCHED THEN UPDATE SET s = u.s", rows(count));
+
     let run = |sql: String| {
         let mut program = std::process::Command::new(env!("CARGO_BIN_EXE_lakewarden"));
         program.arg("--home").arg(lake.path("home")).args(["sql", "--memory-limit=100MB", &sql]).output().unwrap()
     };
-    for [small, large] in [[1_000, 1_000_000].map(window), [1_000, 1_000_000].map(merge)] {
-        assert!(run(small).status.success());
-        let error = String::from_utf8(run(large).stderr).unwrap();
-        assert!(error.starts_with("[LIMIT_EXCEEDED] The statement holds too much memory"), "{error}");
-    }
+    assert!(run(window(1_000)).status.success());
+    let error = String::from_utf8(run(window(1_000_000)).stderr).unwrap();
+    assert!(error.starts_with("[LIMIT_EXCEEDED] The statement holds too much memory"), "{error}");
+}
+
+#[test]
+fn a_merge_works_on_more_rows_than_fit_in_memory() {
+    let lake = Lake::new();
+    let rows = |range: &str, mark: &str| {
+        format!("(SELECT id, concat('{mark}', repeat(string(id), 100)) AS s FROM range({range}))")
+    };
+    lake.admin(&format!("CREATE TABLE t AS {}", rows("200000", "old")));
+    let merge = format!(
+        "MERGE INTO t USING {} u ON t.id = u.id AND t.s <> u.s WHEN MATCHED THEN UPDATE SET * WHEN NOT MATCHED THEN INSERT * WHEN NOT MATCHED BY SOURCE AND id < 10 THEN DELETE",
+        rows("50000, 250000", "new")
+    );
+    let mut program = std::process::Command::new(env!("CARGO_BIN_EXE_lakewarden"));
+    let output =
+        program.arg("--home").arg(lake.path("home")).args(["sql", "--memory-limit=80MB", &merge]).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    assert_eq!(
+        lake.admin("SELECT left(s, 3), count(*), min(id), max(id) FROM t GROUP BY 1 ORDER BY 1"),
+        ["new 200000 50000 249999", "old 49990 10 49999"]
+    );
 }

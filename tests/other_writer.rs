@@ -1,5 +1,6 @@
 //! Another writer of the table in `data/t`, whose one column is `id BIGINT`, and the passing of days there.
 
+use roaring::RoaringTreemap;
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -103,12 +104,20 @@ impl OtherWriter {
         file
     }
 
-    /// Each vector that is written here hides a file's first rows.
+    /// The positions that the file's deletion vector hides.
+    fn hidden(&self, file: &Value) -> RoaringTreemap {
+        let Some(path) = self.paths(file).into_iter().nth(1) else { return RoaringTreemap::new() };
+        // Its length and Delta's magic number come first.
+        let start = file["deletionVector"]["offset"].as_u64().unwrap() as usize + 8;
+        RoaringTreemap::deserialize_from(&std::fs::read(path).unwrap()[start..]).unwrap()
+    }
+
     pub(crate) fn ids(&self, file: &Value) -> Vec<i64> {
         let reader = ParquetRecordBatchReaderBuilder::try_new(File::open(&self.paths(file)[0]).unwrap()).unwrap();
         let batches = reader.build().unwrap().map(Result::unwrap);
         let ids = batches.flat_map(|rows| rows.column(0).as_primitive::<Int64Type>().values().to_vec());
-        ids.skip(file["deletionVector"]["cardinality"].as_u64().unwrap_or(0) as usize).collect()
+        let hidden = self.hidden(file);
+        ids.zip(0..).filter_map(|(id, position)| (!hidden.contains(position)).then_some(id)).collect()
     }
 
     pub(crate) fn removal(file: &Value) -> Value {
@@ -118,13 +127,12 @@ impl OtherWriter {
         json!({ "remove": removal })
     }
 
-    /// Hides one more row by a new deletion vector, and gives the file's new `add`.
+    /// Hides the first row that is left by a new deletion vector, and gives the file's new `add`.
     pub(crate) fn hide_a_row(&self, file: &Value, is_absolute: bool) -> Value {
-        let rows = file["deletionVector"]["cardinality"].as_u64().unwrap_or(0) as u16 + 1;
-        // Delta's magic number; one bitmap, for the high bits 0; its cookie; one container; where that begins.
-        let words = [1_681_511_377_u32, 1, 0, 0, 12_346, 1, u32::from(rows - 1) << 16, 16];
-        let bitmap: Vec<u8> =
-            words.into_iter().flat_map(u32::to_le_bytes).chain((0..rows).flat_map(u16::to_le_bytes)).collect();
+        let (mut hidden, mut bitmap) = (self.hidden(file), 1_681_511_377_u32.to_le_bytes().to_vec());
+        hidden.insert((0..).find(|position| !hidden.contains(*position)).unwrap());
+        hidden.serialize_into(&mut bitmap).unwrap();
+        let rows = hidden.len();
         let checksum = !bitmap.iter().fold(u32::MAX, |sum, byte| {
             (0..8).fold(sum ^ u32::from(*byte), |sum, _| (sum >> 1) ^ ((sum & 1) * 0xEDB8_8320))
         });
@@ -161,8 +169,6 @@ impl OtherWriter {
     }
 }
 
-/// For an id of decimal digits, which stand for themselves in Z85.
 fn vector_name(id: &str) -> String {
-    let number = id.bytes().fold(0, |number, digit| number * 85 + u64::from(digit - b'0'));
-    format!("deletion_vector_00000000-0000-0000-0000-{number:012x}.bin")
+    format!("deletion_vector_{}.bin", uuid::Uuid::from_slice(&z85::decode(id).unwrap()).unwrap())
 }

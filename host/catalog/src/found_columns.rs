@@ -12,7 +12,8 @@ use crate::in_force::may_reach;
 fn position_of(table: &Object, position: usize, found: &[Column]) -> Option<usize> {
     let stored = table.columns.get(position)?;
     let named = |name: &str| found.iter().position(|column| column.name.to_lowercase() == name.to_lowercase());
-    let same = found.iter().position(|column| column.is_stored_as(stored));
+    let is_it = |column: &Column| column.is_stored_as(stored);
+    let same = if found.get(position).is_some_and(is_it) { Some(position) } else { found.iter().position(is_it) };
     match &stored.id {
         _ if same.is_some() => same,
         Some(_) => {

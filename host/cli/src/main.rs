@@ -45,7 +45,7 @@ struct Arguments {
 enum Command {
     /// Run SQL from an argument, a file, standard input or an interactive shell
     Sql(sql::Options),
-    /// Load a CSV, JSON or Parquet file into a new governed table
+    /// Load a CSV, JSON, Parquet or Avro file into a new governed table
     Import(import::Options),
     /// Check, test, review and apply policies that are kept as files
     Policy {

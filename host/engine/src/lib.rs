@@ -18,6 +18,7 @@ mod draft;
 mod engine;
 pub mod explore;
 mod inheritance;
+mod layout;
 mod parameters;
 mod provider;
 mod records;

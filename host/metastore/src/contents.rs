@@ -73,8 +73,9 @@ impl Contents {
         let copy = Transaction::locked(Sqlite::blank(ids.max().unwrap_or_default())?);
         self.principals.iter().try_for_each(|principal| copy.put_principal(principal))?;
         self.members.iter().try_for_each(|(group, member)| copy.add_member(*group, *member))?;
+        let mut seen = BTreeSet::new();
         for object in &self.objects {
-            if object.parent.is_some_and(|parent| parent >= object.id) {
+            if object.parent.is_some_and(|parent| !seen.contains(&parent)) || !seen.insert(object.id) {
                 bail!(MetastoreError, "The object {} comes before its parent.", object.name);
             }
             copy.put_object(object)?;

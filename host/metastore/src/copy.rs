@@ -54,8 +54,10 @@ pub(crate) fn copy(from: &dyn View, mut to: Box<dyn View>) -> Result<()> {
     to.continue_from(from.version(), from.last_id()?)?;
     for lookup in &EVERYTHING {
         let mut records = from.find(lookup)?;
-        // A parent has a lower id than its children.
-        records.sort_by_cached_key(Record::key);
+        // A parent has a lower id than its children, unless a table has moved to it.
+        records.sort_by_cached_key(|record| {
+            (matches!(record, Record::Object(it) if it.kind().is_relation()), record.key())
+        });
         for record in records {
             let attached = attached_to(&record).map_or(Ok(Vec::new()), |lookup| from.find(&lookup))?;
             [record].into_iter().chain(attached).try_for_each(|record| to.apply(&Change::Put(record)))?;

@@ -55,8 +55,8 @@ impl Transaction {
     /// Parents come before their children.
     pub fn objects(&self) -> Result<Vec<Arc<Object>>> {
         let mut objects = self.find::<Arc<Object>>(Lookup::Objects)?;
-        // A table can have moved to a younger schema.
-        objects.sort_by_key(|object| (object.kind().is_relation(), object.id));
+        // A table that has moved to a younger schema comes just after that.
+        objects.sort_by_key(|object| (object.parent.max(Some(object.id)), object.parent > Some(object.id), object.id));
         Ok(objects)
     }
 

@@ -16,12 +16,12 @@ use lakewarden_sql::{FieldChange, FieldEdit};
 use lakewarden_storage::{CONSTRAINT_PREFIX, Reads, TableMetadata, Write, is_retention};
 
 use crate::commands::constraints::{with_checks, with_masks_and_keys};
-use crate::commands::layout::require_storable;
 use crate::context::StatementContext;
 use crate::inheritance::inherit::announce;
 use crate::inheritance::lifting::{
     INHERIT_POLICIES, replace_inherited, require_may_lift, set_inheriting, stops_inheriting,
 };
+use crate::layout::require_storable;
 use crate::records::record_to_update;
 use lakewarden_query::{RowRules, fitted, open_to_write, operation_of};
 

@@ -24,10 +24,10 @@ use tokio::io::AsyncWriteExt;
 
 use super::create_table::Filling;
 use crate::commands::create_table::make_table;
-use crate::commands::layout::LOADED_FILES;
 use crate::commands::query::rows_of;
 use crate::context::StatementContext;
 use crate::inheritance::writes::follow_rows;
+use crate::layout::LOADED_FILES;
 use crate::reply::Reply;
 use lakewarden_query::{Destination, fitted, operation_of};
 

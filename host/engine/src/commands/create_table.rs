@@ -21,9 +21,9 @@ use lakewarden_storage::{
 
 use super::table_record::NewTable;
 use crate::commands::constraints::with_checks;
-use crate::commands::layout::{LOADED_FILES, delta_schema, partition_columns, require_storable};
 use crate::commands::table_record::{protect_replaced, require_current_names, table_record};
 use crate::context::StatementContext;
+use crate::layout::{LOADED_FILES, delta_schema, partition_columns, require_storable};
 use lakewarden_query::{RowRules, fitted, operation_of};
 
 /// Stands for the id of a table until the write lock is taken.

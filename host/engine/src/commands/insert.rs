@@ -103,7 +103,8 @@ pub(crate) fn prepare_rows(
     let targets = targets_of(&insert.columns, &columns);
     let rows: Vec<Vec<&mut ast::Expr>> = match &mut *insert.source.body {
         ast::SetExpr::Values(values) => values.rows.iter_mut().map(|row| row.content.iter_mut().collect()).collect(),
-        ast::SetExpr::Select(select) => {
+        // With a FROM, the word could be a column.
+        ast::SetExpr::Select(select) if select.from.is_empty() => {
             let cells = select.projection.iter_mut().map_while(|item| match item {
                 ast::SelectItem::UnnamedExpr(expr) | ast::SelectItem::ExprWithAlias { expr, .. } => Some(expr),
                 _ => None,

@@ -17,9 +17,9 @@ use lakewarden_storage::{
 };
 
 use crate::commands::attach::check_attachments;
-use crate::commands::layout::LOADED_FILES;
 use crate::context::StatementContext;
 use crate::inheritance::inherit::inherit_before_commit;
+use crate::layout::LOADED_FILES;
 use crate::records::record_to_update;
 use crate::reply::{Listing, Reply};
 use lakewarden_query::{open_to_write, operation_of};
@@ -127,6 +127,8 @@ async fn restore(
     let table = as_found(context.store(), authorized, &***open)?;
     let mut restored = table.object().clone();
     let (mut columns, renames) = (earlier.columns(), renames_between(&table.columns, &earlier.columns())?);
+    let is_today = |column: &Column| table.columns.iter().any(|own| own.is_stored_as(column));
+    columns.retain(|column| is_today(column) || !renames.iter().any(|(today, _)| today.is(&column.name)));
     for column in &mut columns {
         if let Some(today) = table.columns.iter().find(|own| own.is_stored_as(column)) {
             column.name.clone_from(&today.name);

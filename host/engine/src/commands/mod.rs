@@ -14,7 +14,7 @@ pub(crate) mod evolve;
 mod field_edits;
 mod history;
 pub(crate) mod insert;
-pub(crate) mod layout;
+
 pub(crate) mod maintenance;
 pub(crate) mod materialized;
 pub(crate) mod merge;

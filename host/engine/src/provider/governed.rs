@@ -12,8 +12,8 @@ use lakewarden_sql::{InsertColumns, sql_type};
 use lakewarden_storage::{DeltaFolder, Folder, Layout, Reads, ScopedStore, TableMetadata, Write, io_error};
 
 use super::listings::stable_id;
-use crate::commands::layout::{delta_schema, require_storable};
 use crate::context::StatementContext;
+use crate::layout::{delta_schema, require_storable};
 use crate::provider::lines::{Files, Lines, Picker};
 use crate::provider::links::Links;
 use crate::provider::listings::recipient_credential;

@@ -38,7 +38,7 @@ fn full_name(last: &str) -> FullName {
 fn any_record(dice: &mut Rng, schema: ObjectId) -> Record {
     let [id, other] = [(); 2].map(|()| dice.i64(IDS));
     let (word, time) = (*dice.choice(&NAMES).unwrap(), dice.i64(0..20));
-    // No change moves an object to another parent or namespace.
+    // No change moves an object to another namespace.
     let (parent, details) = match id - IDS.start {
         0 => (METASTORE, Details::Recipient(Recipient { sharing_id: Some(word.into()), ..Recipient::default() })),
         1 => {
@@ -46,7 +46,10 @@ fn any_record(dice: &mut Rng, schema: ObjectId) -> Record {
             let function = Function { parameters: Vec::new(), returns: "int".into(), body: Body::default(), wasm };
             (schema, Details::Function(function))
         }
-        _ => (schema, Details::Table(Table { location: dice.choice(urls()).unwrap(), ..Table::default() })),
+        _ => (
+            if time == 0 { METASTORE } else { schema },
+            Details::Table(Table { location: dice.choice(urls()).unwrap(), ..Table::default() }),
+        ),
     };
 
     let mut object = Object::new(ObjectId(id), Some(parent), name(word), PrincipalId(other), details);

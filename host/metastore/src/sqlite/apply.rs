@@ -100,7 +100,7 @@ pub(super) fn delete(connection: &Pooled, key: &Key) -> Result<()> {
 fn put_object(connection: &Pooled, object: &Object) -> Result<()> {
     let (id, parent) = (object.id.0, object.parent.map(|parent| parent.0));
     connection.execute(
-        "INSERT INTO objects VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT (id) DO UPDATE SET name = ?4, owner = ?5, url = ?6, record = ?7",
+        "INSERT INTO objects VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT (id) DO UPDATE SET parent = ?2, name = ?4, owner = ?5, url = ?6, record = ?7",
         params![id, parent, object.kind().namespace(), object.name.as_str(), object.owner.0, object.url(), json(object)?],
     )?;
     connection.execute("DELETE FROM uses WHERE object = ?", [id])?;

@@ -2,6 +2,7 @@
 //!
 //! The query sees the table as the writer does. Only the storage crate reads the raw rows, and gives none back.
 
+use datafusion::logical_expr::{Filter, Projection, Sort};
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -9,7 +10,7 @@ use datafusion::arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch};
 use datafusion::arrow::compute::filter_record_batch;
 use datafusion::arrow::datatypes::{DataType, Int32Type, Int64Type};
 use datafusion::common::tree_node::TreeNode;
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast, ident, lit, when};
+use datafusion::logical_expr::{Expr, LogicalPlan, cast, ident, lit, when};
 use futures::{StreamExt, TryStreamExt, stream};
 use lakewarden_audit::Audited;
 use lakewarden_functions::errors::{explain_error, out_of_memory};
@@ -120,18 +121,12 @@ impl ResolvedMerge {
         }
         let (join, clause, rest) = self.shape();
         let first = [clause, format!("coalesce({}.{}, {NEW_ROW})", self.target, self.address)];
-        let LogicalPlan::Projection(query) = self.query(
+        let query = self.query(
             binder,
             first.iter().chain(set.values().flat_map(|values| values.keys().copied())),
             join,
             &rest,
-        )?
-        else {
-            bail!(InvalidQuery, "A value must come from one row, with no aggregate.")
-        };
-        if matches!(*query.input, LogicalPlan::Aggregate(_)) {
-            bail!(InvalidQuery, "A value must come from one row, with no aggregate.");
-        }
+        )?;
         let (input, storing) = (query.input, Storing::new(binder, rules, true, self.evolves)?);
         let mut items =
             query.expr.into_iter().map(Expr::unalias).zip(query.schema.fields().iter().map(|field| field.data_type()));
@@ -173,16 +168,15 @@ impl ResolvedMerge {
         }
         let outputs =
             outputs.into_iter().enumerate().map(|(position, output)| output.alias(format!("__change_{position}")));
-        let plan = LogicalPlanBuilder::from(input)
-            .project(kept.into_iter().map(Expr::Column).chain([clause]))
-            .and_then(|plan| {
-                plan.filter(ident(CLAUSE).not_eq(lit(0)))?
-                    .project(outputs)?
-                    .sort([ident("__change_0").sort(true, true)])?
-                    .build()
-            });
+        let plan = || {
+            let numbered = Projection::try_new(kept.into_iter().map(Expr::Column).chain([clause]).collect(), input)?;
+            let changed = Filter::try_new(ident(CLAUSE).not_eq(lit(0)), LogicalPlan::Projection(numbered).into())?;
+            let changes = Projection::try_new(outputs.collect(), LogicalPlan::Filter(changed).into())?;
+            let expr = vec![ident("__change_0").sort(true, true)];
+            Ok(LogicalPlan::Sort(Sort { expr, input: LogicalPlan::Projection(changes).into(), fetch: None }))
+        };
         let slots = set.into_iter().map(|(slot, values)| (slot.clone(), values.into_values().flatten().collect()));
-        Ok((plan.map_err(explain_error)?, slots.collect()))
+        Ok((plan().map_err(explain_error)?, slots.collect()))
     }
 }
 

@@ -1,5 +1,8 @@
 //! Resolves the clauses of `UPDATE`, `DELETE` and `MERGE` to the columns and fields that they set.
 
+use datafusion::common::TableReference;
+use datafusion::logical_expr::{Expr, Projection};
+use lakewarden_functions::errors::explain_error;
 use std::collections::{BTreeSet, HashMap};
 use std::convert::Infallible;
 use std::ops::ControlFlow::{self, Continue};
@@ -45,6 +48,8 @@ pub struct ResolvedMerge {
     pub(super) steps: Vec<Step>,
     pub(super) evolves: bool,
     expressions: Vec<ast::Expr>,
+    /// By their templates.
+    source_columns: HashMap<String, datafusion::common::Column>,
     names: Names,
 }
 
@@ -201,7 +206,11 @@ impl ResolvedMerge {
                 _ => bail!(InvalidQuery, "The table's columns are {}, and each needs a value.", own_names.join(", ")),
             };
             for (slot, mut value) in listed {
-                if let [position] = *slot {
+                // As in Spark, a column of that name wins over the keyword.
+                if let [position] = *slot
+                    && !given.contains_key("default")
+                    && (inserts || !columns.contains_key("default"))
+                {
                     rules.fill_in_default(position, &mut value)?;
                 }
                 values.push((slot, template(value)));
@@ -231,9 +240,18 @@ impl ResolvedMerge {
         let address = format!("{HIDDEN_PREFIX}{}", uuid::Uuid::new_v4().simple());
         names.relations.insert(FullName::parse(TARGET)?, destination.rows_with_addresses(binder, &address)?);
         let (rows, alias) = source.unzip();
+        let source_columns = alias
+            .iter()
+            .flat_map(|alias| {
+                given.keys().map(|name| {
+                    let column = datafusion::common::Column::new(Some(TableReference::bare(alias.as_str())), name);
+                    (format!("{}.{}", backticked(alias.as_str()), backticked(name)), column)
+                })
+            })
+            .collect();
         names.relations.extend(FullName::parse(SOURCE).ok().zip(rows));
         let (target, source) = (backticked(merge.alias.as_str()), alias.map(|alias| backticked(alias.as_str())));
-        Ok(Self { target, address, source, steps, evolves: merge.evolves, expressions, names })
+        Ok(Self { target, address, source, steps, evolves: merge.evolves, expressions, source_columns, names })
     }
 
     /// A query of these items, over the target and its `join` with the source.
@@ -243,13 +261,26 @@ impl ResolvedMerge {
         items: impl IntoIterator<Item = &'a String>,
         join: &str,
         rest: &str,
-    ) -> Result<LogicalPlan> {
-        let items: Vec<_> =
-            items.into_iter().enumerate().map(|(position, item)| format!("{item} AS __item_{position}")).collect();
+    ) -> Result<Projection> {
+        // The planner's time grows with the square of the items, so it does not get those that are only the source's columns.
+        let items: Vec<_> = items.into_iter().map(|item| (item, self.source_columns.get(item))).collect();
+        let planned = items.iter().enumerate().filter(|(_, (_, column))| column.is_none());
+        let planned: Vec<_> = planned.map(|(position, (item, _))| format!("{item} AS __item_{position}")).collect();
         let source =
             self.source.as_ref().map(|alias| format!("{join} JOIN {SOURCE} {alias} ON $1")).unwrap_or_default();
-        let text = format!("SELECT {} FROM {TARGET} {} {source} {rest}", items.join(", "), self.target);
-        binder.planner()?.query(from_template(&text, &self.expressions)?, &self.names)
+        let text = format!("SELECT {} FROM {TARGET} {} {source} {rest}", planned.join(", "), self.target);
+        match binder.planner()?.query(from_template(&text, &self.expressions)?, &self.names)? {
+            LogicalPlan::Projection(query) if !matches!(*query.input, LogicalPlan::Aggregate(_)) => {
+                let mut planned = query.expr.into_iter();
+                let values = items.iter().enumerate().filter_map(|(position, (_, column))| {
+                    column
+                        .map(|column| Expr::Column(column.clone()).alias(format!("__item_{position}")))
+                        .or_else(|| planned.next())
+                });
+                Projection::try_new(values.collect(), query.input).map_err(explain_error)
+            }
+            _ => bail!(InvalidQuery, "A value must come from one row, with no aggregate."),
+        }
     }
 
     /// From a query that is only planned: each value that a clause assigns, and then each clause's condition.
@@ -275,7 +306,10 @@ impl ResolvedMerge {
         // `UPDATE SET *` and `INSERT *` say the same.
         kinds.dedup();
         let items = kinds.iter().flatten().map(|(_, value)| value).chain(self.steps.iter().map(|step| &step.condition));
-        let (plan, edited) = (self.query(binder, items, "", "")?, edited.into_iter().collect::<Result<Vec<_>>>()?);
+        let (plan, edited) = (
+            LogicalPlan::Projection(self.query(binder, items, "", "")?),
+            edited.into_iter().collect::<Result<Vec<_>>>()?,
+        );
         let kinds: Vec<_> = kinds
             .iter()
             .map(|kind| kind.iter().map(|(position, _)| rules.schema.field(*position).name()).collect())

@@ -63,6 +63,11 @@ pub fn widens(from: &DataType, to: &DataType) -> bool {
     }
 }
 
+/// Under the feature's preview, Spark widened small integers to decimals that the protocol now finds too narrow.
+fn has_room(from: &DataType, to: &DataType) -> bool {
+    from.is_integer() && to.is_decimal() && digits(from).zip(digits(to)).is_some_and(|(own, room)| room.0 >= own.0)
+}
+
 fn name_of(field: &Value) -> &str {
     field.get("name").and_then(Value::as_str).unwrap_or_default()
 }
@@ -93,7 +98,10 @@ pub(crate) fn unknown_change(schema: &mut Value) -> Option<String> {
         let changes = metadata_of(field).and_then(|own| own.get(TYPE_CHANGES)?.as_array().cloned());
         for (from, to) in changes.iter().flatten().filter_map(|change| change.get("fromType").zip(change.get("toType")))
         {
-            if !plain_type(from).zip(plain_type(to)).is_some_and(|(from, to)| from == to || widens(&from, &to)) {
+            if !plain_type(from)
+                .zip(plain_type(to))
+                .is_some_and(|(from, to)| from == to || widens(&from, &to) || has_room(&from, &to))
+            {
                 found.get_or_insert(format!("from {from} to {to}"));
             }
         }

@@ -17,6 +17,7 @@ pub struct PendingCommit {
     pub(crate) after: u64,
     pub(crate) reads: Reads,
     pub(crate) checkpoints: Checkpoints,
+    #[serde(default)]
     pub(crate) stamps: Stamps,
     pub(crate) text: String,
 }

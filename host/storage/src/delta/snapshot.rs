@@ -90,6 +90,12 @@ impl DeltaFolder {
     pub async fn open(self) -> Result<DeltaSnapshot> {
         match Snapshot::try_new(&self.log, None).await {
             Ok(snapshot) => self.opened(Arc::new(snapshot)),
+            // The version that the transaction read has been cleaned out of the log since.
+            Err(error)
+                if carried(&error).is_none() && self.staging.as_ref().is_some_and(|staging| staging.is_pinned()) =>
+            {
+                Err(crate::stores::failures::conflict())
+            }
             Err(error) if carried(&error).is_some() || self.has_log().await? => Err(self.failed(error)),
             Err(_) => bail!(DeltaError, "There is no Delta table at {}: its _delta_log is missing.", self.place()),
         }
@@ -121,7 +127,15 @@ impl DeltaFolder {
             DeltaTableError::Transaction { source: DeltaTableAppendOnly } => ErrorClass::ConstraintViolation
                 .error("The table has delta.appendOnly set, so its rows cannot be changed or removed."),
             error => {
-                let cause = error.to_string().replace(self.url.as_str(), "");
+                let mut cause = error.to_string().replace(self.url.as_str(), "");
+                // The kernel can add a backtrace, or its own record of a file.
+                cause.truncate(
+                    ["\n   0: ", ": ParsedLogPath"]
+                        .iter()
+                        .filter_map(|start| cause.find(start))
+                        .min()
+                        .unwrap_or(cause.len()),
+                );
                 // A commit or checkpoint that was listed has been cleaned up since.
                 if cause.contains("File not found") && cause.contains("_delta_log/0") {
                     return crate::stores::failures::conflict();
@@ -182,6 +196,9 @@ impl DeltaSnapshot {
 
     /// What the last commit that used this name for a mark set it to.
     pub async fn mark(&self, name: &str) -> Result<Option<i64>> {
+        if self.columns.physical.is_empty() {
+            return Ok(None);
+        }
         let table = self.loaded().await?;
         async { table.snapshot()?.transaction_version(&self.folder.log, name).await }
             .await

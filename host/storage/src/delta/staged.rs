@@ -160,6 +160,10 @@ impl Staging {
         self.tables.state().0.entry(self.table).or_insert_with(pinned);
     }
 
+    pub(crate) fn is_pinned(&self) -> bool {
+        self.tables.is_pinned(self.table)
+    }
+
     pub(crate) fn has_writes(&self) -> bool {
         self.tables.state().0.get(&self.table).is_some_and(|table| table.commit.is_some())
     }

@@ -189,10 +189,12 @@ impl Maintenance {
 
         let is_fresh = |removed: Option<i64>| removed.is_some_and(|millis| millis > cutoff.timestamp_millis());
         // A checkpoint keeps some tombstones whose commits are gone, and drops others whose commits are there.
-        let table = self.loaded().await?;
-        let mut tombstones = table.snapshot().map_err(|error| folder.failed(error))?.all_tombstones(log);
-        while let Some(tombstone) = tombstones.try_next().await.map_err(|error| folder.failed(error))? {
-            uses.note(&tombstone.path(), is_fresh(tombstone.deletion_timestamp()));
+        if !self.columns.physical.is_empty() {
+            let table = self.loaded().await?;
+            let mut tombstones = table.snapshot().map_err(|error| folder.failed(error))?.all_tombstones(log);
+            while let Some(tombstone) = tombstones.try_next().await.map_err(|error| folder.failed(error))? {
+                uses.note(&tombstone.path(), is_fresh(tombstone.deletion_timestamp()));
+            }
         }
         let (mut reads, mut is_recent) = (Vec::new(), false);
         for commit in folder.log_from(0).await? {

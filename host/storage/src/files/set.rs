@@ -123,7 +123,7 @@ impl FileSet {
                     Some(declared) if merged.position(&name).is_none() && options.rescued.is_none() => {
                         let names: Vec<_> = declared.iter().map(|field| field.name().as_str()).collect();
                         return Err(file.invalid(format_args!(
-                            "its column {name} is none of {}. Add the column, select the others, or set mergeSchema or rescuedDataColumn.",
+                            "its column {name} is none of {}. Add the column, select the others, or set rescuedDataColumn or the copy option mergeSchema.",
                             names.join(", ")
                         )));
                     }
