@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("lake")
+pytest.register_assert_rewrite("delta_log", "lake")
 
 from azurite import Azurite
 from lake import Lake
