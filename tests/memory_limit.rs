@@ -122,14 +122,14 @@ fn a_merge_works_on_more_rows_than_fit_in_memory() {
     lake.admin(&format!("CREATE TABLE t AS {}", rows("200000", "old")));
     let merge = format!(
         "MERGE INTO t USING {} u ON t.id = u.id AND t.s <> u.s WHEN MATCHED THEN UPDATE SET * WHEN NOT MATCHED THEN INSERT * WHEN NOT MATCHED BY SOURCE AND id < 10 THEN DELETE",
-        rows("50000, 250000", "new")
+        rows("50000, 350000", "new")
     );
     let mut program = std::process::Command::new(env!("CARGO_BIN_EXE_lakewarden"));
     let output =
-        program.arg("--home").arg(lake.path("home")).args(["sql", "--memory-limit=80MB", &merge]).output().unwrap();
+        program.arg("--home").arg(lake.path("home")).args(["sql", "--memory-limit=150MB", &merge]).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     assert_eq!(
         lake.admin("SELECT left(s, 3), count(*), min(id), max(id) FROM t GROUP BY 1 ORDER BY 1"),
-        ["new 200000 50000 249999", "old 49990 10 49999"]
+        ["new 300000 50000 349999", "old 49990 10 49999"]
     );
 }

@@ -1,5 +1,6 @@
 //! Finds the policies that a drop, a rename or a change of columns would break.
 
+use crate::readers::subquery_naming;
 use std::collections::{BTreeMap, HashSet};
 
 use lakewarden_metastore::{Item, Reference, Transaction};
@@ -56,6 +57,14 @@ pub(crate) fn refuse_breaking_rename(caller: &Caller, object: &Securable) -> Res
 /// New columns for an existing table or view, with the masks and tags that their namesakes had.
 pub fn carry_over(caller: &Caller, old: &Securable, mut columns: Vec<Column>) -> Result<Vec<Column>> {
     require_distinct(columns.iter().map(|column| column.name.as_str()))?;
+    if !old.columns.is_empty() && !policies_using(caller.store(), old, false)?.is_empty() {
+        for column in &columns {
+            let name = Name::new(&column.name)?;
+            if old.column(&name).is_none() {
+                require_name_unused(caller, old, &name)?;
+            }
+        }
+    }
     for before in &old.columns {
         let name = Name::new(&before.name)?;
         match columns.iter_mut().find(|column| name.is(&column.name)) {
@@ -105,6 +114,17 @@ fn reader_of(caller: &Caller, table: &Securable, column: &Column, name: &Name) -
         }
     }
     lookup_reader(caller, table, name)
+}
+
+/// In a subquery of a policy or view, a new column would take the place of a parameter or another table's column of that name.
+pub fn require_name_unused(caller: &Caller, table: &Securable, name: &Name) -> Result<()> {
+    match lookup_reader(caller, table, name)?.or(subquery_naming(caller, table, name)?) {
+        Some(reader) => bail!(
+            DependentObjects,
+            "The {table} cannot get a column {name}, since {reader} reads it and uses that name for something else."
+        ),
+        None => Ok(()),
+    }
 }
 
 /// A policy that looks rows up in the table, and names the column.

@@ -1,5 +1,6 @@
 //! Keeps policies, keys and shares on their columns and tables when those get other names.
 
+use crate::dependents::require_name_unused;
 use lakewarden_policies::*;
 
 use crate::caller::Caller;
@@ -32,6 +33,7 @@ pub fn require_policies_to_follow(caller: &Caller, old: &Securable, new: &Secura
             bail!(DependentObjects, "The column {} of {old} must keep its name, since {reader} uses it.", column.name);
         }
     }
+    renames.iter().try_for_each(|(_, name)| require_name_unused(caller, old, name))?;
     refuse_undoing_files(store, old, new)?;
     let after = policies_in_force(store, new)?;
     for policy in policies_in_force(store, old)? {

@@ -183,7 +183,7 @@ impl Zone<'_> {
             let has_days_of_hours = lit(!span.exists(keeps_hours).unwrap_or(false));
             MOVE_IN_ZONE.call([time.clone(), span, times, zone.clone(), has_days_of_hours])
         };
-        let is_ours = REGISTRY.scalar.get(&name).is_some();
+        let is_ours = REGISTRY.scalar.contains_key(&name);
         Ok(match (name.as_str(), call.args.as_slice(), types.as_slice()) {
             _ if SESSION_ZONE.is_called_by(&Expr::ScalarFunction(call.clone())) => zone,
             ("current_date" | "current_time", ..) => cast(self.to_clock(cast(now(), timestamp())), result),

@@ -4,6 +4,7 @@ use crate::commands::evolve::evolve;
 use crate::commands::temporary::written_by;
 use crate::commit::commit;
 use lakewarden_policies::Error;
+use lakewarden_policies::Name;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -110,10 +111,12 @@ async fn run_until_done(
             None => UnitOfWork::new(engine.metastore.read()?),
         };
         let run = async {
-            if reshapes {
-                evolve_first(engine, settings, &unit, &statement, &spellings).await?;
-            }
-            let reply = attempt(engine, settings, unit.clone(), recorder.clone(), statement, spellings).await?;
+            let added = if reshapes {
+                evolve_first(engine, settings, &unit, &statement, &spellings).await?
+            } else {
+                Vec::new()
+            };
+            let reply = attempt(engine, settings, unit.clone(), recorder.clone(), statement, spellings, added).await?;
             unit.is_transaction().then(|| unit.store.end_statement(!writes && !reshapes));
             if is_own_transaction {
                 budget::begin_commit()?;
@@ -149,7 +152,7 @@ async fn evolve_first(
     unit: &Arc<UnitOfWork>,
     statement: &Statement,
     spellings: &Spellings,
-) -> Result<()> {
+) -> Result<Vec<Name>> {
     let context = StatementContext::begin(engine, settings, unit.clone(), Recorder::unobserved())?;
     context.binder().set_spellings(spellings.clone());
     Box::pin(evolve(&context, statement.clone())).await.map_err(without_syntax_place)
@@ -162,6 +165,7 @@ async fn attempt(
     recorder: Arc<Recorder>,
     statement: Statement,
     spellings: Spellings,
+    added_columns: Vec<Name>,
 ) -> Result<Reply> {
     if let Some(switched) = switch_identity(&statement, settings) {
         let switched = Arc::new(switched?);
@@ -172,6 +176,7 @@ async fn attempt(
     let (writes, tidies_up) = (statement.changes_metastore(), statement.tidies_up() && !unit.is_transaction());
     let context = StatementContext::begin(engine, settings, unit, recorder.clone())?;
     context.binder().set_spellings(spellings);
+    context.binder().set_added_columns(added_columns);
     let mut reply = dispatch(&context, settings, statement).await.map_err(without_syntax_place)?;
     if context.is_in_transaction()
         && context.store().staged_changes().is_none()

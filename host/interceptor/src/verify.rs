@@ -1,5 +1,6 @@
 //! The last check before a plan runs. It shares no logic with the code that builds plans.
 
+use datafusion::common::config::ConfigNonZeroUsize;
 use std::sync::Arc;
 
 use datafusion::catalog::TableProvider;
@@ -43,6 +44,10 @@ impl Verified {
         options.optimizer.prefer_hash_join = false;
         // With one partition, DataFusion plans no such join.
         options.execution.target_partitions = 2;
+
+        // Many sorts then share the memory, and each holds a batch of every file that it merges.
+        options.execution.sort_spill_reservation_bytes /= 4;
+        options.execution.batch_size = ConfigNonZeroUsize::try_new(1_024).unwrap_or(options.execution.batch_size);
         self
     }
 

@@ -39,6 +39,8 @@ pub(crate) struct Opened {
     pub(crate) tables: HashMap<ObjectId, Arc<dyn TableSnapshot>>,
     /// The tables of which an earlier version is read. Each has its renamed columns, by their names today and then.
     pub(crate) renames: HashMap<ObjectId, Vec<(Name, Name)>>,
+    /// The columns that schema evolution has just added for the statement.
+    pub(crate) added_columns: Vec<Name>,
     /// How the statement spelled its words.
     pub(crate) spellings: Spellings,
     /// How the columns that the caller reads were declared, by their lower case.
@@ -107,6 +109,10 @@ impl Binder {
 
     pub fn set_spellings(&self, spellings: Spellings) {
         self.opened().spellings = spellings;
+    }
+
+    pub fn set_added_columns(&self, names: Vec<Name>) {
+        self.opened().added_columns = names;
     }
 
     pub fn stores(&self) -> &Stores {

@@ -38,7 +38,7 @@ pub use bind::names::{Sources, bind_function, bind_relation, bind_tree, bind_tre
 pub use bind::policies::{access_to, restricts};
 pub use bind::query::{bind_query, output_fields, output_fields_with, verified_query};
 pub use bind::session::HeldRows;
-pub use bind::table_functions::{earlier_version, require_all_of};
+pub use bind::table_functions::{earlier_names, earlier_version, require_all_of};
 pub use bind::tables::{WholeTable, govern, open_unrestricted, restricted_operation, unrestricted_on};
 pub use binder::{Binder, Inputs};
 pub use credentials::{alter_credential, put_credential, usable_credential, use_credential};

@@ -78,7 +78,7 @@ impl Cursor<'_> {
                 column.comment = Some(comment);
             } else if let Some(change) = needs_type.then(|| self.column_clause(is_added)).transpose()?.flatten() {
                 edits.push((path.clone(), change));
-            } else if !self.eat("NULL") && !(is_column && self.constraint(Some(&name), table)?) {
+            } else if !(self.eat("NULL") || (is_column && self.constraint(Some(&name), table)?)) {
                 break;
             }
         }

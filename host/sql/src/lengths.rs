@@ -46,7 +46,7 @@ impl Lengths {
 }
 
 /// The text to keep under a field's metadata, if the type limits a length.
-pub(crate) fn declared_type(declared: &ast::DataType) -> Result<Option<String>> {
+pub fn declared_type(declared: &ast::DataType) -> Result<Option<String>> {
     if matches!(Lengths::of(declared), Lengths::Any) { Ok(None) } else { spelled(declared).map(Some) }
 }
 

@@ -41,7 +41,7 @@ pub use credential::{Credential, MACHINE_IDENTITY};
 pub use cursor::Spellings;
 pub use dynamic::{Dynamic, MAX_BOUND_BYTES, Markers};
 pub use import::{Import, ImportMode};
-pub use lengths::{Lengths, MAX_PADDED};
+pub use lengths::{Lengths, MAX_PADDED, declared_type};
 pub use options::{FileFormat, Options, ascii_character, misplaced_option};
 pub use parse::{parse, parse_column_type, parse_function_body, parse_view_body};
 pub use properties::{Impact, Writes};

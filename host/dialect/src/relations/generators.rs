@@ -23,6 +23,10 @@ use crate::syntax::operators::as_number;
 use crate::syntax::refusals::refusal;
 use crate::syntax::templates::{self, Expander};
 
+/// A function's name and arguments.
+type Call<'a> = (&'a str, &'a [FunctionArg]);
+pub(super) type NamedValues = Vec<(String, Expr)>;
+
 pub(crate) const GENERATORS: [&str; 10] = [
     "explode",
     "explode_outer",
@@ -284,7 +288,7 @@ pub(super) fn generate(
     LogicalPlanBuilder::from(rows).project(outputs)?.build()
 }
 
-fn generator_of(item: &SelectItem) -> Option<((&str, &[FunctionArg]), &[Ident])> {
+fn generator_of(item: &SelectItem) -> Option<(Call<'_>, &[Ident])> {
     match item {
         SelectItem::UnnamedExpr(expr) => Some((as_generator(expr)?, &[])),
         SelectItem::ExprWithAlias { expr, alias } => Some((as_generator(expr)?, std::slice::from_ref(alias))),
@@ -298,7 +302,7 @@ pub(super) fn expand_in_list(
     planning: &mut Planning,
     select: &Select,
     schema: &DFSchema,
-) -> Result<Vec<(usize, Vec<(String, Expr)>)>> {
+) -> Result<Vec<(usize, NamedValues)>> {
     let mut all = Vec::new();
     for (position, item) in select.projection.iter().enumerate() {
         if let Some(((name, arguments), aliases)) = generator_of(item) {

@@ -2,11 +2,11 @@
 //!
 //! It always runs in a transaction, so the log and the metastore change together.
 
-use crate::commands::attach::recheck_policies_using;
 use crate::commands::field_edits::{Consequences, check_edits, sync_identity};
 use futures::TryStreamExt;
 use lakewarden_audit::Flow;
 use lakewarden_catalog::Caller;
+use lakewarden_catalog::require_name_unused;
 use lakewarden_catalog::{Authorized, Done, is_named, keys_of, masks_of_new_columns, right};
 use lakewarden_policies::*;
 use lakewarden_query::{Binder, as_found, govern, open_unrestricted, open_writable};
@@ -144,9 +144,7 @@ pub(crate) async fn alter_schema(
     }
     stops.into_iter().try_for_each(|stops| set_inheriting(writing.binder(), &table, &mut record, stops))?;
     follows.records.iter().chain([&record]).try_for_each(|record| writing.store().put_object(record))?;
-    if edits.iter().any(|(_, change)| matches!(change, FieldChange::Type(..))) {
-        recheck_policies_using(writing.binder(), &table).await?;
-    }
+
     Ok(Done::default())
 }
 
@@ -206,6 +204,7 @@ async fn check_new_columns(binder: &Binder, table: &Securable, added: &TableDefi
                 "The rows that are there would have no {name}. Add it, fill it, and then SET NOT NULL."
             );
         }
+        require_name_unused(binder.caller(), table, &name)?;
         wider.columns.push(column.clone());
     }
     let wider = table.with(wider);

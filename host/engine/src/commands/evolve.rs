@@ -15,11 +15,15 @@ use crate::commands::prepared::bind_prepared;
 use crate::context::StatementContext;
 
 /// It runs in the statement's transaction, just before the statement itself, which then finds the wider table.
-pub(crate) async fn evolve(context: &StatementContext, statement: Statement) -> Result<()> {
+///
+/// It gives the names of the new columns.
+pub(crate) async fn evolve(context: &StatementContext, statement: Statement) -> Result<Vec<Name>> {
     let (target, destination, given, may_widen) = match brought_by(context, statement).await {
         Ok(Some(found)) => found,
         // The statement meets the same refusal, and puts its verdicts into the audit.
-        Err(Error { class: ErrorClass::PermissionDenied | ErrorClass::NotFound(_), .. }) | Ok(None) => return Ok(()),
+        Err(Error { class: ErrorClass::PermissionDenied | ErrorClass::NotFound(_), .. }) | Ok(None) => {
+            return Ok(Vec::new());
+        }
         Err(error) => return Err(error),
     };
     let (mut added, own) = (TableDefinition::default(), destination.rules.schema.fields());
@@ -34,11 +38,12 @@ pub(crate) async fn evolve(context: &StatementContext, statement: Statement) -> 
     added.edits.retain(|(_, change)| {
         !matches!(change, FieldChange::Type(..)) || (may_widen && destination.rules.table.widens_types())
     });
+    let names = added.columns.iter().map(|column| Name::new(&column.name)).collect();
     if added.columns.len() + added.edits.len() > 0 {
         let change = SchemaChange::Add(added.into());
         alter_schema(context, &authorize_schema_change(context.caller(), &target, &change)?, change).await?;
     }
-    Ok(())
+    names
 }
 
 fn named<'a>(fields: &'a Fields, name: &str) -> Option<&'a Field> {

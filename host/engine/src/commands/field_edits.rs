@@ -3,6 +3,7 @@
 use datafusion::arrow::array::AsArray;
 use datafusion::arrow::datatypes::Int64Type;
 use futures::TryStreamExt;
+use lakewarden_catalog::require_order_unused;
 use lakewarden_catalog::{
     Authorized, carry_over, is_named, keys_of, policies_in_force, policies_using, records_following, renames_between,
     require_policies_to_follow, with_found_columns,
@@ -70,11 +71,13 @@ pub(crate) async fn check_edits(
             }
             _ => {}
         }
-        let shifts = matches!(change, FieldChange::Position(_) | FieldChange::Drop) || (!is_column && reshapes(&edit));
-        if shifts && !lookers.is_empty() {
+        let shifts = matches!(change, FieldChange::Position(_) | FieldChange::Drop);
+        (shifts && is_column).then(|| require_order_unused(caller, table)).transpose()?;
+        if (shifts || matches!(change, FieldChange::Type(..)) || (!is_column && reshapes(&edit))) && !lookers.is_empty()
+        {
             bail!(
                 DependentObjects,
-                "A policy on {} looks rows up in {table}, and may go by the order of its columns.",
+                "A policy on {} looks rows up in {table}, and may rest on the order and types of its columns.",
                 caller.visible_list(lookers)?
             );
         } else if !reshapes(&edit) {
@@ -94,9 +97,7 @@ pub(crate) async fn check_edits(
                 policy.describe(store)?
             );
         }
-        // An added field changes no other's meaning.
-        let is_named = !matches!(change, FieldChange::Add(..) | FieldChange::Position(_));
-        if let Some(rule) = rules.as_ref().filter(|_| is_named).and_then(|rules| rules.reader_of(path)) {
+        if let Some(rule) = rules.as_ref().and_then(|rules| rules.reader_of(path)) {
             bail!(DependentObjects, "{shown} must stay as it is, since {rule} reads it.");
         }
     }

@@ -1,6 +1,7 @@
 //! `TRUNCATE`, `RESTORE`, `OPTIMIZE` and `VACUUM`.
 
 use lakewarden_catalog::{records_following, renames_between, require_policies_to_follow, with_found_columns};
+use lakewarden_query::earlier_names;
 use lakewarden_sql::Rewrites;
 use std::time::Duration;
 
@@ -127,6 +128,14 @@ async fn restore(
     let table = as_found(context.store(), authorized, &***open)?;
     let mut restored = table.object().clone();
     let (mut columns, renames) = (earlier.columns(), renames_between(&table.columns, &earlier.columns())?);
+    if let Some((name, _)) =
+        earlier_names(binder, &table, open, &earlier).await?.iter().find(|pair| !renames.contains(pair))
+    {
+        bail!(
+            DependentObjects,
+            "The table was replaced since then, and {name} has been renamed, so its policies could not follow. Rename it back first."
+        );
+    }
     let is_today = |column: &Column| table.columns.iter().any(|own| own.is_stored_as(column));
     columns.retain(|column| is_today(column) || !renames.iter().any(|(today, _)| today.is(&column.name)));
     for column in &mut columns {

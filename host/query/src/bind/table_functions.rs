@@ -1,7 +1,9 @@
 //! What a `FROM` can read beside tables as they are: earlier versions, `table_changes`, `table_history`, `read_files` and users' functions.
 
 use crate::bind::file_metadata::offer_file_metadata;
+use lakewarden_catalog::policies_in_force;
 use lakewarden_catalog::renames_between;
+use lakewarden_policies::{Column, Securable};
 use std::ops::ControlFlow;
 use std::ops::ControlFlow::{Break, Continue};
 
@@ -195,9 +197,45 @@ pub async fn require_all_of<R>(
     {
         return Err(restricted_operation("Reading an earlier version", table));
     }
-    let renames = renames_between(&open.columns(), &earlier.columns())?;
+    let renames = earlier_names(binder, table, open, earlier).await?;
     binder.opened().renames.entry(table.id).or_default().extend(renames);
     Ok(())
+}
+
+/// Each column that had another name in the earlier version, by its names today and then.
+///
+/// A replacement gives new ids, and policies cross it by name. So where one may lie between, each step is followed.
+pub async fn earlier_names(
+    binder: &Binder,
+    table: &Securable,
+    open: &DeltaSnapshot,
+    earlier: &DeltaSnapshot,
+) -> Result<Vec<(Name, Name)>> {
+    let (then, today) = (earlier.columns(), open.columns());
+    let is_protected = table.columns.iter().any(|column| !column.tags.is_empty())
+        || !policies_in_force(binder.store(), table)?.is_empty();
+    if !is_protected || then.iter().all(|column| column.id.is_some() && today.iter().any(|own| own.id == column.id)) {
+        return renames_between(&today, &then);
+    }
+    let (mut followed, mut before): (Vec<_>, _) =
+        (then.iter().map(|column| (column.clone(), &column.name)).collect(), then.clone());
+    for after in History(open.clone()).definitions_after(earlier.version()).await? {
+        let successor = |column: &Column| {
+            let is_namesake = |own: &&Column| {
+                own.name.to_lowercase() == column.name.to_lowercase()
+                    && !before.iter().any(|other| other.is_stored_as(own))
+            };
+            after.iter().find(|own| own.is_stored_as(column)).or_else(|| after.iter().find(is_namesake)).cloned()
+        };
+        followed = followed.into_iter().filter_map(|(column, name)| Some((successor(&column)?, name))).collect();
+        before = after;
+    }
+    let mut names = followed
+        .iter()
+        .map(|(column, name)| Ok((Name::new(&column.name)?, Name::new(name)?)))
+        .collect::<Result<Vec<_>>>()?;
+    names.retain(|(today, then)| today != then);
+    Ok(names)
 }
 
 async fn read_files(

@@ -145,7 +145,9 @@ pub fn derive<'a, 'o>(
                 direct: origin.direct,
             }));
             if let Some(relation) = relation {
-                found.tags.add(target, relation, column, &propagating)?;
+                let renames = binder.opened().renames.get(&relation.id).cloned().unwrap_or_default();
+                let today = renames.iter().filter(|(_, earlier)| earlier.is(column)).map(|(today, _)| today.as_str());
+                today.chain([column]).try_for_each(|column| found.tags.add(target, relation, column, &propagating))?;
             }
         }
     }

@@ -19,10 +19,10 @@ use lakewarden_policies::*;
 use lakewarden_sql::{IN_SOURCE, When, same_sql_type};
 use lakewarden_storage::{Edits, NEW_ROW, NewRows, Write};
 
-use super::clauses::{ResolvedMerge, Slot, field_at};
+use super::clauses::{ResolvedMerge, Slot, declared_field};
 use super::destination::Destination;
 use super::fitting::Storing;
-use super::revision::revise;
+use super::revision::{SetBy, revise};
 use super::row_rules::{RowRules, arrow_failed};
 use crate::binder::Binder;
 use crate::plan::BoundPlan;
@@ -58,7 +58,7 @@ impl ResolvedMerge {
             let verified = || binder.verify(plan.clone()).map(BoundPlan::as_written);
             // The plan ends in a sort, so its join is done when the first row comes.
             let changes = match started(verified()?, audited).await {
-                Err(error) if self.source.is_some() && error.message == out_of_memory().message => {
+                Err(error) if error.message == out_of_memory().message => {
                     started(verified()?.with_spilling_joins(), audited).await
                 }
                 outcome => outcome,
@@ -110,8 +110,7 @@ impl ResolvedMerge {
         (join, clause, String::new())
     }
 
-    /// It also gives for each of its values where that goes, and the numbers of the clauses that set it.
-    fn plan(&self, binder: &Binder, rules: &RowRules) -> Result<(LogicalPlan, Vec<(Slot, Vec<i32>)>)> {
+    fn plan(&self, binder: &Binder, rules: &RowRules) -> Result<(LogicalPlan, Vec<SetBy>)> {
         let mut set = BTreeMap::<&Slot, BTreeMap<&String, Vec<i32>>>::new();
         for (step, number) in self.steps.iter().zip(1..) {
             step.values
@@ -134,7 +133,7 @@ impl ResolvedMerge {
         let clause = cast(items.next().ok_or_else(missing)?.0, DataType::Int32).alias(CLAUSE);
         let mut outputs = vec![cast(items.next().ok_or_else(missing)?.0, DataType::Int64), ident(CLAUSE)];
         for (slot, values) in &set {
-            let (field, mut output) = (field_at(rules, slot).ok_or_else(missing)?, None);
+            let (field, mut output) = (&declared_field(rules, slot).ok_or_else(missing)?, None);
             let is_partition = slot.len() == 1 && rules.table.partition_columns().contains(field.name());
             for (numbers, (value, from)) in values.values().zip(items.by_ref()) {
                 let cannot_fail = value.try_as_col().is_some()

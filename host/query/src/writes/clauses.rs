@@ -3,6 +3,9 @@
 use datafusion::common::TableReference;
 use datafusion::logical_expr::{Expr, Projection};
 use lakewarden_functions::errors::explain_error;
+use lakewarden_functions::lengths::DECLARED_TYPE;
+use lakewarden_policies::sql::{Lexed, quote_string};
+use lakewarden_sql::declared_type;
 use std::collections::{BTreeSet, HashMap};
 use std::convert::Infallible;
 use std::ops::ControlFlow::{self, Continue};
@@ -84,12 +87,27 @@ impl<T> VisitorMut for Qualifier<'_, T> {
     }
 }
 
-pub(super) fn field_at<'a>(rules: &'a RowRules, slot: &[usize]) -> Option<&'a Field> {
+fn field_at<'a>(rules: &'a RowRules, slot: &[usize]) -> Option<&'a Field> {
     let (column, rest) = slot.split_first()?;
     rest.iter().try_fold(&**rules.schema.fields().get(*column)?, |field, position| match field.data_type() {
         DataType::Struct(fields) => fields.get(*position).map(|field| &**field),
         _ => None,
     })
+}
+
+/// With the lengths of strings that its column declares for it.
+pub(super) fn declared_field(rules: &RowRules, slot: &[usize]) -> Option<Field> {
+    let (field, (column, path)) = (field_at(rules, slot)?.clone(), slot.split_first()?);
+    let Some(declared) = rules.schema.field(*column).metadata().get(DECLARED_TYPE).filter(|_| !path.is_empty()) else {
+        return Some(field);
+    };
+    let own = path.iter().try_fold(Lexed::new(declared).ok()?.data_type().ok()?, |of, position| match of {
+        ast::DataType::Struct(fields, _) => Some(fields.into_iter().nth(*position)?.field_type),
+        _ => None,
+    })?;
+    Some(
+        field.with_metadata(declared_type(&own).ok()?.map(|own| (DECLARED_TYPE.to_owned(), own)).into_iter().collect()),
+    )
 }
 
 fn slot_of(rules: &RowRules, columns: &HashMap<String, usize>, path: &FullName) -> Result<Slot> {
@@ -109,28 +127,23 @@ fn slot_of(rules: &RowRules, columns: &HashMap<String, usize>, path: &FullName) 
     Ok(slot)
 }
 
-/// A struct that lacks some of the column's fields sets only its own, so that the others keep their values.
-fn field_by_field(slot: Slot, value: String, from: &DataType, to: &DataType, found: &mut Vec<(Slot, String)>) {
-    let mut parts = Vec::new();
-    if let (DataType::Struct(given), DataType::Struct(wanted)) = (from, to)
-        && !is_variant(to)
-        && given.iter().all(|field| position_in(wanted, field.name()).is_some())
-    {
-        for (field, position) in given.iter().filter_map(|field| Some((field, position_in(wanted, field.name())?))) {
-            let (slot, value) = ([&slot[..], &[position]].concat(), format!("{value}.{}", backticked(field.name())));
-            field_by_field(
-                slot,
-                value,
-                field.data_type(),
-                wanted.get(position).map_or(to, |own| own.data_type()),
-                &mut parts,
-            );
-        }
-        if given.len() < wanted.len() || parts.iter().any(|(own, _)| own.len() > slot.len() + 1) {
-            return found.append(&mut parts);
-        }
+/// For a struct that lacks some of the column's fields, one in which those keep their values.
+fn completed(new: &str, old: &str, from: &DataType, to: &DataType) -> Option<String> {
+    let (DataType::Struct(given), DataType::Struct(wanted)) = (from, to) else { return None };
+    let (mut is_partial, mut parts) = (false, Vec::new());
+    for field in wanted {
+        let [new, old] = [new, old].map(|whole| format!("{whole}.{}", backticked(field.name())));
+        let kept = match position_in(given, field.name()).and_then(|position| given.get(position)) {
+            Some(own) => completed(&new, &old, own.data_type(), field.data_type()),
+            None => Some(old),
+        };
+        is_partial |= kept.is_some();
+        parts.push(format!("{}, {}", quote_string(field.name()), kept.unwrap_or(new)));
     }
-    found.push((slot, value));
+    let is_by_name = !is_variant(to) && given.iter().all(|field| position_in(wanted, field.name()).is_some());
+    (is_partial && is_by_name).then(|| {
+        format!("CASE WHEN {new} IS NOT NULL OR {old} IS NOT NULL THEN named_struct({}) END", parts.join(", "))
+    })
 }
 
 impl ResolvedMerge {
@@ -140,12 +153,16 @@ impl ResolvedMerge {
         let own_names: Vec<_> = rules.schema.fields().iter().map(|field| field.name().to_lowercase()).collect();
         let columns: HashMap<_, _> = own_names.iter().cloned().zip(0..).collect();
         let (mut expressions, mut source, mut given) = (Vec::new(), None, HashMap::new());
-        if let Some(own) = merge.source {
+        let mut added = HashMap::new();
+        if let Some(mut own) = merge.source {
             if own.alias == merge.alias {
                 bail!(InvalidQuery, "The target and the source are both called {}. Give one an alias.", merge.alias);
             }
             let (plan, _) = bind_query(binder, own.rows, &security).await?;
             given.extend(plan.schema().fields().iter().map(|field| (field.name().clone(), field.data_type().clone())));
+            // The statement was written for the table without them.
+            added.extend(binder.opened().added_columns.iter().map(|name| (name.as_str().to_owned(), ())));
+            let _ = own.on.visit(&mut Qualifier { alias: &own.alias, columns: &added, depth: 0 });
             expressions.push(own.on);
             source = Some((plan, own.alias));
         }
@@ -159,6 +176,9 @@ impl ResolvedMerge {
                     }
                     (When::NotMatchedBySource, _) => {
                         expression.visit(&mut Qualifier { alias: &merge.alias, columns: &columns, depth: 0 })
+                    }
+                    (When::Matched, Some((_, alias))) => {
+                        expression.visit(&mut Qualifier { alias, columns: &added, depth: 0 })
                     }
                     _ => Continue(()),
                 };
@@ -189,7 +209,12 @@ impl ResolvedMerge {
                         match given.get(name) {
                             None if merge.evolves || rules.is_supplied(position) => {}
                             Some(from) if merge.evolves && !inserts => {
-                                field_by_field(slot, value, from, rules.schema.field(position).data_type(), &mut values)
+                                let old = format!("{}.{}", backticked(merge.alias.as_str()), backticked(name));
+                                values.push((
+                                    slot,
+                                    completed(&value, &old, from, rules.schema.field(position).data_type())
+                                        .unwrap_or(value),
+                                ))
                             }
                             _ => values.push((slot, value)),
                         }
@@ -270,7 +295,7 @@ impl ResolvedMerge {
             self.source.as_ref().map(|alias| format!("{join} JOIN {SOURCE} {alias} ON $1")).unwrap_or_default();
         let text = format!("SELECT {} FROM {TARGET} {} {source} {rest}", planned.join(", "), self.target);
         match binder.planner()?.query(from_template(&text, &self.expressions)?, &self.names)? {
-            LogicalPlan::Projection(query) if !matches!(*query.input, LogicalPlan::Aggregate(_)) => {
+            LogicalPlan::Projection(query) if keeps_rows(&query.input) => {
                 let mut planned = query.expr.into_iter();
                 let values = items.iter().enumerate().filter_map(|(position, (_, column))| {
                     column
@@ -279,7 +304,7 @@ impl ResolvedMerge {
                 });
                 Projection::try_new(values.collect(), query.input).map_err(explain_error)
             }
-            _ => bail!(InvalidQuery, "A value must come from one row, with no aggregate."),
+            _ => bail!(InvalidQuery, "A value must come from one row, with no aggregate, window or generator."),
         }
     }
 
@@ -331,4 +356,13 @@ fn columns_set(rules: &RowRules, values: &[(Slot, String)]) -> Result<BTreeSet<u
         bail!(AlreadyExists("COLUMN"), "The name {} appears twice. Set it once.", field.name());
     }
     Ok(slots.iter().filter_map(|slot| slot.first().copied()).collect())
+}
+
+/// Whether each of its rows stands for one of the target, or of its join with the source.
+fn keeps_rows(plan: &LogicalPlan) -> bool {
+    match plan {
+        LogicalPlan::Aggregate(_) | LogicalPlan::Window(_) | LogicalPlan::Unnest(_) => false,
+        LogicalPlan::Join(_) => true,
+        other => other.inputs().into_iter().all(keeps_rows),
+    }
 }

@@ -15,10 +15,13 @@ use super::row_rules::{RowRules, arrow_failed};
 /// After a change's address, whether its row stays, and the number of its clause.
 const FIRST_VALUE: usize = 3;
 
-/// `slots` has for each value of a change where it goes, and the numbers of the clauses that set it.
+/// Where a value goes, and the numbers of the clauses that set it.
+pub(super) type SetBy = (Slot, Vec<i32>);
+
+/// `slots` has an entry for each value of a change.
 pub(super) fn revise(
     rules: &RowRules,
-    slots: &[(Slot, Vec<i32>)],
+    slots: &[SetBy],
     old: Option<&RecordBatch>,
     changes: &RecordBatch,
 ) -> Result<RecordBatch> {

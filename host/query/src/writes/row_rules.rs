@@ -1,5 +1,6 @@
 //! What a table asks of its rows, and the values that it supplies: defaults, generated columns and identities.
 
+use lakewarden_policies::sql::Token;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
@@ -45,6 +46,17 @@ pub(super) fn arrow_failed(error: ArrowError) -> Error {
 
 fn within(name: impl std::fmt::Display) -> impl Fn(Error) -> Error {
     move |error| error.class.error(format_args!("In {name}: {}", error.message))
+}
+
+/// Whether the SQL names the field, something inside it, or a struct around it as a whole.
+fn names_path(sql: &str, path: &[String]) -> bool {
+    let Ok(lexed) = Lexed::new(sql) else { return true };
+    let tokens: Vec<_> = lexed.tokens().filter(|token| !matches!(token, Token::Whitespace(_))).collect();
+    let is = |token: Option<&&Token>, name: Option<&String>| matches!((token, name), (Some(Token::Word(word)), Some(name)) if word.value.to_lowercase() == name.to_lowercase());
+    let is_other_field = |at: usize| {
+        tokens.get(at + 1) == Some(&&Token::Period) && path.len() > 1 && !is(tokens.get(at + 2), path.get(1))
+    };
+    (0..tokens.len()).any(|at| is(tokens.get(at), path.first()) && !is_other_field(at))
 }
 
 impl RowRules {
@@ -116,10 +128,7 @@ impl RowRules {
         let mut written = self.table.conditions().ok()?;
         written.truncate(written.len() - self.table.required_fields().len());
         let reads = |((name, sql), (_, check)): &((String, String), &(String, Arc<RowCheck>))| {
-            let names = |step: &String| sql.to_lowercase().contains(&step.to_lowercase());
-            check.columns().any(|read| read.contains(&position))
-                && path.iter().skip(1).take(1).all(names)
-                && *name != own_rule
+            check.columns().any(|read| read.contains(&position)) && names_path(sql, path) && *name != own_rule
         };
         written.into_iter().zip(&self.conditions).find(reads).map(|((name, _), _)| name)
     }

@@ -216,6 +216,22 @@ impl Definition {
             {
                 bail!(InvalidArgument, "A table needs at least one column that it is not partitioned by.")
             }
+            // The lengths are kept with the column, by the order of its fields.
+            FieldChange::Add(_, Some(_)) if path.len() > 1 => {
+                bail!(UnsupportedStatement, "A field that is added cannot have a length. Use STRING.")
+            }
+            FieldChange::Add(..)
+            | FieldChange::Drop
+            | FieldChange::Rename(_)
+            | FieldChange::Position(_)
+            | FieldChange::Type(..)
+                if path.len() > 1 && path.first().is_some_and(|name| fields::has_lengths(&self.schema, name)) =>
+            {
+                bail!(
+                    UnsupportedStatement,
+                    "The column of {name} holds CHAR or VARCHAR, so its fields cannot change. Use CREATE OR REPLACE TABLE … AS SELECT."
+                )
+            }
             FieldChange::Rename(new) => {
                 self.partitions.iter_mut().filter(|own| is_it(own)).for_each(|own| own.clone_from(new))
             }

@@ -76,6 +76,13 @@ fn is_named(field: &Value, name: &str) -> bool {
     name_of(field).to_lowercase() == name.to_lowercase()
 }
 
+pub(crate) fn has_lengths(schema: &Value, column: &str) -> bool {
+    let mut columns = schema.get("fields").and_then(Value::as_array).into_iter().flatten();
+    columns.any(|field| {
+        is_named(field, column) && field.get("metadata").is_some_and(|own| own.get(DECLARED_TYPE).is_some())
+    })
+}
+
 pub(crate) fn metadata_of(field: &mut Value) -> Option<&mut Map<String, Value>> {
     field.as_object_mut()?.entry("metadata").or_insert(json!({})).as_object_mut()
 }

@@ -1,9 +1,15 @@
 //! A table's history and details.
 
+use super::protocol::{COLUMN_MAPPING, has_feature};
+use super::snapshot::columns_of;
 use crate::delta::metadata::TableMetadata;
+use crate::stores::failures::conflict;
 use chrono::{DateTime, Utc};
+use datafusion::arrow::datatypes::Schema;
+use delta_kernel::engine::arrow_conversion::TryFromKernel;
 use deltalake::kernel::{Action, CommitInfo};
 use futures::{StreamExt, TryStreamExt, stream};
+use lakewarden_policies::Column;
 use lakewarden_policies::Result;
 use serde_json::{Value, json};
 
@@ -42,5 +48,23 @@ impl History {
             "minWriterVersion": protocol.get("minWriterVersion"),
             "tableFeatures": protocol.get("writerFeatures").unwrap_or(&json!([])),
         }))
+    }
+}
+
+impl History {
+    /// The columns of each definition after that version, the oldest first. A table that was never mapped gives none.
+    pub async fn definitions_after(&self, version: u64) -> Result<Vec<Vec<Column>>> {
+        let last = if has_feature(self.snapshot.protocol(), COLUMN_MAPPING) { self.version() } else { version };
+        let (mut commits, mut found) =
+            (stream::iter(version + 1..=last).map(|version| self.folder.commit_at(version)).buffered(16), Vec::new());
+        while let Some(actions) = commits.try_next().await? {
+            for action in actions.ok_or_else(conflict)? {
+                if let Action::Metadata(metadata) = action {
+                    let schema = metadata.parse_schema().and_then(|schema| Ok(Schema::try_from_kernel(&schema)?));
+                    found.push(columns_of(&schema.map_err(|error| self.folder.failed(error))?.into()));
+                }
+            }
+        }
+        Ok(found)
     }
 }
