@@ -47,7 +47,7 @@ impl Verified {
 
         // Many sorts then share the memory, and each holds a batch of every file that it merges.
         options.execution.sort_spill_reservation_bytes /= 4;
-        options.execution.batch_size = ConfigNonZeroUsize::try_new(1_024).unwrap_or(options.execution.batch_size);
+        options.execution.batch_size = ConfigNonZeroUsize::try_new(256).unwrap_or(options.execution.batch_size);
         self
     }
 

@@ -14,6 +14,8 @@ use lakewarden_storage::Spill;
 
 /// Each principal gets this part of the limit even when others have taken all of it.
 const ALLOWANCE: usize = 64;
+/// A sort would otherwise merge as many files as it finds memory for, and leave none for the sorts beside it.
+const MAX_MERGED_FILES: usize = 16;
 
 pub(crate) struct Memory {
     pub(crate) bytes: usize,
@@ -51,8 +53,12 @@ impl Memory {
         if self.disk.get().is_none() {
             let spill = Spill::create(home).ok()?;
             let folders = DiskManagerMode::Directories(vec![spill.path().to_owned()]);
-            let disk =
-                DiskManagerBuilder::default().with_mode(folders).with_max_temp_directory_size(most).build().ok()?;
+            let disk = DiskManagerBuilder::default()
+                .with_mode(folders)
+                .with_max_temp_directory_size(most)
+                .with_max_spill_merge_fan_in(MAX_MERGED_FILES)
+                .build()
+                .ok()?;
             self.disk.get_or_init(|| (disk.into(), spill));
         }
         self.disk.get().map(|(disk, _)| disk.clone())

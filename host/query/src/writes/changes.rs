@@ -5,6 +5,7 @@
 use datafusion::logical_expr::{Filter, Projection, Sort};
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 
 use datafusion::arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch};
 use datafusion::arrow::compute::filter_record_batch;
@@ -56,9 +57,15 @@ impl ResolvedMerge {
         };
         let edit = async {
             let verified = || binder.verify(plan.clone()).map(BoundPlan::as_written);
+            let memory = &binder.planner()?.state().runtime_env().memory_pool;
+            let before = memory.reserved();
             // The plan ends in a sort, so its join is done when the first row comes.
             let changes = match started(verified()?, audited).await {
                 Err(error) if error.message == out_of_memory().message => {
+                    // The tasks of the first plan take a moment to end, and to give their memory back.
+                    for _ in (0..100).take_while(|_| memory.reserved() > before) {
+                        tokio::time::sleep(Duration::from_millis(10)).await;
+                    }
                     started(verified()?.with_spilling_joins(), audited).await
                 }
                 outcome => outcome,
