@@ -170,3 +170,18 @@ def test_eight_writers_leave_exactly_what_was_acknowledged(lake: Lake) -> None:
         in_order(tuple(row.values()) for row in lake.delta(location).to_pyarrow_table(engine="datafusion").to_pylist())
         == expected
     )
+
+
+def test_a_killed_rename_leaves_the_mask_on_its_column(lake: Lake) -> None:
+    lake.sql(
+        "CREATE FUNCTION hide(v STRING) RETURN '***';"
+        "CREATE TABLE t (c0 STRING MASK hide) TBLPROPERTIES (delta.columnMapping.mode = 'name');"
+        "INSERT INTO t VALUES ('secret'); ALTER TABLE t ADD COLUMN open STRING"
+    )
+    renames = ["ALTER TABLE t RENAME COLUMN c0 TO c1"] * (KILLS + 1)
+    for _ in attempts(lake, renames, "rename"):
+        [(name, value), _] = lake.sql("SELECT * FROM t")[0][0]
+        assert value == "***"
+        assert lake.rows("SELECT column_name FROM information_schema.column_masks") == [(name,)]
+        if name != "c0":
+            lake.sql("ALTER TABLE t RENAME COLUMN c1 TO c0")
