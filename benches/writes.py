@@ -29,7 +29,7 @@ def expect(sql: Command, query: str, wanted: int) -> None:
 
 
 def deletion(sql: Command, has_vectors: bool) -> float:
-    columns = "id, id % 1000 AS customer, rand(1) * 100 AS amount, md5(string(id)) AS reference"
+    columns = "id, id % 1000 AS customer, hash(id) / 100 AS amount, md5(string(id)) AS reference"
     table = f"orders_{has_vectors}"
     properties = f"TBLPROPERTIES (delta.enableDeletionVectors = {has_vectors})"
     output(sql, f"CREATE TABLE {table} {properties} AS SELECT {columns} FROM range({ROWS})")

@@ -525,3 +525,16 @@ fn a_table_that_was_registered_before_the_kill_stays() {
     }
     assert_eq!(lake.admin("UNDROP TABLE b; SELECT a.n + b.n + c.n FROM a, b, c"), ["21"]);
 }
+
+#[test]
+fn only_writers_of_the_same_partition_conflict() {
+    // A statement that has met a conflict runs again, on the other's version.
+    for (day, outcome) in [(2, ["0", "1 1", "2 10"]), (1, ["1", "1 11", "2 0"])] {
+        let lake = Lake::new();
+        lake.admin("CREATE TABLE t PARTITIONED BY (day) AS SELECT * FROM VALUES (1, 0), (2, 0) v(day, n)");
+        let (home, other) = (lake.path("home"), format!("UPDATE t SET n = n + 10 WHERE day = {day}"));
+        overtaken(&lake, "UPDATE t SET n = n + 1 WHERE day = 1", move || run_apart(&home, &other)).unwrap();
+        let read = lake.admin("SELECT readVersion FROM (DESCRIBE HISTORY t) WHERE version = 2");
+        assert_eq!([read, lake.admin("SELECT day, n FROM t ORDER BY day")].concat(), outcome);
+    }
+}
