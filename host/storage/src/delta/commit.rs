@@ -128,6 +128,11 @@ impl Write {
                 let (Some(read), None) = (read, terms) else {
                     bail!(InternalError, "This commit cannot wait for a transaction.")
                 };
+                let reshapes = [
+                    operation.name == "RENAME COLUMN",
+                    ["CREATE OR REPLACE", "CLONE"].iter().any(|start| operation.name.starts_with(start)),
+                ];
+                staging.require_traceable(reshapes)?;
                 let files = folder.store.take_uncommitted().await?;
                 operation.reads = reads;
                 staging.add(
@@ -141,6 +146,7 @@ impl Write {
                         stamps,
                         files,
                         replaced: Vec::new(),
+                        reshapes,
                     },
                 );
                 return Ok(None);

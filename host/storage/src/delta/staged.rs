@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use deltalake::kernel::Action;
-use lakewarden_policies::{ObjectId, Result};
+use lakewarden_policies::{ObjectId, Result, bail};
 use object_store::ObjectStoreExt;
 use object_store::memory::InMemory;
 use object_store::path::Path;
@@ -47,6 +47,8 @@ pub(crate) struct StagedCommit {
     pub(crate) files: Vec<Path>,
     /// Those of them that it no longer names.
     pub(crate) replaced: Vec<Path>,
+    /// Whether it renames a column, and whether it replaces the table.
+    pub(crate) reshapes: [bool; 2],
 }
 
 /// One table's place in a transaction.
@@ -125,6 +127,7 @@ impl StagedCommit {
             replaced.into_iter().map(|(file, _)| file).filter(|file| !kept.contains(file) && self.files.contains(file)),
         );
         self.operation.followed_by(later.operation);
+        self.reshapes = [self.reshapes[0] || later.reshapes[0], self.reshapes[1] || later.reshapes[1]];
         self.spellings.extend(later.spellings);
         self.files.extend(later.files);
         (self.rows, self.checkpoints, self.stamps) = (self.rows + later.rows, later.checkpoints, later.stamps);
@@ -162,6 +165,18 @@ impl Staging {
 
     pub(crate) fn is_pinned(&self) -> bool {
         self.tables.is_pinned(self.table)
+    }
+
+    /// Policies follow a rename by ids and a replacement by names. One commit that does both would leave them neither.
+    pub(crate) fn require_traceable(&self, [renames, replaces]: [bool; 2]) -> Result<()> {
+        let earlier = self.tables.state().0.get(&self.table).and_then(|table| Some(table.commit.as_ref()?.reshapes));
+        if earlier.is_some_and(|[renamed, replaced]| (renames && replaced) || (replaces && renamed)) {
+            bail!(
+                UnsupportedStatement,
+                "One transaction cannot both replace a table and rename its columns. Commit between the two."
+            );
+        }
+        Ok(())
     }
 
     pub(crate) fn has_writes(&self) -> bool {
