@@ -122,3 +122,26 @@ fn sync_says_nothing_of_a_table_that_the_caller_cannot_see() {
     assert!(lake.run("ann", sync).unwrap().is_empty());
     assert!(lake.run("admin", sync).unwrap_err().message.contains("main.default.layoffs"));
 }
+
+#[test]
+fn no_path_reaches_another_home_below_a_location() {
+    let lake = Lake::new();
+    lake.run("admin", "CREATE EXTERNAL LOCATION data URL '$DATA'; COPY (SELECT 1 AS n) TO '$DATA/own.csv'").unwrap();
+    for (folder, marks) in [("other", "metastore.db"), ("replica", "server.home"), ("backup", "metastore.copy")] {
+        let home = lake.path("data").join(folder);
+        std::fs::create_dir_all(home.join("__lakewarden")).unwrap();
+        std::fs::create_dir(home.join("shared")).unwrap();
+        std::fs::write(home.join(marks), "").unwrap();
+        std::fs::write(home.join("shared/rows.csv"), "n\n2\n").unwrap();
+        for statement in [
+            format!("SELECT * FROM read_files('$DATA/{folder}/shared/rows.csv')"),
+            format!("SELECT * FROM read_files('$DATA/{}*/shared/*.csv')", folder.split_at(2).0),
+            format!("COPY (SELECT 1 AS n) TO '$DATA/{folder}/shared/new.csv'"),
+            format!("CREATE TABLE t (n INT) LOCATION '$DATA/{folder}/shared/t'"),
+        ] {
+            let error = lake.run("admin", &statement).unwrap_err();
+            assert!(error.message.contains("home of another Lakewarden"), "{statement}: {error}");
+        }
+    }
+    assert_eq!(lake.run("admin", "SELECT * FROM read_files('$DATA/*.csv')").unwrap(), ["1"]);
+}

@@ -348,6 +348,9 @@ pub struct Column {
     /// Whether it was declared `CHAR(n)`. Filters and masks get its values without the spaces at their end.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub padded: bool,
+    /// For a generated column, the columns that it is computed from. It would show what a mask on one of them hides.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub generated_from: Vec<Name>,
 }
 
 impl Column {
@@ -364,7 +367,18 @@ impl Column {
     pub fn new(name: impl Into<String>, data_type: impl Into<String>) -> Self {
         let (name, data_type) = (name.into(), data_type.into());
         let (tags, followed) = (Tags::new(), Tags::new());
-        Self { name, data_type, nullable: true, comment: None, tags, followed, mask: None, id: None, padded: false }
+        Self {
+            name,
+            data_type,
+            nullable: true,
+            comment: None,
+            tags,
+            followed,
+            mask: None,
+            id: None,
+            padded: false,
+            generated_from: Vec::new(),
+        }
     }
 }
 

@@ -56,9 +56,32 @@ impl Decider {
                 "The {table} is closed: its Delta log could not be read, so its policies may be on the wrong columns."
             );
         }
+        self.mask_generated(table, &mut found, hides_nothing)?;
         found.filters.sort_by_key(|filter| filter.scope);
         found.refuse_reads_of_masked_columns(table)?;
         Ok(found)
+    }
+
+    /// A generated column is NULL if a mask hides one of its inputs, and no mask of its own hides it.
+    fn mask_generated(&self, table: &Securable, found: &mut Restrictions, hides_nothing: HidesNothing) -> Result<()> {
+        for column in table.columns.iter().filter(|column| !column.generated_from.is_empty()) {
+            let hiding = |name: &Name| {
+                let hides =
+                    |mask: &&Mask| mask.column == *name && self.hides(table, &mask.with, Some(name), hides_nothing);
+                found.masks.iter().find(hides)
+            };
+            let own = Name::new(&column.name)?;
+            let Some(input) = column.generated_from.iter().find_map(hiding).filter(|_| hiding(&own).is_none()) else {
+                continue;
+            };
+            let origin = format!("the mask on {}, from which it is generated", input.column);
+            let null =
+                Restriction::of_expression("NULL".to_owned(), origin, table, Expr::value(Value::Null).into(), &[]);
+            let with = Restriction { scope: input.with.scope, ..null };
+            found.masks.retain(|mask| mask.column != own);
+            found.masks.push(Mask { column: own, with });
+        }
+        Ok(())
     }
 
     pub(crate) fn find_filters(&self, table: &Securable, rules: &[Arc<Rule>], found: &mut Restrictions) -> Result<()> {

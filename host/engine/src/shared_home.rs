@@ -2,6 +2,7 @@
 //!
 //! The database names the home's path, and the home holds the database's id. So neither is taken for another.
 
+use lakewarden_storage::SERVER_FILE;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -173,6 +174,7 @@ pub(crate) fn open(own: &Path, database: &Database) -> Result<Home> {
             bail!(InvalidArgument, "The database knows its shared home as {}. {advice}.", shared.path.display());
         }
         refuse_another_databases(&own)?;
+        std::fs::write(own.join(SERVER_FILE), "").map_err(at(&own))?;
     }
     let key_file = Resources::default_key_file(&shared.path);
     if !key_file.exists() || key_check(&key_file)? != shared.key_check {

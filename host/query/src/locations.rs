@@ -1,5 +1,8 @@
 //! Who may use which folder. Every path has at most one owner.
 
+use lakewarden_storage::is_home;
+use std::collections::HashSet;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use lakewarden_catalog::Caller;
@@ -58,6 +61,15 @@ pub(crate) fn refuse_reserved(stores: &Stores, folder: &Folder) -> Result<()> {
         bail!(LocationOverlap, "{folder} overlaps the home, which holds the metastore and managed tables, or its key.");
     } else if folder.segments().iter().any(|segment| segment.eq_ignore_ascii_case(MANAGED_FOLDER)) {
         bail!(LocationOverlap, "{folder} is in managed storage, as is every folder named {MANAGED_FOLDER}.");
+    }
+    refuse_other_homes(folder, &mut HashSet::new())
+}
+
+/// A location can lie above another server's home. `clear` holds the folders that are known to be no homes.
+pub(crate) fn refuse_other_homes(place: &Folder, clear: &mut HashSet<PathBuf>) -> Result<()> {
+    let Some(path) = place.local() else { return Ok(()) };
+    if path.ancestors().take_while(|above| clear.insert(above.to_path_buf())).any(is_home) {
+        bail!(LocationOverlap, "{place} is in the home of another Lakewarden, or in a backup of one.");
     }
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! From a path or a pattern in a statement to the files that may be read or written.
 
+use crate::locations::refuse_other_homes;
 use futures::TryStreamExt;
 use glob::Pattern;
 use lakewarden_catalog::Caller;
@@ -7,6 +8,7 @@ use lakewarden_policies::*;
 use lakewarden_storage::{Folder, Journal, ScopedStore, SourceFile};
 use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStore};
+use std::collections::HashSet;
 
 use crate::locations::{
     authorize_in_location, claims_around, private_folders, refuse_claims, refuse_reserved, require_writable,
@@ -147,8 +149,11 @@ async fn listed_files(stores: &Stores, selection: &Selection) -> Result<Vec<Sour
     if found.len() > MAX_FILES {
         bail!(LimitExceeded, "A path may name at most {MAX_FILES} files. Narrow it with a pattern.");
     }
+    let mut clear = HashSet::new();
     let source = |meta: ObjectMeta| {
         let place = root.join(&meta.location)?;
+        let folder = place.split()?.0;
+        refuse_other_homes(&folder, &mut clear)?;
         let real = place.resolved()?;
         if real != place {
             refuse_reserved(stores, &real)?;

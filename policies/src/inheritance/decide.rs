@@ -100,7 +100,7 @@ impl Decider {
         Ok(Some(restriction).filter(|found| self.hides(&source, found, masked.as_ref(), hides_nothing)))
     }
 
-    fn hides(
+    pub(crate) fn hides(
         &self,
         table: &Securable,
         found: &Restriction,
@@ -123,6 +123,10 @@ impl Decider {
                 all.push(Restricting { inherited: Some(policy), column: policy.column.clone(), restriction });
             }
         }
+        let is_fallback = |each: &Restricting| each.inherited.is_some_and(|policy| policy.is_fallback);
+        let covered: Vec<_> =
+            all.iter().filter(|each| !is_fallback(each)).map(|each| (each.source(), each.column.clone())).collect();
+        all.retain(|each| !is_fallback(each) || !covered.contains(&(each.source(), each.column.clone())));
         if all.is_empty() {
             return Ok(());
         }

@@ -67,6 +67,7 @@ impl TablePolicy {
             inputs,
             writer: None,
             by_name: false,
+            is_fallback: false,
         })
     }
 

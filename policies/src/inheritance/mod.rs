@@ -37,6 +37,9 @@ pub struct TablePolicy {
     /// Whether it came with the table's name, and not with its rows.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub by_name: bool,
+    /// Whether it hides a column that was generated from the masked one, unless that column's own mask does.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_fallback: bool,
 }
 
 /// Whom a filter or mask reaches.
@@ -86,6 +89,14 @@ impl TablePolicy {
         Self { column, arguments, ..self.clone() }
     }
 
+    /// For a mask of `table`, what hides each column that is generated from the masked one.
+    pub fn on_generated<'a>(&'a self, table: &'a Object) -> impl Iterator<Item = Self> + 'a {
+        let is_made_from_it =
+            |column: &&Column| self.column.as_ref().is_some_and(|it| column.generated_from.contains(it));
+        let names = table.columns.iter().filter(is_made_from_it).filter_map(|column| Name::new(&column.name).ok());
+        names.map(|name| Self { is_fallback: true, ..self.moved(Some(name), |_| None) })
+    }
+
     /// Whether both are one policy of one source. A source that is rebuilt under its name counts as the same.
     pub fn is_same_policy(&self, other: &Self) -> bool {
         (&self.source, self.scope_owner, &self.audience, &self.call, &self.inputs)
@@ -100,7 +111,8 @@ impl TablePolicy {
     /// Whether holding both would add nothing.
     pub fn repeats(&self, other: &Self) -> bool {
         self.is_same_policy(other)
-            && (&self.column, &self.arguments, self.writer) == (&other.column, &other.arguments, other.writer)
+            && (&self.column, &self.arguments, self.writer, self.is_fallback)
+                == (&other.column, &other.arguments, other.writer, other.is_fallback)
     }
 
     /// Whether `own`, a tag policy or rule that reaches the holder by itself, is this one and does the same there.

@@ -1,17 +1,14 @@
 //! `ALTER` and `COMMENT ON`, for an object that the caller may change.
 
-use crate::commands::field_edits::require_masks_on_generated;
 use lakewarden_catalog::{
     Authorized, Done, admit_members, bind_workspace, first_misfit, new_name, new_owner, refuse_undoing_files,
     require_owner, right, set_tags,
 };
 use lakewarden_policies::*;
-use lakewarden_query::RowRules;
-use lakewarden_query::open_table;
 use lakewarden_query::with_current_columns;
 use lakewarden_query::{Binder, alter_credential, current_record, new_managed_location, relink_views, use_credential};
 use lakewarden_sql::Change;
-use lakewarden_storage::{GENERATED, TableMetadata, TableSnapshot};
+use lakewarden_storage::TableSnapshot;
 
 use crate::commands::attach::{attachable, create_policy, recheck_policies_using};
 use crate::commands::bodies::define_view;
@@ -62,13 +59,7 @@ pub(crate) async fn alter(binder: &Binder, authorized: &Authorized<right::Alter>
         Change::Mask { column, call: Some(call) } => {
             let column_record = object.column_mut(&column)?;
             column_record.mask = Some(attachable(binder, &target, Some(&column), &call).await?);
-            if let Some(open) = open_table(binder, authorized)
-                .await?
-                .writable()
-                .filter(|open| open.schema().fields().iter().any(|field| field.metadata().contains_key(GENERATED)))
-            {
-                require_masks_on_generated(&object, &RowRules::of(binder, TableMetadata::of(open).await?).await?)?;
-            }
+
             replace_inherited(binder, &target, &mut object, Some(&column))?
         }
         Change::CreatePolicy { if_exists, policy } => {

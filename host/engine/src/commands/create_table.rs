@@ -1,6 +1,5 @@
 //! Creates, adopts and replaces tables.
 
-use crate::commands::field_edits::require_masks_on_generated;
 use datafusion::arrow::datatypes::FieldRef;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast};
 use lakewarden_catalog::{Done, Place, place_of};
@@ -134,7 +133,7 @@ pub(crate) async fn make_table(
         let stored;
         (done.rows_written, stored) = write_table(context, &place, &draft, definition, folder, filling).await?;
         for (column, stored) in new.columns.iter_mut().zip(stored) {
-            (column.id, column.padded) = (stored.id, stored.padded);
+            (column.id, column.padded, column.generated_from) = (stored.id, stored.padded, stored.generated_from);
         }
     }
 
@@ -231,7 +230,7 @@ async fn write_table(
     let table_metadata = with_checks(context.binder(), table_metadata, draft, &definition.constraints).await?;
     let (mut rules, stored) =
         (RowRules::of(context.binder(), table_metadata.clone()).await?, columns_of(&table_metadata.schema()));
-    rules.require_sound().and_then(|()| require_masks_on_generated(draft, &rules))?;
+    rules.require_sound()?;
     if let Some(theirs) = filling.as_ref().and_then(|filling| filling.clones.as_ref()) {
         rules = rules.for_whole_rows();
         table_metadata

@@ -154,20 +154,3 @@ pub(crate) async fn sync_identity<R>(
     }
     Ok(())
 }
-
-/// A generated column would show what a mask on one of its inputs hides.
-pub(crate) fn require_masks_on_generated(table: &Object, rules: &RowRules) -> Result<()> {
-    let is_masked = |position: &usize| {
-        table.columns.iter().any(|own| own.name == *rules.schema.field(*position).name() && own.mask.is_some())
-    };
-    for (position, inputs) in rules.generated_from().filter(|(position, _)| !is_masked(position)) {
-        if let Some(input) = inputs.into_iter().find(is_masked) {
-            let [own, input] = [position, input].map(|position| rules.schema.field(position).name());
-            bail!(
-                InvalidPolicy,
-                "The column {own} is generated from {input}, and would show what its mask hides. Mask {own} first."
-            );
-        }
-    }
-    Ok(())
-}

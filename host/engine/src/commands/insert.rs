@@ -1,5 +1,7 @@
 //! `INSERT`, which may replace all rows or some.
 
+use lakewarden_dialect::output_name;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use futures::TryStreamExt;
@@ -26,12 +28,27 @@ pub(crate) async fn insert(
     }
     let (mut destination, evolves) =
         (Destination::open(binder, table).await?, insert.evolves || caller.settings().objects.merges_schemas);
-    prepare_rows(context, &mut insert, &destination, true)?;
+    let defaulted = prepare_rows(context, &mut insert, &destination, true)?;
     let (source, sources) = bind_query(binder, insert.source, &caller.security_context()).await?;
     if evolves && matches!(insert.columns, InsertColumns::InOrder) {
         let given = destination.rules.schema.fields().iter().take(source.schema().fields().len());
         insert.columns = InsertColumns::Listed(given.map(|field| Name::new(field.name())).collect::<Result<_>>()?);
     }
+    let columns = destination.open.columns();
+    let given = match &insert.columns {
+        InsertColumns::ByName => {
+            let is_named = |column: &Column| {
+                source
+                    .schema()
+                    .fields()
+                    .iter()
+                    .any(|field| output_name(field.name()).to_lowercase() == column.name.to_lowercase())
+            };
+            columns.iter().enumerate().filter(|(_, column)| is_named(column)).map(|(position, _)| position).collect()
+        }
+        listed => targets_of(listed, &columns),
+    };
+    destination.rules.expect_values_for(given.into_iter().filter(|position| !defaulted.contains(position)));
     let rows = fitted(binder, source, &insert.columns, &destination.rules, evolves)?;
     let mut deletion = None;
     if let Replaces::Where(condition) = &insert.replaces {
@@ -76,12 +93,14 @@ pub(crate) async fn insert(
 }
 
 /// Fills in `DEFAULT` and the values of `PARTITION`, and settles what is replaced. `casts` gives `VALUES` the columns' types.
+///
+/// Gives the positions of the columns for which some row says `DEFAULT`.
 pub(crate) fn prepare_rows(
     context: &StatementContext,
     insert: &mut Insert,
     destination: &Destination,
     casts: bool,
-) -> Result<()> {
+) -> Result<BTreeSet<usize>> {
     let (settings, columns, partitions) =
         (context.caller().settings(), destination.open.columns(), destination.rules.table.partition_columns());
     match &insert.replaces {
@@ -113,13 +132,21 @@ pub(crate) fn prepare_rows(
         }
         _ => Vec::new(),
     };
+    let (mut defaulted, mut others) = (BTreeSet::new(), Vec::new());
     for (cell, position) in rows.into_iter().flat_map(|row| row.into_iter().zip(&targets)) {
-        destination.rules.fill_in_default(*position, cell)?;
+        if destination.rules.fill_in_default(*position, cell)? {
+            defaulted.insert(*position);
+        } else {
+            others.push((*position, cell));
+        }
     }
+    // Beside DEFAULT, a NULL could not be told from it later.
+    others.retain(|(position, _)| defaulted.contains(position));
+    others.iter().try_for_each(|(position, cell)| destination.rules.refuse_null(*position, cell))?;
     if casts || !destination.rules.table.widens_types() {
         type_values(insert, &columns, settings.is_postgres)?;
     }
-    add_constants(insert, constants)
+    add_constants(insert, constants).map(|()| defaulted)
 }
 
 /// The positions of the columns that a row's values go into, as far as they are known.

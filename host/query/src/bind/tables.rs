@@ -1,19 +1,12 @@
 //! Turns an open table and a decision into a plan.
 
-use datafusion::arrow::datatypes::{FieldRef, Schema};
 use datafusion::catalog::TableProvider;
-use datafusion::common::{ScalarValue, TableReference};
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::logical_expr::{Expr, LogicalPlanBuilder, lit};
 use lakewarden_catalog::Authorized;
-use lakewarden_functions::errors::explain_error;
 use lakewarden_interceptor::{Access, Unrestricted};
-use lakewarden_policies::sql::{Lexed, Token};
 use lakewarden_policies::*;
 use lakewarden_sql::schema_of;
-use lakewarden_storage::GENERATED;
 use lakewarden_storage::{History, TableSnapshot};
-use std::sync::Arc;
 
 use crate::bind::policies::access_to;
 use crate::binder::Binder;
@@ -58,37 +51,7 @@ pub async fn open_unrestricted<R>(
 
 /// The rows of a table, as the access allows.
 pub fn govern(binder: &Binder, access: &Access, open: &dyn TableSnapshot) -> Result<LogicalPlan> {
-    govern_scan(binder, access, &open.schema(), open.scan(access.grant())?)
-}
-
-/// A generated column would show what a mask on one of its inputs hides. Without a mask of its own, it is then NULL.
-pub(crate) fn govern_scan(
-    binder: &Binder,
-    access: &Access,
-    columns: &Schema,
-    scan: Arc<dyn TableProvider>,
-) -> Result<LogicalPlan> {
-    let plan = binder.gate()?.govern_table(access, scan)?;
-    if columns.fields().iter().all(|field| !field.metadata().contains_key(GENERATED)) {
-        return Ok(plan);
-    }
-    let masks = binder.gate()?.masks(access, columns)?;
-    let is_masked = |token: &Token| matches!(token, Token::Word(word) if masks.keys().any(|position| columns.field(*position).name().to_lowercase() == word.value.to_lowercase()));
-    let reads_masked =
-        |sql: &String| !masks.is_empty() && Lexed::new(sql).map_or(true, |lexed| lexed.tokens().any(is_masked));
-    let output = |(position, (table, field)): (usize, (Option<&TableReference>, &FieldRef))| match columns
-        .fields()
-        .get(position)
-        .and_then(|own| own.metadata().get(GENERATED))
-        .filter(|_| !masks.contains_key(&position))
-    {
-        Some(sql) if reads_masked(sql) => {
-            Ok(lit(ScalarValue::try_new_null(field.data_type())?).alias_qualified(table.cloned(), field.name()))
-        }
-        _ => Ok(Expr::from((table, field))),
-    };
-    let outputs: datafusion::common::Result<Vec<_>> = plan.schema().iter().enumerate().map(output).collect();
-    outputs.and_then(|outputs| LogicalPlanBuilder::from(plan).project(outputs)?.build()).map_err(explain_error)
+    binder.gate()?.govern_table(access, open.scan(access.grant())?)
 }
 
 pub fn restricted_operation(operation: &str, table: &Securable) -> Error {

@@ -1,5 +1,6 @@
 //! Works out what a plan's rows bring along into a table.
 
+use crate::as_opened;
 use std::collections::{BTreeMap, BTreeSet};
 
 use lakewarden_catalog::{policies_in_force, superseded_of};
@@ -106,6 +107,8 @@ pub(crate) fn offered_policies(
         if renames.is_some() {
             policies.extend(superseded_of(binder.store(), relation)?);
         }
+        let opened = as_opened(binder, relation.clone())?;
+        policies.extend(policies.iter().flat_map(|policy| policy.on_generated(&opened)).collect::<Vec<_>>());
         let renames = renames.unwrap_or_default();
         let readings = origins.touched.iter().filter(|origin| origin.column.is_none() && origin.source == **source);
         for reading in readings.filter(|_| !policies.is_empty()) {

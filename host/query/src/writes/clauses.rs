@@ -235,8 +235,12 @@ impl ResolvedMerge {
                 if let [position] = *slot
                     && !given.contains_key("default")
                     && (inserts || !columns.contains_key("default"))
+                    && rules.fill_in_default(position, &mut value)?
+                    && rules.is_supplied(position)
+                    && (inserts || !rules.is_identity(position))
                 {
-                    rules.fill_in_default(position, &mut value)?;
+                    // The table supplies a value that is not set.
+                    continue;
                 }
                 values.push((slot, template(value)));
             }

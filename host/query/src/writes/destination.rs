@@ -1,6 +1,5 @@
 //! A table that the caller may write rows to, and what their filters and masks keep them from changing.
 
-use crate::bind::tables::govern_scan;
 use lakewarden_audit::Audited;
 use lakewarden_catalog::Caller;
 use lakewarden_storage::Operation;
@@ -46,7 +45,7 @@ impl Destination {
 
     /// The rows as the writer sees them, each with its address in a last column of that name.
     pub(super) fn rows_with_addresses(&self, binder: &Binder, name: &str) -> Result<LogicalPlan> {
-        govern_scan(binder, &self.access, &self.rules.schema, self.open.scan_with_addresses(self.access.grant(), name)?)
+        binder.gate()?.govern_table(&self.access, self.open.scan_with_addresses(self.access.grant(), name)?)
     }
 
     /// The positions of the columns whose values in existing rows the writer may not set.

@@ -1,5 +1,6 @@
 //! Makes a merge's new rows from the values that its query gives, and from the raw rows that they replace.
 
+use datafusion::arrow::compute::and;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, StructArray, new_null_array};
@@ -32,15 +33,23 @@ pub(super) fn revise(
             None => new_null_array(field.data_type(), count),
         })
         .collect();
+    let mut nulls_given = Vec::new();
     for ((slot, numbers), values) in slots.iter().zip(changes.columns().iter().skip(FIRST_VALUE)) {
         let is_set = BooleanArray::from_unary(clauses, |clause| numbers.contains(&clause));
+        if let [position] = **slot
+            && rules.is_supplied(position)
+        {
+            nulls_given.push((position, is_null(values).and_then(|null| and(&is_set, &null)).map_err(arrow_failed)?));
+        }
         if let Some((column, path)) =
             slot.split_first().and_then(|(position, path)| Some((columns.get_mut(*position)?, path)))
         {
             *column = with_values(column, path, &is_set, values).map_err(arrow_failed)?;
         }
     }
-    rules.admit(columns, count, old.is_none())
+    let rows = rules.admit(columns, count, old.is_none())?;
+    nulls_given.iter().try_for_each(|(position, was_null)| rules.require_nulls_kept(*position, was_null, &rows))?;
+    Ok(rows)
 }
 
 /// As in Spark, a struct that is NULL becomes one whose other fields are.

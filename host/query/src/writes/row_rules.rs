@@ -1,7 +1,10 @@
 //! What a table asks of its rows, and the values that it supplies: defaults, generated columns and identities.
 
+use datafusion::arrow::array::BooleanArray;
+use datafusion::arrow::compute::{and, is_not_null};
 use lakewarden_policies::sql::Token;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, RecordBatch, RecordBatchOptions};
@@ -38,6 +41,8 @@ pub struct RowRules {
     /// A default that cannot be computed stops only the writes that need it.
     defaults: BTreeMap<usize, Result<ScalarValue>>,
     supplies_values: bool,
+    /// Generated and identity columns to which the statement gives a value of its own in every row.
+    given: BTreeSet<usize>,
 }
 
 pub(super) fn arrow_failed(error: ArrowError) -> Error {
@@ -89,6 +94,7 @@ impl RowRules {
             generated,
             defaults,
             supplies_values: true,
+            given: BTreeSet::new(),
         })
     }
 
@@ -155,13 +161,46 @@ impl RowRules {
         Lexed::new(&literal(&self.default_of(position)?.to_array().map_err(explain_error)?, 0)?)?.expression()
     }
 
-    /// Replaces the keyword `DEFAULT`.
-    pub fn fill_in_default(&self, position: usize, value: &mut ast::Expr) -> Result<()> {
-        if matches!(value, ast::Expr::Identifier(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case("default"))
-        {
+    /// Replaces the keyword `DEFAULT`, and says whether the value was that.
+    pub fn fill_in_default(&self, position: usize, value: &mut ast::Expr) -> Result<bool> {
+        let is_default = matches!(value, ast::Expr::Identifier(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case("default"));
+        if is_default {
             *value = self.default_as_sql(position)?;
         }
-        Ok(())
+        Ok(is_default)
+    }
+
+    /// A NULL in one of these columns is then the statement's own, and does not ask for the table's value.
+    pub fn expect_values_for(&mut self, positions: impl IntoIterator<Item = usize>) {
+        self.given = positions.into_iter().filter(|position| self.is_supplied(*position)).collect();
+    }
+
+    /// Fails if the table has supplied a value in a row to which the statement gave NULL.
+    pub(super) fn require_nulls_kept(
+        &self,
+        position: usize,
+        was_null: &BooleanArray,
+        rows: &RecordBatch,
+    ) -> Result<()> {
+        let is_replaced =
+            is_not_null(rows.column(position)).and_then(|now| and(was_null, &now)).map_err(arrow_failed)?;
+        if is_replaced.true_count() > 0 { Err(self.null_refusal(position)) } else { Ok(()) }
+    }
+
+    /// Fails if the table supplies the column's values, and the value has a NULL in it.
+    pub fn refuse_null(&self, position: usize, value: &ast::Expr) -> Result<()> {
+        let null = ast::visit_expressions(value, |part| match part {
+            ast::Expr::Value(literal) if literal.value == ast::Value::Null => ControlFlow::Break(()),
+            _ => ControlFlow::Continue(()),
+        });
+        if self.is_supplied(position) && null.is_break() { Err(self.null_refusal(position)) } else { Ok(()) }
+    }
+
+    fn null_refusal(&self, position: usize) -> Error {
+        ErrorClass::ConstraintViolation.error(format_args!(
+            "A row gives NULL to the generated column {}. Leave the column out, or write DEFAULT. Nothing was written.",
+            self.schema.field(position).name()
+        ))
     }
 
     /// By a column's name in lower case, its value for the rows of a file that lacks it.
@@ -236,7 +275,13 @@ impl RowRules {
     /// Runs the plan, and fails at the first batch with a row that the table refuses.
     pub async fn admitted(&self, plan: BoundPlan, audited: Audited) -> Result<NewRows> {
         let rules = self.clone();
-        let admit = move |rows: RecordBatch| rules.admit(rows.columns().to_vec(), rows.num_rows(), true);
+        let admit = move |given: RecordBatch| {
+            let rows = rules.admit(given.columns().to_vec(), given.num_rows(), true)?;
+            for position in &rules.given {
+                rules.require_nulls_kept(*position, &is_null(given.column(*position)).map_err(arrow_failed)?, &rows)?;
+            }
+            Ok(rows)
+        };
         Ok(plan.execute(audited).await?.map(move |rows| admit(rows.map_err(explain_error)?)).boxed())
     }
 }

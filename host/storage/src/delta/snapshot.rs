@@ -3,6 +3,9 @@
 use super::columns::Columns;
 use super::conflicts::PartitionFilters;
 use super::scan::LiveFiles;
+use datafusion::arrow::datatypes::Field;
+use lakewarden_policies::Name;
+use lakewarden_policies::sql::{Lexed, Token};
 use object_store::path::Path;
 use std::collections::BTreeMap;
 use std::ops::Deref;
@@ -215,9 +218,25 @@ pub fn columns_of(schema: &SchemaRef) -> Vec<Column> {
             (field.is_nullable(), fact("comment").cloned(), is_char(field));
         let id = fact(super::fields::ID).and_then(|id| id.parse().ok());
         column.id = id.zip(fact(super::fields::PHYSICAL_NAME).cloned());
+        column.generated_from =
+            fact(super::fields::GENERATED).map(|sql| inputs_of(sql, field, schema)).unwrap_or_default();
         column
     });
     columns.collect()
+}
+
+/// The other columns that a generated column's SQL names. If that cannot be read, it may name any.
+fn inputs_of(sql: &str, own: &Field, schema: &SchemaRef) -> Vec<Name> {
+    let others = schema.fields().iter().filter(|field| field.name() != own.name());
+    let others = others.filter_map(|field| Name::new(field.name()).ok());
+    let Ok(lexed) = Lexed::new(sql) else { return others.collect() };
+    let tokens: Vec<_> = lexed.tokens().filter(|token| !matches!(token, Token::Whitespace(_))).collect();
+    let is_named = |name: &Name| {
+        tokens.iter().enumerate().any(|(at, token)| {
+            matches!(token, Token::Word(word) if name.is(&word.value)) && tokens.get(at + 1) != Some(&&Token::LParen)
+        })
+    };
+    others.filter(is_named).collect()
 }
 
 impl TableSnapshot for DeltaSnapshot {

@@ -55,7 +55,7 @@ pub(super) fn read(file: &SourceFile, positions: &[usize], progress: Option<Prog
         let columns = batch.schema_ref().fields().iter().zip(batch.columns()).map(column).collect();
         let lines = (rows + 1..=rows + batch.num_rows() as u64).collect();
         rows += batch.num_rows() as u64;
-        if !sink(Chunk { columns, lines, faults: Vec::new() })? {
+        if !sink(Chunk { columns, lines, faults: Vec::new(), objects: Vec::new() })? {
             break;
         }
     }

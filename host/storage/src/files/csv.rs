@@ -298,7 +298,7 @@ impl CsvFile {
                 Ok(values)
             });
             let columns = columns.collect::<Result<_>>()?;
-            if !sink(Chunk { columns, lines, faults })? || has_ended {
+            if !sink(Chunk { columns, lines, faults, objects: Vec::new() })? || has_ended {
                 return Ok(());
             }
         }

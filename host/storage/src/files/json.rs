@@ -119,9 +119,9 @@ pub(super) fn read(
                 None => rows.push(Some(text)),
             }
         }
-        let rows: Vec<_> = rows.iter().map(Option::as_deref).collect();
+        let texts: Vec<_> = rows.iter().map(Option::as_deref).collect();
         let values =
-            values_by_key(&rows, &wanted).ok_or_else(|| file.invalid("the file changed while it was read."))?;
+            values_by_key(&texts, &wanted).ok_or_else(|| file.invalid("the file changed while it was read."))?;
         let column = |(field, mut values): (&Arc<Field>, Vec<Option<&str>>)| {
             if let Some(column) = column_of(&values, field.data_type()) {
                 return Ok(column);
@@ -138,10 +138,16 @@ pub(super) fn read(
             column_of(&values, field.data_type()).ok_or_else(|| file.invalid(misfit("", field)))
         };
         let columns = wanted.iter().zip(values).map(column).collect::<Result<_>>()?;
-        if lines.is_empty() || !sink(Chunk { columns, lines, faults })? {
+        let objects = if options.is_lenient() { rows } else { Vec::new() };
+        if lines.is_empty() || !sink(Chunk { columns, lines, faults, objects })? {
             return Ok(());
         }
     }
+}
+
+/// A key's value as the row has it, which for a number is without quotes.
+pub(super) fn as_written<'a>(object: &'a str, key: &str) -> Option<&'a str> {
+    members(object).find(|(own, _)| own.to_lowercase() == key.to_lowercase()).map(|(_, value)| value)
 }
 
 fn present(value: &str) -> Option<&str> {

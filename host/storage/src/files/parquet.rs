@@ -162,7 +162,12 @@ impl ParquetFile {
                     Some(leaves) => rebased(column, &mut leaves.iter().copied()).map_err(|error| failed(file, error)),
                     None => Ok(column.clone()),
                 });
-            if !sink(Chunk { columns: columns.collect::<Result<_>>()?, lines, faults: Vec::new() })? {
+            if !sink(Chunk {
+                columns: columns.collect::<Result<_>>()?,
+                lines,
+                faults: Vec::new(),
+                objects: Vec::new(),
+            })? {
                 break;
             }
         }

@@ -242,7 +242,7 @@ impl FileSet {
         schema: &SchemaRef,
         sources: &[Option<usize>],
         strays: &[(usize, &str)],
-        Chunk { mut columns, lines, mut faults }: Chunk,
+        Chunk { mut columns, lines, mut faults, objects }: Chunk,
     ) -> Result<RecordBatch> {
         let located = |lines: &[u64], row: usize, error: Error| {
             let unit = if matches!(self.format, FileFormat::Parquet | FileFormat::Avro) { "row" } else { "line" };
@@ -276,6 +276,10 @@ impl FileSet {
             let (nulls, problem) = (column.logical_nulls(), || format!("there is no column {name}."));
             let given = (0..rows).filter(|row| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(*row)));
             faults.extend(given.map(|row| Fault::in_value(row, name, column, invalid(row, problem()))));
+        }
+        for Fault { row, column, text, .. } in &mut faults {
+            let written = objects.get(*row).and_then(|object| json::as_written(object.as_ref()?, column.as_ref()?));
+            written.into_iter().for_each(|written| written.clone_into(text));
         }
         let fates = self
             .options

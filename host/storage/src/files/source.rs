@@ -51,6 +51,8 @@ pub(super) struct Chunk {
     pub(super) lines: Vec<u64>,
     /// Empty unless the options are lenient. What they speak of is NULL in the columns.
     pub(super) faults: Vec<Fault>,
+    /// For lenient options and a JSON file, each row as it was written.
+    pub(super) objects: Vec<Option<String>>,
 }
 
 /// Takes a chunk, and says whether more are wanted.

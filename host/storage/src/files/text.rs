@@ -43,7 +43,12 @@ pub(super) fn read(file: &SourceFile, options: &ReadOptions, progress: Option<Pr
             }
         }
         if lines.is_empty()
-            || !sink(Chunk { columns: vec![Arc::new(StringArray::from(values))], lines, faults: Vec::new() })?
+            || !sink(Chunk {
+                columns: vec![Arc::new(StringArray::from(values))],
+                lines,
+                faults: Vec::new(),
+                objects: Vec::new(),
+            })?
         {
             return Ok(());
         }

@@ -20,6 +20,15 @@ pub const METASTORE_RESTORING: &str = "metastore.restoring";
 pub const SHARED_FILE: &str = "metastore.shared";
 /// Its name until the database is known to be set up.
 pub const SHARED_PENDING: &str = "metastore.sharing";
+/// Marks the own home of a server whose metastore is in a database, since that home holds no metastore.
+pub const SERVER_FILE: &str = "server.home";
+
+/// Whether the folder is a home or a backup of one, whoever it belongs to.
+pub fn is_home(folder: &Path) -> bool {
+    let holds = |name: &str| folder.join(name).exists();
+    [METASTORE_COPY, METASTORE_RESTORING].into_iter().any(holds)
+        || holds(MANAGED_FOLDER) && [METASTORE_FILE, SHARED_FILE, SHARED_PENDING, SERVER_FILE].into_iter().any(holds)
+}
 
 /// Fails for a folder that holds a backup, an unfinished restore, or a home without its metastore.
 ///
