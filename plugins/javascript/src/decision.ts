@@ -1,17 +1,22 @@
 /** A dialect of SQL for filters and masks. */
 export type Dialect = "datafusion" | "duckdb" | "polars" | "postgres" | "spark" | "trino";
 
+/** Something more that your code enforces. Without it, a request that needs it is denied. */
+export type Feature = "lookups" | "views" | "functions";
+
 /** May `principal` do `action` on `resource`? */
 export interface DecisionRequest {
   principal: string;
-  /** A privilege in lower snake case, such as `select`. */
+  /** A privilege in lower snake case, such as `select`, or `list_tables`. */
   action: string;
-  /** A full name, such as `main.hr.staff`. */
+  /** A full name, such as `main.hr.staff`. For `list_tables` it is a catalog, a schema, or empty for all. */
   resource: string;
   dialect?: Dialect | undefined;
   workspace?: string | undefined;
+  features?: readonly Feature[] | undefined;
 }
 
+/** A denial lacks the optional fields, and so does the reply of an older module. */
 export interface Decision {
   allow: boolean;
   reasons: string[];
@@ -21,46 +26,47 @@ export interface Decision {
   masks: Record<string, string>;
   /** The table's columns, as the catalog spells and orders them. */
   columns: string[];
+  /** The catalog's type for each of `columns`, such as `decimal(10,2)`. It is empty if unknown. */
+  types?: string[];
+  /** The names of the mapping tables that the SQL reads. */
+  lookups?: string[];
+  /** The tables whose raw rows the SQL reads, by the name that it gives them. */
+  sources?: Record<string, SourceTable>;
+  /** Unless it is null, a SELECT on `sources` that takes the place of the table's own rows. */
+  query?: string | null;
+  /** The Wasm functions that the SQL calls, by the name that it calls. */
+  functions?: Record<string, WasmFunction>;
+  /** For `list_tables`, the tables and views on which the principal has `SELECT`. */
+  tables?: ListedTable[];
+}
+
+export interface SourceTable {
+  /** Its catalog, schema and name. */
+  parts: string[];
+  /** Only those that the SQL reads. */
+  columns: string[];
+  types: string[];
+  /** A query in Lakewarden's SQL that gives those columns, for every row that can matter to the principal. */
+  fetch: string;
+}
+
+export interface WasmFunction {
+  /** The SHA-256 of `code`, in hex. */
+  module: string;
+  /** The Wasm module that exports `handler`. */
+  code: Uint8Array;
+  handler: string;
+  parameters: string[];
+  returns: string;
+}
+
+export interface ListedTable {
+  /** The `resource` for a request about it. */
+  name: string;
+  /** Its catalog, schema and name. */
+  parts: string[];
 }
 
 export function denial(reasons: string[]): Decision {
   return { allow: false, reasons, rowFilter: null, masks: Object.create(null), columns: [] };
-}
-
-/** Reads a reply, or throws. No field has a default, since a missing filter must not mean every row. */
-export function parse(reply: Uint8Array): Decision {
-  const { allow, reasons, row_filter: rowFilter, masks, columns } = fields(reply);
-  if (allow === false && isStrings(reasons)) {
-    return denial(reasons.length > 0 ? reasons : ["the policy module gave no reason"]);
-  }
-  if (allow === true && isStrings(reasons) && isStrings(columns) && isObject(masks)) {
-    const masksFit = Object.entries(masks).every(([name, sql]) => columns.includes(name) && isSql(sql));
-    const areDistinct = new Set(columns.map((name) => name.toLowerCase())).size === columns.length;
-    if (masksFit && areDistinct && (rowFilter === null || isSql(rowFilter))) {
-      // With a prototype, a column named `constructor` would seem to have a mask.
-      return { allow, reasons, rowFilter, masks: Object.setPrototypeOf(masks, null), columns };
-    }
-  }
-  throw new Error("its reply is malformed: a field is missing or wrong");
-}
-
-function fields(reply: Uint8Array): Record<string, unknown> {
-  try {
-    const value: unknown = JSON.parse(new TextDecoder("utf-8", { fatal: true }).decode(reply));
-    return isObject(value) ? value : {};
-  } catch {
-    throw new Error("its reply is malformed: it is not JSON");
-  }
-}
-
-function isObject(value: unknown): value is Record<string, unknown> {
-  return typeof value === "object" && value !== null && !Array.isArray(value);
-}
-
-function isStrings(value: unknown): value is string[] {
-  return Array.isArray(value) && value.every((item) => typeof item === "string");
-}
-
-function isSql(value: unknown): value is string {
-  return typeof value === "string" && value !== "";
 }

@@ -1,8 +1,12 @@
 // The module that `lakewarden serve` gives, kept for as long as the server vouches for it.
 
-import type { Bytes, Reader } from "./sources.js";
+import type { Options } from "./policy.js";
+import { type Post, reporter } from "./reports.js";
+import { isSigned } from "./signature.js";
+import type { Bytes, Reader, Source } from "./sources.js";
+import { milliseconds, seconds } from "./time.js";
 
-export interface ServerOptions {
+export interface ServerOptions extends Options {
   /** A bearer token whose principal has `READ POLICIES`. */
   token: string;
   /** A decision first asks the server for changes, if this long has passed. The default is 5. */
@@ -16,12 +20,7 @@ export interface ServerOptions {
 /** An answer that ends trust in the module at once, as an outage does not. */
 class Refusal extends Error {}
 
-// Node's timers fire at once when set to longer.
-const MAX_TIMEOUT_MS = 2 ** 31 - 1;
-
-const seconds = () => performance.now() / 1000;
-
-export function fromServer(location: string | URL, options: ServerOptions): Reader {
+export function fromServer(location: string | URL, options: ServerOptions): Source {
   const { intervalSeconds: interval = 5, maxStalenessSeconds: limit = 60, timeoutSeconds: timeout = 30 } = options;
   const url = httpUrl(location);
   const token = typeof options.token === "string" ? options.token.trim() : "";
@@ -34,16 +33,22 @@ export function fromServer(location: string | URL, options: ServerOptions): Read
   }
   let held: { tag: string | null; bytes: Bytes } | undefined;
   let fault: string | undefined;
+  let reportOutage: { fault: string; until: number } | undefined;
   let confirmedAt = -Infinity;
   let dueAt = -Infinity;
 
-  async function download(): Promise<void> {
-    const response = await fetch(url, {
+  function send(to: string | URL, headers: Record<string, string>, more?: RequestInit): Promise<Response> {
+    return fetch(to, {
       cache: "no-store",
       redirect: "manual",
-      headers: { Authorization: `Bearer ${token}`, ...(held?.tag && { "If-None-Match": held.tag }) },
-      signal: AbortSignal.timeout(Math.min(Math.ceil(timeout * 1000), MAX_TIMEOUT_MS)),
+      headers: { Authorization: `Bearer ${token}`, ...headers },
+      signal: AbortSignal.timeout(milliseconds(timeout)),
+      ...more,
     }).catch(unreachable);
+  }
+
+  async function download(): Promise<void> {
+    const response = await send(url, held?.tag ? { "If-None-Match": held.tag } : {});
     const { status } = response;
     if (status === 200) {
       const bytes = new Uint8Array(await response.arrayBuffer().catch(unreachable));
@@ -51,11 +56,7 @@ export function fromServer(location: string | URL, options: ServerOptions): Read
       return;
     }
     await response.body?.cancel().catch(() => {});
-    if (status === 401 || status === 403) {
-      throw new Refusal(`refused the token with status ${status}: it must be valid, and have READ POLICIES`);
-    }
-    if (status === 408 || status === 429 || status >= 500) throw new Error(`answered with status ${status}`);
-    if (status !== 304 || !held?.tag) throw new Refusal(`answered with status ${status}`);
+    if (status !== 304 || !held?.tag) throw failure(status);
   }
 
   async function poll(): Promise<void> {
@@ -71,7 +72,7 @@ export function fromServer(location: string | URL, options: ServerOptions): Read
     }
   }
 
-  return async () => {
+  const read: Reader = async () => {
     if (seconds() >= dueAt) await poll();
     if (!held) throw new Error(`its server ${fault}`);
     if (fault && seconds() - confirmedAt > limit) {
@@ -79,6 +80,36 @@ export function fromServer(location: string | URL, options: ServerOptions): Read
     }
     return held.bytes;
   };
+
+  const post: Post = async (body) => {
+    // A server that hangs must not hold up every decision.
+    const known = fault ?? (reportOutage && seconds() < reportOutage.until ? reportOutage.fault : undefined);
+    if (known) return { fault: known, isRefusal: false };
+    try {
+      const headers = { "Content-Type": "application/json" };
+      const response = await send(new URL("decisions", url), headers, { method: "POST", body });
+      // Read to its end, so that the connection serves again.
+      await response.arrayBuffer().catch(() => {});
+      // A server from before there were reports has no such route, and does not sign its modules either.
+      const takesNone = response.status === 404 && held !== undefined && !isSigned(held.bytes);
+      if (response.status !== 200 && !takesNone) throw failure(response.status);
+      return undefined;
+    } catch (error) {
+      const [{ message }, isRefusal] = [error as Error, error instanceof Refusal];
+      if (!isRefusal) reportOutage = { fault: message, until: seconds() + interval };
+      return { fault: message, isRefusal };
+    }
+  };
+
+  return { read, report: reporter(post) };
+}
+
+function failure(status: number): Error {
+  if (status === 401 || status === 403) {
+    return new Refusal(`refused the token with status ${status}: it must be valid, and have READ POLICIES`);
+  }
+  const isOutage = status === 408 || status === 429 || status >= 500;
+  return new (isOutage ? Error : Refusal)(`answered with status ${status}`);
 }
 
 function httpUrl(location: string | URL): string {

@@ -1,9 +1,16 @@
 // Where a module comes from, on every platform.
 
+import type { Reporter } from "./reports.js";
+
 export type Bytes = Uint8Array<ArrayBuffer>;
 
 /** Gives the module as it is now, or throws. Calls never overlap. */
 export type Reader = () => Promise<Bytes>;
+
+export interface Source {
+  read: Reader;
+  report?: Reporter;
+}
 
 const TIMEOUT_MS = 60_000;
 

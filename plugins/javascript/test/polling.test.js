@@ -1,17 +1,11 @@
 import assert from "node:assert/strict";
-import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdtemp, rm } from "node:fs/promises";
 import { createServer } from "node:http";
-import { tmpdir } from "node:os";
-import { join } from "node:path";
-import { createInterface } from "node:readline";
 import { test } from "node:test";
 import { inspect } from "node:util";
 import { loadFromServer } from "lakewarden";
+import { DECISIONS, lakewarden, ROUTE } from "./lakewarden.js";
 import { allow, stub } from "./stubs.js";
-
-const ROUTE = "/api/lakewarden/v1/policy.wasm";
 
 async function outcome(policy) {
   const { allow, reasons } = await policy.decide({
@@ -20,31 +14,6 @@ async function outcome(policy) {
     resource: "main.default.staff",
   });
   return allow ? "allowed" : reasons.join("; ");
-}
-
-async function lakewarden(t) {
-  const binary = process.env.LAKEWARDEN;
-  assert.ok(binary, "Set LAKEWARDEN to the path of the lakewarden binary.");
-  const folder = await mkdtemp(join(tmpdir(), "lakewarden-"));
-  const others = Object.entries(process.env).filter(([name]) => !name.startsWith("LAKEWARDEN_"));
-  const env = { ...Object.fromEntries(others), LAKEWARDEN_HOME: join(folder, "home") };
-  const server = spawn(binary, ["serve", "--http", "127.0.0.1:0", "--flight", "off", "--postgres", "off"], { env });
-  const closed = once(server, "close");
-  const stop = () => {
-    server.kill("SIGKILL");
-    return closed;
-  };
-  t.after(() => stop().then(() => rm(folder, { recursive: true })));
-  const address = await new Promise((resolve, reject) => {
-    const log = [];
-    createInterface(server.stderr).on("line", (line) => {
-      log.push(line);
-      if (line.includes('"listening"')) resolve(JSON.parse(line).address);
-    });
-    closed.then(() => reject(new Error(log.join("\n"))), reject);
-  });
-  const sql = (script) => execFileSync(binary, ["sql", "--format", "json", script], { env, encoding: "utf8" });
-  return { url: `http://${address}${ROUTE}`, sql, stop };
 }
 
 test("follows a real server, and fails closed", async (t) => {
@@ -68,7 +37,8 @@ test("follows a real server, and fails closed", async (t) => {
   sql("REVOKE READ POLICIES ON METASTORE FROM app");
   assert.match(await outcome(revoked), /refused the token with status 403/);
   assert.match(await outcome(await follow("lwt_unknown")), /refused the token with status 401/);
-  const statuses = await Promise.all(requests.calls.map(async ({ result }) => (await result).status));
+  const polls = requests.calls.filter((call) => call.arguments[0] === url);
+  const statuses = await Promise.all(polls.map(async ({ result }) => (await result).status));
   assert.deepEqual(statuses, [200, 200, 200, 304, 403, 401]);
 
   await stop();
@@ -105,7 +75,7 @@ test("the token follows no redirect, and shows in no reason", async (t) => {
     reply = next;
     assert.match(await outcome(policy), expected);
   }
-  assert.deepEqual(new Set(paths), new Set([ROUTE]));
+  assert.deepEqual(new Set(paths), new Set([ROUTE, DECISIONS]));
 
   for (const [location, wrong] of [
     [url, { token: "secret\nmore" }],

@@ -1,5 +1,6 @@
 // Small modules that speak the Wasm interface, or break it.
 
+import { createHash, generateKeyPairSync, sign } from "node:crypto";
 import loadWabt from "wabt";
 
 const wabt = await loadWabt();
@@ -53,4 +54,28 @@ export function echoed(decision) {
 /** Traps on a request of over 200 bytes. That leaves its buffer held, so the same instance would trap for ever. */
 export function fragile() {
   return stub(allow(["a"]), { before: "(if (i32.gt_u (local.get $len) (i32.const 200)) (then unreachable))" });
+}
+
+export const LONG_REQUEST = { ...REQUEST, principal: "x".repeat(200) };
+
+/** Never answers `LONG_REQUEST`. */
+export function looping() {
+  return stub(allow(["a"]), { before: "(loop $again (br_if $again (i32.gt_u (local.get $len) (i32.const 200))))" });
+}
+
+/** Adds a custom section of under 128 bytes. */
+export function withSection(module, name, content) {
+  const header = Buffer.of(0, 1 + name.length + content.length, name.length);
+  return Buffer.concat([module, header, Buffer.from(name), content]);
+}
+
+/** A new key, and a function that signs a module with it. */
+export function signer() {
+  const { publicKey, privateKey } = generateKeyPairSync("ed25519");
+  const signed = (module) => {
+    const digest = createHash("sha256").update(module).digest();
+    const message = Buffer.concat([Buffer.from("lakewarden policy module 1:"), digest]);
+    return withSection(module, "lakewarden.signature", sign(null, message, privateKey));
+  };
+  return { key: publicKey.export({ type: "spki", format: "der" }).subarray(-32).toString("hex"), signed };
 }
