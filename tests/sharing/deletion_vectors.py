@@ -1,4 +1,4 @@
-"""A Delta table with deletion vectors, as another writer would leave it. Lakewarden writes none."""
+"""A Delta table with deletion vectors, as another writer would leave it."""
 
 import base64
 import io
