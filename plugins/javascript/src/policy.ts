@@ -37,7 +37,7 @@ export async function open(runner: Runner, { read, report }: Source, options: Op
 
   async function compile(bytes: Bytes): Promise<Instance> {
     if (keys) await verify(bytes, keys);
-    return { module: await WebAssembly.compile(bytes) };
+    return { module: await WebAssembly.compile(bytes), size: bytes.length };
   }
 
   async function reload(): Promise<Instance> {

@@ -16,11 +16,15 @@ export type Spawn = (onMessage: (outcome: Outcome) => void, onError: (reason: st
 /** Names one instance of a module, which is made on first use and lives until it is dropped or collected. */
 export interface Instance {
   module: WebAssembly.Module;
+  /** The module's length in bytes. */
+  size: number;
 }
 
 const DEFAULT_SECONDS = 10;
 const START_SECONDS = 30;
 const GRACE_MS = 20;
+const MAX_INSTANCES = 100;
+const MAX_GARBAGE_BYTES = 64 * 2 ** 20;
 
 let lastId = 0;
 
@@ -32,8 +36,9 @@ export class Runner {
   #pending: { resolve(outcome: Outcome): void; reject(error: Error): void } | undefined;
   #queue: Promise<unknown> = Promise.resolve();
   readonly #ids = new WeakMap<Instance, number>();
-  /** The instances that the present worker has. */
-  readonly #sent = new Set<number>();
+  /** The sizes of the instances that the present worker has. */
+  readonly #sent = new Map<number, number>();
+  #garbage = 0;
   readonly #collected = new FinalizationRegistry<number>((id) => this.#forget(id));
 
   constructor(spawn: Spawn) {
@@ -44,7 +49,7 @@ export class Runner {
   async run(instance: Instance, request: Uint8Array, seconds: number | undefined): Promise<Outcome> {
     const call = { id: this.#idOf(instance), module: instance.module, request };
     if (seconds === Infinity) return run(call) as Promise<Outcome>;
-    const outcome = this.#queue.then(() => this.#runWithin(call, seconds));
+    const outcome = this.#queue.then(() => this.#runWithin(call, instance.size, seconds));
     this.#queue = outcome.catch(() => {});
     return outcome;
   }
@@ -65,11 +70,14 @@ export class Runner {
   }
 
   #forget(id: number): void {
+    this.#garbage += this.#sent.get(id) ?? 0;
     if (this.#sent.delete(id)) this.#thread?.post({ id });
     else void run({ id });
   }
 
-  async #runWithin(call: Call, seconds: number | undefined): Promise<Outcome> {
+  async #runWithin(call: Call, size: number, seconds: number | undefined): Promise<Outcome> {
+    // Neither thread's collector sees what the other holds, so only ending the worker surely frees unused modules.
+    if (this.#garbage > MAX_GARBAGE_BYTES || this.#sent.size > MAX_INSTANCES) this.#stop("its worker was replaced");
     const mayRunHere = () => seconds === undefined && this.#hasWorkers === false;
     if (!this.#thread && !mayRunHere()) {
       await this.#start().catch((error: Error) => {
@@ -80,7 +88,7 @@ export class Runner {
     }
     if (!this.#thread) return run(call) as Promise<Outcome>;
     const module = this.#sent.has(call.id) ? undefined : call.module;
-    this.#sent.add(call.id);
+    this.#sent.set(call.id, size);
     return this.#await(() => this.#thread?.post({ ...call, module }), seconds ?? DEFAULT_SECONDS);
   }
 
@@ -119,6 +127,7 @@ export class Runner {
     this.#thread?.stop();
     this.#thread = undefined;
     this.#sent.clear();
+    this.#garbage = 0;
     this.#pending?.reject(new Error(reason));
   }
 }

@@ -63,9 +63,13 @@ export function looping() {
   return stub(allow(["a"]), { before: "(loop $again (br_if $again (i32.gt_u (local.get $len) (i32.const 200))))" });
 }
 
-/** Adds a custom section of under 128 bytes. */
+function leb128(number) {
+  return number < 128 ? [number] : [(number & 127) | 128, ...leb128(number >> 7)];
+}
+
+/** Adds a custom section. */
 export function withSection(module, name, content) {
-  const header = Buffer.of(0, 1 + name.length + content.length, name.length);
+  const header = Buffer.of(0, ...leb128(1 + name.length + content.length), name.length);
   return Buffer.concat([module, header, Buffer.from(name), content]);
 }
 

@@ -5,8 +5,10 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { test } from "node:test";
 import { pathToFileURL } from "node:url";
+import { Worker } from "node:worker_threads";
 import { load } from "lakewarden";
-import { allow, LONG_REQUEST, looping, REQUEST, stub } from "./stubs.js";
+import { serve } from "./server.js";
+import { allow, LONG_REQUEST, looping, REQUEST, stub, withSection } from "./stubs.js";
 
 const LIMIT = { decisionTimeoutSeconds: 2 };
 const reason = async (policy, request = REQUEST) => (await policy.decide(request)).reasons[0];
@@ -53,6 +55,25 @@ test("time in which the caller's thread is busy stops nothing", async () => {
   for (let step = 0; step < 100; step++) await null;
   Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 2500);
   assert.equal(await asked, "granted");
+});
+
+test("replaces a worker that holds large modules which are no longer used", async (t) => {
+  const padded = (column) => withSection(stub(allow([column])), "padding", Buffer.alloc(40 * 2 ** 20));
+  const files = new Map();
+  const policy = await load(`${(await serve(t, files)).origin}/policy.wasm`);
+  const terminate = t.mock.method(Worker.prototype, "terminate");
+  for (const column of ["a", "b", "c"]) {
+    files.set("/policy.wasm", padded(column));
+    assert.deepEqual((await policy.decide(REQUEST)).columns, [column]);
+  }
+  assert.equal(terminate.mock.callCount(), 1);
+});
+
+test("replaces a worker that holds many instances", async (t) => {
+  const terminate = t.mock.method(Worker.prototype, "terminate");
+  const policies = await Promise.all(Array.from({ length: 110 }, () => load(looping())));
+  for (const policy of [...policies, policies[0]]) assert.equal(await reason(policy), "granted");
+  assert.equal(terminate.mock.callCount(), 1);
 });
 
 test("beside a bundle that lacks the worker, only a limit that was asked for denies", async (t) => {
