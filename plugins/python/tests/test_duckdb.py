@@ -4,6 +4,7 @@ import duckdb
 import pyarrow
 import pytest
 
+import stubs
 from lakewarden import Denied, Policy
 from lakewarden.duckdb import govern
 from stubs import allow
@@ -65,3 +66,44 @@ def test_later_steps_see_only_the_result(connection: Connection, replying: Reply
     assert governed.filter("r = 'raw'").fetchall() == []
     with pytest.raises(duckdb.BinderException):
         governed.filter("unknown = 1")
+
+
+def test_a_macro_does_not_stand_in_for_a_function(connection: Connection, replying: Replying) -> None:
+    connection.sql("CREATE MACRO md5(text) AS text")
+    source = connection.sql("SELECT 'EU' AS r")
+    assert rows(source, replying(allow(["r"], masks={"r": "lower('md5(')"}))) == [("md5(",)]
+    with pytest.raises(Denied, match="macro 'md5'"):
+        rows(source, replying(allow(["r"], masks={"r": 'md5("r")'})))
+
+
+LOOKUP = allow(["r"], '"r" NOT IN (SELECT "x" FROM "a.b.c")', sources=stubs.source("a.b.c", x="string"))
+
+
+def test_lookups_need_scalar_subqueries_to_fail(connection: Connection, replying: Replying) -> None:
+    connection.sql("SET scalar_subquery_error_on_multiple_rows = false")
+    source = connection.sql("SELECT 'EU' AS r, 'US' AS x")
+    assert rows(source, replying(EU)) == [("EU",)]
+    with pytest.raises(Denied, match="scalar_subquery"):
+        govern(source, replying(LOOKUP), principal="ann", table="t", lookups={"a.b.c": source})
+
+
+def test_a_mapping_table_may_be_arrow_data_but_not_from_another_connection(
+    connection: Connection, replying: Replying
+) -> None:
+    source, policy = connection.sql("SELECT unnest(?) AS r", params=[["EU", "US"]]), replying(LOOKUP)
+    stream = pyarrow.table({"x": ["US"]}).to_reader()
+    result = govern(source, policy, principal="ann", table="t", lookups={"a.b.c": stream})
+    assert result.fetchall() == [("EU",)]
+    # A stream that is used up must not pass for an empty mapping table.
+    with pytest.raises(duckdb.Error, match="consumed"):
+        result.fetchall()
+    with pytest.raises(Denied, match="another connection"):
+        govern(source, policy, principal="ann", table="t", lookups={"a.b.c": duckdb.sql("SELECT 'US' AS x")})
+
+
+def test_each_source_is_scanned_only_where_it_is_named(connection: Connection, replying: Replying) -> None:
+    connection.sql("CREATE TABLE facts AS SELECT 'EU' AS r; CREATE TABLE mapping AS SELECT 'US' AS x")
+    lookups = {"a.b.c": connection.table("mapping")}
+    result = govern(connection.table("facts"), replying(LOOKUP), principal="ann", table="t", lookups=lookups)
+    [(_, plan)] = connection.sql(f"EXPLAIN (FORMAT json) {result.sql_query()}").fetchall()
+    assert (plan.count("facts"), plan.count("mapping"), plan.count("UNION")) == (1, 1, 0)

@@ -19,11 +19,6 @@ Table = tuple[list[str], list[tuple[object, ...]]]
 Read = Callable[..., Table]
 
 
-@pytest.fixture(params=["duckdb", "polars", "spark"])
-def engine(request: pytest.FixtureRequest) -> str:
-    return str(request.param)
-
-
 @pytest.fixture
 def read(engine: str, path: Path, request: pytest.FixtureRequest) -> Read:
     """Governs `ROWS` under three given names. A reply's SQL has backticks, which become the engine's quotes."""
@@ -35,7 +30,8 @@ def read(engine: str, path: Path, request: pytest.FixtureRequest) -> Read:
             masks = {name: sql.replace("`", mark) for name, sql in reply["masks"].items()}
             reply = module(reply | {"row_filter": row_filter, "masks": masks})
         path.write_bytes(reply)
-        policy, who = Policy(path), {"principal": "ann", "table": "main.hr.staff", "workspace": "prod"}
+        policy = Policy(path)
+        who: dict[str, Any] = {"principal": "ann", "table": "main.hr.staff", "workspace": "prod"}
         values = "VALUES " + ", ".join(map(str, ROWS)).replace("None", "NULL")
         if engine == "polars":
             frame = lakewarden.polars.govern(pl.DataFrame(ROWS, names, orient="row"), policy, **who)

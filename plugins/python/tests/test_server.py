@@ -1,54 +1,14 @@
 import http.client
 import json
-import os
-import subprocess
 import threading
-import time
-from collections.abc import Iterator
 from http.server import BaseHTTPRequestHandler, HTTPServer
-from pathlib import Path
 from typing import Any
 
 import pytest
 
 import stubs
 from lakewarden import Policy, _server
-
-ROUTE = "/api/lakewarden/v1/policy.wasm"
-
-
-class Lakewarden:
-    def __init__(self, folder: Path) -> None:
-        self.command = [os.environ["LAKEWARDEN"], "--home", str(folder / "home")]
-        self.environment = {key: value for key, value in os.environ.items() if not key.startswith("LAKEWARDEN_")}
-        self.log = folder / "server.log"
-        with self.log.open("w") as log:
-            serve = ["serve", "--http", "127.0.0.1:0", "--flight", "off", "--postgres", "off"]
-            self.process = subprocess.Popen([*self.command, *serve], env=self.environment, stderr=log)
-
-    def url(self) -> str:
-        while self.process.poll() is None:
-            for line in self.log.read_text().split("\n")[:-1]:
-                if '"listening"' in line:
-                    return f"http://{json.loads(line)['address']}{ROUTE}"
-            time.sleep(0.05)
-        pytest.fail(self.log.read_text())
-
-    def sql(self, script: str) -> str:
-        return subprocess.check_output(
-            [*self.command, "sql", "--format", "json", script], env=self.environment
-        ).decode()
-
-    def stop(self) -> None:
-        self.process.kill()
-        self.process.wait()
-
-
-@pytest.fixture
-def server(tmp_path: Path) -> Iterator[Lakewarden]:
-    server = Lakewarden(tmp_path)
-    yield server
-    server.stop()
+from servers import ROUTE, Lakewarden
 
 
 def outcome(policy: Policy) -> str:
@@ -61,7 +21,8 @@ def test_follows_a_real_server_and_fails_closed(server: Lakewarden, monkeypatch:
 
     def record(connection: http.client.HTTPConnection) -> http.client.HTTPResponse:
         response = getresponse(connection)
-        statuses.append(response.status)
+        if connection._method == "GET":  # type: ignore[attr-defined]
+            statuses.append(response.status)
         return response
 
     monkeypatch.setattr(http.client.HTTPConnection, "getresponse", record)
@@ -111,6 +72,10 @@ def test_the_token_follows_no_redirect_and_shows_in_no_reason() -> None:
         def do_GET(self) -> None:
             paths.append(self.path)
             self.wfile.write(steps[len(paths) - 1][0])
+
+        def do_POST(self) -> None:
+            self.rfile.read(int(self.headers["Content-Length"]))
+            self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n{}")
 
     with HTTPServer(("127.0.0.1", 0), Handler) as stub:
         threading.Thread(target=stub.serve_forever, daemon=True).start()

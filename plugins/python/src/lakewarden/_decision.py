@@ -1,7 +1,6 @@
-"""The module's answer, and the checks that it must pass."""
+"""The module's answer."""
 
-import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 
@@ -18,6 +17,29 @@ class Denied(Exception):
 
 
 @dataclass(frozen=True)
+class Source:
+    """A table whose raw rows a decision's SQL reads."""
+
+    parts: tuple[str, ...]
+    columns: tuple[str, ...]
+    types: tuple[str, ...]
+    fetch: str
+    """A query in Lakewarden's SQL that gives `columns` for all the rows that can matter to the principal."""
+
+
+@dataclass(frozen=True)
+class Function:
+    """A Wasm function that a decision's SQL calls."""
+
+    module: str
+    """The SHA-256 of `code`, in hexadecimal."""
+    handler: str
+    parameters: tuple[str, ...]
+    returns: str
+    code: bytes = field(repr=False)
+
+
+@dataclass(frozen=True)
 class Decision:
     """An answer to one request. It is true only if it allows."""
 
@@ -29,36 +51,18 @@ class Decision:
     """SQL over raw values that replaces each masked column."""
     columns: tuple[str, ...] = ()
     """The table's columns, as the catalog spells and orders them."""
+    types: tuple[str, ...] = ()
+    """The catalog's type of each of `columns`. Empty if the module is too old to tell."""
+    lookups: tuple[str, ...] = ()
+    """The mapping tables that the SQL reads."""
+    sources: Mapping[str, Source] = field(default_factory=dict)
+    """Every table whose raw rows the SQL reads, by the one identifier that stands for it there."""
+    query: str | None = None
+    """A query on `sources` that takes the place of the table's own rows."""
+    functions: Mapping[str, Function] = field(default_factory=dict)
+    """The Wasm functions that the SQL calls, by the name that it calls."""
+    tables: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """For the action `list_tables`, the name of each table and view, and the parts of that name."""
 
     def __bool__(self) -> bool:
         return self.allow
-
-
-def parse(reply: bytes) -> Decision:
-    """Reads a reply. No field has a default, since a missing filter must not mean every row."""
-    try:
-        fields = json.loads(reply.decode())
-    except (ValueError, RecursionError):
-        raise Denied("the policy module's reply is malformed: it is not JSON") from None
-    match fields:
-        case {"allow": False, "reasons": list(reasons)} if _strings(reasons):
-            return Decision(False, tuple(reasons) or ("the policy module gave no reason",))
-        case {
-            "allow": True,
-            "reasons": list(reasons),
-            "row_filter": None | str() as row_filter,
-            "masks": dict(masks),
-            "columns": list(columns),
-        } if (
-            _strings([*reasons, *columns])
-            and all(isinstance(sql, str) and sql for sql in masks.values())
-            and row_filter != ""
-            and masks.keys() <= set(columns)
-            and len({name.lower() for name in columns}) == len(columns)
-        ):
-            return Decision(True, tuple(reasons), row_filter, masks, tuple(columns))
-    raise Denied("the policy module's reply is malformed: a field is missing or wrong")
-
-
-def _strings(values: Iterable[object]) -> bool:
-    return all(isinstance(value, str) for value in values)
