@@ -1,6 +1,6 @@
 //! What other engines are told. `plugins/conformance` runs the SQL on them.
 
-use lakewarden_portable::Bundle;
+use lakewarden_portable::{Bundle, Options};
 use serde_json::{Value, json};
 
 use crate::lake::Lake;
@@ -19,12 +19,12 @@ fn lake() -> Lake {
 
 fn bundle(lake: &Lake) -> Bundle {
     let all = lake.engine.contents().unwrap();
-    Bundle::new(&all.principals, &all.members, &all.objects, &all.grants, &all.rules).unwrap()
+    Bundle::new(&all.principals, &all.members, &all.objects, &all.grants, &all.rules, Options::default()).unwrap()
 }
 
 pub(crate) fn ask(lake: &Lake, principal: &str, table: &str, dialect: Option<&str>) -> Value {
     let request = json!({"principal": principal, "action": "select", "resource": format!("main.default.{table}"), "dialect": dialect});
-    serde_json::from_slice(&bundle(lake).load().decide(request.to_string().as_bytes())).unwrap()
+    serde_json::from_slice(&bundle(lake).load().unwrap().decide(request.to_string().as_bytes())).unwrap()
 }
 
 #[track_caller]
@@ -52,8 +52,8 @@ fn what_is_off_the_list_is_warned_of_and_denied_to_those_it_restricts() {
     let lake = lake();
     lake.admin("CREATE FUNCTION mask(s STRING) RETURN s");
     let cases = [
-        ("sha1(ssn)", "the function sha1"),
-        ("(SELECT CAST(max(n) AS STRING) FROM open)", "a subquery"),
+        ("soundex(ssn)", "the function soundex"),
+        ("(SELECT CAST(n AS STRING) FROM open LIMIT 1)", "LIMIT"),
         ("regexp_replace(ssn, '\\\\d*', '#')", "can match empty text"),
         ("regexp_replace(ssn, '\\\\d(?=\\\\d{4})', '#')", "this syntax in a regular expression"),
         ("CAST(IF(is_member('hr'), sqrt(length(ssn)), length(ssn)) AS STRING)", "the function sqrt"),
@@ -65,7 +65,10 @@ fn what_is_off_the_list_is_warned_of_and_denied_to_those_it_restricts() {
         lake.admin(&format!(
             "CREATE OR REPLACE FUNCTION last_four(ssn STRING) RETURN IF(is_member('hr'), ssn, {expression})"
         ));
-        is_denied(ask(&lake, "ann", "staff", Some("spark")), &expected.replace("the function sqrt", "type is unclear"));
+        is_denied(
+            ask(&lake, "ann", "staff", Some("spark")),
+            &expected.replace("the function sqrt", "type is unclear").replace("LIMIT", "a subquery"),
+        );
         assert_eq!(ask(&lake, "admin", "staff", Some("spark"))["allow"], true);
         assert!(bundle(&lake).warnings().unwrap().concat().contains(expected), "{expression}");
     }

@@ -138,10 +138,41 @@ fn no_path_reaches_another_home_below_a_location() {
             format!("SELECT * FROM read_files('$DATA/{}*/shared/*.csv')", folder.split_at(2).0),
             format!("COPY (SELECT 1 AS n) TO '$DATA/{folder}/shared/new.csv'"),
             format!("CREATE TABLE t (n INT) LOCATION '$DATA/{folder}/shared/t'"),
+            format!("SELECT * FROM read_files('$DATA/{}*/shared/missing*')", folder.split_at(2).0),
         ] {
             let error = lake.run("admin", &statement).unwrap_err();
             assert!(error.message.contains("home of another Lakewarden"), "{statement}: {error}");
         }
     }
     assert_eq!(lake.run("admin", "SELECT * FROM read_files('$DATA/*.csv')").unwrap(), ["1"]);
+}
+
+#[test]
+fn a_table_neither_takes_in_another_home_nor_vacuums_it() {
+    let lake = Lake::new();
+    lake.admin("CREATE EXTERNAL LOCATION data URL '$DATA'; CREATE TABLE t LOCATION '$DATA/t' AS SELECT 1 AS n");
+    for home in ["data/t/home", "data/above/home"].map(|home| lake.path(home)) {
+        std::fs::create_dir_all(home.join("__lakewarden")).unwrap();
+        for name in ["metastore.db", "audit.db"] {
+            std::fs::File::create(home.join(name)).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+        }
+    }
+    lake.admin("VACUUM t");
+    assert_eq!(files_in(&lake.path("data/t/home")).len(), 2);
+    for (statement, cause) in [
+        ("CREATE TABLE above LOCATION '$DATA/above'", "holds the home"),
+        ("COPY (SELECT 1) TO '$DATA/new/_delta_log/0.json'", "would pass for"),
+        ("COPY (SELECT 1) TO '$DATA/metastore.copy' (FORMAT CSV)", "would pass for"),
+    ] {
+        assert!(lake.run("admin", statement).unwrap_err().message.contains(cause), "{statement}");
+    }
+}
+
+#[test]
+fn a_jsonl_file_has_one_object_on_each_line() {
+    let lake = Lake::new();
+    lake.admin(
+        "CREATE EXTERNAL LOCATION data URL '$DATA'; COPY (SELECT id FROM range(2) ORDER BY id) TO '$DATA/ids.jsonl'",
+    );
+    assert_eq!(std::fs::read_to_string(lake.path("data/ids.jsonl")).unwrap(), "{\"id\":0}\n{\"id\":1}\n");
 }

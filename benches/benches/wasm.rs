@@ -13,7 +13,7 @@ use arrow_array::{ArrayRef, StringArray};
 use criterion::{Criterion, SamplingMode, criterion_group, criterion_main};
 use lakewarden_metastore::Contents;
 use lakewarden_module::Guest;
-use lakewarden_portable::Bundle;
+use lakewarden_portable::{Bundle, Options};
 use lakewarden_sandbox::{Limits, Sandbox};
 
 const ROWS: usize = 10_000_000;
@@ -22,9 +22,12 @@ const BATCH_ROWS: usize = 8_192;
 fn decision(criterion: &mut Criterion) {
     let all: Contents =
         lakewarden_policy_files::read_snapshot(&Path::new(env!("CARGO_MANIFEST_DIR")).join("examples.json")).unwrap();
-    let module = lakewarden_compiler::compile(&all, None).unwrap().module;
+    let module = lakewarden_compiler::compile(&all, &Options::default(), None).unwrap().module;
     println!("The module has {} bytes.", module.len());
-    let native = Bundle::new(&all.principals, &all.members, &all.objects, &all.grants, &all.rules).unwrap().load();
+    let native = Bundle::new(&all.principals, &all.members, &all.objects, &all.grants, &all.rules, Options::default())
+        .unwrap()
+        .load()
+        .unwrap();
     let mut guest = Guest::new(&module).unwrap();
     let mut group = criterion.benchmark_group("decision");
     for (name, principal, table) in [

@@ -62,7 +62,7 @@ impl Decider {
         Ok(found)
     }
 
-    /// A generated column is NULL if a mask hides one of its inputs, and no mask of its own hides it.
+    /// A generated column is NULL if a mask hides one of its inputs, and no mask of its own that is as wide hides it.
     fn mask_generated(&self, table: &Securable, found: &mut Restrictions, hides_nothing: HidesNothing) -> Result<()> {
         for column in table.columns.iter().filter(|column| !column.generated_from.is_empty()) {
             let hiding = |name: &Name| {
@@ -71,9 +71,14 @@ impl Decider {
                 found.masks.iter().find(hides)
             };
             let own = Name::new(&column.name)?;
-            let Some(input) = column.generated_from.iter().find_map(hiding).filter(|_| hiding(&own).is_none()) else {
+            let inputs = column.generated_from.iter().filter_map(hiding);
+            let Some(input) = inputs.min_by_key(|mask| mask.with.scope) else { continue };
+            // A narrower mask, or one that a writer has brought along, could be made to show the value.
+            if hiding(&own)
+                .is_some_and(|mask| mask.with.scope <= input.with.scope && mask.with.scope != Scope::Inherited)
+            {
                 continue;
-            };
+            }
             let origin = format!("the mask on {}, from which it is generated", input.column);
             let null =
                 Restriction::of_expression("NULL".to_owned(), origin, table, Expr::value(Value::Null).into(), &[]);

@@ -6,7 +6,7 @@ use std::time::Instant;
 use lakewarden_engine::Engine;
 use lakewarden_metastore::Metastore;
 use lakewarden_module::Guest;
-use lakewarden_portable::Bundle;
+use lakewarden_portable::{Bundle, Options};
 use lakewarden_worlds::{Size, World};
 use serde_json::{Value, json};
 
@@ -84,8 +84,11 @@ pub(crate) async fn wasm_and_native(folder: &Path) -> Value {
     };
     let requests: Vec<_> = world.requests(&world.prepare(), REQUESTS).into_iter().map(request).collect();
     let all = metastore(&home(folder, "large", Size::LARGE).await).read().unwrap().contents().unwrap();
-    let module = lakewarden_compiler::compile(&all, None).unwrap().module;
-    let native = Bundle::new(&all.principals, &all.members, &all.objects, &all.grants, &all.rules).unwrap().load();
+    let module = lakewarden_compiler::compile(&all, &Options::default(), None).unwrap().module;
+    let native = Bundle::new(&all.principals, &all.members, &all.objects, &all.grants, &all.rules, Options::default())
+        .unwrap()
+        .load()
+        .unwrap();
     let mut guest = Guest::new(&module).unwrap();
     let same = |request: &Vec<u8>| {
         Some(native.decide(request)).filter(|reply| *reply == guest.decide(request).unwrap()).unwrap()

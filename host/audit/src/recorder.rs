@@ -50,6 +50,8 @@ struct State {
     failure: Option<Error>,
     is_finished: bool,
     lineage: Vec<Lineage>,
+    /// The checks of a rehearsal.
+    rehearsed: Option<Vec<Check>>,
 }
 
 impl State {
@@ -91,6 +93,18 @@ impl Recorder {
     /// For work that no user asked for by itself.
     pub fn unobserved() -> Arc<Self> {
         Arc::new(Self { observers: Vec::new(), audit: None, started: Instant::now(), state: Mutex::default() })
+    }
+
+    /// For a pass that comes before a statement's own. If that pass fails, the statement takes its verdicts with [`Recorder::adopt`].
+    pub fn rehearsal() -> Arc<Self> {
+        let recorder = Self::unobserved();
+        recorder.state().rehearsed = Some(Vec::new());
+        recorder
+    }
+
+    pub fn adopt(&self, rehearsal: &Self) {
+        let checks = rehearsal.state().rehearsed.take();
+        checks.iter().flatten().for_each(|check| self.record(&check.verdict, &check.restrictions));
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -150,8 +164,9 @@ impl Recorder {
     }
 
     pub fn record(&self, verdict: &Verdict, restrictions: &[Restrictions]) {
-        if let Some((event, _)) = &mut self.state().undecided {
-            event.checks.push(Check { verdict: verdict.clone(), restrictions: restrictions.to_vec() });
+        let State { undecided, rehearsed, .. } = &mut *self.state();
+        if let Some(checks) = undecided.as_mut().map(|(event, _)| &mut event.checks).or(rehearsed.as_mut()) {
+            checks.push(Check { verdict: verdict.clone(), restrictions: restrictions.to_vec() });
         }
     }
 

@@ -50,7 +50,7 @@ impl RecipientCredential {
     }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct UserCredential {
     /// A principal that is dropped and created again has another.
     pub principal: PrincipalId,

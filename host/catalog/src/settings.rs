@@ -21,6 +21,8 @@ pub struct Settings {
     pub may_switch_identity: bool,
     pub checks_retention: bool,
     pub is_postgres: bool,
+    /// Whether a read is refused where a filter or mask would change it.
+    pub needs_raw_rows: bool,
     pub credential: Option<UserCredential>,
     /// Set for the recipient of shares, who is no principal of the metastore.
     pub recipient: Option<RecipientCredential>,
@@ -39,6 +41,7 @@ impl Settings {
             may_switch_identity: false,
             checks_retention: true,
             is_postgres: false,
+            needs_raw_rows: false,
             credential: None,
             recipient: None,
             origin: Origin::new("library"),

@@ -1,6 +1,5 @@
-use lakewarden_metastore::digest;
 use lakewarden_policies::{ErrorClass, Result, bail};
-use lakewarden_portable::{ABI_VERSION, Bundle};
+use lakewarden_portable::{ABI_VERSION, Bundle, Options, Slice};
 use serde::{Deserialize, Serialize};
 use wasm_encoder::{CustomSection, Section};
 use wasmparser::{Parser, Payload};
@@ -24,15 +23,24 @@ pub struct Manifest {
     pub rules: usize,
     /// Attachments and tag policies.
     pub filters_and_masks: usize,
+    /// The catalogs and principals that it answers for, if not for all.
+    pub slice: Option<Slice>,
+    /// Whether it holds the code and the constant arguments of Wasm functions.
+    pub wasm_functions: bool,
+    /// The public key that it claims to be signed with. Only an adapter that is given the key checks that.
+    pub signed_by: Option<String>,
 }
 
 impl Manifest {
-    pub(crate) fn of(bundle: &Bundle, json: &[u8]) -> Self {
+    pub(crate) fn of(bundle: &Bundle, options: &Options, key: Option<&crate::SigningKey>) -> Self {
         Self {
             abi_version: ABI_VERSION,
             lakewarden_version: env!("CARGO_PKG_VERSION").to_owned(),
-            policies_sha256: digest(json),
-            expires: bundle.expires,
+            policies_sha256: String::new(),
+            expires: options.expires,
+            slice: Some(options.slice.clone()).filter(|slice| !slice.is_whole()),
+            wasm_functions: options.wasm_functions,
+            signed_by: key.map(crate::SigningKey::public_key),
             principals: bundle.principals.len(),
             tables: bundle.objects.iter().filter(|object| object.kind().is_relation()).count(),
             grants: bundle.grants.len(),

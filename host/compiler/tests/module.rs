@@ -7,7 +7,7 @@ use lakewarden_compiler::{Manifest, compile};
 use lakewarden_metastore::{Contents, Metastore};
 use lakewarden_module::Guest;
 use lakewarden_policies::*;
-use lakewarden_portable::Bundle;
+use lakewarden_portable::{Bundle, Options};
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::strategy::ValueTree;
@@ -53,7 +53,7 @@ fn world() -> Contents {
         let bodies = [
             ("boolean", "is_member('g0') OR v = 'EU'"),
             ("string", "'***-' || right(v, 4)"),
-            ("string", "sha1(v)"),
+            ("string", "soundex(v)"),
             ("string", "'secret body'"),
         ];
         let functions = bodies.map(|(returns, text)| {
@@ -92,8 +92,12 @@ fn world() -> Contents {
 }
 
 /// Compiling it to machine code takes a while, so the tests share one.
-static GUEST: LazyLock<Mutex<Guest>> =
-    LazyLock::new(|| Mutex::new(Guest::new(&compile(&world(), Some(EXPIRES)).unwrap().module).unwrap()));
+static GUEST: LazyLock<Mutex<Guest>> = LazyLock::new(|| {
+    Mutex::new(
+        Guest::new(&compile(&world(), &Options { expires: Some(EXPIRES), ..Options::default() }, None).unwrap().module)
+            .unwrap(),
+    )
+});
 
 fn requests() -> impl Strategy<Value = Value> {
     let dialect = select(&["datafusion", "duckdb", "polars", "postgres", "spark", "trino"][..]);
@@ -108,7 +112,10 @@ fn the_modules_decisions_equal_the_native_ones() {
     let world = world();
     let (facts, allowed) = (Arc::new(world.scratch().unwrap()), std::cell::Cell::new(0));
     let native =
-        Bundle::new(&world.principals, &world.members, &world.objects, &world.grants, &world.rules).unwrap().load();
+        Bundle::new(&world.principals, &world.members, &world.objects, &world.grants, &world.rules, Options::default())
+            .unwrap()
+            .load()
+            .unwrap();
     let checked = runner(1_000).run(&requests(), |request| {
         let (bytes, text) = (request.to_string().into_bytes(), |key: &str| request[key].as_str().unwrap());
         let reply = String::from_utf8(GUEST.lock().unwrap().decide(&bytes).unwrap())?;
@@ -122,7 +129,7 @@ fn the_modules_decisions_equal_the_native_ones() {
             .map(|(decider, table)| decider.decide(Privilege::on(text("action"), Kind::Table)?, &table))
             .transpose()?;
         let masks = decision.iter().flat_map(|decision| &decision.restrictions().masks);
-        let is_off_the_list = masks.clone().any(|mask| mask.with.expression.to_string().contains("sha1"));
+        let is_off_the_list = masks.clone().any(|mask| mask.with.expression.to_string().contains("soundex"));
         let reply: Value = serde_json::from_str(&reply)?;
         prop_assert_eq!(
             &reply["allow"],
@@ -130,7 +137,7 @@ fn the_modules_decisions_equal_the_native_ones() {
             "{}",
             reply
         );
-        prop_assert_eq!(reply["reasons"].to_string().contains("sha1"), is_off_the_list);
+        prop_assert_eq!(reply["reasons"].to_string().contains("soundex"), is_off_the_list);
         prop_assert_eq!(reply["masks"].as_object().unwrap().len(), if is_off_the_list { 0 } else { masks.count() });
         allowed.set(allowed.get() + usize::from(reply["row_filter"].is_string()));
         Ok(())
@@ -192,7 +199,7 @@ fn a_bad_or_late_request_is_a_denial_and_the_next_one_works() {
 #[test]
 #[cfg_attr(not(has_guest), ignore = "needs the Wasm target")]
 fn the_same_input_gives_the_same_bytes_with_no_secret_in_them() {
-    let [first, second] = [(); 2].map(|()| compile(&world(), None).unwrap());
+    let [first, second] = [(); 2].map(|()| compile(&world(), &Options::default(), None).unwrap());
     assert!(first.module == second.module);
     let text = String::from_utf8_lossy(&first.module);
     assert!(
@@ -201,7 +208,7 @@ fn the_same_input_gives_the_same_bytes_with_no_secret_in_them() {
             && !text.contains(env!("CARGO_MANIFEST_DIR").trim_end_matches("host/compiler"))
     );
     assert!(
-        first.warnings.len() == 3 && first.warnings.iter().all(|warning| warning.contains("sha1")),
+        first.warnings.len() == 3 && first.warnings.iter().all(|warning| warning.contains("soundex")),
         "{:?}",
         first.warnings
     );
@@ -213,5 +220,11 @@ fn the_same_input_gives_the_same_bytes_with_no_secret_in_them() {
 #[test]
 #[cfg(not(has_guest))]
 fn without_the_wasm_target_it_names_the_missing_command() {
-    assert!(compile(&world(), None).err().unwrap().message.contains("rustup target add wasm32-unknown-unknown"));
+    assert!(
+        compile(&world(), &Options::default(), None)
+            .err()
+            .unwrap()
+            .message
+            .contains("rustup target add wasm32-unknown-unknown")
+    );
 }

@@ -31,6 +31,7 @@ mod statement;
 mod transaction;
 mod unit;
 
+pub use api::copies::Survey;
 pub use api::draft::Draft;
 pub use api::saved_session::SavedSession;
 pub use datafusion::arrow;
@@ -44,7 +45,7 @@ pub use lakewarden_policies::sql::split_script;
 pub use lakewarden_policies::{Error, ErrorClass, Kind, Privilege, Result, TOKEN_PREFIX};
 pub use lakewarden_policy_files as policy_files;
 pub use lakewarden_postgres::{Database, Sharing};
-pub use lakewarden_sql::{FileFormat, Impact, Import, ImportMode, TransactionControl, TransactionMode};
+pub use lakewarden_sql::{FileFormat, Impact, Import, ImportMode, TransactionControl, TransactionMode, sql_type};
 pub use lakewarden_storage::{AwsKeys, Encoder, cells};
 pub use parameters::{Parameter, Template};
 pub use rows::{Outcome, Rows};

@@ -78,6 +78,13 @@ impl Session {
         self
     }
 
+    /// Its queries fail where a filter or mask would restrict them.
+    #[must_use]
+    pub fn for_raw_rows(mut self) -> Self {
+        self.settings_mut().needs_raw_rows = true;
+        self
+    }
+
     /// Cancels each later statement that has not ended, with its last row taken, after this long.
     pub fn set_time_limit(&mut self, limit: Option<Duration>) {
         self.time_limit = limit;

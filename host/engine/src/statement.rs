@@ -112,7 +112,7 @@ async fn run_until_done(
         };
         let run = async {
             let added = if reshapes {
-                evolve_first(engine, settings, &unit, &statement, &spellings).await?
+                evolve_first(engine, settings, &unit, &recorder, &statement, &spellings).await?
             } else {
                 Vec::new()
             };
@@ -150,12 +150,17 @@ async fn evolve_first(
     engine: &Engine,
     settings: &Arc<Settings>,
     unit: &Arc<UnitOfWork>,
+    recorder: &Recorder,
     statement: &Statement,
     spellings: &Spellings,
 ) -> Result<Vec<Name>> {
-    let context = StatementContext::begin(engine, settings, unit.clone(), Recorder::unobserved())?;
+    let rehearsal = Recorder::rehearsal();
+    let context = StatementContext::begin(engine, settings, unit.clone(), rehearsal.clone())?;
     context.binder().set_spellings(spellings.clone());
-    Box::pin(evolve(&context, statement.clone())).await.map_err(without_syntax_place)
+    Box::pin(evolve(&context, statement.clone()))
+        .await
+        .map_err(without_syntax_place)
+        .inspect_err(|_| recorder.adopt(&rehearsal))
 }
 
 async fn attempt(

@@ -132,14 +132,19 @@ impl Gate {
         Ok(!self.bind(&[restrictions], names, &folded(columns))?.is_empty())
     }
 
-    /// `None` if a filter or mask is left for anyone who is restricted, once their identity is folded in.
-    pub fn unrestricted(&self, access: Access, columns: &Schema) -> Result<Option<Unrestricted>> {
+    /// Whether a filter or mask is left for anyone who is restricted, once their identity is folded in.
+    pub fn restricts_anyone(&self, access: &Access, columns: &Schema) -> Result<bool> {
         for restrictions in access.restrictions().into_iter().filter(|restrictions| !restrictions.is_empty()) {
             if self.is_restricted(restrictions, &access.names, columns)? {
-                return Ok(None);
+                return Ok(true);
             }
         }
-        Ok(Some(Unrestricted::new(access)))
+        Ok(false)
+    }
+
+    /// `None` if the access [restricts anyone](Gate::restricts_anyone).
+    pub fn unrestricted(&self, access: Access, columns: &Schema) -> Result<Option<Unrestricted>> {
+        Ok((!self.restricts_anyone(&access, columns)?).then(|| Unrestricted::new(access)))
     }
 
     /// For rows that have the table's columns, in its order.

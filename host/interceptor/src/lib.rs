@@ -25,6 +25,7 @@ mod pushdown;
 mod row_check;
 mod scrub;
 mod verify;
+mod wasm;
 
 pub use access::{Access, CallersOwn, Unrestricted};
 pub use gate::Gate;
@@ -33,3 +34,5 @@ pub use origins::{Origin, Origins, Set, Source};
 pub use passage::Passage;
 pub use row_check::{RowCheck, columns_read};
 pub use verify::Verified;
+
+pub use wasm::wasm_udf;

@@ -39,6 +39,8 @@ pub(crate) struct Opened {
     pub(crate) tables: HashMap<ObjectId, Arc<dyn TableSnapshot>>,
     /// The tables of which an earlier version is read. Each has its renamed columns, by their names today and then.
     pub(crate) renames: HashMap<ObjectId, Vec<(Name, Name)>>,
+    /// The generated columns of the earlier versions that are read.
+    pub(crate) generated_earlier: HashMap<ObjectId, Vec<Column>>,
     /// The columns that schema evolution has just added for the statement.
     pub(crate) added_columns: Vec<Name>,
     /// How the statement spelled its words.
@@ -50,6 +52,9 @@ pub(crate) struct Opened {
     /// The temporary tables whose rows came from under a policy.
     pub(crate) protected_rows: Vec<String>,
     pub(crate) reads_caller: bool,
+    pub(crate) reads_system: bool,
+    /// Kept only after [`Binder::keep_terms`].
+    pub(crate) terms: Option<Vec<String>>,
     /// How many bodies ask who reads, counting those that filters and masks call.
     pub(crate) identity_reads: usize,
     /// What reads files, with the paths that named them.

@@ -7,6 +7,7 @@
 //! It is the only crate that opens a `TableSource` or unseals a secret. [`Stores`] reaches folders and providers, and a
 //! [`Binder`] also plans.
 
+mod basis;
 mod bind;
 mod binder;
 mod credentials;
@@ -33,6 +34,7 @@ mod templates;
 mod wasm;
 mod writes;
 
+pub use basis::Basis;
 pub use bind::constants::{evaluate, text};
 pub use bind::names::{Sources, bind_function, bind_relation, bind_tree, bind_tree_beside, inside, view_columns};
 pub use bind::policies::{access_to, restricts};

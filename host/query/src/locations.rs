@@ -1,5 +1,6 @@
 //! Who may use which folder. Every path has at most one owner.
 
+use lakewarden_storage::holds_a_home;
 use lakewarden_storage::is_home;
 use std::collections::HashSet;
 use std::path::PathBuf;
@@ -124,6 +125,9 @@ pub fn claim_folder(stores: &Stores, folder: &Folder) -> Result<Vec<ObjectId>> {
         .into_iter()
         .partition(|claim| claim.is_dropped && claim.is_external_table());
     refuse_claims(caller, folder, &others)?;
+    if folder.local().is_some_and(|path| holds_a_home(&path)) {
+        bail!(LocationOverlap, "{folder} holds the home of another Lakewarden, or a backup of one.");
+    }
     // The new table would not see those writes, and its own would land beside them unchecked.
     if stores.tables().staged.as_ref().is_some_and(|staged| staged.has_writes_in(folder)) {
         bail!(

@@ -5,6 +5,7 @@ use futures::TryStreamExt;
 use glob::Pattern;
 use lakewarden_catalog::Caller;
 use lakewarden_policies::*;
+use lakewarden_storage::marks_a_home;
 use lakewarden_storage::{Folder, Journal, ScopedStore, SourceFile};
 use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStore};
@@ -74,19 +75,22 @@ impl Selection {
         self.root.overlaps(folder) && self.patterns.iter().zip(below).all(|(pattern, name)| pattern.matches(&name))
     }
 
-    async fn list(&self, store: &ScopedStore) -> object_store::Result<Vec<ObjectMeta>> {
+    async fn list(&self, store: &ScopedStore) -> Result<Vec<ObjectMeta>> {
+        let (mut clear, failed) = (HashSet::new(), |error| store.failed(error));
         let (mut folders, mut files) = (vec![Path::default()], Vec::new());
         for pattern in &self.patterns {
             let matches = |path: &Path| path.filename().is_some_and(|name| pattern.matches(name));
             files.clear();
             for folder in std::mem::take(&mut folders) {
-                let level = store.list_with_delimiter(Some(&folder)).await?;
+                // Before a look inside, which would tell what is there.
+                refuse_other_homes(&self.root.join(&folder)?, &mut clear)?;
+                let level = store.list_with_delimiter(Some(&folder)).await.map_err(failed)?;
                 folders.extend(level.common_prefixes.into_iter().filter(matches));
                 files.extend(level.objects.into_iter().filter(|file| matches(&file.location)));
             }
         }
         for folder in folders {
-            files.extend(store.list(Some(&folder)).try_collect::<Vec<_>>().await?);
+            files.extend(store.list(Some(&folder)).try_collect::<Vec<_>>().await.map_err(failed)?);
         }
         Ok(files)
     }
@@ -131,11 +135,13 @@ async fn listed_files(stores: &Stores, selection: &Selection) -> Result<Vec<Sour
     let (around, name) = store_around(stores, root)?;
     let may_be_file =
         selection.patterns.is_empty() && !name.is_root() && root.local().is_none_or(|path| path.is_file());
+    let mut clear = HashSet::new();
+    refuse_other_homes(root, &mut clear)?;
     if may_be_file && let Some(meta) = around.file(&name).await? {
         return Ok(vec![SourceFile { store: around, meta, place: root.clone(), named_by }]);
     }
     let store = store_at(stores, root.clone())?;
-    let mut found = selection.list(&store).await.map_err(|error| store.failed(error))?;
+    let mut found = selection.list(&store).await?;
     if found.iter().any(|file| file.location.parts().any(|part| part.as_ref() == "_delta_log")) {
         bail!(
             InvalidArgument,
@@ -149,7 +155,6 @@ async fn listed_files(stores: &Stores, selection: &Selection) -> Result<Vec<Sour
     if found.len() > MAX_FILES {
         bail!(LimitExceeded, "A path may name at most {MAX_FILES} files. Narrow it with a pattern.");
     }
-    let mut clear = HashSet::new();
     let source = |meta: ObjectMeta| {
         let place = root.join(&meta.location)?;
         let folder = place.split()?.0;
@@ -173,6 +178,12 @@ pub fn writable_file(stores: &Stores, path: &str) -> Result<(ScopedStore, Path)>
     let verdict = authorize_in_location(stores, stores.caller().decider(), &file, Privilege::WriteFiles)?;
     refuse_claims(stores.caller(), &file, &claims_around(stores.store(), &file)?)?;
     require_writable(stores, &file)?;
+    let names = file.segments();
+    if names.iter().any(|name| name.eq_ignore_ascii_case("_delta_log"))
+        || names.last().is_some_and(|name| marks_a_home(name))
+    {
+        bail!(InvalidArgument, "{file} would pass for a part of a Delta log or of a home. Choose another name.");
+    }
     if path.ends_with('/')
         || verdict.object().url() == Some(&file.url)
         || file.local().is_some_and(|path| path.is_dir())

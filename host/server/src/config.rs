@@ -37,6 +37,8 @@ pub struct Config {
     pub openlineage_namespace: String,
     pub public_url: String,
     pub sharing_url_seconds: u32,
+    pub iceberg_limit: String,
+    pub iceberg_key_seconds: u32,
 }
 
 impl Default for Config {
@@ -68,6 +70,8 @@ impl Default for Config {
             openlineage_namespace: "lakewarden".to_owned(),
             public_url: String::new(),
             sharing_url_seconds: 900,
+            iceberg_limit: "20GB".to_owned(),
+            iceberg_key_seconds: 3_600,
         }
     }
 }
@@ -136,6 +140,9 @@ impl Config {
         }
         if [self.statement_seconds, self.connections, self.concurrent_queries].contains(&0) {
             bail!(InvalidArgument, "statement_seconds, connections and concurrent_queries must be 1 or more.");
+        }
+        if !(1..=43_200).contains(&self.iceberg_key_seconds) {
+            bail!(InvalidArgument, "iceberg_key_seconds must be from 1 to 43200.");
         }
         Ok(())
     }

@@ -48,6 +48,10 @@ pub(crate) struct Shared {
     pub(crate) upload_bytes: usize,
     pub(crate) stopping: CancellationToken,
     pub(crate) health: Health,
+    pub(crate) iceberg: lakewarden_iceberg::Catalog,
+    /// Only if it is set.
+    pub(crate) public_url: Option<String>,
+    pub(crate) has_tls: bool,
     oidc: Option<Oidc>,
     refusals: Refusals,
 }
@@ -150,13 +154,18 @@ impl Server {
         } else {
             engine.without_audit()?
         };
+        let engine = engine
+            .with_metastore_in_memory()?
+            .with_memory_limit(parse_size(&config.memory_limit)?)?
+            .with_spill_limit(parse_size(&config.spill_limit)? as u64)
+            .with_express_lane(budget, config.concurrent_queries as usize)?
+            .with_observer(metrics.clone());
+        let iceberg_limit = parse_size(&config.iceberg_limit)? as u64;
         let shared = Shared {
-            engine: engine
-                .with_metastore_in_memory()?
-                .with_memory_limit(parse_size(&config.memory_limit)?)?
-                .with_spill_limit(parse_size(&config.spill_limit)? as u64)
-                .with_express_lane(budget, config.concurrent_queries as usize)?
-                .with_observer(metrics.clone()),
+            iceberg: lakewarden_iceberg::Catalog::new(engine.clone(), iceberg_limit, config.iceberg_key_seconds),
+            public_url: Some(config.public_url.trim().trim_end_matches('/').to_owned()).filter(|url| !url.is_empty()),
+            has_tls: !config.tls_certificate.as_os_str().is_empty(),
+            engine,
             metrics,
             limiter: Limiter::new(config.connections as usize),
             statement_limit: Duration::from_secs(config.statement_seconds.into()),
@@ -208,6 +217,7 @@ impl Server {
             }
             tokio::spawn(keep_checking_health(shared.clone()));
             tokio::spawn(keep_stopping_signed_out(shared.clone()));
+tokio::spawn(http::keep_removing_snapshots(shared.clone()));
             if self.retention_days > 0 {
                 tokio::spawn(keep_pruning(shared.engine.clone(), self.retention_days));
             }

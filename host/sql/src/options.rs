@@ -79,6 +79,12 @@ impl Options {
         self.character("sep delimiter")
     }
 
+    /// Whether the option `format` or the file's name, asks for JSON Lines. Call it before [`Options::format`].
+    pub fn names_json_lines(&self, path: &str) -> bool {
+        let mut names = self.given.get("format").map(String::as_str).into_iter().chain(path.rsplit('.').next());
+        names.any(|name| ["jsonl", "ndjson"].contains(&name.to_lowercase().as_str()))
+    }
+
     pub fn format(&mut self) -> Result<Option<FileFormat>> {
         self.take("format", "csv, json, parquet, avro or text", FileFormat::named)
     }

@@ -39,7 +39,7 @@ pub use files::set::{FileSet, Inspector, Member};
 pub use files::source::{Progress, SourceFile};
 pub use home::layout::{
     AUDIT_FILE, KEY_FILE, MANAGED_FOLDER, METASTORE_COPY, METASTORE_FILE, METASTORE_RESTORING, SERVER_FILE,
-    SHARED_FILE, SHARED_PENDING, create_home, is_home, open_home, refuse_remains,
+    SHARED_FILE, SHARED_PENDING, create_home, holds_a_home, is_home, marks_a_home, open_home, refuse_remains,
 };
 pub use home::place::Home;
 pub use home::secrets::{Cipher, derived_key, random, seal, unseal};

@@ -3,12 +3,10 @@
 
 use std::sync::OnceLock;
 
-use lakewarden_portable::{ABI_VERSION, Bundle, MAX_REQUEST_BYTES, Policies};
+use lakewarden_portable::{ABI_VERSION, MAX_REQUEST_BYTES, Packed, Policies};
 
-/// Cedar allocates a great deal, and the standard allocator is slow at it.
 #[cfg(target_family = "wasm")]
-#[global_allocator]
-static ALLOCATOR: talc::wasm::WasmDynamicTalc = talc::wasm::new_wasm_dynamic_allocator();
+mod allocator;
 
 static POLICIES: OnceLock<Policies> = OnceLock::new();
 
@@ -57,10 +55,8 @@ unsafe extern "C" fn lw_decide(start: *const u8, length: usize) -> u64 {
 /// The bundle must fill a buffer from `lw_alloc`, which this frees.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn lw_load(start: *mut u8, length: usize) -> i32 {
-    let mut json = unsafe { Box::from_raw(std::ptr::slice_from_raw_parts_mut(start, length)) };
-    let loaded = Bundle::from_json(&json).is_ok_and(|bundle| POLICIES.set(bundle.load()).is_ok());
-    // Zeroed memory takes no room in the module.
-    json.fill(0);
-    std::hint::black_box(&json);
-    loaded.into()
+    let json = unsafe { Box::from_raw(std::ptr::slice_from_raw_parts_mut(start, length)) };
+    let packed = Packed::from_json(&json);
+    drop(json);
+    packed.is_ok_and(|packed| POLICIES.set(packed.load()).is_ok()).into()
 }

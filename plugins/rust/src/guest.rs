@@ -1,6 +1,11 @@
-use wasmtime::{Engine, Instance, Memory, Module, Result, Store, TypedFunc, ensure, format_err};
+use std::time::Duration;
+
+use wasmtime::{Config, Engine, Instance, Memory, Module, Result, Store, TypedFunc, ensure, format_err};
 
 const ABI_VERSION: i32 = 1;
+const TICK: Duration = Duration::from_millis(500);
+/// How long a decision may take before it counts as a loop.
+const MAX_TICKS: u64 = 10;
 
 /// A compiled module, spoken to in JSON. [`crate::Policy`] is the usual way to use one.
 pub struct Guest {
@@ -19,7 +24,13 @@ struct Running {
 
 impl Guest {
     pub fn new(wasm: &[u8]) -> Result<Self> {
-        let module = Module::from_binary(&Engine::default(), wasm)?;
+        let engine = Engine::new(Config::new().epoch_interruption(true))?;
+        let (module, ticking) = (Module::from_binary(&engine, wasm)?, engine.weak());
+        std::thread::Builder::new().name("lakewarden-clock".to_owned()).spawn(move || {
+            while let Some(()) = ticking.upgrade().map(|engine| engine.increment_epoch()) {
+                std::thread::sleep(TICK);
+            }
+        })?;
         Ok(Self { running: Some(Running::new(&module)?), module })
     }
 
@@ -39,6 +50,7 @@ impl Guest {
 impl Running {
     fn new(module: &Module) -> Result<Self> {
         let mut store = Store::new(module.engine(), ());
+        store.set_epoch_deadline(MAX_TICKS);
         let instance = Instance::new(&mut store, module, &[])?;
         let version = instance.get_typed_func::<(), i32>(&mut store, "lw_abi_version")?.call(&mut store, ())?;
         ensure!(
@@ -57,6 +69,7 @@ impl Running {
     }
 
     fn exchange(&mut self, request: &[u8]) -> Result<Vec<u8>> {
+        self.store.set_epoch_deadline(MAX_TICKS);
         let length = u32::try_from(request.len())?;
         let start = self.alloc.call(&mut self.store, length)?;
         ensure!(start != 0, "the request is too large");

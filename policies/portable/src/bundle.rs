@@ -2,64 +2,134 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
 use lakewarden_policies::sql::{Identity, Lexed};
-use lakewarden_policies::translate::{Dialect, Input, Translator};
+use lakewarden_policies::translate::{Dialect, Features, Input, Translator};
 use lakewarden_policies::*;
 use serde::{Deserialize, Serialize};
 
-use crate::Policies;
+use crate::packed::{PackedFacts, Relations};
+use crate::{Policies, Slice};
+
+/// What a module is to hold.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Options {
+    /// In Unix seconds. From then on, every request is denied.
+    pub expires: Option<i64>,
+    pub slice: Slice,
+    /// Whether adapters may run Wasm functions, and so learn their code and their constant arguments.
+    pub wasm_functions: bool,
+}
+
+impl Options {
+    /// Those of an adapter's features that this module can serve in that dialect.
+    pub(crate) fn allowing(&self, features: Features, dialect: Dialect) -> Features {
+        let can_call = self.wasm_functions && matches!(dialect, Dialect::DataFusion | Dialect::DuckDb | Dialect::Spark);
+        Features { functions: features.functions && can_call, ..features }
+    }
+}
 
 /// What decisions read of a metastore, and nothing else.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone)]
 pub struct Bundle {
     pub principals: Vec<Principal>,
-    members: Vec<(PrincipalId, PrincipalId)>,
+    pub(crate) members: Vec<(PrincipalId, PrincipalId)>,
     pub objects: Vec<Object>,
     pub grants: Vec<(ObjectId, PrincipalId, Grant)>,
     pub rules: Vec<Rule>,
     /// Views and functions whose bodies speak of the caller.
     personal: BTreeSet<ObjectId>,
-    /// In Unix seconds. From then on, every request is denied.
-    pub expires: Option<i64>,
+    options: Options,
+}
+
+/// A bundle as a module takes it.
+#[derive(Serialize, Deserialize)]
+pub struct Packed {
+    principals: Vec<Principal>,
+    members: Vec<(PrincipalId, PrincipalId)>,
+    relations: Relations,
+    others: Vec<Object>,
+    grants: Vec<(ObjectId, PrincipalId, Grant)>,
+    rules: Vec<Rule>,
+    personal: BTreeSet<ObjectId>,
+    options: Options,
+}
+
+fn facts_of(
+    principals: Vec<Principal>,
+    members: &[(PrincipalId, PrincipalId)],
+    objects: Vec<Object>,
+    grants: &[(ObjectId, PrincipalId, Grant)],
+    rules: Vec<Rule>,
+) -> MemoryFacts {
+    let mut facts = MemoryFacts::default();
+    principals.into_iter().for_each(|principal| facts.put_principal(principal));
+    members.iter().for_each(|(group, member)| facts.add_member(*group, *member));
+    objects.into_iter().for_each(|object| facts.put_object(object));
+    grants.iter().for_each(|(object, principal, grant)| facts.add_grant(*object, *principal, *grant));
+    rules.into_iter().for_each(|rule| facts.add_rule(rule));
+    facts
+}
+
+impl Packed {
+    // Inlined, its large code is built with the guest's settings, for size.
+    #[inline]
+    pub fn from_json(json: &[u8]) -> Result<Self> {
+        serde_json::from_slice(json).map_err(|error| ErrorClass::InvalidArgument.error(error))
+    }
+
+    pub fn load(self) -> Policies {
+        let rest = facts_of(self.principals, &self.members, self.others, &self.grants, self.rules);
+        let facts = Arc::new(PackedFacts::new(rest, self.relations));
+        Policies { facts, personal: self.personal, options: self.options, admitted: Default::default() }
+    }
 }
 
 impl Bundle {
-    /// Leaves out shares, locations, properties, comments, attributes that no rule reads, and bodies that no policy runs.
+    /// Leaves out shares, locations, properties, comments, attributes that no rule reads, and functions that no policy or view runs.
     pub fn new(
         principals: &[Arc<Principal>],
         members: &[(PrincipalId, PrincipalId)],
         objects: &[Arc<Object>],
         grants: &[(ObjectId, PrincipalId, Grant)],
         rules: &[Rule],
+        options: Options,
     ) -> Result<Self> {
+        let objects = objects.iter().filter(|object| !object.kind().is_for_sharing());
         let mut bundle = Self {
             principals: principals.iter().map(|principal| Principal::clone(principal)).collect(),
             members: members.to_vec(),
-            objects: objects
-                .iter()
-                .filter(|object| !object.kind().is_for_sharing())
-                .map(|object| Object::clone(object))
-                .collect(),
+            objects: objects.map(|object| Object::clone(object)).collect(),
             grants: grants.to_vec(),
             rules: rules.to_vec(),
             personal: BTreeSet::new(),
-            expires: None,
+            options: options.clone(),
         };
-        let policy_functions = policy_functions(&bundle.facts(), objects.iter().map(|object| &**object), rules)?;
-        let in_wasm: HashSet<_> =
-            objects.iter().filter(|object| object.wasm().is_some()).map(|object| object.id).collect();
-        let inherited_rules = objects.iter().flat_map(|object| &object.inherited).filter_map(TablePolicy::rule);
-        let read: HashSet<_> = rules.iter().chain(inherited_rules).flat_map(|rule| &rule.attributes).collect();
-        for principal in &mut bundle.principals {
+        if !options.slice.is_whole() {
+            options.slice.cut(&mut bundle)?;
+        }
+        bundle.forget_what_no_decision_reads().map(|()| bundle)
+    }
+
+    fn forget_what_no_decision_reads(&mut self) -> Result<()> {
+        let used = self.used_functions()?;
+        let in_wasm: HashSet<_> = self
+            .objects
+            .iter()
+            .filter(|object| object.wasm().is_some() && !self.options.wasm_functions)
+            .map(|object| object.id)
+            .collect();
+        let inherited_rules = self.objects.iter().flat_map(|object| &object.inherited).filter_map(TablePolicy::rule);
+        let read: HashSet<_> = self.rules.iter().chain(inherited_rules).flat_map(|rule| &rule.attributes).collect();
+        for principal in &mut self.principals {
             principal.comment = None;
             principal.attributes.retain(|key, _| read.contains(key));
         }
-        for object in &mut bundle.objects {
+        for object in &mut self.objects {
             if let Some(body) = object.body()
                 && Identity::is_read_by(&Lexed::new(&body.text)?)
             {
-                bundle.personal.insert(object.id);
+                self.personal.insert(object.id);
             }
-            // No dialect can run a Wasm function, so its constants, such as a key, stay at home.
+            // Unless adapters are to run a Wasm function, its constants, such as a key, stay at home.
             let masks = object.columns.iter_mut().filter_map(|column| column.mask.as_mut());
             let calls = object
                 .row_filter
@@ -76,45 +146,59 @@ impl Bundle {
             object.comment = None;
             object.policies.iter_mut().for_each(|policy| policy.comment = None);
             match &mut object.details {
-                Details::View(view) => view.body.text.clear(),
-                Details::Function(function) if !policy_functions.contains(&object.id) => function.body.text.clear(),
+                Details::Function(function) if !used.contains(&object.id) => {
+                    function.body.text.clear();
+                    function.wasm = None;
+                }
                 _ => {}
             }
         }
-        Ok(bundle)
+        Ok(())
     }
 
-    // Inlined, its large code is built with the guest's settings, for size.
-    #[inline]
-    pub fn from_json(json: &[u8]) -> Result<Self> {
-        serde_json::from_slice(json).map_err(|error| ErrorClass::InvalidArgument.error(error))
+    /// Those that policies and views run, however indirectly.
+    fn used_functions(&self) -> Result<BTreeSet<ObjectId>> {
+        let facts = self.facts();
+        let mut used = policy_functions(&facts, self.objects.iter(), &self.rules)?;
+        let views = self.objects.iter().filter(|object| object.kind() == Kind::View);
+        let mut pending: Vec<_> = views.filter_map(Object::body).flat_map(|body| body.functions.clone()).collect();
+        while let Some(name) = pending.pop() {
+            let function = Securable::find(&facts, Kind::Function, &name)?.filter(|function| used.insert(function.id));
+            pending
+                .extend(function.iter().filter_map(|function| function.body()).flat_map(|body| body.functions.clone()));
+        }
+        Ok(used)
     }
 
-    fn facts(&self) -> MemoryFacts {
-        self.facts_with(self.objects.iter().cloned())
+    pub(crate) fn facts(&self) -> MemoryFacts {
+        facts_of(self.principals.clone(), &self.members, self.objects.clone(), &self.grants, self.rules.clone())
     }
 
-    fn facts_with(&self, objects: impl Iterator<Item = Object>) -> MemoryFacts {
-        let mut facts = MemoryFacts::default();
-        self.principals.iter().for_each(|principal| facts.put_principal(principal.clone()));
-        self.members.iter().for_each(|(group, member)| facts.add_member(*group, *member));
-        objects.for_each(|object| facts.put_object(object));
-        self.grants.iter().for_each(|(object, principal, grant)| facts.add_grant(*object, *principal, *grant));
-        self.rules.iter().for_each(|rule| facts.add_rule(rule.clone()));
-        facts
+    pub fn pack(self) -> Result<Packed> {
+        let Self { principals, members, objects, grants, rules, personal, options } = self;
+        let (relations, others) = objects.into_iter().partition(|object| object.kind().is_relation());
+        Ok(Packed {
+            principals,
+            members,
+            relations: Relations::pack(relations)?,
+            others,
+            grants,
+            rules,
+            personal,
+            options,
+        })
     }
 
-    /// It moves the objects, since a freed copy would stay in a module's memory, and so in its file.
-    pub fn load(mut self) -> Policies {
-        let objects = std::mem::take(&mut self.objects);
-        let facts = Arc::new(self.facts_with(objects.into_iter()).prepared());
-        Policies { facts, personal: self.personal, expires: self.expires, admitted: Default::default() }
+    pub fn load(self) -> Result<Policies> {
+        self.pack().map(Packed::load)
     }
 
     /// A sentence for each filter or mask that some dialect cannot express, for at least some principals.
     pub fn warnings(&self) -> Result<Vec<String>> {
         let facts = Arc::new(self.facts());
-        let nobody = Decider::new(facts.clone(), &Name::new("account users")?, &Name::new("default")?)?;
+        let nobody = Arc::new(
+            Decider::new(facts.clone(), &Name::new("account users")?, &Name::new("default")?)?.ignoring_bindings(),
+        );
         let mut uses: BTreeSet<_> = self.objects.iter().flat_map(uses_in).collect();
         for name in self.rules.iter().filter_map(|rule| rule.mask.as_ref()) {
             uses.extend(
@@ -126,7 +210,13 @@ impl Bundle {
         for (function, inputs) in uses {
             let function = Securable::load(&*facts, function)?;
             for dialect in Dialect::ALL {
-                if let Err(cause) = Translator::exhaustive(&nobody, dialect).try_out(&function, &inputs) {
+                if let Err(cause) = Translator::exhaustive(
+                    &nobody,
+                    dialect,
+                    self.options.allowing(Features { lookups: true, views: false, functions: true }, dialect),
+                )
+                .try_out(&function, &inputs)
+                {
                     dialects.entry((function.full_name().clone(), cause.message)).or_default().insert(dialect.name());
                 }
             }

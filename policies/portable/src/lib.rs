@@ -3,15 +3,19 @@
 //! The Wasm module is this code behind four exports.
 
 mod bundle;
+mod packed;
+mod slice;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{Arc, Mutex, PoisonError};
 
-pub use bundle::Bundle;
+pub use bundle::{Bundle, Options, Packed};
 use foldhash::fast::RandomState;
-use lakewarden_policies::translate::{Dialect, Translator, sources};
+use lakewarden_policies::translate::{Dialect, Enforcement, Features, Translator, sources};
 use lakewarden_policies::*;
+use packed::PackedFacts;
 use serde::{Deserialize, Serialize};
+pub use slice::Slice;
 
 /// What `lw_abi_version` returns. Requests and replies may gain fields without changing it.
 pub const ABI_VERSION: i32 = 1;
@@ -29,23 +33,35 @@ struct Request {
     dialect: Option<String>,
     workspace: Option<String>,
     now: Option<f64>,
+    #[serde(default)]
+    features: Vec<String>,
 }
 
 #[derive(Default, Serialize)]
 struct Reply {
     allow: bool,
     reasons: Vec<String>,
-    row_filter: Option<String>,
-    masks: BTreeMap<String, String>,
+    #[serde(flatten)]
+    enforcement: Enforcement,
     /// Any other column is unknown to the policies, so an adapter leaves it out.
     columns: Vec<String>,
+    types: Vec<String>,
+    /// For the action `list_tables`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tables: Option<Vec<Listed>>,
+}
+
+#[derive(Serialize)]
+struct Listed {
+    name: String,
+    parts: Vec<Name>,
 }
 
 /// A bundle, indexed for deciding.
 pub struct Policies {
-    facts: Arc<MemoryFacts>,
+    facts: Arc<PackedFacts>,
     personal: BTreeSet<ObjectId>,
-    expires: Option<i64>,
+    options: Options,
     /// By principal and workspace. The facts never change, so these cannot go stale.
     admitted: Mutex<HashMap<[Name; 2], Arc<Decider>, RandomState>>,
 }
@@ -61,7 +77,7 @@ impl Policies {
     }
 
     fn answer(&self, request: &Request) -> Result<Reply> {
-        match (self.expires, request.now) {
+        match (self.options.expires, request.now) {
             (Some(_), None) => bail!(InvalidArgument, "This module expires, so a request must give the time as `now`."),
             (Some(expires), Some(now)) if now >= expires as f64 => {
                 bail!(PermissionDenied, "This module expired at {expires}. Compile it again.")
@@ -71,6 +87,13 @@ impl Policies {
         let dialect = request.dialect.as_deref().map(Dialect::named).transpose()?;
         let workspace = Name::new(request.workspace.as_deref().unwrap_or("default"))?;
         let decider = self.admit([Name::of_principal(&request.principal)?, workspace])?;
+        if request.action == "list_tables" {
+            return Ok(Reply {
+                allow: true,
+                tables: Some(self.readable(&decider, &request.resource)?),
+                ..Reply::default()
+            });
+        }
         let (privilege, object) = self.question(&request.action, &request.resource)?;
         let decision = decider.decide(privilege, &object)?;
         let denial = decision.verdict().require().err().map(|error| error.to_string());
@@ -78,21 +101,50 @@ impl Policies {
         if !decision.is_allowed() {
             return Ok(Reply { reasons, ..Reply::default() });
         }
-        let (row_filter, masks) =
-            Translator::new(&decider, dialect.unwrap_or(Dialect::Spark)).all(&object, decision.restrictions())?;
-        if dialect.is_none() && (row_filter.is_some() || !masks.is_empty()) {
+        // A feature that this module does not know is one that its replies never use.
+        let has = |feature: &str| request.features.iter().any(|asked| asked == feature);
+        let printed = dialect.unwrap_or(Dialect::Spark);
+        let features = Features { lookups: has("lookups"), views: has("views"), functions: has("functions") };
+        let features = self.options.allowing(features, printed);
+        let on_own_rows = || {
+            if matches!(privilege, Privilege::Select | Privilege::Execute) {
+                self.require_same_for_everyone(&[&decider], &object, &mut 0)?;
+            }
+            Enforcement::of_rows(&decider, printed, features, &object, decision.restrictions())
+        };
+        let enforcement =
+            if features.views && dialect.is_some() && object.kind() == Kind::View && privilege == Privilege::Select {
+                Enforcement::of_query(&decider, printed, features, &object)
+                    .or_else(|error| on_own_rows().map_err(|_| error))?
+            } else {
+                on_own_rows()?
+            };
+        if dialect.is_none() && enforcement.restricts() {
             bail!(InvalidArgument, "A filter or mask applies, so the request must name a `dialect`.");
         }
-        if matches!(privilege, Privilege::Select | Privilege::Execute) {
-            self.require_same_for_everyone(&[&decider], &object, &mut 0)?;
+        let (columns, types) =
+            object.columns.iter().map(|column| (column.name.clone(), column.data_type.clone())).unzip();
+        Ok(Reply { allow: true, reasons, enforcement, columns, types, tables: None })
+    }
+
+    /// The tables and views that the principal may read, in a catalog, in a schema, or with no name in all.
+    fn readable(&self, decider: &Decider, within: &str) -> Result<Vec<Listed>> {
+        let within = if within.is_empty() { FullName::default() } else { FullName::parse(within)? };
+        let mut names = Vec::new();
+        for (schema, relations) in self.facts.relations() {
+            let schema = Securable::load(&*self.facts, schema)?;
+            let is_asked = schema.full_name().0.starts_with(&within.0) && self.options.slice.has_object(&schema);
+            if is_asked && decider.check(Privilege::UseSchema, &schema)?.is_allowed() {
+                for relation in relations {
+                    let relation = schema.child(relation?);
+                    names.extend(
+                        decider.check(Privilege::Select, &relation)?.is_allowed().then(|| relation.full_name().clone()),
+                    );
+                }
+            }
         }
-        Ok(Reply {
-            allow: true,
-            reasons,
-            row_filter,
-            masks,
-            columns: object.columns.iter().map(|column| column.name.clone()).collect(),
-        })
+        names.sort();
+        Ok(names.into_iter().map(|name| Listed { name: name.to_string(), parts: name.0 }).collect())
     }
 
     fn admit(&self, key: [Name; 2]) -> Result<Arc<Decider>> {
@@ -101,6 +153,9 @@ impl Policies {
             return Ok(decider.clone());
         }
         let [principal, workspace] = &key;
+        if !self.options.slice.has_principal(principal) {
+            bail!(PermissionDenied, "This module was compiled for other principals than {principal}.");
+        }
         let decider = Arc::new(Decider::new(self.facts.clone(), principal, workspace)?);
         if decider.principal().is_group() {
             bail!(InvalidArgument, "{principal} is a group. Ask about one of its members.");
@@ -121,7 +176,8 @@ impl Policies {
         let kinds = [Kind::Catalog].into_iter().chain(Kind::ALL.iter().copied());
         let mut refusal = None;
         for kind in kinds {
-            let Some(object) = Securable::find(&*self.facts, kind, &name)? else { continue };
+            let found = Securable::find(&*self.facts, kind, &name)?;
+            let Some(object) = found.filter(|object| self.options.slice.has_object(object)) else { continue };
             match Privilege::on(action, object.kind()) {
                 Ok(privilege) if privilege.is_asked_of(object.kind()) => return Ok((privilege, object)),
                 Ok(privilege) => {
@@ -157,7 +213,7 @@ impl Policies {
                 if restrictions != Ok((None, BTreeMap::new())) {
                     bail!(
                         InvalidPolicy,
-                        "The {object} reads {source}, which is filtered or masked. Ask about that, and build on it."
+                        "The {object} reads {source}, which is filtered or masked. Ask with the feature views, or build on that."
                     );
                 }
             }

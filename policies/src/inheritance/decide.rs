@@ -124,9 +124,11 @@ impl Decider {
             }
         }
         let is_fallback = |each: &Restricting| each.inherited.is_some_and(|policy| policy.is_fallback);
-        let covered: Vec<_> =
-            all.iter().filter(|each| !is_fallback(each)).map(|each| (each.source(), each.column.clone())).collect();
-        all.retain(|each| !is_fallback(each) || !covered.contains(&(each.source(), each.column.clone())));
+        // Only a mask that was set in the same place can stand in for it.
+        let place =
+            |each: &Restricting| (each.inherited.map(|policy| (policy.source_id, policy.scope)), each.column.clone());
+        let covered: Vec<_> = all.iter().filter(|each| !is_fallback(each)).map(place).collect();
+        all.retain(|each| !is_fallback(each) || !covered.contains(&place(each)));
         if all.is_empty() {
             return Ok(());
         }

@@ -89,12 +89,10 @@ impl TablePolicy {
         Self { column, arguments, ..self.clone() }
     }
 
-    /// For a mask of `table`, what hides each column that is generated from the masked one.
-    pub fn on_generated<'a>(&'a self, table: &'a Object) -> impl Iterator<Item = Self> + 'a {
-        let is_made_from_it =
-            |column: &&Column| self.column.as_ref().is_some_and(|it| column.generated_from.contains(it));
-        let names = table.columns.iter().filter(is_made_from_it).filter_map(|column| Name::new(&column.name).ok());
-        names.map(|name| Self { is_fallback: true, ..self.moved(Some(name), |_| None) })
+    /// For a mask, what hides a column that is generated from the masked one.
+    #[must_use]
+    pub fn on_generated(&self, column: Name) -> Self {
+        Self { is_fallback: true, ..self.moved(Some(column), |_| None) }
     }
 
     /// Whether both are one policy of one source. A source that is rebuilt under its name counts as the same.

@@ -57,6 +57,11 @@ impl Identity {
         self.fold(tree, false)
     }
 
+    /// The same text for two identities that no SQL can tell apart.
+    pub fn summary(&self) -> String {
+        format!("{:?}", (&self.user, self.groups.iter().collect::<std::collections::BTreeSet<_>>(), &self.properties))
+    }
+
     /// Whether a body can give different callers different answers.
     pub fn is_read_by(body: &Lexed) -> bool {
         body.tokens()

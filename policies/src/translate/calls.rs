@@ -3,15 +3,17 @@
 use sqlparser::ast::{BinaryOperator as Op, Expr};
 
 use super::regex::Pattern;
+use super::scope::Frame;
 use super::term::{BIGINT, INT, Term, Type};
-use super::translator::{Frame, Translator, refuse};
+use super::times::TIME_FUNCTIONS;
+use super::translator::{Translator, refuse};
 use crate::{Result, sql};
 
 /// Each gives NULL when any argument is NULL. Other spellings follow the first.
 const STRICT: &str = "concat, length len char_length character_length, lower lcase, upper ucase, trim btrim, ltrim, rtrim, \
     left, right, repeat, substring substr, replace, split_part, lpad, rpad, starts_with startswith, ends_with endswith, \
-    contains, instr, md5, sha2, rlike regexp regexp_like, regexp_replace, floor, ceil ceiling, abs, mod, year, month, \
-    day dayofmonth, trunc, make_date, string, int, bigint, double";
+    contains, instr, translate, reverse, md5, sha1 sha, sha2, crc32, hex, base64, rlike regexp regexp_like, regexp_replace, floor, \
+    ceil ceiling, round, abs, mod, string, int, bigint, double";
 
 impl Translator<'_> {
     /// `None` for a name that is not on the list.
@@ -42,13 +44,24 @@ impl Translator<'_> {
                 term(separator).and_then(|separator| self.join(&separator, all(parts)?))
             }
             ("make_date", [year, month, day]) => self.first_day(year, month, day, frame),
+            ("locate", [part, text]) => all(&[text, part]).and_then(|arguments| self.call("instr", arguments)),
+            ("greatest" | "least", [first, rest @ ..]) if !rest.is_empty() => {
+                rest.iter().fold(term(first), |best, next| {
+                    let (best, next) = (best?, term(next)?);
+                    let is_better =
+                        self.binary(next.clone(), if name == "least" { &Op::Lt } else { &Op::Gt }, best.clone());
+                    self.case(
+                        vec![(self.connect(true, Ok(Self::is_null(&best, false)), is_better), Ok(next))],
+                        Ok(best),
+                    )
+                })
+            }
+            _ if let Some(name) = first_spelling(TIME_FUNCTIONS, name) => {
+                all(arguments).and_then(|arguments| self.time_call(name, &arguments))
+            }
             _ => {
-                let first = STRICT
-                    .split(", ")
-                    .find(|spellings| spellings.split(' ').any(|known| known == name))?
-                    .split(' ')
-                    .next()?;
-                all(arguments).and_then(|arguments| self.call(first, arguments))
+                let name = first_spelling(STRICT, name)?;
+                all(arguments).and_then(|arguments| self.call(name, arguments))
             }
         })
     }
@@ -68,36 +81,29 @@ impl Translator<'_> {
         self.call("substring", vec![joined, Term::integer(length as i64 + 1)])
     }
 
-    /// `make_date(year(d), 1, 1)` and `make_date(year(d), month(d), 1)`. Other dates can be invalid.
-    fn first_day(&self, year: &Expr, month: &Expr, day: &Expr, frame: &Frame) -> Result<Term> {
-        let is_one = |expr| self.term(expr, frame).is_ok_and(|term| term.as_integer() == Some(1));
-        let (unit, date) = match (sql::as_plain_call(year), sql::as_plain_call(month)) {
-            (Some(("year", date)), _) if is_one(month) && is_one(day) => ("year", date),
-            (Some(("year", date)), Some(("month", same))) if date == same && is_one(day) => ("month", date),
-            _ => return refuse("make_date, other than of the first day of a date's year or month,"),
-        };
-        self.call(
-            "trunc",
-            date.into_iter().map(|date| self.term(date, frame)).chain([self.text(unit)]).collect::<Result<_>>()?,
-        )
-    }
-
     pub(super) fn call(&self, name: &str, mut arguments: Vec<Term>) -> Result<Term> {
         let result = match name {
-            "length" | "instr" | "year" | "month" | "day" | "int" => INT,
-            "floor" | "ceil" | "bigint" => BIGINT,
+            "length" | "instr" | "int" => INT,
+            "floor" | "ceil"
+                if let [Term { data_type: Type::Decimal { precision, scale }, .. }] = arguments.as_slice() =>
+            {
+                Type::decimal(precision - scale + u8::from(*scale > 0), 0)?
+            }
+            "floor" | "ceil" | "bigint" | "crc32" => BIGINT,
             "double" => Type::Double,
             "starts_with" | "ends_with" | "contains" | "like" | "rlike" => Type::Boolean,
-            "trunc" => Type::Date,
+            "round" => arguments.first().map_or(Type::Null, |number| number.data_type.clone()),
             "abs" | "mod" => Self::common_type(&arguments)?,
             _ => Type::String,
         };
         if arguments.iter().any(Term::is_null) {
             return Ok(Term::null(result));
         }
-        let takes_text =
-            !["floor", "ceil", "abs", "mod", "year", "month", "day", "trunc", "int", "bigint", "double", "md5", "sha2"]
-                .contains(&name);
+        let takes_text = ![
+            "floor", "ceil", "round", "abs", "mod", "int", "bigint", "double", "md5", "sha1", "sha2", "crc32", "hex",
+            "base64",
+        ]
+        .contains(&name);
         for argument in arguments.iter_mut().take(if name == "concat" { usize::MAX } else { takes_text.into() }) {
             *argument = self.convert(argument.clone(), &Type::String)?;
         }
@@ -125,11 +131,19 @@ impl Translator<'_> {
                     _ => text.contains(part),
                 }))
             }
-            ("length" | "lower" | "upper" | "trim" | "ltrim" | "rtrim" | "md5", [text], Type::String) => {
-                apply(name, &[text])
+            (
+                "length" | "lower" | "upper" | "trim" | "ltrim" | "rtrim" | "reverse" | "md5" | "sha1" | "crc32"
+                | "hex" | "base64",
+                [text],
+                Type::String,
+            ) => apply(name, &[text]),
+            ("sha2", [text, bits], Type::String)
+                if let Some(bits @ (0 | 224 | 256 | 384 | 512)) = bits.as_integer() =>
+            {
+                apply(&format!("sha{}", if bits == 0 { 256 } else { bits }), &[text])
             }
-            ("sha2", [text, bits], Type::String) if matches!(bits.as_integer(), Some(0 | 256)) => {
-                apply("sha256", &[text])
+            ("translate", [text, from, to], _) if from.as_text().zip(to.as_text()).is_some_and(is_one_to_one) => {
+                apply(name, &[text, from, to])
             }
             ("left" | "right" | "repeat", [text, count], _) if matches!(count.data_type, Type::Integer(..=32)) => {
                 let is_negative = self.binary(count.clone(), &Op::Lt, Term::integer(0));
@@ -181,19 +195,28 @@ impl Translator<'_> {
             }
             ("floor" | "ceil", [number], Type::Integer(_)) => self.convert(number.clone(), &result),
             ("floor" | "ceil", [number], Type::Double) => apply(name, &[number]),
-            ("abs", [number], Type::Integer(32..)) => {
-                apply(name, &[number, &Term::atom(self.dialect.type_name(&result)?, Type::Null)])
+            ("floor" | "ceil" | "abs", [number], Type::Decimal { .. }) => {
+                apply(&format!("decimal_{name}"), &[number, &self.type_term(&result)?])
             }
+            ("round", [number], _) => self.rounded(number.clone(), 0),
+            ("round", [number, places], _) if let Some(places @ -37..=37) = places.as_integer() => {
+                self.rounded(number.clone(), places)
+            }
+            ("abs", [number], Type::Integer(32..)) => apply(name, &[number, &self.type_term(&result)?]),
             ("mod", [left, right], _) => self.binary(left.clone(), &Op::Modulo, right.clone()),
-            ("year" | "month" | "day", [date], Type::Date) => apply(name, &[date]),
-            ("trunc", [date, unit], Type::Date) => match unit.as_text().map(str::to_lowercase).as_deref() {
-                Some("year" | "yyyy" | "yy") => apply("start_of_year", &[date]),
-                Some("month" | "mon" | "mm") => apply("start_of_month", &[date]),
-                _ => refuse("trunc to anything but a year or a month"),
-            },
+
             _ => refuse(format_args!("the function {name} with these arguments")),
         }
     }
+}
+
+fn first_spelling(list: &'static str, name: &str) -> Option<&'static str> {
+    list.split(", ").find(|spellings| spellings.split(' ').any(|known| known == name))?.split(' ').next()
+}
+
+fn is_one_to_one((from, to): (&str, &str)) -> bool {
+    let count = from.chars().count();
+    count > 0 && count == to.chars().count() && from.chars().collect::<std::collections::BTreeSet<_>>().len() == count
 }
 
 /// For tests such as `current_user() LIKE '%@example.org'`. `None` if the pattern has more than `%`.

@@ -1,5 +1,6 @@
 //! Literals and casts. Each engine coerces in its own way, so no coercion is left to it.
 
+use super::times::is_plain_date;
 use sqlparser::ast::Value;
 
 use super::term::{BIGINT, Constant, Term, Type};
@@ -74,6 +75,31 @@ impl Translator<'_> {
         })
     }
 
+    /// A type's name, as a template's argument.
+    pub(super) fn type_term(&self, data_type: &Type) -> Result<Term> {
+        self.dialect.type_name(data_type).map(|name| Term::atom(name, Type::Null))
+    }
+
+    /// Halves go away from zero. `places` can be negative.
+    pub(super) fn rounded(&self, number: Term, places: i64) -> Result<Term> {
+        match (&number.data_type, number.data_type.digits(), u8::try_from(places.abs())) {
+            (Type::Integer(_), ..) if places >= 0 => Ok(number),
+            (own @ Type::Integer(16..), Some((whole, _)), _) => {
+                self.convert(self.rounded(self.convert(number.clone(), &Type::decimal(whole, 0)?)?, places)?, own)
+            }
+            (Type::Decimal { .. }, Some((whole, scale)), Ok(count @ ..=37)) => {
+                let result = if places < 0 {
+                    Type::decimal(whole.max(count) + 1, 0)
+                } else {
+                    Type::decimal(whole + 1, scale.min(count))
+                }?;
+                let operands = [&number, &Term::integer(places.min(scale.into())), &self.type_term(&result)?];
+                self.dialect.apply("decimal_round", &operands, result)
+            }
+            (other, ..) => refuse(format_args!("this rounding of {other} values")),
+        }
+    }
+
     /// What `CAST` does here, where every engine can do the same.
     pub(super) fn convert(&self, term: Term, to: &Type) -> Result<Term> {
         match (&term.constant, &term.data_type, to) {
@@ -93,10 +119,23 @@ impl Translator<'_> {
             (Some(Constant::Text(text)), _, Type::Date) if is_plain_date(text) => {
                 self.dialect.apply("date", &[&term], Type::Date)
             }
+            (Some(Constant::Text(text)), _, Type::Timestamp) => self.timestamp(text),
+            (None, Type::Timestamp, Type::Date) => self.dialect.apply("timestamp_to_date", &[&term], Type::Date),
+            (None, Type::Date, Type::Timestamp) => self.dialect.apply("date_to_timestamp", &[&term], Type::Timestamp),
+            (None, Type::Date, Type::String) => self.dialect.apply("date_to_text", &[&term], Type::String),
+            (None, Type::Decimal { scale: ..=6, .. }, Type::String) => {
+                self.dialect.apply("decimal_to_text", &[&term], Type::String)
+            }
+            (None, Type::Decimal { .. }, Type::Integer(16..)) => {
+                self.dialect.apply("decimal_truncate", &[&term, &self.type_term(to)?], to.clone())
+            }
             // PostgreSQL has no type of 8 bits to overflow.
             (None, Type::Integer(_), Type::Integer(16..) | Type::Decimal { .. } | Type::Double) => self.cast(&term, to),
             (None, Type::Decimal { scale: from, .. }, Type::Decimal { scale, .. }) if from <= scale => {
                 self.cast(&term, to)
+            }
+            (None, Type::Decimal { .. }, Type::Decimal { scale, .. }) => {
+                self.cast(&self.rounded(term.clone(), (*scale).into())?, to)
             }
             (None, Type::Integer(_), Type::String) => self.dialect.apply("integer_to_text", &[&term], Type::String),
             (_, from, to) => refuse(format_args!("a cast from {from} to {to}")),
@@ -108,7 +147,10 @@ impl Translator<'_> {
         let is_lossy = match (term.data_type.digits(), to.digits()) {
             (Some(from), Some(to)) => from.0 > to.0 || from.1 > to.1,
             (Some((whole, fraction)), None) => *to == Type::Double && whole + fraction > 15,
-            (None, _) => term.data_type == Type::String && *to != Type::String,
+            (None, _) => {
+                (term.data_type == Type::String && *to != Type::String)
+                    || (term.data_type == Type::Timestamp && *to == Type::Date)
+            }
         };
         if is_lossy {
             bail!(InvalidPolicy, "{} does not fit {to}", term.data_type);
@@ -127,17 +169,10 @@ impl Translator<'_> {
                 (.., Some(left), Some(right)) if left.0.max(right.0) + left.1.max(right.1) <= 38 => {
                     Type::Decimal { precision: left.0.max(right.0) + left.1.max(right.1), scale: left.1.max(right.1) }
                 }
+                (Type::Date, Type::Timestamp, ..) | (Type::Timestamp, Type::Date, ..) => Type::Timestamp,
                 (Type::Double, _, _, Some(_)) | (_, Type::Double, Some(_), _) => Type::Double,
                 _ => return refuse(format_args!("mixing {left} and {right}")),
             })
         })
     }
-}
-
-fn is_plain_date(text: &str) -> bool {
-    text.len() == 10
-        && text
-            .bytes()
-            .enumerate()
-            .all(|(position, byte)| if matches!(position, 4 | 7) { byte == b'-' } else { byte.is_ascii_digit() })
 }

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use super::term::{Term, Type};
 use super::translator::refuse;
-use crate::{Result, bail};
+use crate::{Result, Securable, bail};
 
 /// A template can repeat an argument, which multiplies the text at each level of nesting.
 const MAX_SQL_BYTES: usize = 4 << 20;
@@ -63,13 +63,31 @@ impl Dialect {
     pub(super) fn name_of(self, column: &str) -> Result<String> {
         match self {
             // Spark substitutes variables everywhere, and PostgreSQL cuts a long name short.
-            Self::Spark if column.contains("${") => refuse("a column whose name holds ${"),
+            Self::Spark if column.contains("${") => refuse("a name that holds ${"),
             Self::Postgres if column.len() > POSTGRES_NAME_BYTES => {
-                refuse(format_args!("a column name of over {POSTGRES_NAME_BYTES} bytes"))
+                refuse(format_args!("a name of over {POSTGRES_NAME_BYTES} bytes"))
             }
             Self::Spark => Ok(crate::sql::backticked(column)),
             _ => Ok(format!("\"{}\"", column.replace('"', "\"\""))),
         }
+    }
+
+    /// Trino finds the table itself. For any other engine, the adapter binds one name that holds all three parts.
+    pub(super) fn table_name(self, table: &Securable) -> Result<String> {
+        match self {
+            Self::Trino => Ok(table
+                .full_name()
+                .0
+                .iter()
+                .map(|part| self.name_of(part.as_str()))
+                .collect::<Result<Vec<_>>>()?
+                .join(".")),
+            _ => self.name_of(&table.full_name().to_string()),
+        }
+    }
+
+    pub(super) fn has_subqueries(self) -> bool {
+        !matches!(self, Self::DataFusion | Self::Polars)
     }
 
     pub(super) fn string(self, text: &str) -> Result<String> {
@@ -110,15 +128,20 @@ impl Dialect {
             sql.extend([before, &filling]);
             rest = after;
         }
-        if sql.len() > MAX_SQL_BYTES {
-            bail!(LimitExceeded, "it would take more than {} MiB of SQL", MAX_SQL_BYTES >> 20);
-        }
+        require_short(&sql)?;
         Ok(Term {
             is_atom: is_one_call(template),
             may_be_wider: arguments.iter().any(|argument| argument.may_be_wider),
             ..Term::atom(sql + rest, data_type)
         })
     }
+}
+
+pub(super) fn require_short(sql: &str) -> Result<()> {
+    if sql.len() > MAX_SQL_BYTES {
+        bail!(LimitExceeded, "it would take more than {} MiB of SQL", MAX_SQL_BYTES >> 20);
+    }
+    Ok(())
 }
 
 /// Whether the first parenthesis follows a bare name and closes at the very end.

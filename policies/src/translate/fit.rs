@@ -15,7 +15,7 @@ impl Type {
                 *to == Self::String || (*to == Self::Double && digits <= 15) || (starts(to, "float") && digits <= 6)
             }
             (Self::Boolean | Self::Date, ..) if *to == Self::String => true,
-            (Self::Date, ..) if starts(to, "timestamp") => true,
+            (Self::Date, ..) if *to == Self::Timestamp || starts(to, "timestamp") => true,
             _ => {
                 self == to
                     || (starts(self, "float") && *to == Self::Double)

@@ -73,7 +73,9 @@ impl Translator<'_> {
         let term = match (sql.is_empty(), &data_type) {
             (true, _) => last,
             (_, Type::Null) => Term::null(data_type),
-            (_, Type::Other(_)) => Term::atom(format!("CASE {sql}ELSE {} END", last.sql), data_type),
+            (_, Type::Timestamp | Type::Padded | Type::Other(_)) => {
+                Term::atom(format!("CASE {sql}ELSE {} END", last.sql), data_type)
+            }
             _ => Term::atom(format!("CASE {sql}ELSE {} END", self.typed(&last)?.sql), data_type),
         };
         Ok(Term { may_be_wider: may_be_wider && term.data_type.digits().is_some(), ..term })
@@ -81,11 +83,14 @@ impl Translator<'_> {
 
     /// Integers of different widths compare exactly in every engine, and a cast would keep it from skipping files.
     fn comparable(&self, mut terms: Vec<Term>) -> Result<(Vec<Term>, Type)> {
-        if terms.iter().any(|term| term.data_type == Type::Date) {
-            terms = terms.into_iter().map(|term| self.convert(term, &Type::Date)).collect::<Result<_>>()?;
+        if let Some(time) =
+            [Type::Timestamp, Type::Date].iter().find(|time| terms.iter().any(|term| term.data_type == **time))
+        {
+            terms = terms.into_iter().map(|term| self.convert(term, time)).collect::<Result<_>>()?;
         }
         match Self::common_type(&terms)? {
             Type::Other(name) => refuse(format_args!("a comparison of {name} values")),
+            Type::Padded => refuse("a comparison of CHAR values"),
             integer @ Type::Integer(_) => Ok((terms, integer)),
             common => Ok((terms.into_iter().map(|term| self.convert(term, &common)).collect::<Result<_>>()?, common)),
         }
@@ -176,6 +181,16 @@ impl Translator<'_> {
             Op::MyIntegerDivide => "div",
             other => return refuse(format_args!("the operator {other}")),
         };
+        match (name, &left.data_type, &right.data_type) {
+            ("add" | "subtract", Type::Date, Type::Integer(_)) => {
+                return self.time_call(if name == "add" { "date_add" } else { "date_sub" }, &[left, right]);
+            }
+            (_, Type::Decimal { .. }, Type::Decimal { .. } | Type::Integer(_))
+            | (_, Type::Integer(_), Type::Decimal { .. }) => {
+                return self.on_decimals(name, left, right);
+            }
+            _ => {}
+        }
         let (common, is_positive) =
             (Self::common_type([&left, &right])?, right.as_integer().is_some_and(|value| value > 0));
         let result = match (name, &common) {
@@ -191,7 +206,7 @@ impl Translator<'_> {
         if left.is_null() || right.is_null() {
             return Ok(Term::null(result));
         }
-        let type_name = Term::atom(self.dialect.type_name(&result)?, Type::Null);
+        let type_name = self.type_term(&result)?;
         // A bare literal has whatever width an engine gives it.
         let fixed = |term: Term| {
             if result == BIGINT && term.constant.is_some() {
@@ -202,4 +217,36 @@ impl Translator<'_> {
         };
         self.dialect.apply(name, &[&fixed(left)?, &fixed(right)?, &type_name], result.clone())
     }
+
+    /// With Spark's result types, where the result is exact. Each engine rounds an inexact one in its own way.
+    fn on_decimals(&self, name: &str, left: Term, right: Term) -> Result<Term> {
+        let (Some((whole, scale)), Some((other_whole, other_scale))) = (left.digits(), right.digits()) else {
+            return refuse(name);
+        };
+        let (operation, result, right) = match (name, right.as_integer().and_then(reciprocal)) {
+            ("add" | "subtract", _) => {
+                (name, Type::decimal(whole.max(other_whole) + 1, scale.max(other_scale))?, right)
+            }
+            ("multiply", _) => (name, Type::decimal(whole + other_whole + 1, scale + other_scale)?, right),
+            ("divide", Some((factor, places))) if scale + places <= (scale + other_whole + 1).max(6) => {
+                Type::decimal(whole + 2, scale + places)?;
+                ("multiply", Type::decimal(whole, (scale + other_whole + 1).max(6))?, self.number(&factor)?)
+            }
+            _ => return refuse(format_args!("{name} on decimals, where the result can be inexact,")),
+        };
+        if left.is_null() || right.is_null() {
+            return Ok(Term::null(result));
+        }
+        let [left, right] = [left, right].map(|term| {
+            let (whole, scale) = term.digits().unwrap_or_default();
+            self.convert(term, &Type::decimal(whole, scale)?)
+        });
+        self.dialect.apply(&format!("decimal_{operation}"), &[&left?, &right?, &self.type_term(&result)?], result)
+    }
+}
+
+/// One divided by the number, with its number of places, if it ends.
+fn reciprocal(divisor: i64) -> Option<(String, u8)> {
+    let places = (1..=18).find(|places| divisor > 1 && 10_i64.pow(*places) % divisor == 0)?;
+    Some((format!("0.{:0>1$}", 10_i64.pow(places) / divisor, places as usize), places as u8))
 }

@@ -2,6 +2,9 @@
 
 use std::fmt;
 
+use super::translator::refuse;
+use crate::{Column, Result};
+
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Type {
     Null,
@@ -15,6 +18,9 @@ pub(crate) enum Type {
     Double,
     String,
     Date,
+    Timestamp,
+    /// A `CHAR`, which is compared as if padded. It can be passed on, and tested for NULL.
+    Padded,
     /// It can be passed on, and tested for NULL.
     Other(String),
 }
@@ -22,7 +28,7 @@ pub(crate) enum Type {
 pub(super) const INT: Type = Type::Integer(32);
 pub(super) const BIGINT: Type = Type::Integer(64);
 
-const NAMES: [(&str, Type); 9] = [
+const NAMES: [(&str, Type); 11] = [
     ("void", Type::Null),
     ("boolean", Type::Boolean),
     ("tinyint", Type::Integer(8)),
@@ -32,6 +38,9 @@ const NAMES: [(&str, Type); 9] = [
     ("double", Type::Double),
     ("string", Type::String),
     ("date", Type::Date),
+    ("timestamp", Type::Timestamp),
+    // The metastore knows it by a flag.
+    ("string", Type::Padded),
 ];
 
 impl Type {
@@ -44,6 +53,41 @@ impl Type {
         };
         let plain = NAMES.into_iter().find(|(known, _)| *known == name).map(|(_, found)| found);
         plain.or_else(decimal).unwrap_or_else(|| Self::Other(name.to_lowercase()))
+    }
+
+    pub(super) fn of(column: &Column) -> Self {
+        if column.padded { Self::Padded } else { Self::named(&column.data_type) }
+    }
+
+    /// Fails unless all engines agree on which of its values are equal.
+    pub(super) fn require_key(&self) -> Result<()> {
+        match self {
+            Self::Null | Self::Double | Self::Padded | Self::Other(_) => {
+                refuse(format_args!("grouping or looking up by {self} values"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The aggregate that gives its least or its greatest value.
+    pub(super) fn extreme(&self, is_greatest: bool) -> Result<&'static str> {
+        let [least, greatest] = match self {
+            Self::Null | Self::Double | Self::Padded | Self::Other(_) => {
+                return refuse(format_args!("picking one of several {self} values"));
+            }
+            Self::Boolean => ["bool_and", "bool_or"],
+            Self::String => ["text_min", "text_max"],
+            Self::Integer(_) | Self::Decimal { .. } | Self::Date | Self::Timestamp => ["min", "max"],
+        };
+        Ok(if is_greatest { greatest } else { least })
+    }
+
+    /// A decimal with room for these digits before and after the point.
+    pub(super) fn decimal(whole: u8, scale: u8) -> Result<Self> {
+        match whole.checked_add(scale) {
+            Some(precision @ ..=38) => Ok(Self::Decimal { precision, scale }),
+            _ => refuse("a result that could need more than 38 digits"),
+        }
     }
 
     /// The digits before and after the point that it holds.
@@ -135,6 +179,12 @@ impl Term {
 
     pub(super) fn as_text(&self) -> Option<&str> {
         if let Some(Constant::Text(text)) = &self.constant { Some(text) } else { None }
+    }
+
+    /// As [`Type::digits`]. Beside a decimal, a whole literal has only the digits that it shows.
+    pub(super) fn digits(&self) -> Option<(u8, u8)> {
+        let shown = self.as_integer().map(|value| value.unsigned_abs().checked_ilog10().unwrap_or(0) as u8 + 1);
+        shown.map(|whole| (whole, 0)).or_else(|| self.data_type.digits())
     }
 
     /// Zero has two signs in a double, which engines tell apart in different ways.

@@ -1,11 +1,16 @@
 //! Walks a filter or mask. Whatever no module here has a case for is refused.
 
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
 
 use sqlparser::ast::{BinaryOperator, CastKind, DataType, Expr, TrimWhereField, UnaryOperator, Value};
 
-use super::Dialect;
+use super::enforcement::WasmFunction;
+use super::plan::Printer;
+use super::scope::{Block, Field, Frame};
 use super::term::{Term, Type};
+use super::{Dialect, Features};
 use crate::sql::{Lexed, Token};
 use crate::*;
 
@@ -18,29 +23,46 @@ pub(super) fn refuse<T>(what: impl std::fmt::Display) -> Result<T> {
 }
 
 pub struct Translator<'a> {
-    decider: &'a Decider,
+    pub(super) decider: &'a Decider,
+    /// The same decider, if tables may be read.
+    pub(super) caller: Option<&'a Arc<Decider>>,
     pub(super) dialect: Dialect,
+    pub(super) features: Features,
     /// Whether a branch that this principal never takes must be expressible too.
     pub(super) is_exhaustive: bool,
-    steps: std::cell::Cell<usize>,
+    steps: Cell<usize>,
+    pub(super) printer: Printer,
+    pub(super) wasm: RefCell<BTreeMap<String, WasmFunction>>,
 }
 
-/// The function being translated, and what its parameters stand for.
-pub(super) struct Frame<'a> {
-    function: Option<&'a Securable>,
-    parameters: Vec<(&'a Name, Term)>,
-    depth: usize,
+/// The rows that a filter or mask runs on.
+pub(super) struct Protected<'a> {
+    pub(super) table: &'a Securable,
+    /// Without them, the SQL names the table's columns.
+    pub(super) fields: Option<&'a [Field]>,
+    /// The one whom it restricts, if tables may be read.
+    pub(super) viewer: Option<&'a Arc<Decider>>,
+    pub(super) block: Option<&'a Block>,
 }
-
-const OUTSIDE: Frame = Frame { function: None, parameters: Vec::new(), depth: 0 };
 
 impl<'a> Translator<'a> {
     pub fn new(decider: &'a Decider, dialect: Dialect) -> Self {
-        Self { decider, dialect, is_exhaustive: false, steps: 0.into() }
+        let (features, printer) = (Features::default(), Printer::new(dialect, &[]));
+        Self {
+            decider,
+            caller: None,
+            dialect,
+            features,
+            is_exhaustive: false,
+            steps: 0.into(),
+            printer,
+            wasm: RefCell::default(),
+        }
     }
 
-    pub fn exhaustive(decider: &'a Decider, dialect: Dialect) -> Self {
-        Self { is_exhaustive: true, ..Self::new(decider, dialect) }
+    /// For [`Translator::try_out`].
+    pub fn exhaustive(decider: &'a Arc<Decider>, dialect: Dialect, features: Features) -> Self {
+        Self { is_exhaustive: true, caller: Some(decider), features, ..Self::new(decider, dialect) }
     }
 
     /// The one row filter and the masks by column, without those that hide nothing.
@@ -49,47 +71,73 @@ impl<'a> Translator<'a> {
         table: &Securable,
         restrictions: &Restrictions,
     ) -> Result<(Option<String>, BTreeMap<String, String>)> {
-        let explain = |restriction: &Restriction, cause: Error| {
-            let (name, dialect) = (&restriction.name, self.dialect.name());
-            ErrorClass::InvalidPolicy.error(format_args!(
-                "The policy {name} has no equal in {dialect}: {}.",
-                cause.message.trim_end_matches('.')
-            ))
+        let on = Protected { table, fields: None, viewer: self.caller, block: None };
+        let (filter, mut masks) = (self.filters(&on, restrictions)?, BTreeMap::new());
+        for mask in &restrictions.masks {
+            let sql = self.mask(&on, mask)?.map(|masked| masked.sql);
+            masks.extend(table.column(&mask.column).map(|column| column.name.clone()).zip(sql));
+        }
+        Ok((self.condition(filter)?, masks))
+    }
+
+    fn explain(&self, restriction: &Restriction, cause: &Error) -> Error {
+        let (name, dialect, cause) = (&restriction.name, self.dialect.name(), cause.message.trim_end_matches('.'));
+        ErrorClass::InvalidPolicy.error(format_args!("The policy {name} has no equal in {dialect}: {cause}."))
+    }
+
+    pub(super) fn filters(&self, on: &Protected, restrictions: &Restrictions) -> Result<Term> {
+        restrictions.filters.iter().try_fold(Term::flag(true), |filter, restriction| {
+            self.connect(false, Ok(filter), self.restriction(on, restriction))
+                .map_err(|cause| self.explain(restriction, &cause))
+        })
+    }
+
+    /// `None` if it hides nothing.
+    pub(super) fn mask(&self, on: &Protected, Mask { column, with }: &Mask) -> Result<Option<Term>> {
+        let translate = || {
+            let (raw, masked) = (self.column(on, column)?, self.restriction(on, with)?);
+            if masked.sql == raw.sql {
+                return Ok(None);
+            }
+            let masked = self.widen(masked, &raw.data_type)?;
+            Ok(Some(match &raw.data_type {
+                // Each engine has its own names for these types, but can take the type from the column.
+                Type::Timestamp | Type::Other(_) if masked.is_null() => {
+                    Term::atom(format!("CASE WHEN FALSE THEN {} END", raw.sql), raw.data_type)
+                }
+                Type::Integer(_) | Type::Decimal { .. } => self.cast(&masked, &raw.data_type)?,
+                _ if masked.is_null() => self.cast(&masked, &raw.data_type)?,
+                _ => masked,
+            }))
         };
-        let mut filter = Term::flag(true);
-        for restriction in &restrictions.filters {
-            filter = self
-                .connect(false, Ok(filter), self.restriction(table, restriction))
-                .map_err(|cause| explain(restriction, cause))?;
-        }
-        let mut masks = BTreeMap::new();
-        for Mask { column, with } in &restrictions.masks {
-            let mask = self.mask(table, column, with).map_err(|cause| explain(with, cause))?;
-            masks.extend(table.column(column).map(|column| column.name.clone()).zip(mask));
-        }
-        let filter = if filter.is_null() { Term::flag(false) } else { filter };
-        Ok(((filter.truth() != Some(true)).then_some(filter.sql), masks))
+        translate().map_err(|cause| self.explain(with, &cause))
     }
 
-    fn mask(&self, table: &Securable, column: &Name, with: &Restriction) -> Result<Option<String>> {
-        let (raw, masked) = (self.column(table, column)?, self.restriction(table, with)?);
-        if masked.sql == raw.sql {
-            return Ok(None);
+    fn column(&self, on: &Protected, name: &Name) -> Result<Term> {
+        let Some((position, column)) = on.table.columns.iter().enumerate().find(|(_, column)| name.is(&column.name))
+        else {
+            bail!(InvalidPolicy, "the table has no column {name}")
+        };
+        let stored = match on.fields.and_then(|fields| fields.get(position)) {
+            Some(field) => field.value.clone()?,
+            None => Term::atom(self.dialect.name_of(&column.name)?, Type::of(column)),
+        };
+        match stored.data_type {
+            Type::Padded => self.call("rtrim", vec![Term { data_type: Type::String, ..stored }]),
+            _ => Ok(stored),
         }
-        let masked = self.widen(masked, &raw.data_type)?;
-        Ok(Some(match &raw.data_type {
-            // Each engine has its own names for these types, but can take the type from the column.
-            Type::Other(_) if masked.is_null() => format!("CASE WHEN FALSE THEN {} END", raw.sql),
-            Type::Integer(_) | Type::Decimal { .. } => self.cast(&masked, &raw.data_type)?.sql,
-            _ if masked.is_null() => self.cast(&masked, &raw.data_type)?.sql,
-            _ => masked.sql,
-        }))
     }
 
-    fn column(&self, table: &Securable, name: &Name) -> Result<Term> {
-        let Some(column) = table.column(name) else { bail!(InvalidPolicy, "the table has no column {name}") };
-        let stored = Term::atom(self.dialect.name_of(&column.name)?, Type::named(&column.data_type));
-        if column.padded { self.call("rtrim", vec![stored]) } else { Ok(stored) }
+    pub(super) fn step(&self) -> Result<()> {
+        self.steps(1)
+    }
+
+    pub(super) fn steps(&self, count: usize) -> Result<()> {
+        self.steps.set(self.steps.get() + count);
+        if self.steps.get() > MAX_STEPS {
+            bail!(LimitExceeded, "its functions expand to more than {MAX_STEPS} terms");
+        }
+        Ok(())
     }
 
     /// A broken policy closes its table, even to those who never reach the broken branch.
@@ -104,24 +152,45 @@ impl<'a> Translator<'a> {
         Ok(())
     }
 
-    fn restriction(&self, table: &Securable, restriction: &Restriction) -> Result<Term> {
-        restriction.function.iter().try_for_each(|function| self.require_intact(function))?;
-        let mut parameters = Vec::new();
+    /// The context inside a policy's function, if that may read tables.
+    fn policy_context(
+        &self,
+        function: &Securable,
+        table: ObjectId,
+        viewer: Option<&Arc<Decider>>,
+    ) -> Result<Option<SecurityContext>> {
+        let inside = |(caller, viewer): (&Arc<Decider>, &Arc<Decider>)| {
+            SecurityContext::of_caller(caller.clone(), FullName::default()).inside_policy(
+                function,
+                table,
+                viewer.clone(),
+            )
+        };
+        self.caller.zip(viewer).filter(|_| self.features.lookups).map(inside).transpose()
+    }
+
+    fn restriction(&self, on: &Protected, restriction: &Restriction) -> Result<Term> {
+        let (object, mut parameters) = (restriction.function.as_ref(), Vec::new());
+        object.into_iter().try_for_each(|function| self.require_intact(function))?;
         for Binding { parameter, argument } in &restriction.bindings {
             let data_type = Type::named(&parameter.data_type);
             parameters.push((
                 &parameter.name,
                 match argument {
-                    Argument::Column(name) => self.widen(self.column(table, name)?, &data_type)?,
+                    Argument::Column(name) => self.widen(self.column(on, name)?, &data_type)?,
                     Argument::Constant(text) => self.convert(self.constant(text)?, &data_type)?,
                 },
             ));
         }
-        self.body(&restriction.expression, &Frame { function: restriction.function.as_ref(), parameters, depth: 0 })
+        let security =
+            object.map(|function| self.policy_context(function, on.table.id, on.viewer)).transpose()?.flatten();
+        let outside = Frame::outside(on.viewer.map_or(self.decider, |viewer| viewer).identity());
+        let frame = Frame { object, parameters: &parameters, security: security.as_ref(), block: on.block, ..outside };
+        self.body(&restriction.expression, &frame)
     }
 
     fn constant(&self, text: &str) -> Result<Term> {
-        self.term(&Lexed::new(text)?.function_body()?, &OUTSIDE)
+        self.term(&Lexed::new(text)?.function_body()?, &Frame::outside(self.decider.identity()))
     }
 
     /// Translates a function on made-up columns, to see whether it can be done.
@@ -133,30 +202,45 @@ impl<'a> Translator<'a> {
             }
             Input::Constant(text) => self.constant(text),
         };
-        self.inline(function, inputs.iter().zip(&definition.parameters).map(argument).collect::<Result<_>>()?, 0)
-            .map(drop)
+        let arguments = inputs.iter().zip(&definition.parameters).map(argument).collect::<Result<_>>()?;
+        // It is read as its owner would read it.
+        let owner = Arc::new(self.decider.as_principal(function.owner)?);
+        let (security, block) = (self.policy_context(function, METASTORE, Some(&owner))?, Block::new(None));
+        let frame =
+            Frame { security: security.as_ref(), block: Some(&block), ..Frame::outside(self.decider.identity()) };
+        self.inline(function, arguments, &frame).map(drop)
     }
 
-    fn inline(&self, function: &Securable, arguments: Vec<Term>, depth: usize) -> Result<Term> {
+    /// `frame` is the one inside the function, but for its parameters.
+    fn inline(&self, function: &Securable, arguments: Vec<Term>, frame: &Frame) -> Result<Term> {
         let definition = match &function.details {
             Details::Function(definition) if definition.result_columns().is_none() => definition,
             _ => return refuse(function),
         };
-        if depth > SecurityContext::MAX_DEPTH || arguments.len() != definition.parameters.len() {
+        if frame.depth > SecurityContext::MAX_DEPTH || arguments.len() != definition.parameters.len() {
             bail!(InvalidPolicy, "the call of {function} nests too deep, or has the wrong number of arguments");
         }
         let parameters = definition.parameters.iter().zip(arguments);
         let parameters = parameters
             .map(|(parameter, term)| Ok((&parameter.name, self.convert(term, &Type::named(&parameter.data_type))?)));
         let mut body = Lexed::new(&definition.body.text)?.function_body()?;
-        self.decider.identity().fold_into(&mut body)?;
-        self.body(&body, &Frame { function: Some(function), parameters: parameters.collect::<Result<_>>()?, depth })
+        frame.identity.fold_into(&mut body)?;
+        let parameters = parameters.collect::<Result<Vec<_>>>()?;
+        self.body(&body, &Frame { object: Some(function), parameters: &parameters, scope: None, ctes: &[], ..*frame })
     }
 
     fn body(&self, body: &Expr, frame: &Frame) -> Result<Term> {
-        match frame.function.map(|function| (function, &function.details)) {
+        match frame.object.map(|function| (function, &function.details)) {
+            Some((_, Details::Function(definition @ Function { wasm: Some(code), .. }))) if self.features.functions => {
+                let arguments = frame.parameters.iter().map(|(_, term)| Ok(self.stored(term.clone())?.sql));
+                let (arguments, (name, function)) =
+                    (arguments.collect::<Result<Vec<_>>>()?, WasmFunction::of(definition, code));
+                let call = Term::atom(format!("{name}({})", arguments.join(", ")), Type::named(&definition.returns));
+                self.wasm.borrow_mut().insert(name, function);
+                Ok(call)
+            }
             Some((function, Details::Function(Function { wasm: Some(_), .. }))) => {
-                refuse(format_args!("the Wasm {function}"))
+                refuse(format_args!("the Wasm {function}, without the feature functions and --wasm-functions,"))
             }
             Some((_, Details::Function(definition))) => {
                 self.convert(self.term(body, frame)?, &Type::named(&definition.returns))
@@ -166,28 +250,36 @@ impl<'a> Translator<'a> {
     }
 
     pub(super) fn term(&self, expr: &Expr, frame: &Frame) -> Result<Term> {
-        self.steps.set(self.steps.get() + 1);
-        if self.steps.get() > MAX_STEPS {
-            bail!(LimitExceeded, "its functions expand to more than {MAX_STEPS} terms");
+        self.step()?;
+        if let Some(value) = frame.scope.and_then(|scope| self.of_group(expr, scope.grouping?)) {
+            return value;
         }
         let term = |expr: &Expr| self.term(expr, frame);
         let negate_if = |negated: bool, test: Result<Term>| if negated { self.not(test?) } else { test };
         match expr {
             Expr::Nested(inner) => term(inner),
             Expr::Value(literal) => self.literal(&literal.value),
-            Expr::Identifier(name) => frame.parameter(&name.value),
-            Expr::CompoundIdentifier(names) => match names.as_slice() {
-                [function, name]
-                    if frame.function.is_some_and(|own| own.name.is(&function.value))
-                        && frame.parameter(&function.value).is_err() =>
-                {
-                    frame.parameter(&name.value)
-                }
-                _ => refuse("a field of a struct"),
-            },
-            Expr::TypedString(literal) if literal.data_type == DataType::Date => {
-                self.convert(self.literal(&literal.value.value)?, &Type::Date)
+            Expr::Identifier(name) => frame.resolve(std::slice::from_ref(name)),
+            Expr::CompoundIdentifier(names) => frame.resolve(names),
+            Expr::TypedString(literal) if let time @ (Type::Date | Type::Timestamp) = type_of(&literal.data_type) => {
+                self.convert(self.literal(&literal.value.value)?, &time)
             }
+            Expr::BinaryOp { left, op: op @ (BinaryOperator::Plus | BinaryOperator::Minus), right }
+                if let Expr::Interval(interval) = &**right =>
+            {
+                self.shifted(term(left)?, interval, *op == BinaryOperator::Minus)
+            }
+            Expr::Extract { field, expr, .. }
+                if let unit @ ("year" | "quarter" | "month" | "day" | "hour" | "minute") =
+                    &*field.to_string().to_lowercase() =>
+            {
+                self.time_call(unit, &[term(expr)?])
+            }
+            Expr::ILike { negated, any: false, expr, pattern, escape_char: None } => {
+                let lower = |expr| self.call("lower", vec![term(expr)?]);
+                negate_if(*negated, self.call("like", vec![lower(expr)?, lower(pattern)?]))
+            }
+            Expr::Position { expr, r#in } => self.call("instr", vec![term(r#in)?, term(expr)?]),
             Expr::UnaryOp { op: UnaryOperator::Not | UnaryOperator::BangNot, expr } => self.not(term(expr)?),
             Expr::UnaryOp { op: UnaryOperator::Minus, expr } => match &**expr {
                 Expr::Value(literal) if let Value::Number(digits, _) = &literal.value => {
@@ -246,8 +338,7 @@ impl<'a> Translator<'a> {
                 self.case(branches.collect(), else_result.as_deref().map_or(Ok(Term::null(Type::Null)), term))
             }
             Expr::Cast { kind: CastKind::Cast | CastKind::DoubleColon, expr, data_type, format: None, .. } => {
-                let name = data_type.to_string().to_lowercase();
-                self.convert(term(expr)?, &Type::named(if name == "integer" { "int" } else { &name }))
+                self.convert(term(expr)?, &type_of(data_type))
             }
             Expr::Substring { expr, substring_from, substring_for, .. } => self.call(
                 "substring",
@@ -270,18 +361,22 @@ impl<'a> Translator<'a> {
                 self.call(if matches!(expr, Expr::Floor { .. }) { "floor" } else { "ceil" }, vec![term(inner)?])
             }
             Expr::Function(function) => match sql::as_plain_call(expr) {
-                Some((name, arguments)) if let Some(result) = self.built_in(name, &arguments, frame) => result,
+                Some((name, arguments))
+                    if !frame.has_function(name)
+                        && let Some(result) = self.built_in(name, &arguments, frame) =>
+                {
+                    result
+                }
                 _ => self.user_function(function, frame),
             },
-            Expr::Subquery(_) | Expr::Exists { .. } | Expr::InSubquery { .. } => refuse("a subquery"),
-            Expr::ILike { .. } => refuse("ILIKE"),
+            Expr::Subquery(_) | Expr::Exists { .. } | Expr::InSubquery { .. } => self.subquery(expr, frame),
             Expr::Trim { .. } => refuse("trim of other characters than a space"),
             Expr::Floor { .. } | Expr::Ceil { .. } => refuse("floor or ceil with a scale"),
             Expr::Cast { .. } => refuse("try_cast"),
-            Expr::Position { .. } => refuse("position"),
+
             Expr::Overlay { .. } => refuse("overlay"),
             Expr::Extract { .. } => refuse("extract"),
-            Expr::Interval(_) | Expr::TypedString(_) => refuse("an interval or a timestamp"),
+            Expr::Interval(_) | Expr::TypedString(_) => refuse("an interval, other than one that is added to a time,"),
             _ => refuse("this kind of expression"),
         }
     }
@@ -291,20 +386,9 @@ impl<'a> Translator<'a> {
     }
 
     fn user_function(&self, call: &sqlparser::ast::Function, frame: &Frame) -> Result<Term> {
-        let written = call
-            .name
-            .0
-            .iter()
-            .filter_map(|part| part.as_ident())
-            .map(|part| Name::new(&part.value))
-            .collect::<Result<Vec<_>>>()?;
-        let off_the_list = || refuse(format_args!("the function {}", FullName(written.clone())));
-        let Some(body) = frame.function.and_then(|function| function.body()) else {
-            return off_the_list();
-        };
-        let name = FullName(
-            body.schema.0.iter().take(3_usize.saturating_sub(written.len())).chain(&written).cloned().collect(),
-        );
+        let (name, written) = frame.full_name(&call.name)?;
+        let off_the_list = || refuse(format_args!("the function {written}"));
+        let Some(body) = frame.object.and_then(|object| object.body()) else { return off_the_list() };
         // Beside a qualified call of the same name, a short one may mean a built-in function.
         let lexed = Lexed::new(&body.text)?;
         let is_qualified = |short: &Name| {
@@ -313,7 +397,7 @@ impl<'a> Translator<'a> {
                 .zip(lexed.tokens().skip(1))
                 .any(|pair| matches!(pair, (Token::Period, Token::Word(word)) if short.is(&word.value)))
         };
-        if matches!(written.as_slice(), [short] if is_qualified(short)) {
+        if matches!(written.0.as_slice(), [short] if is_qualified(short)) {
             return refuse(format_args!("a call of the function {} by both its short and its full name", call.name));
         }
         let (Some(arguments), true) = (sql::plain_arguments(call), body.functions.contains(&name)) else {
@@ -322,21 +406,19 @@ impl<'a> Translator<'a> {
         let Some(function) = Securable::find(&*self.decider.facts, Kind::Function, &name)? else {
             bail!(InvalidPolicy, "{name} does not exist")
         };
-        self.inline(
-            &function,
-            arguments.into_iter().map(|argument| self.term(argument, frame)).collect::<Result<_>>()?,
-            frame.depth + 1,
-        )
+        let arguments = arguments.into_iter().map(|argument| self.term(argument, frame)).collect::<Result<_>>()?;
+        let inside = |outer: &SecurityContext| {
+            let Reach { verdict, context, .. } = outer.reach(&function)?;
+            verdict.require().and_then(|()| context.inside(&function))
+        };
+        let security = frame.security.map(inside).transpose()?;
+        self.inline(&function, arguments, &Frame { depth: frame.depth + 1, security: security.as_ref(), ..*frame })
     }
 }
 
-impl Frame<'_> {
-    fn parameter(&self, name: &str) -> Result<Term> {
-        match self.parameters.iter().find(|(parameter, _)| parameter.is(name)) {
-            Some((_, term)) => Ok(term.clone()),
-            None => refuse(name),
-        }
-    }
+fn type_of(written: &DataType) -> Type {
+    let name = written.to_string().to_lowercase();
+    Type::named(if name == "integer" { "int" } else { &name })
 }
 
 /// An argument, as far as it matters for translating.

@@ -84,6 +84,8 @@ pub(crate) enum Command {
         #[command(flatten)]
         output: super::module::Output,
     },
+    /// Print the public key with which adapters check a module's signature
+    Key(super::module::Signing),
     /// Print a compiled module's versions and counts
     Inspect {
         module: PathBuf,

@@ -119,16 +119,26 @@ fn dispatch(home: Source, command: Command) -> Result<(), Failure> {
             (_, Some(file)) => Ok(policy_files::write_snapshot(&home.contents()?, &file)?),
             (None, None) => print(policy_files::export_cedar(&home.contents()?)?),
         },
-        Command::Compile { directory, variables, base, output } => output.compile(&match (directory, &base.snapshot) {
-            (Some(directory), _) => {
-                let files = Files { directory, variables };
-                let (directory, mut draft) = (files.read(&files.directory)?, base.draft(home, &files)?);
-                stage(&mut draft, &directory)?;
-                draft.contents()?
-            }
-            (None, Some(snapshot)) => policy_files::read_snapshot(snapshot)?,
-            (None, None) => home.contents()?,
-        }),
+        Command::Compile { directory, variables, base, output } => {
+            let key = output.signing.key(base.snapshot.is_none().then_some(&home))?;
+            let contents = match (directory, &base.snapshot) {
+                (Some(directory), _) => {
+                    let files = Files { directory, variables };
+                    let (directory, mut draft) = (files.read(&files.directory)?, base.draft(home, &files)?);
+                    stage(&mut draft, &directory)?;
+                    draft.contents()?
+                }
+                (None, Some(snapshot)) => policy_files::read_snapshot(snapshot)?,
+                (None, None) => home.contents()?,
+            };
+            output.compile(&contents, key.as_ref())
+        }
+        Command::Key(signing) => match signing.key(Some(&home))? {
+            Some(key) => print(format_args!("{}\n", key.public_key())),
+            None => Err(ErrorClass::InvalidArgument
+                .error("There is no home here. Run this in the server's home, or give --signing-key.")
+                .into()),
+        },
         Command::Inspect { module, format } => match module::inspect(&module)? {
             manifest if format.eq_ignore_ascii_case("json") => print_json(Ok(manifest.into())),
             manifest => manifest.iter().try_for_each(|(key, value)| print(format_args!("{key:<19} {value}\n"))),

@@ -52,6 +52,11 @@ impl Engine {
         validator.current_records(tables?, Unreadable::Close)
     }
 
+    /// The secret from which this home's key for signing policy modules is made.
+    pub fn module_signing_seed(&self) -> Result<[u8; 32]> {
+        lakewarden_storage::derived_key(&self.resources.key_file, "policy modules")
+    }
+
     fn validator(&self) -> Result<Validator> {
         Ok(Validator { engine: self.clone(), unit: UnitOfWork::new(self.metastore.read()?), reads_logs: true })
     }

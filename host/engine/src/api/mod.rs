@@ -3,6 +3,7 @@
 mod accounts;
 mod auditing;
 pub(crate) mod backup;
+pub(crate) mod copies;
 pub(crate) mod draft;
 mod entries;
 pub(crate) mod explore;

@@ -26,7 +26,7 @@ impl Engine {
         self.proven(&name, workspace, UserCredential { principal: principal.id, token: None, expires_at })
     }
 
-    fn proven(&self, principal: &Name, workspace: &str, credential: UserCredential) -> Result<Session> {
+    pub(crate) fn proven(&self, principal: &Name, workspace: &str, credential: UserCredential) -> Result<Session> {
         let mut session = self.session(principal.as_str(), workspace)?;
         session.settings_mut().credential = Some(credential);
         session.check().map(|()| session)

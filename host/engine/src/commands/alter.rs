@@ -8,7 +8,6 @@ use lakewarden_policies::*;
 use lakewarden_query::with_current_columns;
 use lakewarden_query::{Binder, alter_credential, current_record, new_managed_location, relink_views, use_credential};
 use lakewarden_sql::Change;
-use lakewarden_storage::TableSnapshot;
 
 use crate::commands::attach::{attachable, create_policy, recheck_policies_using};
 use crate::commands::bodies::define_view;

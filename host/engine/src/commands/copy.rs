@@ -281,6 +281,7 @@ pub(crate) async fn copy_to(
     mut options: Options,
 ) -> Result<Done> {
     let (store, name) = writable_file(context.stores(), path)?;
+    let in_lines = options.names_json_lines(path);
     let Some(format) = options.format()?.or(FileFormat::of_file(path)) else {
         bail!(InvalidArgument, "End the file's name in .csv, .json or .parquet, or add: STORED AS csv");
     };
@@ -296,6 +297,9 @@ pub(crate) async fn copy_to(
         bail!(InternalError, "A query gives rows.")
     };
     let mut encoder = Encoder::new(format, schema)?;
+    if in_lines {
+        encoder.write_lines();
+    }
     if let Some(csv) = encoder.csv() {
         (csv.separator, csv.header, csv.guards_formulas) =
             (separator.unwrap_or(b','), header.unwrap_or(true), guards.unwrap_or(true));

@@ -140,9 +140,8 @@ pub(crate) fn prepare_rows(
             others.push((*position, cell));
         }
     }
-    // Beside DEFAULT, a NULL could not be told from it later.
     others.retain(|(position, _)| defaulted.contains(position));
-    others.iter().try_for_each(|(position, cell)| destination.rules.refuse_null(*position, cell))?;
+    others.into_iter().try_for_each(|(position, cell)| destination.rules.refuse_null(position, cell))?;
     if casts || !destination.rules.table.widens_types() {
         type_values(insert, &columns, settings.is_postgres)?;
     }

@@ -22,8 +22,14 @@ pub(crate) fn show_unprotected_copies(stores: &Stores) -> Result<Reply> {
         .into_iter()
         .filter(|object| object.kind().is_relation())
     {
-        let protected: BTreeSet<_> =
+        let mut protected: BTreeSet<_> =
             policies_in_force(stores.store(), &relation)?.into_iter().map(|policy| policy.column).collect();
+        // A generated column is hidden with its inputs.
+        for column in &relation.columns {
+            if column.generated_from.iter().any(|input| protected.contains(&Some(input.clone()))) {
+                protected.insert(Some(Name::new(&column.name)?));
+            }
+        }
         relations.insert(relation.id.0, (relation, protected));
     }
     let (flows, mut found) = (flows_into(stores, &relations)?, BTreeSet::new());

@@ -33,15 +33,6 @@ const MAX_SINGLE_USES: usize = 100;
 
 const LISTING_TIME: Duration = Duration::from_secs(60);
 
-/// The date is part of every key, so `current_date` is not among them.
-const CLOCKS: [&str; 7] =
-    ["now", "current_timestamp", "current_time", "localtimestamp", "getdate", "unix_timestamp", "to_unix_timestamp"];
-
-fn reads_clock(sql: &str) -> bool {
-    sql.split(|c: char| !c.is_alphanumeric() && c != '_')
-        .any(|word| CLOCKS.iter().any(|clock| word.eq_ignore_ascii_case(clock)))
-}
-
 /// Gives the names that are left. What cannot be removed now is tried again the next time.
 fn remove_unused(root: &Path, url_lifetime: Duration) -> Vec<String> {
     let mut left = Vec::new();
@@ -128,33 +119,6 @@ pub(crate) async fn offer_rows(
 
 /// A digest of all that the rows were computed from. `None` if that includes the time.
 fn key_of_rows(binder: &Binder, offer: &Offer, version: u64) -> Result<Option<String>> {
-    let (inputs, mut parts, mut texts) = (binder.inputs()?, Vec::new(), Vec::new());
-    for (id, table) in &inputs.tables {
-        parts.push(format!("{} {}", id.0, table.fingerprint()));
-    }
-    for object in
-        inputs.tables.iter().map(|(id, _)| binder.caller().load(*id)).chain(inputs.bodies.iter().cloned().map(Ok))
-    {
-        let object = object?;
-        texts.extend(object.body().map(|body| body.text.clone()));
-        texts.extend(
-            object
-                .chain()
-                .iter()
-                .flat_map(|link| link.calls())
-                .flat_map(|call| &call.arguments)
-                .map(ToString::to_string),
-        );
-    }
-    parts.extend(inputs.files.iter().cloned());
-    parts.sort();
-    let request = (
-        recipient_credential(binder.caller())?.recipient,
-        offer.share,
-        &offer.name,
-        version,
-        binder.store().version(),
-        chrono::Utc::now().date_naive(),
-    );
-    Ok((!texts.iter().any(|text| reads_clock(text))).then(|| digest(format!("{request:?} {parts:?}").as_bytes())))
+    let request = (recipient_credential(binder.caller())?.recipient, offer.share, &offer.name, version);
+    Ok(binder.basis()?.rows.map(|rows| digest(format!("{request:?} {rows}").as_bytes())))
 }

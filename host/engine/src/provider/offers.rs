@@ -1,7 +1,6 @@
 //! Decides what a recipient gets of one table: its own files, or governed rows.
 
 use std::collections::VecDeque;
-use std::ops::Range;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::Schema;
@@ -46,16 +45,6 @@ async fn first_version(open: &History, start: AsOf) -> Result<u64> {
     Ok(first)
 }
 
-/// `None` stands for the whole file, as for a header that is not understood.
-fn byte_range(header: &str, size: u64) -> Option<Range<u64>> {
-    let (first, last) = header.trim().strip_prefix("bytes=")?.split_once('-')?;
-    Some(match (first, last) {
-        ("", count) => size.saturating_sub(count.parse().ok()?)..size,
-        (first, "") => first.parse().ok()?..size,
-        (first, last) => first.parse().ok()?..last.parse::<u64>().ok()?.saturating_add(1).min(size),
-    })
-}
-
 /// Fails unless the share holds the table, and its owner may read it.
 fn reach_shared<'a>(caller: &Caller, share: &'a Securable, name: &[Name; 2]) -> Result<(Reached, &'a SharedItem)> {
     let (table, item) = shared_tables(caller.store(), share, name)?.remove(name).ok_or_else(no_such_object)?;
@@ -73,6 +62,7 @@ pub(crate) async fn offer_table(
 ) -> Result<Answer> {
     let binder = context.binder();
     let caller = context.caller();
+    binder.keep_terms();
     let [share, schema, table] = &name;
     let (share, key) = (granted_share(caller, share)?, [name_of(schema)?, name_of(table)?]);
     let (Reached { object: table, security, .. }, item) = reach_shared(caller, &share, &key)?;
@@ -225,8 +215,8 @@ pub(crate) async fn shared_file(
     let store = store_at(stores, Folder::stored(folder)?)?;
     let path = object_store::path::Path::parse(path).map_err(|error| store.failed(error))?;
     let size = store.file(&path).await?.ok_or_else(no_such_object)?.size;
-    let range = range.and_then(|header| byte_range(header, size));
-    if range.as_ref().is_some_and(Range::is_empty) {
+    let range = SharedBytes::part(range, size);
+    if range.as_ref().is_some_and(std::ops::Range::is_empty) {
         return Ok(SharedBytes { size, range, body: futures::stream::empty().boxed() });
     }
     let found =

@@ -49,12 +49,23 @@ pub struct Answer {
     pub body: BoxStream<'static, Result<Bytes>>,
 }
 
-#[non_exhaustive]
 pub struct SharedBytes {
     pub size: u64,
     /// Set if a part was asked for. It is empty if the file has no such part.
     pub range: Option<Range<u64>>,
     pub body: BoxStream<'static, Result<Bytes>>,
+}
+
+impl SharedBytes {
+    /// What a `Range` header asks for. `None` stands for the whole file, as for a header that is not understood.
+    pub fn part(header: Option<&str>, size: u64) -> Option<Range<u64>> {
+        let (first, last) = header?.trim().strip_prefix("bytes=")?.split_once('-')?;
+        Some(match (first, last) {
+            ("", count) => size.saturating_sub(count.parse().ok()?)..size,
+            (first, "") => first.parse().ok()?..size,
+            (first, last) => first.parse().ok()?..last.parse::<u64>().ok()?.saturating_add(1).min(size),
+        })
+    }
 }
 
 #[derive(Clone, Debug)]

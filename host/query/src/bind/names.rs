@@ -1,5 +1,7 @@
 //! Resolves the names in a query or body into governed relations and functions.
 
+use crate::bind::tables::restricted_operation;
+use lakewarden_sql::schema_of;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
@@ -110,6 +112,7 @@ pub(crate) fn prepare_tree(
     name_columns(tree)?;
     if Identity::is_read_in(tree) {
         security.require_may_ask_identity()?;
+        binder.note_term(|| security.identity().summary());
         let mut opened = binder.opened();
         opened.reads_caller |= !security.is_in_policy();
         opened.identity_reads += 1;
@@ -171,6 +174,7 @@ pub(crate) fn bind_names<'a, 'b: 'a>(
             let plan = if let Some(own) = around.temporary(caller, Kind::Table, &name, security)? {
                 bind_temporary_relation(binder, own, around, security, &mut sources).await?
             } else if let Some(view) = information_view(caller, &target, security.schema())? {
+                binder.opened().reads_system = true;
                 information_rows(binder, view, security)?
             } else {
                 let Reached { object, security, is_beyond_caller } = caller.reach(Kind::Table, &name, security)?;
@@ -228,8 +232,16 @@ pub async fn bind_relation(
         true => Some(open.await.inspect_err(|_| binder.caller().recorder().record(stored.verdict(), &[]))?),
         false => None,
     };
+    if let Some((_, open)) = table.as_ref().filter(|_| security.is_in_policy()) {
+        binder.note_term(|| format!("{} {}", stored.id.0, open.fingerprint()));
+    }
     let relation = table.as_ref().map_or(stored.securable(), |(current, _)| current);
     let access = access_to(binder, stored, relation, security).await?;
+    if binder.caller().settings().needs_raw_rows
+        && binder.gate()?.restricts_anyone(&access, &schema_of(&relation.columns)?)?
+    {
+        return Err(restricted_operation("Fetching raw rows", stored));
+    }
     if Arc::ptr_eq(security.definer(), binder.caller().decider()) {
         note_spellings(binder, relation.columns.iter().map(|column| &column.name));
     }
@@ -238,7 +250,10 @@ pub async fn bind_relation(
         (None, Some(fixtures)) if stored.kind().stores_rows() => {
             binder.gate()?.govern_table(&access, fixture_table(stored, fixtures)?)
         }
-        _ if is_system(stored) => binder.gate()?.govern_table(&access, access_rows(binder, stored, security)?),
+        _ if is_system(stored) => {
+            binder.opened().reads_system = true;
+            binder.gate()?.govern_table(&access, access_rows(binder, stored, security)?)
+        }
         _ => {
             let (plan, sealed) = bind_view(binder, stored, security).await?;
             binder.gate()?.govern_view(&access, plan, sealed)

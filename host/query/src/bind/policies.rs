@@ -26,6 +26,10 @@ pub async fn access_to<R>(
     let (mut names, mut set_apart) = (BTreeMap::new(), Vec::new());
     for (set, (restrictions, principal)) in grant.restrictions().iter().zip(security.restricted_as()).enumerate() {
         let is_callers = Arc::ptr_eq(principal, binder.caller().decider());
+        let masks = restrictions.masks.iter().map(|mask| (Some(&mask.column), &mask.with));
+        for (column, with) in restrictions.filters.iter().map(|filter| (None, filter)).chain(masks) {
+            binder.note_term(|| format!("{} {column:?} {with} {}", current.id.0, with.expression));
+        }
         for (position, restriction) in restrictions.iter().enumerate().collect::<Vec<_>>() {
             if is_callers && names.contains_key(&restriction.name) {
                 continue;

@@ -198,7 +198,10 @@ pub async fn require_all_of<R>(
         return Err(restricted_operation("Reading an earlier version", table));
     }
     let renames = earlier_names(binder, table, open, earlier).await?;
-    binder.opened().renames.entry(table.id).or_default().extend(renames);
+    let (mut opened, generated) =
+        (binder.opened(), earlier.columns().into_iter().filter(|it| !it.generated_from.is_empty()));
+    opened.renames.entry(table.id).or_default().extend(renames);
+    opened.generated_earlier.entry(table.id).or_default().extend(generated);
     Ok(())
 }
 

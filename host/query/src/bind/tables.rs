@@ -1,6 +1,5 @@
 //! Turns an open table and a decision into a plan.
 
-use datafusion::catalog::TableProvider;
 use datafusion::logical_expr::LogicalPlan;
 use lakewarden_catalog::Authorized;
 use lakewarden_interceptor::{Access, Unrestricted};

@@ -107,9 +107,8 @@ pub(crate) fn offered_policies(
         if renames.is_some() {
             policies.extend(superseded_of(binder.store(), relation)?);
         }
-        let opened = as_opened(binder, relation.clone())?;
-        policies.extend(policies.iter().flat_map(|policy| policy.on_generated(&opened)).collect::<Vec<_>>());
         let renames = renames.unwrap_or_default();
+        policies.extend(on_generated(binder, relation, &policies, &renames)?);
         let readings = origins.touched.iter().filter(|origin| origin.column.is_none() && origin.source == **source);
         for reading in readings.filter(|_| !policies.is_empty()) {
             let moves = kinds.iter().map(|kind| Moves::of(reading, kind, &renames));
@@ -132,7 +131,8 @@ pub(crate) fn offered_policies(
                         let home =
                             if target.is(relation.id) { policy.column.clone() } else { masked_at_source(policy) };
                         let masks = moves.iter().flat_map(|moves| moves.masks(policy, masked));
-                        offered.extend(masks.filter(|mask| !is_own || mask.column != home));
+                        // After a replacement, a column is no longer generated.
+                        offered.extend(masks.filter(|mask| !is_own || mask.column != home || mask.is_fallback));
                     }
                 }
             }
@@ -164,6 +164,27 @@ pub(crate) fn offered_policies(
         policy.by_name = false;
     }
     Ok(offered)
+}
+
+/// What the masks come to on the generated columns of each version that is read.
+fn on_generated(
+    binder: &Binder,
+    table: &Securable,
+    policies: &[TablePolicy],
+    renames: &[(Name, Name)],
+) -> Result<Vec<TablePolicy>> {
+    let (today, mut found) = (as_opened(binder, table.clone())?, Vec::new());
+    let earlier = binder.opened().generated_earlier.get(&table.id).cloned().unwrap_or_default();
+    for column in today.columns.iter().chain(&earlier).filter(|column| !column.generated_from.is_empty()) {
+        let is_input = |masked: &Name| {
+            let former = renames.iter().filter(|(today, _)| today == masked).map(|(_, earlier)| earlier);
+            former.chain([masked]).any(|name| column.generated_from.contains(name))
+        };
+        let name = Name::new(&column.name)?;
+        let masks = policies.iter().filter(|policy| policy.column.as_ref().is_some_and(is_input));
+        found.extend(masks.map(|mask| mask.on_generated(name.clone())));
+    }
+    Ok(found)
 }
 
 /// A table's filter covers the rows that it takes from itself. It is offered only where that is not enough.

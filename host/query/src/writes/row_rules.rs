@@ -2,9 +2,9 @@
 
 use datafusion::arrow::array::BooleanArray;
 use datafusion::arrow::compute::{and, is_not_null};
+use lakewarden_policies::sql;
 use lakewarden_policies::sql::Token;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, RecordBatch, RecordBatchOptions};
@@ -187,13 +187,18 @@ impl RowRules {
         if is_replaced.true_count() > 0 { Err(self.null_refusal(position)) } else { Ok(()) }
     }
 
-    /// Fails if the table supplies the column's values, and the value has a NULL in it.
-    pub fn refuse_null(&self, position: usize, value: &ast::Expr) -> Result<()> {
-        let null = ast::visit_expressions(value, |part| match part {
-            ast::Expr::Value(literal) if literal.value == ast::Value::Null => ControlFlow::Break(()),
-            _ => ControlFlow::Continue(()),
-        });
-        if self.is_supplied(position) && null.is_break() { Err(self.null_refusal(position)) } else { Ok(()) }
+    /// For a value beside `DEFAULT`, where a NULL could not be told from that later.
+    pub fn refuse_null(&self, position: usize, value: &mut ast::Expr) -> Result<()> {
+        match value {
+            _ if !self.is_supplied(position) => {}
+            ast::Expr::Value(literal) if literal.value == ast::Value::Null => return Err(self.null_refusal(position)),
+            ast::Expr::Value(_) => {}
+            computed => {
+                let failure = sql::call("raise_error", [sql::string(&self.null_refusal(position).message)]);
+                *computed = sql::call("coalesce", [computed.clone(), failure]);
+            }
+        }
+        Ok(())
     }
 
     fn null_refusal(&self, position: usize) -> Error {

@@ -4,21 +4,24 @@ use std::sync::Arc;
 
 use axum::Extension;
 use axum::body::Bytes;
-use axum::extract::State;
+use axum::extract::{Query, State};
 use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE, ETAG, IF_NONE_MATCH};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine as _};
+use lakewarden_compiler::SigningKey;
 use lakewarden_engine::Privilege;
 use lakewarden_engine::policy_files::Contents;
-use lakewarden_policies::{FullName, Object, Result};
-use lakewarden_portable::{Bundle, Policies};
+use lakewarden_policies::{FullName, Name, Object, Result};
+use lakewarden_portable::{Bundle, Options, Policies, Slice};
 use ring::digest::{SHA256, digest};
 use tokio::sync::Mutex;
 
 use super::{Caller, Reply};
-use crate::errors::blocking;
+use crate::errors::{blocking, invalid};
 use crate::server::Shared;
+
+const MAX_SLICES: u64 = 32;
 
 type Cache<T> = Arc<Mutex<Option<Built<T>>>>;
 
@@ -29,10 +32,9 @@ struct Built<T> {
     value: T,
 }
 
-#[derive(Default)]
 pub(super) struct Decisions {
-    /// With its ETag.
-    module: Cache<(Bytes, String)>,
+    /// For each slice, with its ETag.
+    modules: moka::sync::Cache<Slice, Cache<(Bytes, String)>>,
     policies: Cache<Arc<Policies>>,
 }
 
@@ -40,11 +42,9 @@ pub(super) struct Decisions {
 async fn current<T: Clone + Send + 'static>(
     cache: &Cache<T>,
     shared: &Shared,
-    caller: &Caller,
     tables: Option<Vec<FullName>>,
-    build: fn(Contents) -> Result<T>,
+    build: impl FnOnce(Contents) -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    caller.session.require(Privilege::ReadPolicies, "readPolicies").await?;
     let (engine, cache) = (shared.engine.clone(), cache.clone());
     // It goes on if the client leaves, so one that is impatient finds the result at its next try.
     blocking(move || {
@@ -70,6 +70,10 @@ async fn current<T: Clone + Send + 'static>(
 }
 
 impl Decisions {
+    pub(super) fn new() -> Self {
+        Self { modules: moka::sync::Cache::new(MAX_SLICES), policies: Cache::default() }
+    }
+
     pub(super) async fn policies(
         &self,
         shared: &Shared,
@@ -77,9 +81,12 @@ impl Decisions {
         tables: Vec<FullName>,
     ) -> Result<Arc<Policies>> {
         let load = |all: Contents| {
-            Ok(Arc::new(Bundle::new(&all.principals, &all.members, &all.objects, &all.grants, &all.rules)?.load()))
+            Bundle::new(&all.principals, &all.members, &all.objects, &all.grants, &all.rules, Options::default())?
+                .load()
+                .map(Arc::new)
         };
-        current(&self.policies, shared, caller, Some(tables), load).await
+        caller.session.require(Privilege::ReadPolicies, "readPolicies").await?;
+        current(&self.policies, shared, Some(tables), load).await
     }
 }
 
@@ -87,14 +94,27 @@ pub(super) async fn module(
     State(shared): State<Arc<Shared>>,
     Extension(decisions): Extension<Arc<Decisions>>,
     Extension(caller): Extension<Caller>,
+    Query(parameters): Query<Vec<(String, String)>>,
     headers: HeaderMap,
 ) -> Reply<Response> {
-    let compile = |contents| {
-        let module = lakewarden_compiler::compile(&contents, None)?.module;
+    let mut slice = Slice::default();
+    for (key, name) in parameters {
+        match key.as_str() {
+            "catalog" => slice.catalogs.push(Name::new(&name)?),
+            "principal" => slice.principals.push(Name::of_principal(&name)?),
+            _ => return Err(invalid("The parameters are catalog and principal.").into()),
+        }
+    }
+    caller.session.require(Privilege::ReadPolicies, "readPolicies").await?;
+    let (cache, engine) = (decisions.modules.get_with_by_ref(&slice, Cache::default), shared.engine.clone());
+    let compile = move |contents| {
+        let (options, key) =
+            (Options { slice, ..Options::default() }, SigningKey::from_seed(&engine.module_signing_seed()?)?);
+        let module = lakewarden_compiler::compile(&contents, &options, Some(&key))?.module;
         let tag = format!("\"{}\"", BASE64_URL_SAFE_NO_PAD.encode(digest(&SHA256, &module)));
         Ok((module.into(), tag))
     };
-    let (module, tag) = current(&decisions.module, &shared, &caller, None, compile).await?;
+    let (module, tag) = current(&cache, &shared, None, compile).await?;
     let mut held =
         headers.get_all(IF_NONE_MATCH).iter().filter_map(|tags| tags.to_str().ok()).flat_map(|tags| tags.split(','));
     let is_held = held.any(|held| held.trim().trim_start_matches("W/") == tag);

@@ -17,7 +17,7 @@ use lakewarden_policies::{Error, ErrorClass, Result};
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use super::{remote, scim, trino};
+use super::{iceberg, remote, scim, trino};
 use crate::client::ClientConnection;
 use crate::errors::{codes, internal, invalid};
 use crate::listen::STALL_TIME;
@@ -135,7 +135,7 @@ pub(super) async fn whole_body(shared: &Shared, request: &mut Request) -> Result
 pub(super) async fn gate(State(shared): State<Arc<Shared>>, mut request: Request, next: Next) -> Response {
     // The pattern, since a URL can hold a token or a person's name.
     let route = request.extensions().get::<MatchedPath>().map(|route| route.as_str().to_owned());
-    let (method, is_scim) = (request.method().clone(), request.uri().path().starts_with(scim::ROOT));
+    let (method, uri) = (request.method().clone(), request.uri().clone());
     let admitted = async {
         admit(&shared, &mut request).await?;
         whole_body(&shared, &mut request).await
@@ -157,9 +157,10 @@ pub(super) async fn gate(State(shared): State<Arc<Shared>>, mut request: Request
                 text => invalid(String::from_utf8_lossy(&text)),
             },
         };
-        response = match is_scim {
-            true => (status, scim::error(status, &error)).into_response(),
-            false => {
+        response = match uri.path() {
+            path if path.starts_with(scim::ROOT) => (status, scim::error(status, &error)).into_response(),
+            path if path.starts_with(iceberg::ROOT) => (status, iceberg::error(status, &error)).into_response(),
+            _ => {
                 (status, Json(json!({"error_code": error.class.to_string(), "message": error.message}))).into_response()
             }
         };

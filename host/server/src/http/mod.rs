@@ -1,11 +1,14 @@
-//! The HTTP port. Every route but `/health`, the explorer's files and those of [`sharing`] is behind [`gate`].
+//! The HTTP port. Every route but `/health`, the explorer's and Iceberg's files, and those of [`sharing`] is behind [`gate`].
 
+mod adapters;
 mod decisions;
 mod explorer;
 mod gate;
+mod iceberg;
 mod once;
 mod page;
 mod quota;
+mod ranges;
 mod remote;
 mod scim;
 mod sharing;
@@ -22,6 +25,7 @@ use axum::routing::get;
 use axum::{Extension, Json, Router};
 use gate::Reply;
 pub(crate) use gate::{Caller, admit};
+pub(crate) use iceberg::files::keep_removing_snapshots;
 use lakewarden_engine::Privilege;
 use lakewarden_policies::ErrorClass;
 use serde_json::json;
@@ -31,13 +35,14 @@ use crate::server::Shared;
 type Routes = Router<Arc<Shared>>;
 
 pub(crate) fn router(shared: &Arc<Shared>) -> Router {
-    let decisions = Arc::new(decisions::Decisions::default());
+    let decisions = Arc::new(decisions::Decisions::new());
     Router::new()
         .route("/metrics", get(metrics))
         .route("/api/lakewarden/v1/policy.wasm", get(decisions::module))
-        .nest("/api/lakewarden/v1", remote::routes(shared))
+        .nest("/api/lakewarden/v1", remote::routes(shared).merge(adapters::routes()))
         .nest("/api/lakewarden/v1/explorer", explorer::routes())
         .nest("/api/2.1/unity-catalog", unity::routes())
+        .nest(iceberg::ROOT, iceberg::routes())
         .nest(scim::ROOT, scim::routes())
         .nest(trino::ROOT, trino::routes())
         .fallback(async || Reply::<()>::Err(ErrorClass::NotFound("ROUTE").error("There is no such route.").into()))
@@ -47,6 +52,7 @@ pub(crate) fn router(shared: &Arc<Shared>) -> Router {
         .layer(from_fn_with_state(shared.clone(), gate::gate))
         .route("/health", get(health))
         .merge(page::routes())
+        .merge(iceberg::files::routes())
         .nest(lakewarden_engine::sharing::ROOT, sharing::routes(shared))
         .with_state(shared.clone())
 }

@@ -18,6 +18,7 @@ use serde_json::{Value, json};
 
 use super::Routes;
 use super::gate::{token_of, whole_body};
+use super::ranges::file_response;
 use crate::client::ClientConnection;
 use crate::errors::{codes, internal, invalid};
 use crate::server::Shared;
@@ -233,23 +234,6 @@ async fn file(
     headers: HeaderMap,
 ) -> Response {
     let range = headers.get(RANGE).and_then(|range| range.to_str().ok()).map(str::to_owned);
-    let file =
-        match stranger.weigh(stranger.shared.engine.shared_file(&id, &seal.sp, range, stranger.origin.clone()).await) {
-            Ok(file) => file,
-            Err(refusal) => return refusal.into_response(),
-        };
-    let (size, kind) = (file.size, [(CONTENT_TYPE, "application/octet-stream"), (ACCEPT_RANGES, "bytes")]);
-    match file.range {
-        None => (kind, [(CONTENT_LENGTH, size.to_string())], Body::from_stream(file.body)).into_response(),
-        Some(range) if range.is_empty() => {
-            (StatusCode::RANGE_NOT_SATISFIABLE, [(CONTENT_RANGE, format!("bytes */{size}"))]).into_response()
-        }
-        Some(range) => {
-            let part = [
-                (CONTENT_LENGTH, (range.end - range.start).to_string()),
-                (CONTENT_RANGE, format!("bytes {}-{}/{size}", range.start, range.end - 1)),
-            ];
-            (StatusCode::PARTIAL_CONTENT, kind, part, Body::from_stream(file.body)).into_response()
-        }
-    }
+    let file = stranger.shared.engine.shared_file(&id, &seal.sp, range, stranger.origin.clone()).await;
+    stranger.weigh(file).map(file_response).into_response()
 }

@@ -4,6 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::extract::{Path, State};
 use axum::routing::post;
@@ -22,8 +23,14 @@ use crate::server::Shared;
 
 pub(super) const ROOT: &str = "/v1/data/trino";
 /// The audit gets the answer to each of these.
-const ROW_OPERATIONS: [&str; 5] =
-    ["SelectFromColumns", "InsertIntoTable", "DeleteFromTable", "UpdateTableColumns", "TruncateTable"];
+const ROW_OPERATIONS: [&str; 6] = [
+    "SelectFromColumns",
+    "CreateViewWithSelectFromColumns",
+    "InsertIntoTable",
+    "DeleteFromTable",
+    "UpdateTableColumns",
+    "TruncateTable",
+];
 
 #[derive(Deserialize)]
 struct Request {
@@ -37,8 +44,10 @@ struct Question {
 }
 
 #[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct Context {
     identity: Identity,
+    query_id: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -104,9 +113,25 @@ struct Decision {
     row_filter: Option<String>,
     masks: BTreeMap<String, String>,
     columns: Vec<String>,
+    lookups: Vec<String>,
+    lookup_owners: Vec<String>,
+    /// As whom Trino is to read the mapping tables.
+    #[serde(skip)]
+    identity: Option<String>,
 }
 
 impl Decision {
+    fn is_unrestricted(&self) -> bool {
+        self.allow && self.row_filter.is_none() && self.masks.is_empty()
+    }
+
+    fn expression(&self, sql: &str) -> Value {
+        match &self.identity {
+            Some(identity) => json!({"expression": sql, "identity": identity}),
+            None => json!({"expression": sql}),
+        }
+    }
+
     fn shows(&self, column: &str) -> bool {
         self.allow && self.columns.iter().any(|known| known.to_lowercase() == column.to_lowercase())
     }
@@ -116,12 +141,42 @@ struct Judge<'a> {
     policies: &'a Policies,
     user: &'a str,
     workspace: &'a str,
+    query: Option<&'a str>,
+    denials: &'a Denials,
 }
 
+/// By query, user and table. Trino drops the mask of a column that it may not select, and counts on its last check to
+/// fail too. A grant between the two checks would show the raw column, so a denial holds for the rest of its query.
+type Denials = moka::sync::Cache<[String; 3], ()>;
+
+const MAX_DENIALS: u64 = 100_000;
+const PLANNING_TIME: Duration = Duration::from_secs(900);
+
 impl Judge<'_> {
-    fn decide(&self, action: &str, resource: Option<String>) -> Decision {
-        let request = json!({"principal": self.user, "workspace": self.workspace, "action": action, "resource": resource, "dialect": "trino"});
+    /// Never with the feature `views`, since Trino would not run a view's governed query.
+    fn ask(&self, user: &str, action: &str, resource: Option<&str>) -> Decision {
+        let request = json!({
+            "principal": user, "workspace": self.workspace, "action": action, "resource": resource,
+            "dialect": "trino", "features": ["lookups"],
+        });
         serde_json::from_slice(&self.policies.decide(request.to_string().as_bytes())).unwrap_or_default()
+    }
+
+    /// Trino applies the policies of a mapping table for the identity that reads it, and needs that to read the table too.
+    fn decide(&self, action: &str, resource: Option<String>) -> Decision {
+        let decision = self.ask(self.user, action, resource.as_deref());
+        if decision.lookups.is_empty() {
+            return decision;
+        }
+        let fits = |reader: &&str| {
+            self.ask(reader, "select", resource.as_deref()).allow
+                && decision.lookups.iter().all(|table| self.ask(reader, "select", Some(table)).is_unrestricted())
+        };
+        let reader = decision.lookup_owners.iter().map(String::as_str).chain([self.user]).find(fits).map(str::to_owned);
+match reader {
+            None => Decision::default(),
+            identity => Decision { identity, ..decision },
+        }
     }
 
     fn may_enter(&self) -> bool {
@@ -138,10 +193,7 @@ impl Judge<'_> {
     }
 
     fn allows(&self, operation: &str, Resource { object, user }: &Resource) -> bool {
-        let is_unrestricted = |action| {
-            let decision = self.decide(action, object.name(3));
-            decision.allow && decision.row_filter.is_none() && decision.masks.is_empty()
-        };
+        let is_unrestricted = |action| self.decide(action, object.name(3)).is_unrestricted();
         match operation {
             "ExecuteQuery" | "SetSystemSessionProperty" => self.may_enter(),
             "ViewQueryOwnedBy" | "FilterViewQueryOwnedBy" | "KillQueryOwnedBy" => {
@@ -154,9 +206,19 @@ impl Judge<'_> {
             }
             "FilterTables" | "ShowColumns" | "FilterColumns" | "SelectFromColumns" => {
                 let decision = self.decide("select", object.name(3));
+                let key = self.query.zip(object.name(3)).filter(|_| operation == "SelectFromColumns");
+                let key = key.map(|(query, table)| [query.to_owned(), self.user.to_owned(), table]);
+                key.iter().filter(|_| !decision.allow).for_each(|key| self.denials.insert(key.clone(), ()));
+                let was_denied = key.is_some_and(|key| self.denials.contains_key(&key));
                 // A column that the policies do not know, such as `$path`, has no mask that could be right.
                 self.may_read_metadata(object)
-                    || (decision.allow && object.columns.iter().all(|column| decision.shows(column)))
+                    || (decision.allow && !was_denied && object.columns.iter().all(|column| decision.shows(column)))
+            }
+            // Trino asks this of a view's owner, and would apply the owner's policies in the place of the caller's.
+            "CreateViewWithSelectFromColumns" => {
+                let decision = self.decide("select", object.name(3));
+                self.may_read_metadata(object)
+                    || (decision.is_unrestricted() && object.columns.iter().all(|column| decision.shows(column)))
             }
             "InsertIntoTable" | "DeleteFromTable" | "UpdateTableColumns" | "TruncateTable" => is_unrestricted("modify"),
             // It shows the table's folder.
@@ -185,15 +247,15 @@ impl Judge<'_> {
     }
 
     /// To Trino no filter means all rows, so a denial is a filter too.
-    fn row_filter(&self, table: &Object) -> Option<String> {
+    fn row_filter(&self, table: &Object) -> Option<Value> {
         match self.decide("select", table.name(3)) {
-            Decision { allow: true, row_filter, .. } => row_filter,
+            decision if decision.allow => decision.row_filter.as_ref().map(|filter| decision.expression(filter)),
             _ if self.may_read_metadata(table) => None,
-            _ => Some("false".to_owned()),
+            _ => Some(json!({"expression": "false"})),
         }
     }
 
-    fn masks<'a>(&self, columns: impl Iterator<Item = &'a Object>) -> Vec<Option<String>> {
+    fn masks<'a>(&self, columns: impl Iterator<Item = &'a Object>) -> Vec<Option<Value>> {
         let mut tables = BTreeMap::new();
         let mask = |column: &Object| {
             let decision = tables.entry(column.name(3)).or_insert_with(|| self.decide("select", column.name(3)));
@@ -202,28 +264,25 @@ impl Judge<'_> {
                     .masks
                     .iter()
                     .find(|(masked, _)| masked.to_lowercase() == name)
-                    .map(|(_, mask)| mask.clone()),
+                    .map(|(_, mask)| decision.expression(mask)),
                 _ if self.may_read_metadata(column) => None,
-                _ => Some("NULL".to_owned()),
+                _ => Some(json!({"expression": "NULL"})),
             }
         };
         columns.map(mask).collect()
     }
 
     fn answer(&self, rule: &str, action: &Action) -> Result<Value> {
-        let expression = |text: String| json!({"expression": text});
         Ok(match rule {
             "allow" => json!(self.allows(&action.operation, &action.resource)),
             "batch" => json!(self.batch(action)),
-            "rowFilters" => self.row_filter(&action.resource.object).into_iter().map(expression).collect(),
-            "columnMask" => json!(self.masks([&action.resource.object].into_iter()).pop().flatten().map(expression)),
+            "rowFilters" => self.row_filter(&action.resource.object).into_iter().collect(),
+            "columnMask" => json!(self.masks([&action.resource.object].into_iter()).pop().flatten()),
             "batchColumnMasks" => {
                 let masks = self.masks(action.filter_resources.iter().map(|resource| &resource.object));
                 (0..)
                     .zip(masks)
-                    .filter_map(|(index, mask): (usize, _)| {
-                        Some(json!({"index": index, "viewExpression": expression(mask?)}))
-                    })
+                    .filter_map(|(index, mask): (usize, _)| Some(json!({"index": index, "viewExpression": mask?})))
                     .collect()
             }
             _ => {
@@ -235,12 +294,14 @@ impl Judge<'_> {
 }
 
 pub(super) fn routes() -> Routes {
-    Routes::new().route("/{rule}", post(ask))
+    let denials = Denials::builder().max_capacity(MAX_DENIALS).time_to_live(PLANNING_TIME).build();
+    Routes::new().route("/{rule}", post(ask)).layer(Extension(denials))
 }
 
 async fn ask(
     State(shared): State<Arc<Shared>>,
     Extension(decisions): Extension<Arc<Decisions>>,
+    Extension(denials): Extension<Denials>,
     Extension(caller): Extension<Caller>,
     Path(rule): Path<String>,
     request: Reply<Input<Request>>,
@@ -255,8 +316,14 @@ async fn ask(
         format!("-- {} by {user:?} on {table:?} {:?}", action.operation, object.columns)
     });
     let answer = blocking(move || {
-        Judge { policies: &policies, user: &context.identity.user, workspace: session.workspace() }
-            .answer(&rule, &action)
+        Judge {
+            policies: &policies,
+            user: &context.identity.user,
+            workspace: session.workspace(),
+            query: context.query_id.as_deref(),
+            denials: &denials,
+        }
+        .answer(&rule, &action)
     })
     .await?;
     if let Some(asked) = asked {

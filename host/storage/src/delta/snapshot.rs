@@ -233,7 +233,13 @@ fn inputs_of(sql: &str, own: &Field, schema: &SchemaRef) -> Vec<Name> {
     let tokens: Vec<_> = lexed.tokens().filter(|token| !matches!(token, Token::Whitespace(_))).collect();
     let is_named = |name: &Name| {
         tokens.iter().enumerate().any(|(at, token)| {
-            matches!(token, Token::Word(word) if name.is(&word.value)) && tokens.get(at + 1) != Some(&&Token::LParen)
+            // Neither a function nor a type is a column.
+            let is_cast_to = at.checked_sub(1).and_then(|at| tokens.get(at)).is_some_and(
+                |before| matches!(before, Token::Word(word) if word.value == "as" && word.quote_style.is_none()),
+            );
+            matches!(token, Token::Word(word) if name.is(&word.value))
+                && !is_cast_to
+                && tokens.get(at + 1) != Some(&&Token::LParen)
         })
     };
     others.filter(is_named).collect()

@@ -146,10 +146,15 @@ impl Maintenance {
         }
         let mut found = self.folder.store.inventory().await?;
         let uses = self.uses(&found, before(now, period)).await?;
-        let inner_tables: HashSet<String> = found
-            .iter()
-            .filter_map(|file| Some(format!("{}/", file.location.as_ref().split_once("/_delta_log/")?.0)))
-            .collect();
+        // Another table, or a home, can have been made inside this one's folder.
+        let other_owner = |file: &ObjectMeta| {
+            let path = file.location.as_ref();
+            let home = || path.rsplit_once('/').or(Some(("", path))).filter(|(_, name)| crate::marks_a_home(name));
+            path.split_once("/_delta_log/")
+                .or_else(home)
+                .map(|(folder, _)| format!("{folder}/").trim_start_matches('/').to_owned())
+        };
+        let inner_tables: HashSet<String> = found.iter().filter_map(other_owner).collect();
         let orphaned = before(now, period.max(ORPHAN_AGE));
         found.retain(|ObjectMeta { location, last_modified, .. }| {
             !uses.needs(location)

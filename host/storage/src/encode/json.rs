@@ -12,6 +12,8 @@ use lakewarden_policies::Result;
 /// One array of objects, a row on each line.
 #[derive(Default)]
 pub(super) struct Json {
+    /// JSON Lines, which has no brackets or commas around the rows.
+    pub(super) is_lines: bool,
     started: bool,
 }
 
@@ -20,6 +22,9 @@ impl Json {
         let builder = WriterBuilder::new().with_explicit_nulls(true).with_encoder_factory(Arc::new(Gaps));
         let mut writer = builder.build::<_, LineDelimited>(Vec::new());
         writer.write(batch)?;
+        if self.is_lines {
+            return Ok(writer.into_inner());
+        }
         let mut out = Vec::new();
         for row in writer.into_inner().split(|byte| *byte == b'\n').filter(|row| !row.is_empty()) {
             out.extend_from_slice(if std::mem::replace(&mut self.started, true) { b",\n" } else { b"[" });
@@ -29,7 +34,12 @@ impl Json {
     }
 
     pub(super) fn finish(self) -> Vec<u8> {
-        if self.started { "]\n" } else { "[]\n" }.into()
+        match (self.is_lines, self.started) {
+            (true, _) => "",
+            (_, true) => "]\n",
+            (_, false) => "[]\n",
+        }
+        .into()
     }
 }
 

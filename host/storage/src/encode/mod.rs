@@ -53,6 +53,13 @@ impl Encoder {
         if let Kind::Csv(csv) = &mut self.0 { Some(csv) } else { None }
     }
 
+    /// Makes JSON one object on each line, with no array around them.
+    pub fn write_lines(&mut self) {
+        if let Kind::Json(json) = &mut self.0 {
+            json.is_lines = true;
+        }
+    }
+
     pub fn encode(&mut self, batch: &RecordBatch) -> Result<Vec<u8>> {
         match &mut self.0 {
             Kind::Csv(csv) => csv.encode(batch),

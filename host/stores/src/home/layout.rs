@@ -30,6 +30,21 @@ pub fn is_home(folder: &Path) -> bool {
         || holds(MANAGED_FOLDER) && [METASTORE_FILE, SHARED_FILE, SHARED_PENDING, SERVER_FILE].into_iter().any(holds)
 }
 
+/// Whether a folder that held a file of this name could pass for a home.
+pub fn marks_a_home(name: &str) -> bool {
+    [METASTORE_COPY, METASTORE_RESTORING, METASTORE_FILE, SHARED_FILE, SHARED_PENDING, SERVER_FILE]
+        .iter()
+        .any(|mark| name.eq_ignore_ascii_case(mark))
+}
+
+/// Whether the folder has a home anywhere below it. Links are not followed.
+pub fn holds_a_home(folder: &Path) -> bool {
+    let entries = walkdir::WalkDir::new(folder).into_iter().flatten();
+    entries
+        .filter(|entry| entry.file_name().to_str().is_some_and(marks_a_home))
+        .any(|mark| mark.path().parent().is_some_and(is_home))
+}
+
 /// Fails for a folder that holds a backup, an unfinished restore, or a home without its metastore.
 ///
 /// A new metastore among an old home's files would pass for that home, without its tables and policies.

@@ -22,7 +22,6 @@ use super::gate::Input;
 use super::{Caller, Reply, Routes};
 use crate::errors::invalid;
 
-const DEFAULT_PAGE: usize = 100;
 const MAX_PAGE: usize = 1_000;
 
 /// What a route is about, with the name of its lists.
@@ -38,6 +37,7 @@ pub(super) fn routes() -> Routes {
     ];
     let others = Routes::new()
         .route("/permissions/{kind}/{name}", get(permissions::get).patch(permissions::change))
+        .route("/delta/v1/catalogs/{catalog}/schemas/{schema}/tables/{table}", get(delta_table))
         .route("/temporary-table-credentials", post(table_credentials));
     collections.into_iter().fold(others, |routes, (kind, plural)| {
         let (mut item, about) = (get(one).delete(changes::delete), Extension(Collection(kind, plural)));
@@ -70,6 +70,15 @@ async fn one(
     described(&caller, kind, &full_name(kind, &name)?).await
 }
 
+/// Delta 4.3 asks here first, and takes a 404 for a missing table. This word in the answer makes it use `/tables`.
+async fn delta_table(
+    Extension(caller): Extension<Caller>,
+    Path((catalog, schema, table)): Path<(String, String, String)>,
+) -> Reply<()> {
+    caller.session.entry(Kind::Table, &[catalog, schema, table]).await?;
+    Err(invalid("UnsupportedTableFormatException: Read this table through /api/2.1/unity-catalog/tables.").into())
+}
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Page {
@@ -96,7 +105,8 @@ async fn list(
         .ok()
         .and_then(|name| String::from_utf8(name).ok());
     let after = after.ok_or_else(|| invalid("The page_token is none that this server gave."))?;
-    let size = page.max_results.filter(|size| *size > 0).unwrap_or(DEFAULT_PAGE).min(MAX_PAGE);
+    // DuckDB, and older connectors for Spark, name no size and never ask for a second page.
+    let size = page.max_results.filter(|size| *size > 0).map_or(usize::MAX - 1, |size| size.min(MAX_PAGE));
     let mut entries = caller.session.entries(kind, &parent, &after, size + 1).await?;
     let has_more = entries.len() > size;
     entries.truncate(size);
