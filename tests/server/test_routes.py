@@ -45,6 +45,9 @@ POLICY = upload({"a.toml": "[users.new]\n"}, variables=[], replace=True, all=Fal
 ROUTES = [
     ("GET", "/metrics", None, 403),
     ("GET", f"{OWN}/policy.wasm", None, 403),
+    ("GET", f"{OWN}/policy.wasm?catalog=c&principal=nobody", None, 403),
+    ("POST", f"{OWN}/decisions", {"decisions": []}, 403),
+    ("POST", f"{OWN}/rows", {"query": "SELECT * FROM c.s.t"}, 403),
     ("GET", f"{OWN}/policy/contents", None, 403),
     ("POST", f"{OWN}/policy/apply", POLICY, 403),
     ("POST", f"{OWN}/import", import_of({"a.csv": "id\n1\n"}), 403),
@@ -78,6 +81,7 @@ ROUTES = [
         for path in ["catalog/c", "schema/c.s", "table/c.s.t"]
         for method, body in [("GET", None), ("PATCH", GRANT)]
     ),
+    ("GET", f"{UNITY}/delta/v1/catalogs/c/schemas/s/tables/t", None, 403),
     ("POST", f"{UNITY}/temporary-table-credentials", {"table_id": "0" * 31 + "9", "operation": "READ"}, 404),
     *(
         ("POST", f"/v1/data/trino/{rule}", QUESTION, 403)

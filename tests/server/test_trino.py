@@ -1,4 +1,6 @@
-"""The requests of Trino's OPA plugin, in the form that its documentation gives. No Trino runs here."""
+"""The requests of Trino's OPA plugin, in the form and order that Trino's source gives. No Trino runs here."""
+
+import uuid
 
 import pytest
 
@@ -22,21 +24,42 @@ GRANT USE CATALOG ON CATALOG firm TO ann, hr; GRANT USE SCHEMA ON SCHEMA firm.pe
 GRANT SELECT, MODIFY ON staff TO ann, hr; GRANT SELECT ON untranslatable TO ann; GRANT SELECT ON `odd.name` TO ann;
 CREATE WORKSPACE prod; ALTER WORKSPACE prod ADD SERVICE PRINCIPAL trino; ALTER WORKSPACE prod ADD USER boss;
 """
+VIEWS = """
+USE firm.people; CREATE USER olga; CREATE USER reader; CREATE USER steward; CREATE GROUP team;
+ALTER GROUP team ADD USER olga; ALTER GROUP team ADD USER reader; ALTER GROUP team ADD USER steward;
+GRANT USE CATALOG ON CATALOG firm TO team; GRANT USE SCHEMA, EXECUTE ON SCHEMA firm.people TO team;
+CREATE TABLE offices (city STRING); GRANT SELECT ON offices TO olga; GRANT SELECT ON staff TO olga;
+CREATE VIEW cities AS SELECT city FROM offices;
+CREATE VIEW own_city AS SELECT city FROM offices WHERE city = current_user();
+CREATE VIEW ssns AS SELECT ssn FROM staff;
+CREATE VIEW olgas_ssns AS SELECT ssn FROM staff;
+ALTER VIEW cities OWNER TO olga; ALTER VIEW own_city OWNER TO olga;
+ALTER VIEW ssns OWNER TO boss; ALTER VIEW olgas_ssns OWNER TO olga;
+""" + "".join(f"GRANT SELECT ON {view} TO ann, hr;" for view in ["cities", "own_city", "ssns", "olgas_ssns"])
+LOOKUPS = """
+CREATE SCHEMA firm.{0}; USE firm.{0}; GRANT USE SCHEMA ON SCHEMA firm.{0} TO team;
+CREATE TABLE regions (who STRING, region STRING);
+CREATE FUNCTION own(place STRING) RETURN EXISTS (SELECT 1 FROM regions WHERE who = current_user() AND region = place);
+CREATE FUNCTION known(note STRING) RETURN IF(current_user() IN (SELECT who FROM regions), note, NULL);
+CREATE TABLE sales (region STRING, note STRING MASK known) WITH ROW FILTER own ON (region);
+GRANT SELECT, MODIFY ON sales TO team; GRANT SELECT ON regions TO steward;
+ALTER FUNCTION own OWNER TO steward; ALTER FUNCTION known OWNER TO steward;
+"""
 
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     with Served(tmp_path_factory.mktemp("trino")) as served:
-        served.admin(WORLD)
+        served.admin(WORLD + VIEWS)
         yield served
 
 
-def post(server, rule, user, action, caller="trino", **parameters):
+def post(server, rule, user, action, caller="trino", query=None, **parameters):
     """The plugin is configured with a URL alone. The groups that it claims must count for nothing."""
     context = {
         "identity": {"user": user, "groups": ["hr", "admins"]},
-        "queryId": "20260101_120000_00001_abcde",
-        "softwareStack": {"trinoVersion": "476"},
+        "queryId": query or uuid.uuid4().hex,
+        "softwareStack": {"trinoVersion": "478"},
     }
     body, parameters = {"input": {"context": context, "action": action}}, {"token": server.token(caller)} | parameters
     return server.http(None, "POST", f"/v1/data/trino/{rule}", params=parameters, json=body)
@@ -61,8 +84,25 @@ def table(name, schema="people", catalog="firm", **more):
     return {"table": {"catalogName": catalog, "schemaName": schema, "tableName": name} | more}
 
 
-def column(name, of="staff"):
-    return {"column": table(of)["table"] | {"columnName": name, "columnType": "varchar"}}
+def column(name, of="staff", schema="people"):
+    return {"column": table(of, schema)["table"] | {"columnName": name, "columnType": "varchar"}}
+
+
+def read(server, user, name, columns, schema="people", operation="SelectFromColumns"):
+    """Trino's requests for one table or view in a query. Gives the filters and masks, or None for a denial."""
+    query = uuid.uuid4().hex
+    masks = ask(
+        server, "batchColumnMasks", user, "GetColumnMask", [column(c, name, schema) for c in columns], query=query
+    )
+
+    def may_select(selected):
+        return ask(server, "allow", user, "AccessCatalog", catalog("firm"), query=query) and ask(
+            server, "allow", user, operation, table(name, schema, columns=selected), query=query
+        )
+
+    masks = [mask["viewExpression"] for mask in masks if may_select([columns[mask["index"]]])]
+    filters = ask(server, "rowFilters", user, "GetRowFilters", table(name, schema), query=query)
+    return filters + masks if may_select(columns) else None
 
 
 @pytest.mark.parametrize(
@@ -87,6 +127,10 @@ def column(name, of="staff"):
         ("SelectFromColumns", table("tables", "information_schema", columns=["table_name"]), {"ann", "boss"}),
         ("SelectFromColumns", table("tables", "jdbc", "system", columns=["table_name"]), {"ann", "boss", "nobody"}),
         ("SelectFromColumns", table("queries", "runtime", "system", columns=["query"]), set()),
+        ("CreateViewWithSelectFromColumns", table("staff", columns=["ssn"]), {"boss"}),
+        ("CreateViewWithSelectFromColumns", table("staff", columns=[]), {"boss"}),
+        ("CreateViewWithSelectFromColumns", table("staff", columns=["$path"]), set()),
+        ("CreateViewWithSelectFromColumns", table("salaries", columns=["amount"]), set()),
         ("InsertIntoTable", table("staff"), {"boss"}),
         ("DeleteFromTable", table("staff"), {"boss"}),
         ("UpdateTableColumns", table("staff", columns=["name"]), {"boss"}),
@@ -106,7 +150,7 @@ def test_allow(server, operation, resource, allowed):
         {"operation": "DropTable", "resource": table("staff")},
         {"operation": "RenameTable", "resource": table("staff"), "targetResource": table("other")},
         {"operation": "CreateTable", "resource": table("new", properties={"location": "anywhere"})},
-        {"operation": "CreateViewWithSelectFromColumns", "resource": table("staff", columns=["ssn"])},
+        {"operation": "CreateView", "resource": table("new")},
         {"operation": "ImpersonateUser", "resource": {"user": {"user": "boss"}}},
         {"operation": "ExecuteTableProcedure", "resource": table("staff") | {"function": {"functionName": "OPTIMIZE"}}},
         {"operation": "OfALaterVersion", "resource": {"unknown": {"name": "x"}}},
@@ -157,6 +201,86 @@ def test_batch_column_masks(server):
 def test_a_denial_hides_every_row_and_value(server, user, name):
     assert ask(server, "rowFilters", user, "GetRowFilters", table(name)) == [{"expression": "false"}]
     assert ask(server, "columnMask", user, "GetColumnMask", column("name", name)) == {"expression": "NULL"}
+
+
+@pytest.mark.parametrize(
+    ("caller", "view", "definer", "source", "is_allowed"),
+    [
+        ("ann", "cities", "olga", "offices", True),
+        ("reader", "cities", "olga", "offices", False),
+        ("ann", "cities", "reader", "offices", False),
+        ("ann", "own_city", "olga", "offices", False),
+        ("boss", "ssns", "boss", "staff", True),
+        # Trino would show ann what boss sees.
+        ("ann", "ssns", "boss", "staff", False),
+        # Trino would show boss only what olga sees, whichever of the two catalogs names her as the owner.
+        ("boss", "olgas_ssns", "olga", "staff", False),
+        ("boss", "ssns", "olga", "staff", False),
+    ],
+)
+def test_a_view_runs_as_its_definer_if_nothing_below_it_is_restricted(
+    server, caller, view, definer, source, is_allowed
+):
+    columns = {"offices": ["city"], "staff": ["ssn"]}[source]
+    operation = "SelectFromColumns" if caller == definer else "CreateViewWithSelectFromColumns"
+    answers = [read(server, definer, source, columns, operation=operation), read(server, caller, view, columns)]
+    assert answers == [[], []] if is_allowed else None in answers
+
+
+def test_a_view_opens_its_source_to_nobody(server):
+    assert read(server, "ann", "cities", ["city"]) == []
+    assert read(server, "ann", "offices", ["city"]) is None
+
+
+def test_a_mapping_table_is_read_as_the_functions_owner(server):
+    server.admin(LOOKUPS.format("looked_up"))
+    row_filter, mask = read(server, "reader", "sales", ["region", "note"], "looked_up")
+    for each in [row_filter, mask]:
+        assert each["identity"] == "steward"
+        assert '"firm"."looked_up"."regions"' in each["expression"]
+        assert "'reader'" in each["expression"]
+    assert ask(server, "columnMask", "reader", "GetColumnMask", column("note", "sales", "looked_up")) == mask
+
+    # Trino checks both the subquery's table and the columns around it for that identity.
+    assert read(server, "steward", "regions", ["who", "region"], "looked_up") == []
+    assert ask(server, "allow", "steward", "SelectFromColumns", table("sales", "looked_up", columns=["region"]))
+    assert read(server, "reader", "regions", ["who"], "looked_up") is None
+    assert ask(server, "allow", "reader", "DeleteFromTable", table("sales", "looked_up")) is False
+
+
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("denied", "DENY SELECT ON sales TO steward"),
+        (
+            "grouped",
+            (
+                "CREATE GROUP owners; GRANT USE CATALOG, USE SCHEMA, SELECT ON CATALOG firm TO owners;"
+                "ALTER FUNCTION own OWNER TO owners; ALTER FUNCTION known OWNER TO owners"
+            ),
+        ),
+    ],
+)
+def test_if_the_owner_cannot_read_in_trino_the_caller_must(server, name, change):
+    server.admin(LOOKUPS.format(name) + change)
+    assert read(server, "reader", "sales", ["note"], name) is None
+    assert ask(server, "rowFilters", "reader", "GetRowFilters", table("sales", name)) == [{"expression": "false"}]
+    server.admin(f"GRANT SELECT ON firm.{name}.regions TO reader")
+    assert [each["identity"] for each in read(server, "reader", "sales", ["note"], name)] == ["reader"] * 2
+
+
+def test_a_denial_holds_for_the_rest_of_its_query(server):
+    """Trino drops the mask of a column that it was denied, so a grant before its last check would show raw values."""
+
+    def may_select(query, name="ssn"):
+        return ask(server, "allow", "late", "SelectFromColumns", table("staff", columns=[name]), query=query)
+
+    server.admin("CREATE USER late; ALTER GROUP team ADD USER late")
+    assert may_select("first") is False
+    server.admin("GRANT SELECT ON firm.people.staff TO late")
+    assert may_select("first") is False
+    # Every query asks about the hidden columns, since they get a mask.
+    assert [may_select("second", "$path"), may_select("second")] == [False, True]
 
 
 def test_the_url_names_the_workspace(server):

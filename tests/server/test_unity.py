@@ -1,4 +1,4 @@
-"""The Unity Catalog API, through the official client and through Polars."""
+"""The Unity Catalog API, through the official client and Polars, and with the requests of Spark and DuckDB."""
 
 import datetime
 import decimal
@@ -6,11 +6,12 @@ import json
 
 import polars as pl
 import pytest
+import requests
 from unitycatalog import client as uc
 
 from http_sql import Refused, sql
 from served import Served
-from unity_clients import ROOT, Official, polars_catalog, status_of
+from unity_clients import ROOT, Official, SparkConnector, duckdb_tables, polars_catalog, status_of
 
 WORLD = """
 CREATE USER ann; CREATE USER bob; CREATE USER engine; CREATE USER browser; CREATE USER nobody;
@@ -287,21 +288,30 @@ def test_paging_holds_while_objects_come_and_go(server, admin, scratch):
     assert status_of(admin.list_tables, "scratch", "s", page_token="not a token") == 400
 
 
-def test_polars_follows_every_page(server, scratch):
+def test_a_client_that_names_no_page_size_gets_everything(server, scratch):
     wanted = [f"n{number:03}" for number in range(120)]
     sql(server, "admin", *(f"CREATE SCHEMA scratch.{name}" for name in wanted))
-    listed = names(polars_catalog(server, "admin").list_namespaces("scratch"))
-    assert [name for name in listed if name.startswith("n")] == wanted
+    sql(server, "admin", *(f"CREATE VIEW scratch.s.{name} AS SELECT 1 AS one" for name in wanted))
+    spark, duckdb = SparkConnector(server, "admin"), duckdb_tables(server, "admin", "scratch")
+    for listed in [
+        names(polars_catalog(server, "admin").list_namespaces("scratch")),
+        [each["name"] for each in spark.first_page("schemas", catalog_name="scratch")],
+        [each["name"] for each in spark.first_page("tables", catalog_name="scratch", schema_name="s")],
+        list(duckdb),
+        [each["name"] for each in duckdb["s"]],
+    ]:
+        assert [name for name in listed if name.startswith("n")] == wanted
 
 
 @pytest.mark.parametrize("name", ODD_NAMES)
-def test_odd_names_stay_text(admin, scratch, name):
+def test_odd_names_stay_text(server, admin, scratch, name):
     text = f"'); {name} \\' `"
     admin.create_table(new_table(name, [(name, "int")], comment=text, properties={text: text}))
     table = admin.get_table(f"scratch.s.{name}")
     assert (table.name, names(table.columns), table.comment, table.properties[text]) == (name, [name], text, text)
     granted = admin.update("table", f"scratch.s.{name}", uc.UpdatePermissions(changes=[change("ann", ["SELECT"])]))
     assert held(granted) == {"ann": {"SELECT"}}
+    assert SparkConnector(server, "admin").exists("scratch", "s", name)
     admin.delete_table(f"scratch.s.{name}")
     assert admin.list_tables("scratch", "s").tables == []
 
@@ -334,7 +344,13 @@ def test_hidden_objects_are_absent(server):
 
 @pytest.mark.parametrize(
     "path",
-    ["/tables/shop.sales.{}", "/permissions/table/shop.sales.{}", "/schemas/shop.{}", "/functions/shop.sales.{}"],
+    [
+        "/tables/shop.sales.{}",
+        "/permissions/table/shop.sales.{}",
+        "/schemas/shop.{}",
+        "/functions/shop.sales.{}",
+        "/delta/v1/catalogs/shop/schemas/sales/tables/{}",
+    ],
 )
 def test_without_use_a_name_that_exists_looks_like_one_that_does_not(server, path):
     tried = ["orders", "sales", "hide", "missing"]
@@ -382,6 +398,44 @@ def test_the_id_of_a_hidden_table_looks_like_none(server, admin):
     bodies = [{"table_id": each, "operation": "READ"} for each in [*ids, "no id"]]
     replies = [server.http("ann", "POST", f"{ROOT}/temporary-table-credentials", json=body) for body in bodies]
     assert {(reply.status_code, reply.text) for reply in replies} == {(404, replies[0].text)}
+
+
+def test_spark_tells_a_table_from_a_missing_one(server):
+    spark = SparkConnector(server, "engine")
+    tried = ["orders", "ORDERS", "recent", "missing", "UnsupportedTableFormatException"]
+    assert [spark.exists("shop", "sales", name) for name in tried] == [True, True, True, False, False]
+    assert not SparkConnector(server, "admin").exists("shop", "missing", "orders")
+    with pytest.raises(requests.HTTPError, match="403"):
+        spark.exists("shop", "sales", "secret_table")
+
+
+def test_spark_loads_a_table_through_the_older_routes(server):
+    table, operation = SparkConnector(server, "engine").load("shop", "sales", "orders")
+    assert (operation, table["data_source_format"], type(table["properties"])) == ("READ", "DELTA", dict)
+    columns = [(each["type_text"], each["nullable"], each["partition_index"]) for each in table["columns"]]
+    assert columns == [("bigint", False, None), ("string", True, 0)]
+    assert pl.read_delta(table["storage_location"]).sort("id").rows() == [(1, "EU"), (2, "US")]
+
+
+def test_spark_gets_to_write_an_external_table(server, scratch):
+    server.admin(
+        "CREATE TABLE scratch.s.t (id INT) LOCATION '$DATA/spark'; GRANT EXTERNAL USE SCHEMA ON SCHEMA scratch.s TO admin"
+    )
+    assert SparkConnector(server, "admin").load("scratch", "s", "t")[1] == "READ_WRITE"
+
+
+@pytest.mark.parametrize(("principal", "table"), [("engine", "filtered"), ("engine", "masked"), ("ann", "orders")])
+def test_spark_loads_no_table_whose_files_are_closed(server, principal, table):
+    with pytest.raises(requests.HTTPError, match="403"):
+        SparkConnector(server, principal).load("shop", "sales", table)
+
+
+def test_duckdb_lists_what_is_visible_and_gets_only_open_folders(server):
+    schemas = duckdb_tables(server, "engine", "shop")
+    assert list(schemas) == ["sales"]
+    # For this prefix alone, it asks for no credentials.
+    is_open = {each["name"]: (each["storage_location"] or "").startswith("file://") for each in schemas["sales"]}
+    assert is_open == {"filtered": False, "masked": False, "orders": True, "outside": True, "recent": False}
 
 
 def test_polars_lists_and_scans(server):

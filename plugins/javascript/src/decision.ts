@@ -32,7 +32,7 @@ export interface Decision {
   lookups?: string[];
   /** The tables whose raw rows the SQL reads, by the name that it gives them. */
   sources?: Record<string, SourceTable>;
-  /** Unless it is null, a SELECT on `sources` that takes the place of the table's own rows. */
+  /** Unless it is null, a SELECT on `sources` that gives the governed rows, with no filter or mask beside it. */
   query?: string | null;
   /** The Wasm functions that the SQL calls, by the name that it calls. */
   functions?: Record<string, WasmFunction>;
