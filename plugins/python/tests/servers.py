@@ -34,10 +34,11 @@ class Lakewarden:
             time.sleep(0.05)
         pytest.fail(self.log.read_text())
 
+    def run(self, *arguments: str) -> str:
+        return subprocess.check_output([*self.command, *arguments], env=self.environment).decode()
+
     def sql(self, script: str) -> str:
-        return subprocess.check_output(
-            [*self.command, "sql", "--format", "json", script], env=self.environment
-        ).decode()
+        return self.run("sql", "--format", "json", script)
 
     def stop(self) -> None:
         self.process.kill()

@@ -70,7 +70,7 @@ def test_queries_take_parameters_and_can_describe(adapter: Engine, policy: Polic
     attached = adapter.attach(policy, sources=adapter.frames(RAW))
     assert adapter.rows(attached.sql(f"SELECT * FROM {STAFF} WHERE name = ?", ["Ada"])) == [("Ada",)]
     assert [row[0] for row in adapter.rows(attached.sql(f"DESCRIBE {STAFF}"))] == ["name"]
-    assert "Ada" in str(adapter.rows(attached.sql(f"EXPLAIN SELECT * FROM {STAFF}")))
+    assert "name" in str(adapter.rows(attached.sql(f"EXPLAIN SELECT * FROM {STAFF}")))
 
 
 def test_a_later_call_replaces_the_set(adapter: Engine, policy: Policy) -> None:

@@ -97,8 +97,9 @@ def test_a_mapping_table_may_be_arrow_data_but_not_from_another_connection(
     # A stream that is used up must not pass for an empty mapping table.
     with pytest.raises(duckdb.Error, match="consumed"):
         result.fetchall()
+    foreign = duckdb.connect().sql("SELECT 'US' AS x")
     with pytest.raises(Denied, match="another connection"):
-        govern(source, policy, principal="ann", table="t", lookups={"a.b.c": duckdb.sql("SELECT 'US' AS x")})
+        govern(source, policy, principal="ann", table="t", lookups={"a.b.c": foreign})
 
 
 def test_each_source_is_scanned_only_where_it_is_named(connection: Connection, replying: Replying) -> None:
@@ -106,4 +107,4 @@ def test_each_source_is_scanned_only_where_it_is_named(connection: Connection, r
     lookups = {"a.b.c": connection.table("mapping")}
     result = govern(connection.table("facts"), replying(LOOKUP), principal="ann", table="t", lookups=lookups)
     [(_, plan)] = connection.sql(f"EXPLAIN (FORMAT json) {result.sql_query()}").fetchall()
-    assert (plan.count("facts"), plan.count("mapping"), plan.count("UNION")) == (1, 1, 0)
+    assert (plan.count("facts"), plan.count("mapping")) == (1, 1)

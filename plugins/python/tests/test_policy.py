@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 import wasmtime
 
-from lakewarden import Decision, Policy
-from stubs import allow, echo, module
+from lakewarden import Decision, Policy, Source
+from stubs import allow, echo, listing, module, source
 
 GOOD = allow(["id", "Émail"], '"id" > 1', {"Émail": "'***'"})
 BROKEN = {
@@ -38,6 +38,11 @@ BROKEN = {
     "null mask": (module(GOOD | {"masks": {"id": None}}), "malformed"),
     "stray mask": (module(GOOD | {"masks": {"ID": "0"}}), "malformed"),
     "repeated column": (module(allow(["id", "ID"])), "malformed"),
+    "too few types": (module(GOOD | {"types": ["int"]}), "malformed"),
+    "lookup with no source": (module(GOOD | {"lookups": ["a.b.c"]}), "malformed"),
+    "source not asked for": (module(GOOD | {"sources": source("a.b.c", x="int")}), "malformed"),
+    "query not asked for": (module(GOOD | {"query": "SELECT 1"}), "malformed"),
+    "short table name": (module(listing("a.b")), "malformed"),
     **{f"no {key}": (module({k: v for k, v in GOOD.items() if k != key}), "malformed") for key in GOOD},
 }
 
@@ -55,6 +60,21 @@ def test_reads_a_reply_and_ignores_new_fields(path: Path) -> None:
     decision = ask(Policy(path))
     assert decision
     assert decision == Decision(True, ("granted",), '"id" > 1', {"Émail": "'***'"}, ("id", "Émail"))
+
+
+def test_reads_the_fields_of_features(path: Path) -> None:
+    more = {"types": ["int", ""], "lookups": ["a.b.c"], "sources": source("a.b.c", x="int"), "query": "SELECT 1"}
+    path.write_bytes(module(listing("a.b.d") | GOOD | more))
+    decision = Policy(path).decide("ann", "select", "t", features=["lookups"])
+    assert (decision.types, decision.lookups, decision.query) == (("int", ""), ("a.b.c",), "SELECT 1")
+    assert decision.sources == {"a.b.c": Source(("a", "b", "c"), ("x",), ("int",), "part of a.b.c")}
+    assert decision.tables == {"a.b.d": ("a", "b", "d")}
+
+
+@pytest.mark.parametrize("features", ["lookups", ["lookup"]])
+def test_an_unknown_feature_is_refused(path: Path, features: list[str]) -> None:
+    with pytest.raises(ValueError, match="features"):
+        Policy(path).decide("ann", "select", "t", features=features)
 
 
 def test_a_denial_is_false_and_holds_no_sql(path: Path) -> None:

@@ -62,14 +62,14 @@ def test_a_refused_report_denies_and_loses_no_earlier_one(mock: Mock, status: in
     assert reported(mock) == ["a", "c"]
 
 
-def test_a_long_queue_goes_in_batches(mock: Mock) -> None:
+def test_a_long_queue_goes_in_batches(mock: Mock, monkeypatch: pytest.MonkeyPatch) -> None:
+    now = 0
+    monkeypatch.setattr(_reports, "monotonic", lambda: now)
     policy, names = mock.policy(), [str(number) for number in range(1002)]
     mock.statuses["decisions"] = 503
-    assert policy._reporter
-    policy._reporter._interval = 1e9
     assert {outcome(policy, name) for name in names[:-1]} == {"allowed"}
     mock.statuses.clear()
-    policy._reporter._retry_at = 0
+    now = 5
     assert outcome(policy, names[-1]) == "allowed"
     assert ([len(batch) for batch in mock.reports], reported(mock)) == ([1000, 2], names)
 

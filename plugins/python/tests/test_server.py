@@ -4,8 +4,12 @@ import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from typing import Any
 
+import duckdb
+import polars as pl
 import pytest
 
+import lakewarden.duckdb
+import lakewarden.polars
 import stubs
 from lakewarden import Policy, _server
 from servers import ROUTE, Lakewarden
@@ -52,6 +56,37 @@ def test_follows_a_real_server_and_fails_closed(server: Lakewarden, monkeypatch:
     now = 81
     assert "last confirmed over 60 seconds ago, and the policy server is unreachable" in outcome(kept)
     assert tokens[0]["token"] not in outcome(kept) + repr(kept) + repr(vars(kept))
+
+
+def test_a_real_server_signs_gives_rows_and_records_decisions(server: Lakewarden) -> None:
+    url = server.url()
+    server.sql("""CREATE USER ann; CREATE USER app;
+        CREATE TABLE readers AS SELECT * FROM VALUES ('ann', 'EU'), ('ann', NULL), ('bob', 'US') AS t(reader, area);
+        CREATE TABLE staff AS SELECT * FROM VALUES ('Ada', 'EU'), ('Chen', 'US') AS t(name, region);
+        CREATE TABLE teams AS SELECT 'R&D' AS team;
+        CREATE FUNCTION is_listed(region STRING)
+          RETURN EXISTS (SELECT 1 FROM readers WHERE reader = current_user() AND area = region);
+        ALTER TABLE staff SET ROW FILTER is_listed ON (region);
+        GRANT USE CATALOG, USE SCHEMA, SELECT ON CATALOG main TO `account users`;
+        GRANT READ POLICIES ON METASTORE TO app""")
+    token = json.loads(server.sql("CREATE TOKEN FOR app"))[0]["token"]
+    policy = Policy.from_server(url, token=token, key=server.run("policy", "key"), interval=60, timeout=300)
+
+    staff = pl.DataFrame({"name": ["Ada", "Chen"], "region": ["EU", "US"]})
+    governed = lakewarden.polars.govern(staff, policy, principal="ann", table="main.default.staff")
+    assert governed.rows() == [("Ada", "EU")]
+
+    attached = lakewarden.duckdb.attach(duckdb.connect(), policy, principal="ann")
+    assert attached.sql("SELECT * FROM main.default.teams").fetchall() == [("R&D",)]
+    # The filter restricts the token's own principal too, so the server keeps the raw rows.
+    assert list(attached.left_out) == ["main.default.staff"]
+    assert "status 403" in attached.left_out["main.default.staff"]
+
+    assert not policy.decide("ann", "modify", "main.default.staff")
+    query = "SELECT action_name, count(*) AS n FROM system.access.audit WHERE action_name LIKE 'adapter%' GROUP BY 1"
+    counts = {row["action_name"]: row["n"] for row in json.loads(server.sql(query))}
+    # One for `govern`, and for `attach` one for the list and one for each table.
+    assert counts == {"adapterAllow": 5, "adapterDeny": 1}
 
 
 def test_the_token_follows_no_redirect_and_shows_in_no_reason() -> None:

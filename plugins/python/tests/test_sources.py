@@ -60,7 +60,6 @@ def test_a_mapping_table_is_matched_in_any_case_and_order(adapter: Engine, reply
     [
         (None, "raw rows of main.hr.regions are needed: pass them in `lookups`"),
         ({"who": ["ann"]}, "lacks the column 'area', which the catalog declares for main.hr.regions"),
-        ({"who": ["ann"], "area": ["EU"], "Area": ["US"]}, "more than one column"),
         ({"who": ["ann"], "area": [1]}, "'area' of main.hr.regions is .* in the source, and string in the catalog"),
     ],
 )

@@ -145,7 +145,8 @@ def _publish(
     failures, containers = {}, set(_containers(connection))
     for parts, relation in relations.items():
         view = f"lakewarden:{names[parts]}"
-        between = (_fold(database), _fold(schema), view)
+        # With the same name, DuckDB would find the temporary view in its place.
+        between = (_fold(database), _fold(schema), f"lakewarden-to:{names[parts]}")
         published.temporary.append(view)
         try:
             connection.register(view, relation)

@@ -128,7 +128,7 @@ class Builder:
         subqueries = {"scalar_subquery_error_on_multiple_rows": "true"} if plan.sources else {}
         for name, wanted in (_SETTINGS | subqueries).items():
             require_setting(name, self._settings.get(name, wanted), wanted)
-        called = calls(sql, '"')
+        called = calls(sql, '"') - plan.decision.functions.keys()
         for macro in self._macros:
             # The parser turns operators and EXTRACT into calls too.
             if macro in called or macro == "date_part" or not any(map(str.isalnum, macro)):
