@@ -13,12 +13,16 @@ class Case:
     denied: dict[str, str] = field(default_factory=dict)
 
 
-def each(type: str, lines: str) -> list[Case]:
-    return [Case(type, line.strip()) for line in lines.strip().split("\n")]
+def each(type: str, lines: str, denied: dict[str, str] | None = None) -> list[Case]:
+    return [Case(type, line.strip(), denied or {}) for line in lines.strip().split("\n")]
 
 
 def everywhere(word: str) -> dict[str, str]:
     return dict.fromkeys(DIALECTS, word)
+
+
+def outside(word: str, *dialects: str) -> dict[str, str]:
+    return {dialect: word for dialect in DIALECTS if dialect not in dialects}
 
 
 # Each runs as a row filter, and as a mask, which tells false from NULL.
@@ -95,7 +99,41 @@ PREDICATES = each(
     flag OR s IS NULL
     flag OR NULL
     CASE WHEN flag THEN i > 0 WHEN s = '' THEN true END
+    s ILIKE 'A%B'
+    s NOT ILIKE '%ZOË_ü%'
+    seen < TIMESTAMP '1970-01-01 00:00:00'
+    seen = TIMESTAMP '2024-11-03 06:30:00'
+    seen > '1969-12-31 23:59:59.999998'
+    seen BETWEEN '1582-10-10' AND '2024-01-01T01:00:00Z'
+    seen IN (TIMESTAMP '1582-10-10 12:34:56.7', TIMESTAMP '2024-11-03 05:30:00')
+    seen >= DATE '2024-01-01'
+    seen <=> born
+    to_date(seen) = '2024-02-29'
+    year(seen) = 2024
+    hour(seen) BETWEEN 6 AND 18
+    seen + INTERVAL 1 HOUR > TIMESTAMP '2024-11-03 06:30:00'
+    born - INTERVAL 30 DAYS < DATE '2024-01-31'
+    datediff(far, born) > 365
+    dayofweek(born) IN (1, 7)
+    money * rate > 0.5
+    money + 1 = 2.5
+    floor(money) = 1
+    round(wide) = -3
+    greatest(i, n) > 5
     """,
+)
+
+# Each runs as a row filter, and as a mask. No sample is near the present. Polars has only the local time of day.
+CLOCK = each(
+    "BOOLEAN",
+    """
+    far > current_date()
+    far >= current_date - INTERVAL 30 DAYS
+    datediff(current_date(), far) > 90
+    seen < now()
+    seen > current_timestamp() - INTERVAL 12 HOURS
+    """,
+    {"polars": "now"},
 )
 
 MASKS = [
@@ -161,6 +199,13 @@ MASKS = [
         CASE WHEN s < t THEN lower(s) ELSE upper(t) END
         main.default.initial(s)
         initials(s, t)
+        reverse(s)
+        greatest(s, t)
+        least(s, t, 'b')
+        CAST(far AS STRING)
+        CAST(money AS STRING)
+        CAST(rate AS STRING)
+        'on ' || to_date(seen)
         """,
     ),
     *each(
@@ -184,6 +229,27 @@ MASKS = [
         month(born)
         day(born)
         coalesce(tiny, 1000)
+        locate('b', s)
+        greatest(i, n, tiny)
+        least(i, NULL, 5)
+        round(i % 100000, -1)
+        round(n)
+        CAST(money AS INT)
+        CAST(rate AS INT)
+        year(seen)
+        month(seen)
+        day(seen)
+        hour(seen)
+        minute(seen)
+        second(seen)
+        hour(born)
+        extract(YEAR FROM seen)
+        quarter(far)
+        dayofweek(far)
+        dayofweek(seen)
+        dayofyear(far)
+        datediff(born, far)
+        datediff(seen, '2024-01-01')
         """,
     ),
     *each(
@@ -205,13 +271,46 @@ MASKS = [
         floor(i / 49)
         ceil(i / -3)
         floor(i)
+        CAST(wide AS BIGINT)
+        round(big DIV 2, -3)
         """,
     ),
     *each("TINYINT", "NULL\nIF(flag, tiny, NULL)"),
     *each("SMALLINT", "NULL\nCAST(tiny AS SMALLINT)"),
     *each("DOUBLE", "NULL\n0.1D\n-1e300\ni / 49\nbig / 3\nreal / 49\nIF(flag, real, 0)"),
     *each("DECIMAL(10,2)", "NULL\n-1.50\nIF(flag, money, 0.5)\nnullif(money, 1.5)"),
-    *each("DECIMAL(38,18)", "12345678901234567890.123456789012345678\ncoalesce(money, i)"),
+    *each(
+        "DECIMAL(38,18)",
+        """
+        12345678901234567890.123456789012345678
+        coalesce(money, i)
+        money + rate
+        money - i
+        wide + rate
+        wide - 1
+        money * money
+        money * rate
+        money * -3
+        -money
+        abs(money)
+        abs(wide)
+        floor(money)
+        floor(wide)
+        ceil(rate)
+        ceil(wide)
+        money / 1000
+        floor(money / 1000) * 1000
+        round(money)
+        round(money, -3)
+        round(rate, 1)
+        round(rate, 5)
+        round(wide)
+        round(wide, 2)
+        round(wide, -2)
+        CAST(rate AS DECIMAL(3,1))
+        greatest(money, rate, 0)
+        """,
+    ),
     *each(
         "DATE",
         """
@@ -222,6 +321,42 @@ MASKS = [
         make_date(year(born), 1, 1)
         make_date(year(far), 1, 1)
         make_date(year(far), month(far), 1)
+        trunc(far, 'QUARTER')
+        trunc(far, 'WEEK')
+        last_day(far)
+        to_date(seen)
+        CAST(seen AS DATE)
+        date_add(born, n)
+        date_sub(born, n)
+        born + 1
+        born - INTERVAL 30 DAYS
+        born + INTERVAL '2' WEEK
+        born - INTERVAL 1 YEAR
+        add_months(born, 2)
+        add_months(born, -13)
+        least(born, far)
+        """,
+    ),
+    *each(
+        "TIMESTAMP",
+        """
+        NULL
+        TIMESTAMP '1500-03-05 01:02:03.000004'
+        IF(flag, seen, NULL)
+        coalesce(seen, born)
+        CAST(born AS TIMESTAMP)
+        date_trunc('YEAR', seen)
+        date_trunc('QUARTER', seen)
+        date_trunc('MONTH', seen)
+        date_trunc('WEEK', seen)
+        date_trunc('DAY', seen)
+        date_trunc('HOUR', seen)
+        date_trunc('MINUTE', seen)
+        date_trunc('MONTH', born)
+        seen + INTERVAL 1 DAY
+        seen - INTERVAL 90 MINUTES
+        born + INTERVAL 36 HOURS
+        greatest(seen, TIMESTAMP '2024-11-03 06:00:00')
         """,
     ),
     *each("BOOLEAN", "NULL\nfalse\ns NOT IN ('ab', NULL)\narray_contains(array('ab', NULL), s)"),
@@ -238,7 +373,18 @@ DENIED = [
     Case("STRING", r"regexp_replace(s, 'a', '\\\\1')", everywhere("regexp_replace")),
     Case("STRING", "initial(s) || main.default.initial(t)", everywhere("initial")),
     Case("STRING", "initcap(s)", everywhere("initcap")),
-    Case("STRING", "sha2(s, 512)", everywhere("sha2")),
+    Case("STRING", "soundex(s)", everywhere("soundex")),
+    Case("STRING", "sha1(s)", outside("sha1", "duckdb", "spark")),
+    *each("STRING", "sha2(s, 224)\nsha2(s, 384)\nsha2(s, 512)", {"duckdb": "sha", "polars": "sha"}),
+    Case("BIGINT", "crc32(s)", outside("crc32", "spark")),
+    Case("STRING", "hex(s)", {"polars": "hex"}),
+    # The last fills whole lines.
+    *each("STRING", "base64(s)\nbase64(repeat(s, 20))\nbase64(repeat(s, 57))", {"polars": "base64"}),
+    Case("STRING", r"translate(s, 'a\u0301😀-', 'é_\\]')", {"polars": "translate"}),
+    Case("STRING", "translate(s, 'ab', 'x')", everywhere("translate")),
+    Case("STRING", "CAST(seen AS STRING)", everywhere("cast")),
+    Case("DECIMAL(38,18)", "money / 3", everywhere("inexact")),
+    Case("TIMESTAMP", "seen - INTERVAL 1 MONTH", everywhere("interval")),
     Case("STRING", "substr(s, n)", everywhere("substr")),
     Case("STRING", "CAST(real AS STRING)", everywhere("cast")),
     Case("BOOLEAN", "real = 0", everywhere("double")),
@@ -246,6 +392,29 @@ DENIED = [
 
 # Each overflows on some row, which must fail the query in every engine.
 OVERFLOWS = [
-    *each("INT", "i + 1\ni - 1\ni * 2\nabs(i)"),
+    *each("INT", "i + 1\ni - 1\ni * 2\nabs(i)\nround(i, -1)\nCAST(wide AS INT)"),
     *each("BIGINT", "big + 1\nbig - 1\nbig * big\nabs(big)"),
+    Case("DECIMAL(10,2)", "CAST(money + 1 AS DECIMAL(10,2))"),
 ]
+
+# By name: the parameters, the result and the handler in functions.wat.
+WASM_FUNCTIONS = {
+    "rotate": ("value STRING, steps INT", "STRING", "rotate"),
+    "is_given": ("value STRING", "BOOLEAN", "is_given"),
+    "trap": ("value STRING", "STRING", "trap"),
+    **{
+        f"latter_{type.lower()}": (f"first {type}, second {type}", type, "latter")
+        for type in ("BOOLEAN", "INT", "BIGINT", "DOUBLE", "DATE")
+    },
+}
+_NO_WASM = outside("Wasm", "datafusion", "duckdb", "spark")
+WASM_PREDICATES = each("BOOLEAN", "is_given(s)\nrotate(s, 1) = 'bc'\nlatter_boolean(NULL, flag)", _NO_WASM)
+WASM_MASKS = [
+    *each("STRING", "rotate(s, 13)\nupper(rotate(rotate(s, 1), coalesce(abs(n), 0)))", _NO_WASM),
+    Case("STRING", "IF(s IN (SELECT word FROM entries), s, rotate(s, 1))", _NO_WASM),
+    Case("INT", "latter_int(n, i)", _NO_WASM),
+    Case("BIGINT", "latter_bigint(i, big)", _NO_WASM),
+    Case("DOUBLE", "latter_double(ratio, real)", _NO_WASM),
+    Case("DATE", "latter_date(born, far)", _NO_WASM),
+]
+WASM_TRAP = Case("STRING", "trap(s)", _NO_WASM)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 import pytest
 
 from cases import DIALECTS
-from engines import ENGINES, Reader
+from engines import ENGINES, Engine, Reader
 from home import Home
 
 PEERS = {"postgres", "spark"}
@@ -26,6 +26,11 @@ def dialect(request: pytest.FixtureRequest) -> str:
 
 
 @pytest.fixture(scope="session")
-def read(dialect: str, home: Home) -> Iterator[Reader]:
-    with ENGINES[dialect](home) as reader:
-        yield reader
+def engine(dialect: str, home: Home) -> Iterator[Engine]:
+    with ENGINES[dialect](home) as engine:
+        yield engine
+
+
+@pytest.fixture(scope="session")
+def read(engine: Engine) -> Reader:
+    return engine.read

@@ -3,43 +3,45 @@
 import json
 import re
 import subprocess
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from decimal import Decimal
+from hashlib import sha256
 from pathlib import Path
 
-import pyarrow as pa
-import pyarrow.parquet as pq
+import wasmtime
 
-from cases import DENIED, MASKS, OVERFLOWS, PREDICATES, Case
+import cases
+import lookups
+import views
+from cases import Case
 from rows import Rows, from_json
 
 HERE = Path(__file__).parent
+OBRIEN = "o'brien\"\\x@example.org"
+
+# By principal and table.
+Reference = Mapping[tuple[str, str], Rows]
+
+
+def _numbered(prefix: str, *lists: list[Case]) -> dict[str, Case]:
+    return {f"{prefix}_{number}": case for number, case in enumerate(case for each in lists for case in each)}
+
+
+def _output(type: str) -> str:
+    return "out_" + re.sub(r"\W", "_", type.lower())
+
 
 # Has an attached mask for each of these cases.
 MASKED = "main.default.masked"
-MASK_COLUMNS = {f"mask_{number}": case for number, case in enumerate(MASKS + PREDICATES)}
+MASK_COLUMNS = _numbered("mask", cases.MASKS, cases.PREDICATES)
 
 # Has a policy for each of these cases, which applies to one principal.
 SINGLE = "main.default.single"
-FILTER_USERS = {f"filter_{number}": case for number, case in enumerate(PREDICATES)}
-DENIED_USERS = {f"denied_{number}": case for number, case in enumerate(DENIED)}
-OVERFLOW_USERS = {f"overflow_{number}": case for number, case in enumerate(OVERFLOWS)}
-OUTPUTS = {f"out_{case.type.lower()}": case.type for case in DENIED + OVERFLOWS}
-
-TABLES = [MASKED, SINGLE, "main.tagged.records"] + [
-    f"main.default.{name}"
-    for name in [
-        "records",
-        "by_owner",
-        "by_team",
-        "by_region",
-        "by_clearance",
-        "by_lookup",
-        "nested",
-        "odd_names",
-        "variable_name",
-    ]
-]
+_APART = cases.CLOCK + cases.WASM_PREDICATES + lookups.PREDICATES
+FILTER_USERS = _numbered("filter", cases.PREDICATES, _APART)
+MASK_USERS = _numbered("single", cases.DENIED, cases.WASM_MASKS, lookups.MASKS, _APART)
+FAILING_USERS = _numbered("failing", cases.OVERFLOWS, lookups.TWO_ROWS, [cases.WASM_TRAP])
+OUTPUTS = {_output(case.type): case.type for case in (MASK_USERS | FAILING_USERS).values()}
 
 INPUTS = {
     "s": "STRING",
@@ -54,12 +56,19 @@ INPUTS = {
     "born": "DATE",
     "far": "DATE",
     "flag": "BOOLEAN",
+    "seen": "TIMESTAMP",
+    "rate": "DECIMAL(2,2)",
+    "wide": "DECIMAL(36,18)",
 }
+
+_SCHEMA = "system.information_schema"
+_NAME = "concat_ws('.', table_catalog, table_schema, table_name) AS name"
 
 
 def _raw_value(type: str) -> str:
     """What a masked column holds, so that a mask which is left out shows."""
-    return {"DATE": "DATE '2077-07-07'", "BOOLEAN": "true"}.get(type, f"CAST(77 AS {type})")
+    value = {"DATE": "'2077-07-07'", "TIMESTAMP": "'2077-07-07'", "BOOLEAN": "true"}.get(type, "77")
+    return f"CAST({value} AS {type})"
 
 
 def _inputs(case: Case) -> list[str]:
@@ -79,8 +88,19 @@ def _case_tables() -> Iterator[str]:
         yield f"CREATE TABLE {table} AS SELECT *, {values} FROM samples"
 
 
+def _wasm_functions() -> Iterator[str]:
+    code = wasmtime.wat2wasm((HERE / "functions.wat").read_text()).hex()
+    for name, (parameters, result, handler) in cases.WASM_FUNCTIONS.items():
+        yield f"CREATE FUNCTION {name}({parameters}) RETURNS {result} LANGUAGE WASM AS X'{code}' HANDLER {handler}"
+
+
+def _views() -> Iterator[str]:
+    yield from (f"CREATE VIEW {name} AS {view.sql}" for name, view in views.VIEWS.items())
+    yield from views.AFTERWARDS
+
+
 def _case_policies() -> Iterator[str]:
-    masks = DENIED_USERS | OVERFLOW_USERS
+    masks = MASK_USERS | FAILING_USERS
     for column, case in MASK_COLUMNS.items():
         yield _function(column, case, is_mask=True)
         yield f"ALTER TABLE {MASKED} ALTER COLUMN {column} SET MASK {column} USING COLUMNS ({', '.join(_inputs(case))})"
@@ -91,7 +111,7 @@ def _case_policies() -> Iterator[str]:
         yield _function(user, case, is_mask=user in masks)
         aliases = ", ".join(f"has_tag('is_{column}') AS {column}" for column in _inputs(case))
         kind = "COLUMN MASK" if user in masks else "ROW FILTER"
-        target = f", has_tag('is_out_{case.type.lower()}') AS raw ON COLUMN raw" if user in masks else ""
+        target = f", has_tag('is_{_output(case.type)}') AS raw ON COLUMN raw" if user in masks else ""
         yield (
             f"CREATE POLICY {user} ON TABLE {SINGLE} {kind} {user} TO {user} "
             f"FOR TABLES MATCH COLUMNS {aliases}{target} USING COLUMNS ({', '.join(_inputs(case))})"
@@ -106,20 +126,37 @@ class Home:
     def __init__(self, program: str, folder: Path) -> None:
         self._program, self._folder = program, folder
         self.module = folder / "policy.wasm"
-        self.files = {table: folder / f"{table}.parquet" for table in TABLES}
+        # The raw rows of each table.
+        self.files: dict[str, Path] = {}
+        # For each table and view, the catalog's type of each column.
+        self.types: dict[str, dict[str, str]] = {}
 
     def fill(self) -> None:
         """Writes each table's raw rows to a file before any policy is set."""
         self._run("sql", "--atomic", "-f", HERE / "tables.sql")
         self._run("sql", "--atomic", script=";".join(_case_tables()))
-        for table, file in self.files.items():
-            self._run("sql", "--output", file, script=f"SELECT * FROM {table}")
+        for table in self._ask(f"SELECT {_NAME} FROM {_SCHEMA}.tables WHERE table_type = 'MANAGED'"):
+            self.files[table["name"]] = self.export(f"SELECT * FROM {table['name']}")
+        self._run("sql", "--atomic", script=";".join(_wasm_functions()))
         self._run("sql", "--atomic", "-f", HERE / "policies.sql")
+        self._run("sql", "--atomic", script=";".join(_views()))
         self._run("policy", "apply", HERE / "rules")
         self._run("sql", "--atomic", script=";".join(_case_policies()))
+        for column in self._ask(f"SELECT {_NAME}, * FROM {_SCHEMA}.columns ORDER BY ordinal_position"):
+            self.types.setdefault(column["name"], {})[column["column_name"]] = column["full_data_type"]
 
     def compile(self) -> None:
-        self._run("policy", "compile", "--output", self.module)
+        self._run("policy", "compile", "--wasm-functions", "--output", self.module)
+
+    def export(self, query: str) -> Path:
+        """A Parquet file with what the query gave an admin, when it was first asked for."""
+        file = self._folder / f"{sha256(query.encode()).hexdigest()[:16]}.parquet"
+        if not file.exists():
+            self._run("sql", "--output", file, script=query)
+        return file
+
+    def _ask(self, query: str) -> list[dict[str, str]]:
+        return list(json.loads(self._run("sql", "--format", "json", script=query)))
 
     def _run(self, *arguments: str | Path, script: str = "") -> str:
         command = [self._program, "--home", self._folder / "home", *arguments]
@@ -128,10 +165,7 @@ class Home:
             raise LakewardenError(done.stderr)
         return done.stdout
 
-    def schema(self, table: str) -> pa.Schema:
-        return pq.read_schema(self.files[table])
-
-    def read(self, requests: Iterable[tuple[str, str]]) -> dict[tuple[str, str], Rows]:
+    def read(self, requests: Iterable[tuple[str, str]]) -> Reference:
         """The rows for each principal and table, from one process."""
         requests = list(requests)
         script = "".join(f"SET SESSION AUTHORIZATION `{who}`; SELECT * FROM {table};" for who, table in requests)
@@ -140,5 +174,5 @@ class Home:
         for principal, table in requests:
             rows, end = decoder.raw_decode(output)
             output = output[end:].lstrip()
-            answers[principal, table] = from_json(rows, self.schema(table))
+            answers[principal, table] = from_json(rows, self.types[table])
         return answers

@@ -30,8 +30,46 @@ INSERT INTO listed (id, s, t, n, i, real, flag) VALUES
   (23, '١٢٣-٤٥', 'a', 4, 9, NULL, false),
   (24, 'a\rb\u2028', 'a', 1, 10, NULL, true),
   (25, NULL, 'a', 1, 11, NULL, false);
+CREATE TABLE more (id INT, seen TIMESTAMP, rate DECIMAL(2,2), wide DECIMAL(36,18));
+INSERT INTO more VALUES
+  (2, TIMESTAMP '1970-01-01 00:00:00', 0, 0),
+  (3, TIMESTAMP '1969-12-31 23:59:59.999999', 0.99, 999999999999999999.999999999999999999),
+  (4, TIMESTAMP '0001-02-03 00:00:00.000001', -0.99, -999999999999999999.999999999999999999),
+  (5, TIMESTAMP '9999-11-30 23:59:59.999999', 0.5, 2.5),
+  (6, TIMESTAMP '1582-10-10 12:34:56.7', -0.5, -2.5),
+  (7, TIMESTAMP '2024-02-29 23:59:59.5', 0.25, 250),
+  (8, TIMESTAMP '2300-01-31 18:15:01', -0.05, -250),
+  -- In New York, these are both 01:30, and the hour before the next one does not exist.
+  (9, TIMESTAMP '2024-11-03 05:30:00', 0.01, 0.000000000000000001),
+  (10, TIMESTAMP '2024-11-03 06:30:00', NULL, 1.005),
+  (11, TIMESTAMP '2024-03-10 07:00:00', NULL, -1.004999999999999999),
+  (12, TIMESTAMP '2024-01-01 01:00:00', NULL, NULL);
 -- Parquet's statistics leave out NaN, so by them no ratio is above 0.75.
-CREATE TABLE samples AS SELECT *, IF(id = 3, double('NaN'), IF(flag, 0.5D, 0.75D)) AS ratio FROM listed;
+CREATE TABLE samples AS
+  SELECT *, IF(id = 3, double('NaN'), IF(flag, 0.5D, 0.75D)) AS ratio FROM listed LEFT JOIN more USING (id);
+
+-- The mapping tables of lookups.py. `entries` has NULLs, a repeated row, and a repeated word that no sample has.
+CREATE TABLE entries (word STRING, number INT, kind STRING, active BOOLEAN, price DECIMAL(10,2), since DATE, until TIMESTAMP);
+INSERT INTO entries VALUES
+  ('ab', 2, 'b', true, 1.50, DATE '2000-12-31', TIMESTAMP '2024-11-03 05:30:00'),
+  ('ab', 2, 'b', true, 1.50, DATE '2000-12-31', TIMESTAMP '2024-11-03 05:30:00'),
+  ('ab', 7, 'a', false, -7, DATE '1500-03-05', TIMESTAMP '1969-12-31 23:59:59.999999'),
+  ('', 0, 'a', false, 0, DATE '1970-01-01', NULL),
+  ('a\\b', 3, 'c', true, NULL, NULL, TIMESTAMP '1582-10-10 12:34:56.7'),
+  ('ß', 1, 'unknown', NULL, 0.01, DATE '2024-03-01', NULL),
+  ('aaa', NULL, NULL, false, NULL, NULL, NULL),
+  ('οδος', -7, 'b', true, 2, NULL, NULL),
+  ('Z', 5, 'c', false, NULL, NULL, NULL),
+  ('Z', 4, 'c', false, NULL, NULL, NULL),
+  (NULL, 1, 'a', true, 99999999.99, DATE '2024-12-31', NULL),
+  (NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+CREATE VIEW active_entries AS SELECT word FROM entries WHERE active;
+CREATE TABLE kinds (kind STRING, rank INT, label STRING);
+INSERT INTO kinds VALUES ('a', 1, 'İ'), ('b', 2, 'aaa'), ('c', 3, NULL), (NULL, NULL, 'none'), ('d', NULL, 'none');
+CREATE TABLE vacant (word STRING, number INT);
+-- Its columns have the names of those in `samples`.
+CREATE TABLE namesakes (s STRING, t STRING, i INT);
+INSERT INTO namesakes VALUES ('aaa', 'ab', 1), ('x', 'x', 2), (NULL, NULL, NULL);
 
 -- What test_people.py reads.
 CREATE TABLE records (id INT, owner STRING, team STRING, region STRING, level INT, amount DECIMAL(10,2), open BOOLEAN, ssn STRING);
@@ -63,5 +101,27 @@ CREATE TABLE odd_names AS
 
 CREATE TABLE variable_name AS SELECT id, owner AS `${x}` FROM records;
 
-CREATE TABLE readers AS SELECT 'ann' AS name, 'EU' AS area;
+CREATE TABLE readers (name STRING, area STRING);
+INSERT INTO readers VALUES
+  ('ann', 'EU'), ('ann', 'EU'), ('ann', NULL), (NULL, 'eu'), ('Ann', 'eu'),
+  ('o\'brien"\\x@example.org', 'it\'s'), ('o\'brien"\\x@example.org', 'a\\b'), ('etl', '${x}');
 CREATE TABLE by_lookup AS SELECT * FROM records;
+
+CREATE TABLE tagged.Team_Grants (Team STRING, `most level` INT);
+INSERT INTO tagged.Team_Grants VALUES ('eu', 1), ('staff', 0), ('ΟΔΟΣ', 3), ('auditors', 2), (NULL, 3), ('account users', NULL);
+CREATE TABLE by_grants AS SELECT * FROM records;
+
+CREATE TABLE blocked AS SELECT owner FROM records;
+CREATE TABLE by_masked_lookup AS SELECT * FROM records;
+
+CREATE TABLE by_wasm AS SELECT * FROM records;
+
+CREATE TABLE generated (
+  id INT, salary INT, seen TIMESTAMP,
+  yearly INT GENERATED ALWAYS AS (salary * 12), day DATE GENERATED ALWAYS AS (CAST(seen AS DATE))
+);
+INSERT INTO generated (id, salary, seen) VALUES (1, 4321, TIMESTAMP '2024-03-05 01:02:03'), (2, NULL, NULL);
+
+CREATE CATALOG private;
+CREATE SCHEMA private.hr;
+CREATE TABLE private.hr.payroll AS SELECT * FROM records;
