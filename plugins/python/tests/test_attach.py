@@ -84,6 +84,15 @@ def test_a_later_call_replaces_the_set(adapter: Engine, policy: Policy) -> None:
         plain(adapter, SALES)
 
 
+def test_each_cursor_or_session_keeps_its_principal(adapter: Engine, policy: Policy) -> None:
+    other = Engine(adapter.name, None)
+    other.host = adapter.host.cursor() if adapter.name == "duckdb" else adapter.host.newSession()
+    adapter.attach(policy, sources=adapter.frames(RAW))
+    with other.attach(policy, "bob", sources=other.frames(RAW)):
+        assert (plain(adapter, STAFF), plain(other, STAFF)) == ([("Ada",)], [("Chen",)])
+    assert plain(adapter, STAFF) == [("Ada",)]
+
+
 @pytest.mark.parametrize("ending", ["denial", "error", "block"])
 def test_nothing_stays_after(adapter: Engine, policy: Policy, ending: str) -> None:
     attached = adapter.attach(policy, sources=adapter.frames(RAW))

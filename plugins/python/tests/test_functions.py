@@ -77,6 +77,12 @@ def test_it_sees_null_and_keeps_no_state(adapter: Engine, path: Path, sql: str, 
     assert [adapter.rows(result) for result in (first, second, first)] == [[(1,)]] * 3
 
 
+@ENGINES
+def test_govern_calls_it_too(adapter: Engine, path: Path) -> None:
+    path.write_bytes(with_function(adapter.spell(allow(["a"], "lw_f(`a`)")), function(), ["boolean"], "boolean"))
+    assert adapter.rows(adapter.govern({"a": [True, False]}, Policy(path))) == [(True,)]
+
+
 @pytest.mark.parametrize("engine", ["duckdb"])
 def test_a_macro_does_not_stand_in_for_it(adapter: Engine, path: Path) -> None:
     adapter.host.sql("CREATE MACRO lw_f(a) AS TRUE")

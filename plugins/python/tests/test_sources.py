@@ -40,10 +40,8 @@ def lookup(adapter: Engine) -> Any:
 
 def test_each_call_asks_for_what_its_engine_can_enforce(adapter: Engine, path: Any) -> None:
     path.write_bytes(echo())
-    for call, features in {
-        "govern": {"spark": "'lookups', 'functions'"}.get(adapter.name, "'lookups'"),
-        "read": "'lookups', 'views'" + ("" if adapter.name == "polars" else ", 'functions'"),
-    }.items():
+    functions = "" if adapter.name == "polars" else ", 'functions'"
+    for call, features in {"govern": f"'lookups'{functions}", "read": f"'lookups', 'views'{functions}"}.items():
         with pytest.raises(Denied) as denial:
             adapter.govern(PEOPLE, Policy(path)) if call == "govern" else adapter.read(Policy(path))
         assert f"'features': [{features}]" in str(denial.value)

@@ -30,7 +30,7 @@ def govern(
     `lookups` has the raw rows of the mapping tables that filters and masks read, by name.
     """
     find = Sources[Raw](policy, workspace, lookups, "lookups").beside(source, table)
-    plan = authorize(policy, principal, table, "duckdb", workspace, ["lookups"])
+    plan = authorize(policy, principal, table, "duckdb", workspace, ["lookups", "functions"])
     return Builder(connection_of(source), find).build(plan)
 
 
