@@ -121,7 +121,7 @@ def test_pyiceberg_cannot_write(server):
 
 
 @pytest.mark.parametrize(
-    "body", ["{", "[]", '{"snapshot-id": "x"}', '{"snapshot-id": 1}', '{"start-snapshot-id": 1, "end-snapshot-id": 2}']
+    "body", ["{", "[]", '{"snapshot-id": "x"}', '{"snapshot-id": -1}', '{"start-snapshot-id": 1, "end-snapshot-id": 2}']
 )
 def test_a_bad_request_for_a_plan_is_refused(server, body):
     reply = server.http("ann", "POST", f"{ORDERS}/plan", {"Content-Type": "application/json"}, data=body)
