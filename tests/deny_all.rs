@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use futures::executor::block_on;
 use lakewarden_engine::{AccountKind, ErrorClass, Import, ImportMode, Kind, Privilege, Result, Session};
+use lakewarden_policies::FullName;
 use lakewarden_sql::{
     Change, Definition, Dynamic, MaintenanceTask, PrincipalChange, SchemaChange, Sharing, SharingShow, Show, Statement,
     parse,
@@ -273,8 +274,8 @@ fn every_statement_is_denied_without_a_grant() {
 }
 
 /// The calls that need no grant: they set up the session, or pass on SQL, which the test above covers.
-const OPEN_CALLS: &str = "begin check commit committing control detach discard_temporary for_postgres fork has_identity_of \
-    impact is_in_transaction \
+const OPEN_CALLS: &str = "begin check commit committing control delegate detach discard_temporary for_postgres for_raw_rows fork \
+    has_identity_of impact is_in_transaction \
     join metastore_version principal record refuse renew require_no_transaction rollback schema \
     script set_origin set_schema set_time_limit set_transaction_mode split sql viewer \
     with_identity_switching workspace";
@@ -309,6 +310,8 @@ async fn calls(session: &mut Session, table: i64, user: i64, file: &str) -> Vec<
         entries(Kind::Table, &["secret", "s"], "", 10).await => names;
         outline(Kind::Table, |_| true).await => names;
         table_access(table, false).await;
+        survey("load", &FullName::parse(t).unwrap()).await;
+        survey_again("read", &FullName::parse(t).unwrap()).await;
         accounts(AccountKind::User, None).await;
         account(AccountKind::User, user).await;
         create_account(AccountKind::User, "new".to_owned(), |_| Ok(())).await;

@@ -1,6 +1,7 @@
 //! What other engines are told. `plugins/conformance` runs the SQL on them.
 
-use lakewarden_portable::{Bundle, Options};
+use lakewarden_policies::Name;
+use lakewarden_portable::{Bundle, Options, Slice};
 use serde_json::{Value, json};
 
 use crate::lake::Lake;
@@ -18,8 +19,17 @@ fn lake() -> Lake {
 }
 
 fn bundle(lake: &Lake) -> Bundle {
-    let all = lake.engine.contents().unwrap();
-    Bundle::new(&all.principals, &all.members, &all.objects, &all.grants, &all.rules, Options::default()).unwrap()
+    sliced(lake, Slice::default())
+}
+
+fn sliced(lake: &Lake, slice: Slice) -> Bundle {
+    let (all, options) = (lake.engine.contents().unwrap(), Options { slice, ..Options::default() });
+    Bundle::new(&all.principals, &all.members, &all.objects, &all.grants, &all.rules, options).unwrap()
+}
+
+fn ask_with_features(bundle: Bundle, principal: &str, action: &str, resource: &str) -> Value {
+    let request = json!({"principal": principal, "action": action, "resource": resource, "dialect": "duckdb", "features": ["lookups", "views"]});
+    serde_json::from_slice(&bundle.load().unwrap().decide(request.to_string().as_bytes())).unwrap()
 }
 
 pub(crate) fn ask(lake: &Lake, principal: &str, table: &str, dialect: Option<&str>) -> Value {
@@ -110,4 +120,45 @@ fn an_attribute_that_a_rule_reads_in_a_roundabout_way_is_kept() {
         "@id(\"x\") forbid (principal, action == Action::\"select\", resource) when { {p: principal}.p has blocked };";
     lake.apply(&[("a.cedar", rule), ("a.toml", "users.ann.attributes.blocked = true")]).unwrap();
     is_denied(ask(&lake, "ann", "open", None), "The rule x forbids it");
+}
+
+#[test]
+fn lookups_and_views_go_only_to_a_caller_who_asks_for_them() {
+    let lake = lake();
+    lake.admin(
+        "CREATE TABLE regions (who STRING, region STRING); CREATE VIEW over_staff AS SELECT ssn FROM staff;
+         CREATE OR REPLACE FUNCTION in_eu(r STRING) RETURN is_member('hr') OR EXISTS (SELECT 1 FROM regions WHERE who = current_user() AND region = r)",
+    );
+    for table in ["staff", "over_staff"] {
+        assert_eq!(ask(&lake, "ann", table, Some("duckdb"))["allow"], false);
+        let reply = ask_with_features(bundle(&lake), "ann", "select", &format!("main.default.{table}"));
+        assert!(reply["lookups"].as_array().is_some_and(|all| all.contains(&json!("main.default.regions"))), "{reply}");
+    }
+}
+
+#[test]
+fn a_slice_answers_as_the_whole_does_and_names_nothing_else() {
+    let lake = lake();
+    lake.admin("CREATE USER stranger; CREATE CATALOG merger; CREATE SCHEMA merger.plans; GRANT ALL PRIVILEGES ON CATALOG merger TO stranger");
+    let slice = || sliced(&lake, Slice { catalogs: Vec::new(), principals: vec![Name::new("ann").unwrap()] });
+    for (action, resource) in [("select", "main.default.staff"), ("list_tables", "")] {
+        let reply = ask_with_features(slice(), "ann", action, resource);
+        assert_eq!(
+            (&reply["allow"], &reply),
+            (&json!(true), &ask_with_features(bundle(&lake), "ann", action, resource))
+        );
+    }
+    is_denied(ask_with_features(slice(), "admin", "select", "main.default.staff"), "other principals");
+    let packed = serde_json::to_string(&slice().pack().unwrap()).unwrap();
+    assert!(packed.contains("\"ann\"") && !packed.contains("stranger") && !packed.contains("merger"));
+}
+
+#[test]
+fn a_sealed_view_can_join_on_two_keys_that_are_computed_from_one_column() {
+    let lake = lake();
+    lake.admin(
+        "CREATE USER bob; CREATE TABLE t AS SELECT 'a' AS x; GRANT USE CATALOG, USE SCHEMA ON CATALOG main TO bob;
+         CREATE VIEW v AS SELECT a.x FROM t a JOIN t b ON lower(a.x) = lower(b.x) AND length(a.x) = length(b.x); GRANT SELECT ON v TO bob",
+    );
+    assert_eq!(lake.run("bob", "SELECT * FROM v").unwrap(), ["a"]);
 }

@@ -1,4 +1,4 @@
-//! Ed25519 signatures on modules. `docs/wasm.md` has the format.
+//! Ed25519 signatures on modules. `docs/module-interface.md` has the format.
 
 use lakewarden_policies::{ErrorClass, Result};
 use ring::digest::{SHA256, digest};

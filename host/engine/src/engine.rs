@@ -170,6 +170,12 @@ impl Engine {
         self
     }
 
+    /// A place for temporary copies, which every replica sees and no statement can read.
+    pub fn folder_for_copies(&self) -> Result<PathBuf> {
+        self.resources.home.require_shared_by_all("Copies for Iceberg's clients are served from there.")?;
+        Ok(self.resources.home.shared.join("copies"))
+    }
+
     /// Grows with each change of the metastore.
     pub fn version(&self) -> Result<i64> {
         Ok(self.metastore.read()?.version())

@@ -16,7 +16,7 @@ use tokio::io::{AsyncReadExt, AsyncSeekExt};
 use tokio_util::io::ReaderStream;
 
 use crate::data_files::{DataFile, write_data_files};
-use crate::filter::condition;
+use crate::filter::{condition, residual};
 use crate::keys::{Keys, not_these_keys};
 use crate::manifests::write_manifests;
 use crate::metadata::table_metadata;
@@ -121,7 +121,7 @@ impl Catalog {
         write_if_missing(&store, session, table, &survey, &snapshot, condition).await?;
         let files = tokio::fs::read(store.root.join(&snapshot.folder).join(FILES)).await.map_err(no_such_file)?;
         // Without a residual filter, pyiceberg counts every row of a file as a match.
-        let residual = scan.filter.unwrap_or(json!(true));
+        let residual = scan.filter.map_or(json!(true), residual);
         let task = |file: DataFile| {
             let data_file = json!({
                 "content": "data", "spec-id": 0, "partition": [], "file-format": "parquet",

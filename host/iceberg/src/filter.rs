@@ -6,7 +6,7 @@
 use chrono::{DateTime, NaiveDate, NaiveDateTime};
 use datafusion::arrow::datatypes::{DataType, Schema};
 use lakewarden_policies::sql::{backticked, quote_string};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 const MAX_CONDITION_BYTES: usize = 1 << 16;
 
@@ -46,7 +46,10 @@ fn predicate(filter: &Value, kind: &str, is_negated: bool, columns: &Schema) -> 
     if matches!(kind, "is-null" | "null") {
         return Some(format!("{column} IS {}NULL", if is_negated { "NOT " } else { "" }));
     }
-    let (is_float, is_equality) = (data_type.is_floating(), matches!(kind, "eq" | "in"));
+    if data_type.is_floating() {
+        return near(&column, kind, is_negated, filter.get("value")?.as_f64()?);
+    }
+    let is_equality = matches!(kind, "eq" | "in");
     // SQL ignores the padding of a CHAR column, which keeps more rows only under `=`.
     let operand = match data_type {
         DataType::Utf8 if is_negated || !is_equality => format!("concat({column}, '')"),
@@ -54,7 +57,6 @@ fn predicate(filter: &Value, kind: &str, is_negated: bool, columns: &Schema) -> 
     };
     let value = || literal(filter.get("value")?, data_type);
     let test = match (kind, is_negated) {
-        ("eq" | "in", true) if is_float => return None,
         ("in", _) => {
             let values = filter.get("values")?.as_array().filter(|values| !values.is_empty())?;
             let values = values.iter().map(|value| literal(value, data_type)).collect::<Option<Vec<_>>>()?;
@@ -67,21 +69,45 @@ fn predicate(filter: &Value, kind: &str, is_negated: bool, columns: &Schema) -> 
             let operator = match (kind, is_negated) {
                 ("eq", false) => "=",
                 ("eq", true) => "<>",
-                // Some clients put -0.0 before 0.0.
-                ("lt", false) | ("gt-eq", true) if !is_float => "<",
-                ("gt", false) | ("lt-eq", true) if !is_float => ">",
-                ("lt" | "lt-eq", false) | ("gt" | "gt-eq", true) => "<=",
-                ("gt" | "gt-eq", false) | ("lt" | "lt-eq", true) => ">=",
+                ("lt", false) | ("gt-eq", true) => "<",
+                ("gt", false) | ("lt-eq", true) => ">",
+                ("lt-eq", false) | ("gt", true) => "<=",
+                ("gt-eq", false) | ("lt", true) => ">=",
                 _ => return None,
             };
             format!("{operand} {operator} {}", value()?)
         }
     };
-    Some(match (is_negated, is_float) {
-        (false, _) => test,
-        (true, false) => format!("({test} OR {column} IS NULL)"),
-        (true, true) => format!("({test} OR {column} IS NULL OR isnan({column}))"),
-    })
+    Some(if is_negated { format!("({test} OR {column} IS NULL)") } else { test })
+}
+
+/// A comparison of floats, with a margin. JSON readers differ in the last bit, and a client may round the value to a FLOAT.
+fn near(column: &str, kind: &str, is_negated: bool, value: f64) -> Option<String> {
+    let margin = Some(value.abs()).filter(|size| *size < 1e38)? * 1e-6 + 1e-37;
+    let (low, high) = (value - margin, value + margin);
+    let test = match (kind, is_negated) {
+        ("eq", false) => format!("{column} BETWEEN {low:e} AND {high:e}"),
+        ("lt" | "lt-eq", false) | ("gt" | "gt-eq", true) => format!("{column} <= {high:e}"),
+        ("gt" | "gt-eq", false) | ("lt" | "lt-eq", true) => format!("{column} >= {low:e}"),
+        _ => return None,
+    };
+    Some(if is_negated { format!("({test} OR {column} IS NULL OR isnan({column}))") } else { test })
+}
+
+/// What the client must still apply. pyiceberg sends infinity as `null`, and cannot read that back.
+pub(crate) fn residual(filter: Value) -> Value {
+    fn unreadable_term(filter: &Value) -> Option<&Value> {
+        let values = filter.get("values").and_then(Value::as_array).into_iter().flatten();
+        match values.chain(filter.get("value")).any(Value::is_null) {
+            true => filter.get("term"),
+            false => ["left", "right", "child"].iter().find_map(|part| unreadable_term(filter.get(part)?)),
+        }
+    }
+    // It applies its own filter to the rows of any file whose residual is not plainly true.
+    let test = |kind: &str, term: &Value| json!({"type": kind, "term": term});
+    let stand_in = unreadable_term(&filter)
+        .map(|term| json!({"type": "or", "left": test("is-null", term), "right": test("not-null", term)}));
+    stand_in.unwrap_or(filter)
 }
 
 /// `None` where clients could read the value in more than one way.
@@ -91,14 +117,9 @@ fn literal(value: &Value, data_type: &DataType) -> Option<String> {
     let has_four_digits = |text: &&str| text.find('-') == Some(4) && !text.starts_with("0000");
     Some(match data_type {
         DataType::Boolean => value.as_bool()?.to_string(),
-        DataType::Int32 | DataType::Int64 => value.as_i64()?.to_string(),
-        // A client may compare a FLOAT with the value as it is, or as a FLOAT.
-        DataType::Float32 => format!("{:e}", value.as_f64().filter(|value| f64::from(*value as f32) == *value)?),
-        // JSON readers can differ in the last bit of a longer number.
-        DataType::Float64 => Some(format!("{:e}", value.as_f64()?)).filter(|text| {
-            text.find('e') < Some(16)
-                && value.as_f64().is_some_and(|value| value == 0.0 || (1e-7..1e15).contains(&value.abs()))
-        })?,
+        // Clients take a comparison with a larger number for always true or false, even of NULL.
+        DataType::Int32 => i32::try_from(value.as_i64()?).ok()?.to_string(),
+        DataType::Int64 => value.as_i64()?.to_string(),
         DataType::Decimal128(digits, scale) => {
             let text = value.as_str().map(str::to_owned).or_else(|| Some(value.as_i64()?.to_string()))?;
             let (whole, fraction) =
@@ -128,7 +149,6 @@ fn literal(value: &Value, data_type: &DataType) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use datafusion::arrow::datatypes::Field;
-    use serde_json::json;
 
     use super::*;
 
@@ -160,7 +180,7 @@ mod tests {
     #[test]
     fn rows_on_which_clients_differ_stay() {
         assert_eq!(sql(test("not-eq", "id", json!(5))).unwrap(), "(`id` <> 5 OR `id` IS NULL)");
-        assert_eq!(sql(test("lt", "rate", json!(0.0))).unwrap(), "`rate` <= 0e0");
+        assert_eq!(sql(test("lt", "rate", json!(0.0))).unwrap(), "`rate` <= 1e-37");
         assert_eq!(sql(test("not-eq", "rate", json!(1.5))), None);
         assert_eq!(sql(test("eq", "pay", json!("1.005"))), None);
         assert_eq!(sql(test("eq", "pay", json!("-1.50"))).unwrap(), "`pay` = CAST('-1.50' AS DECIMAL(5, 2))");

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use apache_avro::types::Value as Avro;
-use apache_avro::{Schema, Writer};
+use apache_avro::{Codec, Schema, Writer};
 use lakewarden_policies::Result;
 use serde_json::{Value, json};
 
@@ -53,7 +53,8 @@ fn write(
 ) -> Result<i64> {
     let encode = || {
         let schema = Schema::parse(schema.clone())?;
-        let mut writer = Writer::new(&schema, Vec::new())?;
+        // pyiceberg cannot read a file that names no codec.
+        let mut writer = Writer::with_codec(&schema, Vec::new(), Codec::Deflate(Default::default()))?;
         for (key, value) in metadata {
             writer.add_user_metadata((*key).to_owned(), value)?;
         }

@@ -9,7 +9,7 @@ pub(crate) const METADATA: &str = "metadata.json";
 pub(crate) const MANIFEST_LIST: &str = "manifests.avro";
 
 /// The other bits of an id come from the terms, which tells our ids from made-up ones.
-const ROW_BITS: i64 = (1 << 48) - 1;
+const ROW_BITS: i64 = (1 << 44) - 1;
 
 #[derive(Clone)]
 pub(crate) struct Snapshot {

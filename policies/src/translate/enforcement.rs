@@ -90,13 +90,26 @@ impl Enforcement {
         match translator.all(table, restrictions) {
             Ok((row_filter, masks)) => Ok(Self { row_filter, masks, ..Self::default() }.with_inputs(&translator)),
             Err(_) if needs_joins && table.kind().stores_rows() => Self::of_query(caller, dialect, features, table),
+            Err(error) if features.lookups && dialect == Dialect::Spark && table.kind().stores_rows() => {
+                Self::of_query(caller, dialect, features, table).map_err(|_| error)
+            }
             Err(error) => Err(error),
         }
     }
 
     /// For a table or view, from the raw rows of all tables below it.
     pub fn of_query(caller: &Arc<Decider>, dialect: Dialect, features: Features, object: &Securable) -> Result<Self> {
-        let translator = translator(caller, dialect, features, object);
+        let in_form = |keeps_subqueries| {
+            let mut translator = translator(caller, dialect, features, object);
+            translator.keeps_subqueries = keeps_subqueries;
+            Self::of_governed_rows(&translator, caller, object)
+        };
+        in_form(dialect.has_subqueries())
+            .or_else(|error| if dialect == Dialect::Spark { in_form(false) } else { Err(error) })
+    }
+
+    fn of_governed_rows(translator: &Translator, caller: &Arc<Decider>, object: &Securable) -> Result<Self> {
+        let dialect = translator.dialect;
         let query = || {
             let rows = translator.governed(object, &SecurityContext::of_caller(caller.clone(), FullName::default()))?;
             let mut items = Vec::new();
@@ -115,7 +128,7 @@ impl Enforcement {
             )),
             _ => cause,
         })?;
-        Ok(Self { query: Some(query), ..Self::default() }.with_inputs(&translator))
+        Ok(Self { query: Some(query), ..Self::default() }.with_inputs(translator))
     }
 
     /// Whether it changes or replaces the table's rows.

@@ -5,6 +5,7 @@
 
 use sqlparser::ast::{self, BinaryOperator as Op, Expr, LimitClause, Value};
 
+use super::Dialect;
 use super::plan::{Item, Join, JoinKind, Plan, Rows, Select};
 use super::scope::Frame;
 use super::term::{BIGINT, INT, Term, Type};
@@ -36,6 +37,18 @@ impl Translator<'_> {
                 "a subquery, without the feature lookups,"
             });
         }
+        // Spark cannot read a column from two subqueries out, so it gets joins instead.
+        let depth = self.subquery_depth.get();
+        if depth > 0 && self.keeps_subqueries && self.dialect == Dialect::Spark {
+            return refuse("a subquery inside a subquery");
+        }
+        self.subquery_depth.set(depth + 1);
+        let term = self.one_subquery(expr, frame);
+        self.subquery_depth.set(depth);
+        term
+    }
+
+    fn one_subquery(&self, expr: &Expr, frame: &Frame) -> Result<Term> {
         let negate_if = |negated: bool, test: Term| if negated { self.not(test) } else { Ok(test) };
         match expr {
             Expr::Exists { subquery, negated } => {
@@ -56,7 +69,7 @@ impl Translator<'_> {
     }
 
     fn exists(&self, rows: Plan, frame: &Frame) -> Result<Term> {
-        if self.dialect.has_subqueries() {
+        if self.keeps_subqueries {
             return Ok(Term::atom(
                 format!("EXISTS (SELECT 1 FROM {})", self.printer.relation(&rows, "")?),
                 Type::Boolean,
@@ -89,7 +102,7 @@ impl Translator<'_> {
             && let [item] = items.as_slice()
         {
             return Ok(Term { sql: item.sql.clone(), is_atom: false, ..column });
-        } else if self.dialect.has_subqueries() {
+        } else if self.keeps_subqueries {
             let sql = format!("(SELECT {} FROM {})", column.sql, self.printer.relation(&rows, &column.sql)?);
             return Ok(Term { sql, ..column });
         }

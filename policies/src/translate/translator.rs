@@ -28,6 +28,9 @@ pub struct Translator<'a> {
     pub(super) caller: Option<&'a Arc<Decider>>,
     pub(super) dialect: Dialect,
     pub(super) features: Features,
+    /// Otherwise they become joins.
+    pub(super) keeps_subqueries: bool,
+    pub(super) subquery_depth: Cell<usize>,
     /// Whether a branch that this principal never takes must be expressible too.
     pub(super) is_exhaustive: bool,
     steps: Cell<usize>,
@@ -53,6 +56,8 @@ impl<'a> Translator<'a> {
             caller: None,
             dialect,
             features,
+            keeps_subqueries: dialect.has_subqueries(),
+            subquery_depth: 0.into(),
             is_exhaustive: false,
             steps: 0.into(),
             printer,

@@ -2,6 +2,7 @@
 
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
@@ -42,7 +43,10 @@ impl Simplifier {
         } else {
             Signature::any(arguments.len(), volatility)
         };
-        Ok(ScalarUDF::new_from_impl(AsWritten { compiled, parameters, returns, signature }).call(arguments))
+        // DataFusion tells the keys of a join apart by their names.
+        static MADE: AtomicU64 = AtomicU64::new(0);
+        let name = format!("as_written_{}", MADE.fetch_add(1, Ordering::Relaxed));
+        Ok(ScalarUDF::new_from_impl(AsWritten { name, compiled, parameters, returns, signature }).call(arguments))
     }
 }
 
@@ -52,6 +56,7 @@ fn parameter(position: usize) -> String {
 
 #[derive(Debug)]
 struct AsWritten {
+    name: String,
     compiled: Arc<dyn PhysicalExpr>,
     parameters: SchemaRef,
     returns: DataType,
@@ -75,7 +80,7 @@ impl Hash for AsWritten {
 
 impl ScalarUDFImpl for AsWritten {
     fn name(&self) -> &str {
-        "as_written"
+        &self.name
     }
 
     fn signature(&self) -> &Signature {

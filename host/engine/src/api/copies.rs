@@ -1,24 +1,16 @@
-//! For a protocol that keeps copies of a principal's governed rows, and serves them later to the holder of a key.
-
-use std::path::PathBuf;
+//! For a protocol that keeps copies of a principal's governed rows, and must know when they are out of date.
 
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use lakewarden_audit::Recorder;
-use lakewarden_catalog::{Reached, UserCredential, not_signed_in};
+use lakewarden_catalog::Reached;
 use lakewarden_metastore::digest;
-use lakewarden_policies::{FullName, Kind, Name, Result};
+use lakewarden_policies::{FullName, Kind, Result};
 use lakewarden_query::{bind_relation, note_columns, output_fields};
 use lakewarden_storage::derived_key;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 
 use crate::context::StatementContext;
-use crate::engine::Engine;
-use crate::provider::links::Seals;
 use crate::session::Session;
 use crate::unit::UnitOfWork;
-
-const DELEGATION: &str = "delegation";
 
 /// What reading all of a table or view would give now. Its digests tell nothing, so they may be shown.
 #[non_exhaustive]
@@ -71,28 +63,5 @@ impl Session {
             Err(_) => self.survey(action, name).await,
             survey => survey,
         }
-    }
-
-    /// Seals this session's sign-in with a note, for [`Engine::redeem`] on any replica. The text holds no token.
-    pub fn delegate(&self, note: &impl Serialize) -> Result<String> {
-        let credential = self.settings.credential.ok_or_else(not_signed_in)?;
-        let sealed = (&self.settings.principal, &self.settings.workspace, credential, note);
-        Seals::of(&self.engine.resources.key_file)?.seal(DELEGATION, &sealed)
-    }
-}
-
-impl Engine {
-    /// The session and the note that were delegated, while that sign-in lasts. The note must say what the holder may do.
-    pub fn redeem<T: DeserializeOwned>(&self, sealed: &str) -> Result<(Session, T)> {
-        let opened: Option<(Name, Name, UserCredential, T)> =
-            Seals::of(&self.resources.key_file)?.open(DELEGATION, sealed);
-        let (principal, workspace, credential, note) = opened.ok_or_else(not_signed_in)?;
-        Ok((self.proven(&principal, workspace.as_str(), credential)?, note))
-    }
-
-    /// A place for temporary copies, which every replica sees and no statement can read.
-    pub fn folder_for_copies(&self) -> Result<PathBuf> {
-        self.resources.home.require_shared_by_all("Copies for Iceberg's clients are served from there.")?;
-        Ok(self.resources.home.shared.join("copies"))
     }
 }

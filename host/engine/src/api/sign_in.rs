@@ -2,9 +2,14 @@
 
 use lakewarden_catalog::{UserCredential, not_signed_in};
 use lakewarden_policies::*;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use crate::engine::Engine;
+use crate::provider::links::Seals;
 use crate::session::Session;
+
+const DELEGATION: &str = "delegation";
 
 impl Engine {
     /// A session for the holder of a token from `CREATE TOKEN`. It ends when the token does.
@@ -26,7 +31,15 @@ impl Engine {
         self.proven(&name, workspace, UserCredential { principal: principal.id, token: None, expires_at })
     }
 
-    pub(crate) fn proven(&self, principal: &Name, workspace: &str, credential: UserCredential) -> Result<Session> {
+    /// The session and the note that were delegated, while that sign-in lasts. The note must say what the holder may do.
+    pub fn redeem<T: DeserializeOwned>(&self, sealed: &str) -> Result<(Session, T)> {
+        let opened: Option<(Name, Name, UserCredential, T)> =
+            Seals::of(&self.resources.key_file)?.open(DELEGATION, sealed);
+        let (principal, workspace, credential, note) = opened.ok_or_else(not_signed_in)?;
+        Ok((self.proven(&principal, workspace.as_str(), credential)?, note))
+    }
+
+    fn proven(&self, principal: &Name, workspace: &str, credential: UserCredential) -> Result<Session> {
         let mut session = self.session(principal.as_str(), workspace)?;
         session.settings_mut().credential = Some(credential);
         session.check().map(|()| session)
@@ -34,6 +47,13 @@ impl Engine {
 }
 
 impl Session {
+    /// Seals this session's sign-in with a note, for [`Engine::redeem`] on any replica. The text holds no token.
+    pub fn delegate(&self, note: &impl Serialize) -> Result<String> {
+        let credential = self.settings.credential.ok_or_else(not_signed_in)?;
+        let sealed = (&self.settings.principal, &self.settings.workspace, credential, note);
+        Seals::of(&self.engine.resources.key_file)?.seal(DELEGATION, &sealed)
+    }
+
     /// Whether both were signed in as one principal, in one workspace.
     pub fn has_identity_of(&self, other: &Self) -> bool {
         self.identity().is_some() && self.identity() == other.identity()

@@ -52,10 +52,11 @@ async fn report(Extension(caller): Extension<Caller>, reports: Reply<Input<Repor
             .error(format_args!("Report at most {MAX_REPORTS} decisions at once."))
             .into());
     }
-    for Report { principal, workspace, action, resource, dialect, allow, restricted, time } in reports {
-        let Some(time) = chrono::DateTime::from_timestamp(time, 0) else {
-            return Err(invalid("A time is out of range.").into());
-        };
+    let times: Option<Vec<_>> = reports.iter().map(|report| chrono::DateTime::from_timestamp(report.time, 0)).collect();
+    let times = times.ok_or_else(|| invalid("A time is out of range."))?;
+    for (Report { principal, workspace, action, resource, dialect, allow, restricted, .. }, time) in
+        reports.into_iter().zip(times)
+    {
         let (workspace, dialect) = (workspace.as_deref().unwrap_or("default"), dialect.unwrap_or_default());
         let rows = if restricted { ", restricted" } else { "" };
         let text =

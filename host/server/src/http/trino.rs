@@ -173,7 +173,7 @@ impl Judge<'_> {
                 && decision.lookups.iter().all(|table| self.ask(reader, "select", Some(table)).is_unrestricted())
         };
         let reader = decision.lookup_owners.iter().map(String::as_str).chain([self.user]).find(fits).map(str::to_owned);
-match reader {
+        match reader {
             None => Decision::default(),
             identity => Decision { identity, ..decision },
         }
