@@ -8,7 +8,7 @@ pytest.register_assert_rewrite("demo", "explorer")
 from demo import Demo
 from explorer import Explorer
 
-TIMEOUT_MS = 90_000
+TIMEOUT_MS = int(os.environ.get("TIMEOUT_MS", "90000"))
 
 
 @pytest.fixture(scope="session")

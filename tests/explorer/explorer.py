@@ -4,26 +4,41 @@ import contextlib
 import csv
 import io
 import os
+import re
 from pathlib import Path
-from urllib.parse import urlencode
+from urllib.parse import urlencode, urlsplit
 
 from playwright.sync_api import expect
 
-from demo import API
+from demo import ROOT
+
+STATIC = Path(__file__).parents[2] / "host/server/explorer/static"
 
 
 class Explorer:
-    """`faults` gathers what no test may cause: console errors, dialogs, and requests to any other origin."""
+    """`faults` gathers what no test may cause: console errors, dialogs, and requests to any but `origins`."""
 
     def __init__(self, page, demo):
         self.page, self.demo, self.faults = page, demo, []
+        self.origins = [demo.url]
+        self.dialog = page.get_by_role("dialog")
         self.main = page.get_by_role("main")
         self.tree = page.get_by_role("tree")
         self.editor = page.get_by_role("textbox", name="SQL")
         page.on("pageerror", lambda error: self.faults.append(f"uncaught: {error}"))
         page.on("dialog", self._on_dialog)
         page.on("console", self._on_console)
-        page.route(lambda url: not url.startswith(f"{demo.url}/"), self._on_foreign_request)
+        page.route(lambda url: not any(url.startswith(f"{own}/") for own in self.origins), self._on_foreign_request)
+        if os.environ.get("LIVE_PAGE"):
+            page.route(re.compile(re.escape(demo.url) + r"/(\?.*|explorer/[\w.-]+)?$"), self._serve_from_folder)
+
+    def _serve_from_folder(self, route):
+        """The program holds the page as it was when it was built. Its headers stay, for the security policy."""
+        path = urlsplit(route.request.url).path
+        if path == "/":
+            route.fulfill(response=route.fetch(), body=(STATIC / "index.html").read_text())
+        else:
+            route.fulfill(path=STATIC / path.removeprefix("/explorer/"))
 
     def _on_dialog(self, dialog):
         self.faults.append(f"dialog: {dialog.message}")
@@ -31,7 +46,7 @@ class Explorer:
 
     def _on_console(self, message):
         # Chromium itself logs each refusal of the API, which the page is there to show.
-        refusal = message.text.startswith("Failed to load resource") and API in message.location["url"]
+        refusal = message.text.startswith("Failed to load resource") and ROOT in message.location["url"]
         if message.type == "error" and (not refusal or "status of 5" in message.text):
             self.faults.append(f"console: {message.text} at {message.location['url']}")
 
@@ -93,6 +108,33 @@ class Explorer:
         self.page.get_by_role("link", name="SQL", exact=True).click()
         self.editor.fill(sql)
         self.editor.press("Control+Enter")
+
+    def edit(self, item):
+        self.page.locator(".menu > summary").click()
+        self.button(item).click()
+
+    def control(self, label):
+        return self.dialog.locator(f".field > span:text-is('{label}') + *")
+
+    def fill(self, values):
+        """Sets the fields of the dialog, by their labels."""
+        for label, value in values.items():
+            if self.control(label).evaluate("control => control.localName") == "select":
+                self.control(label).select_option(label=value)
+            else:
+                self.control(label).fill(value)
+
+    def review(self):
+        """Gives the SQL that the dialog offers to run."""
+        self.button("Review").click()
+        expect(self.button("Apply").or_(self.dialog.get_by_role("alert"))).to_be_visible()
+        assert self.dialog.get_by_role("alert").all_text_contents() == []
+        return self.dialog.locator("pre").text_content()
+
+    def apply(self):
+        with self.redrawing():
+            self.button("Apply").click()
+        expect(self.dialog).to_have_count(0)
 
     def download(self):
         with self.page.expect_download() as download:

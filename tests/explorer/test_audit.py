@@ -1,3 +1,6 @@
+import re
+
+import pytest
 from playwright.sync_api import expect
 
 
@@ -57,3 +60,49 @@ def test_periods_without_events(admin):
 def test_the_audit_is_closed_to_others(emil):
     emil.page.get_by_role("link", name="Audit", exact=True).click()
     expect(emil.heading("You do not have permission")).to_be_visible()
+
+
+def test_a_column_finds_the_denials_that_asked_for_it(visitor, demo):
+    demo.add_user("curious")
+    visitor.follow_link_of("curious")
+    for columns in ["salary", "*", "region"]:
+        with visitor.page.expect_response("**/query"):
+            visitor.run(f"SELECT {columns} FROM acme.people.staff")
+        expect(visitor.page.get_by_role("alert")).to_be_visible()
+    visitor.follow_link_of("admin")
+    for column in ["salary", "staff.salary"]:
+        with visitor.redrawing():
+            visitor.go("audit", principal="curious", object=column)
+        assert [row[3] for row in visitor.cells("Events")] == ["Denied", "Denied"]
+
+
+def test_a_query_cut_at_the_limit_is_no_error(visitor, demo):
+    demo.add_user("skimmer")
+    visitor.follow_link_of("skimmer")
+    visitor.run("SELECT id FROM range(100000)")
+    expect(visitor.main).to_contain_text("past the limit")
+    visitor.follow_link_of("admin")
+    visitor.go("audit", principal="skimmer", action="query")
+    visitor.rows("Events").first.get_by_role("button").click()
+    assert visitor.cells("Events")[0][3] == "Allowed"
+    expect(visitor.rows("Events").nth(1)).to_contain_text("range(100000)")
+    expect(visitor.rows("Events").nth(1)).not_to_contain_text(re.compile("Ended early|cancel|Error", re.IGNORECASE))
+
+
+@pytest.mark.parametrize(("reader", "term"), [("hana", "Masks not applied"), ("emil", "Masks applied")])
+def test_a_mask_is_listed_by_what_it_showed(admin, demo, reader, term):
+    demo.sql("SELECT salary FROM acme.people.staff", reader)
+    admin.go("audit", principal=reader, object="staff.salary")
+    admin.rows("Events").first.get_by_role("button").click()
+    expect(admin.rows("Events").nth(1).locator("dt:has(+ dd:has-text('hide_amount'))")).to_have_text([term])
+
+
+def test_an_auditor_who_sees_no_table_can_filter_by_a_column(visitor, demo):
+    demo.add_user("inspector")
+    demo.admin("""
+        GRANT USE CATALOG, USE SCHEMA ON CATALOG system TO inspector; GRANT SELECT ON system.access.audit TO inspector;
+        SELECT euros FROM finance.planning.rates
+    """)
+    visitor.follow_link_of("inspector")
+    visitor.go("audit", principal="admin", object="rates.euros")
+    assert visitor.cells("Events")[0][4] == "finance.planning.rates"

@@ -73,7 +73,7 @@ def test_a_manager_sees_history_grants_and_policies(admin):
     assert [row[0] for row in admin.cells("History")][-2:] == ["1", "0"]
     admin.photograph("history")
     admin.choose_tab("Grants")
-    assert ["eu", "SELECT", "Schema acme.sales"] in admin.cells("Grants")
+    assert ["eu", "SELECT", "Schema acme.sales", "", "Revoke"] in admin.cells("Grants")
     admin.photograph("grants")
     admin.page.reload()
     expect(admin.rows("Grants").first).to_be_visible()
@@ -205,3 +205,39 @@ def test_a_narrow_screen_shows_the_tree_or_the_page(emil):
     emil.branch("acme").click()
     expect(emil.heading("acme")).to_be_visible()
     assert emil.page.evaluate("document.documentElement.scrollWidth") == 400
+
+
+def test_a_mask_on_a_name_with_capitals_is_shown(admin, demo):
+    demo.admin("CREATE FUNCTION nought(n INT) RETURN 0; CREATE TABLE capitals (NetPay INT MASK nought)")
+    admin.open("main.default.capitals")
+    assert admin.cells("Columns") == [["NetPay", "int", "", "Masked for you"]]
+
+
+def test_a_catalog_may_be_named_table(admin, demo):
+    demo.admin("CREATE CATALOG `table`; CREATE TABLE `table`.default.t AS SELECT 7 AS n")
+    admin.open("`table`.default.t", "sample")
+    assert admin.cells("Sample rows") == [["7"]]
+    for tab in admin.page.get_by_role("tab").all():
+        tab.click()
+        admin.settle()
+        assert admin.page.get_by_role("alert").all_text_contents() == [], tab.text_content()
+    admin.button("Query").click()
+    admin.editor.press("Control+Enter")
+    assert admin.cells("Result") == [["7"]]
+
+
+def test_search_takes_the_end_of_a_full_name(admin):
+    admin.page.get_by_role("searchbox").fill("Sales.revenue")
+    expect(admin.page.get_by_role("list", name="Results").locator("b").first).to_have_text("acme.sales.revenue")
+
+
+def test_every_tab_fits_a_phone(emil):
+    emil.page.set_viewport_size({"width": 360, "height": 800})
+    emil.open("acme.people.staff")
+    expect(emil.page.get_by_role("tab")).to_have_count(9)
+    for tab in emil.page.get_by_role("tab").all() + emil.page.get_by_role("banner").get_by_role("link").all():
+        expect(tab).to_be_in_viewport(ratio=0.99)
+    assert emil.heading("staff").bounding_box()["height"] < 40
+    emil.page.locator(".menu > summary").click()
+    expect(emil.button("Set a tag")).to_be_in_viewport(ratio=0.99)
+    emil.photograph("phone")

@@ -1,6 +1,10 @@
+import codecs
+import os
+import subprocess
+
 from playwright.sync_api import expect
 
-from demo import API
+from demo import API, literal
 
 
 def test_a_query_runs_and_downloads(emil):
@@ -68,3 +72,28 @@ def test_waiting_for_a_query_can_be_given_up(emil):
     expect(emil.heading("Cancelled")).to_be_visible()
     emil.run("SELECT 2")
     assert emil.cells("Result") == [["2"]]
+
+
+def test_the_csv_is_the_command_lines(emil, tmp_path):
+    texts = ["=1", "-", "-5", "+1e3", "-inf", "-x", r"'\=1", r"'\a", "", " ", " a", "a|b", 'a"b', "a\nb", "@a,b"]
+    rows = ", ".join(f"({index}, {literal(text)}, -1, INTERVAL -1 DAY)" for index, text in enumerate(texts))
+    sql = f"SELECT t AS `=t`, n, d FROM (VALUES {rows}, (99, NULL, NULL, NULL)) AS v(i, t, n, d) ORDER BY i"
+    emil.run(sql)
+    with emil.page.expect_download() as download:
+        emil.button("Download CSV").click()
+    environment = {key: value for key, value in os.environ.items() if not key.startswith("LAKEWARDEN_")}
+    arguments = ["--home", tmp_path / "home", "sql", "--output", tmp_path / "expected.csv", sql]
+    subprocess.run([os.environ["LAKEWARDEN"], *arguments], env=environment, check=True)
+    assert download.value.path().read_bytes() == codecs.BOM_UTF8 + (tmp_path / "expected.csv").read_bytes()
+
+
+def test_a_cell_and_the_rows_can_be_copied(emil):
+    emil.page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    emil.run("SELECT repeat('long words ', 40) || 'end' AS a, 2 AS b")
+    long = "long words " * 40 + "end"
+    emil.rows("Result").locator("td").first.click()
+    emil.press("Control+c")
+    assert emil.page.evaluate("navigator.clipboard.readText()") == long
+    emil.button("Copy rows").click()
+    expect(emil.button("Copied")).to_be_visible()
+    assert emil.page.evaluate("navigator.clipboard.readText()") == f"a\tb\n{long}\t2\n"

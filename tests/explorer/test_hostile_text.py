@@ -10,8 +10,8 @@ NAME = "<img src=x onerror=alert(3)>'\"`;--&#%\\"
 COLUMN = "<img>'\"&"
 SCHEMA = f"main.{quoted(NAME)}"
 TABLE = f"{SCHEMA}.{quoted(NAME)}"
-FORMULAS = ["=1+1", "+1+1", "-1+1", "@SUM(A1)", "\t=1", "\r=1", '=HYPERLINK("x","y")', "-5"]
-PLAIN = [MARKUP, 'a,"b"\nc', "a;=1", "größe 密码"]
+FORMULAS = ["=1+1", "+1+1", "-1+1", "@SUM(A1)", "\t=1", "\r=1", '=HYPERLINK("x","y")']
+PLAIN = ["-5", MARKUP, 'a,"b"\nc', "a;=1", "größe 密码"]
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -110,7 +110,7 @@ def test_in_a_csv(emil):
     emil.run(f"SELECT t AS `=name`, -5 AS n FROM (VALUES {values}) AS v(i, t) ORDER BY i".replace("\r", "\\r"))
     assert [row[0] for row in emil.cells("Result")] == FORMULAS + PLAIN
     assert emil.download() == [
-        ["'=name", "n"],
-        *([f"'{text}", "-5"] for text in FORMULAS),
+        ["'\\=name", "n"],
+        *([f"'\\{text}", "-5"] for text in FORMULAS),
         *([text, "-5"] for text in PLAIN),
     ]

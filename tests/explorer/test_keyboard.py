@@ -16,8 +16,8 @@ def test_the_tree_and_the_tabs(emil):
     expect(emil.heading("staff")).to_be_visible()
     emil.press("ArrowLeft", "ArrowLeft")
     expect(emil.branch("staff")).to_be_hidden()
-    # Three breadcrumbs and the query button come before the tabs.
-    emil.press(*["Tab"] * 5, "ArrowRight", "Enter")
+    # Three breadcrumbs and three buttons come before the tabs.
+    emil.press(*["Tab"] * 7, "ArrowRight", "Enter")
     expect(emil.rows("Sample rows")).to_have_count(2)
 
 

@@ -74,3 +74,22 @@ def test_a_server_out_of_reach_can_be_tried_again(emil):
     expect(emil.heading("The server cannot be reached")).to_be_visible()
     emil.button("Try again").click()
     expect(emil.heading("staff")).to_be_visible()
+
+
+def test_signing_in_again_keeps_the_workspace(visitor, demo):
+    token_id = demo.add_user("returner")
+    demo.admin("CREATE WORKSPACE annex; ALTER WORKSPACE annex ADD USER returner")
+    visitor.page.goto(f"{demo.url}/#token={demo.tokens['returner']}&workspace=annex")
+    expect(visitor.page.get_by_role("banner")).to_contain_text("annex workspace")
+    visitor.settle()
+    demo.admin(f"DROP TOKEN {token_id}")
+    visitor.page.reload()
+    visitor.enter_token(demo.admin("CREATE TOKEN FOR returner")[0]["token"])
+    expect(visitor.page.get_by_role("banner")).to_contain_text("annex workspace")
+
+
+def test_a_server_without_a_provider_offers_only_tokens(visitor, demo):
+    with visitor.page.expect_request_finished(lambda request: request.url.endswith("/oidc")):
+        visitor.page.goto(demo.url)
+    expect(visitor.page.get_by_role("button")).to_have_text(["Sign in"])
+    expect(visitor.page.get_by_role("alert")).to_have_count(0)

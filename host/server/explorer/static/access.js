@@ -1,19 +1,28 @@
-// Who can read a table and why, and the decision for one principal.
+// Who can read a table, why, and how much of it.
 
 import * as api from "./api.js";
-import { form, html } from "./dom.js";
+import { html } from "./dom.js";
 import { pagedGrid, row } from "./grid.js";
 import { highlight } from "./highlight.js";
 import { icon } from "./icons.js";
-import { badge, count, field, section } from "./labels.js";
-import { deferred, noPermission } from "./states.js";
+import { badge, count, note, objectLink, section } from "./labels.js";
+import { address } from "./routes.js";
+import { nameParts } from "./sql.js";
+import { watch } from "./watch.js";
+
+const DEPENDS = "Depends on who reads";
+const RECIPIENT = "recipient:";
 
 /** @param {api.Access} access */
-export function restrictions({ filters, masks, problem }) {
+export function restrictions({ filters, masks, problem, depends_on_reader }) {
+  const onSources = masks.filter(({ is_on_source }) => is_on_source).length;
+  const own = masks.length - onSources;
   return [
     filters.length > 0 && badge("caution", icon("filter"), count(filters.length, "row filter")),
-    masks.length > 0 && badge("caution", icon("mask"), count(masks.length, "masked column")),
-    problem !== null && badge("bad", icon("warning"), "A policy cannot be applied"),
+    own > 0 && badge("caution", icon("mask"), count(own, "masked column")),
+    onSources > 0 && badge("caution", icon("mask"), `${count(onSources, "mask")} on its sources`),
+    depends_on_reader && badge("caution", DEPENDS),
+    problem !== null && badge("bad", icon("warning"), "It cannot be read"),
   ];
 }
 
@@ -27,29 +36,52 @@ function reasonList(reasons) {
 }
 
 /**
- * @param {import("./icons.js").Icon} picture
- * @param {string} title
- * @param {api.Rule} rule
+ * A mask on a source names the source's column, which need not be the view's column of that name.
+ * @param {api.Limit} limit
+ * @param {string} filter What to call a filter.
  */
-function ruleItem(picture, title, { name, origin, expression }) {
+function limitBadge({ column, is_on_source, table, binds }, filter) {
+  const isHidden = is_on_source && table === null;
+  const what = column === null ? filter : `Mask on ${isHidden ? "a column" : column}`;
+  const where = is_on_source ? ` of ${table ?? "a hidden source"}` : "";
+  const whose = binds === null ? "" : `, as for the owner ${binds}`;
+  return badge("caution", icon(column === null ? "filter" : "mask"), what + where + whose);
+}
+
+/** @param {api.Limit} limit */
+function limitItem(limit) {
+  const { name, origin, expression } = limit;
+  const title = [limitBadge(limit, "Row filter"), html("b", {}, name), html("span", { class: "muted" }, origin)];
   return html(
     "li",
     {},
-    html(
-      "p",
-      { class: "badges" },
-      badge("caution", icon(picture), title),
-      html("b", {}, name),
-      html("span", { class: "muted" }, origin),
-    ),
+    html("p", { class: "badges" }, title),
     expression !== null && html("code", {}, highlight(expression)),
   );
 }
 
+/** @param {NonNullable<api.Access["through"]>} through */
+function route({ kind, name }) {
+  if (name === null) return html("p", {}, `Through a ${kind} that you cannot see`);
+  const link =
+    kind === "share"
+      ? html("a", { href: address("shares", { name: nameParts(name)[0] ?? name }) }, html("b", {}, name))
+      : objectLink({ kind, name }, name);
+  return html("p", { class: "badges" }, `Through the ${kind} `, link);
+}
+
 /** @param {api.Access} access */
-function decision({ principal, allowed, reasons, filters, masks, problem }) {
+function extent({ allowed, problem, filters, masks, through, depends_on_reader }) {
+  if (!allowed || problem !== null) return "cannot read it";
+  if (through) return `can read what a ${through.kind} gives of it`;
+  if (filters.length + masks.length > 0) return "can read part of it";
+  return depends_on_reader ? "can read what its query gives them" : "can read all of it";
+}
+
+/** @param {api.Access} access */
+export function decision(access) {
+  const { principal, allowed, reasons, filters, masks, problem, through, workspaces, depends_on_reader } = access;
   const reads = allowed && problem === null;
-  const extent = filters.length + masks.length ? "can read part of it" : "can read all of it";
   const verdict = html(
     "li",
     {},
@@ -57,28 +89,41 @@ function decision({ principal, allowed, reasons, filters, masks, problem }) {
       "p",
       { class: `verdict ${reads ? "good" : "bad"}` },
       icon(reads ? "allowed" : "hidden"),
-      html("span", {}, html("bdi", {}, principal), ` ${reads ? extent : "cannot read it"}`),
+      html("span", {}, html("bdi", {}, principal), ` ${extent(access)}`),
+      workspaces.length > 0 && html("small", { class: "muted" }, `in the workspace ${workspaces.join(", ")}`),
     ),
+    through && route(through),
     reasonList(reasons),
+    reads && depends_on_reader && html("p", { class: "muted" }, "A query on the way asks who reads."),
     problem !== null && html("p", { class: "callout bad" }, problem),
   );
-  return html(
-    "ul",
-    { class: "card rules", "aria-label": "Decision" },
-    verdict,
-    filters.map((filter) => ruleItem("filter", "Row filter", filter)),
-    masks.map((mask) => ruleItem("mask", `Mask on ${mask.column}`, mask)),
-  );
+  return html("ul", { class: "card rules", "aria-label": "Decision" }, verdict, [...filters, ...masks].map(limitItem));
 }
 
 /** @param {api.Access} access */
-function readerRow({ principal, reasons, filters, masks, problem }) {
+function whatTheySee({ filters, masks, problem, through, depends_on_reader }) {
+  if (problem !== null) return badge("bad", problem);
   const limits = [
-    ...filters.map(({ name }) => badge("caution", icon("filter"), `Filter ${name}`)),
-    ...masks.map(({ column }) => badge("caution", icon("mask"), `Mask on ${column}`)),
+    ...(through ? [badge("neutral", `What the ${through.kind} gives`)] : []),
+    ...[...filters, ...masks].map((limit) => {
+      const isHidden = limit.is_on_source && limit.table === null;
+      return limitBadge(limit, isHidden ? "Filter" : `Filter ${limit.name}`);
+    }),
+    ...(depends_on_reader ? [badge("caution", DEPENDS)] : []),
   ];
-  const sees = html("div", { class: "badges" }, limits.length ? limits : badge("good", "Everything"));
-  return row(html("b", {}, principal), reasonList(reasons), problem === null ? sees : badge("bad", problem));
+  return html("div", { class: "badges" }, limits.length ? limits : badge("good", "Everything"));
+}
+
+/** @param {api.Access} access */
+function readerRow(access) {
+  const { principal, kind, through, reasons, workspaces } = access;
+  const name = kind === "recipient" ? principal.slice(RECIPIENT.length) : principal;
+  return row(
+    [html("b", {}, name || "Hidden"), kind !== "user" && html("div", { class: "muted" }, kind)],
+    [through && route(through), reasonList(reasons)],
+    whatTheySee(access),
+    workspaces.join(", "),
+  );
 }
 
 /** @param {api.Securable} object */
@@ -86,47 +131,11 @@ export function accessPanel({ kind, name, access, may_manage }) {
   const readers = may_manage
     ? pagedGrid({
         label: "Readers",
-        headings: ["Principal", "Why", "What they see"],
-        load: (after) => api.readers(name, after),
+        headings: ["Principal", "Why", "What they see", "Workspaces"],
+        load: (after) => watch(() => api.readers(name, after)),
         draw: readerRow,
-        empty: () => html("p", { class: "note" }, "No user or service principal can read it."),
+        empty: () => note("No user, service principal or recipient can read it."),
       })
-    : html("p", { class: "note" }, `Only those who manage this ${kind} can list its readers.`);
+    : note(`Only those who manage this ${kind} can list its readers.`);
   return html("div", {}, section("Readers", readers), access && section("Your own access", decision(access)));
-}
-
-/** @param {api.Securable} object */
-export function viewAsPanel({ kind, name, may_manage }) {
-  if (!may_manage) return noPermission(`Only those who manage this ${kind} can view it as someone else.`);
-  const principal = html("input", { list: "principals", required: true, autocomplete: "off", spellcheck: "false" });
-  const choices = html("datalist", { id: "principals" });
-  for (const listing of ["SHOW USERS", "SHOW SERVICE PRINCIPALS"]) {
-    api.query(listing).then(
-      ({ rows }) => choices.append(...rows.map(([value]) => html("option", { value }))),
-      () => undefined, // They are only suggestions: a name can still be typed.
-    );
-  }
-  const answer = html("div", { "aria-live": "polite" });
-  const ask = () => {
-    const chosen = principal.value.trim();
-    answer.replaceChildren(deferred(async () => decision(await api.viewAs(name, chosen))));
-  };
-  return html(
-    "div",
-    {},
-    html(
-      "p",
-      { class: "note" },
-      "See someone's decision, filters and masks. No rows are read, and the audit records it. ",
-      "Through a view, the filters and masks of its sources apply as well.",
-    ),
-    form(
-      { class: "filters" },
-      ask,
-      field("Principal", principal),
-      choices,
-      html("button", { class: "primary" }, "View"),
-    ),
-    answer,
-  );
 }

@@ -1,21 +1,28 @@
 // The audit's filters, and the SQL for them. They come from the address, so each goes in as a literal or not at all.
 
 import { addDays, isDay, today } from "./days.js";
-import { literal } from "./sql.js";
+import { fullName, literal } from "./sql.js";
 
 /** @typedef {Record<"from" | "to" | "principal" | "object" | "action" | "outcome", string>} Filters */
 
 const STATUS = "response['status_code']";
 const PRINCIPAL = "user_identity['email']";
 
+/** A recipient who lacks a grant is told that there is no such share. */
+const DENIED = `(${STATUS} = 403 OR (${STATUS} = 404 AND service_name = 'sharing'
+  AND contains(coalesce(array_join(reasons, '\\n'), ''), ': lacks ')))`;
+/** These hand over whole files, and so record no columns. */
+const DOWNLOADS = "'querySharedTable', 'querySharedChanges', 'loadIcebergTable', 'planIcebergScan'";
+const TEXT = "lower(request_params['statement'])";
+
 export const OUTCOMES = new Map([
   ["allowed", `${STATUS} = 200`],
-  ["denied", `${STATUS} = 403`],
+  ["denied", DENIED],
   ["unauthenticated", `${STATUS} = 401`],
-  ["failed", `${STATUS} NOT IN (200, 401, 403)`],
+  ["failed", `${STATUS} NOT IN (200, 401) AND NOT ${DENIED}`],
 ]);
 
-const FIELDS = `event_time, ${PRINCIPAL} AS principal, action_name, ${STATUS} AS status,
+const FIELDS = `event_time, ${PRINCIPAL} AS principal, action_name, ${STATUS} AS status, ${DENIED} AS is_denied,
   response['error_class'] AS error_class, response['error_message'] AS error_message,
   request_params['statement'] AS statement,
   ${["objects", "columns", "reasons", "row_filters", "column_masks"].map(asLines).join(",\n  ")},
@@ -44,15 +51,44 @@ export function readFilters(parameters) {
   };
 }
 
-/** @param {Filters} filters */
-function conditions({ from, to, principal, object, action, outcome }) {
+/**
+ * The columns whose full names hold a text, where their tables' names do not.
+ * @param {string} text
+ */
+export function columnsSql(text) {
+  const table = "concat_ws('.', table_catalog, table_schema, table_name)";
+  const wanted = `lower(${literal(text)})`;
+  return `SELECT DISTINCT table_catalog, table_schema, table_name FROM system.information_schema.columns
+WHERE contains(lower(concat(${table}, '.', column_name)), ${wanted}) AND NOT contains(lower(${table}), ${wanted})
+ORDER BY 1, 2, 3`;
+}
+
+/**
+ * Downloads and denials record no columns, so they are found by their table and by their text.
+ * @param {string} text
+ * @param {string[][]} tables Those that have such a column.
+ */
+function withoutColumns(text, tables) {
+  const named = `${DENIED} AND contains(${TEXT}, lower(${literal(text)}))`;
+  if (tables.length === 0) return named;
+  const names = tables.map((parts) => literal(fullName(parts))).join(", ");
+  const asked = `contains(${TEXT}, lower(${literal(text.split(".").at(-1) ?? "")})) OR contains(${TEXT}, '*')`;
+  return `${named} OR arrays_overlap(objects, array(${names}))
+    AND (action_name IN (${DOWNLOADS}) OR ${DENIED} AND (${asked}))`;
+}
+
+/**
+ * @param {Filters} filters
+ * @param {string[][]} tables
+ */
+function conditions({ from, to, principal, object, action, outcome }, tables) {
   /** @param {string} array */
   const mentions = (array) => `contains(lower(array_join(\`${array}\`, '\\n')), lower(${literal(object)}))`;
   const all = [
     `event_time >= TIMESTAMP ${literal(`${from} 00:00:00`)}`,
     to && `event_time < TIMESTAMP ${literal(`${addDays(to, 1)} 00:00:00`)}`,
     principal && `lower(${PRINCIPAL}) = lower(${literal(principal)})`,
-    object && `(${mentions("objects")} OR ${mentions("columns")})`,
+    object && `(${mentions("objects")} OR ${mentions("columns")} OR ${withoutColumns(object, tables)})`,
     action && `lower(action_name) = lower(${literal(action)})`,
     OUTCOMES.get(outcome),
   ];
@@ -61,20 +97,24 @@ function conditions({ from, to, principal, object, action, outcome }) {
 
 /**
  * @param {Filters} filters
+ * @param {string[][]} tables The answer to `columnsSql`.
  * @param {{limit: number, offset?: number, newest?: string}} page `newest` keeps new events from shifting later pages.
  */
-export function eventsSql(filters, { limit, offset = 0, newest }) {
+export function eventsSql(filters, tables, { limit, offset = 0, newest }) {
   const pinned = newest ? `\n  AND event_time <= TIMESTAMP ${literal(newest)}` : "";
   return `SELECT ${FIELDS}
 FROM system.access.audit
-WHERE ${conditions(filters)}${pinned}
+WHERE ${conditions(filters, tables)}${pinned}
 ORDER BY event_time DESC, event_id DESC LIMIT ${limit} OFFSET ${offset}`;
 }
 
-/** @param {Filters} filters */
-export function denialsSql(filters) {
+/**
+ * @param {Filters} filters
+ * @param {string[][]} tables
+ */
+export function denialsSql(filters, tables) {
   return `SELECT event_date, count(*) AS denials
 FROM system.access.audit
-WHERE ${conditions({ ...filters, outcome: "denied" })}
+WHERE ${conditions({ ...filters, outcome: "denied" }, tables)}
 GROUP BY event_date ORDER BY event_date DESC`;
 }

@@ -1,14 +1,14 @@
 // The audit: its filters, the chart of denials, and the events.
 
 import * as api from "./api.js";
-import { denialsSql, eventsSql, OUTCOMES, readFilters } from "./audit-query.js";
+import { columnsSql, denialsSql, eventsSql, OUTCOMES, readFilters } from "./audit-query.js";
 import { denialChart } from "./chart.js";
 import { daysBetween, today } from "./days.js";
 import { button, form, html } from "./dom.js";
 import { pagedGrid, row } from "./grid.js";
 import { highlight } from "./highlight.js";
 import { icon } from "./icons.js";
-import { badge, capitalized, count, field, time } from "./labels.js";
+import { badge, capitalized, count, field, note, time } from "./labels.js";
 import { address, replaceAddress } from "./routes.js";
 import { deferred, emptyState, noPermission } from "./states.js";
 
@@ -16,14 +16,18 @@ import { deferred, emptyState, noPermission } from "./states.js";
 
 const PAGE = 50;
 const CHART_DAYS = 120;
+const MOST_TABLES = 1000;
+const LEFT_EARLY = "The client stopped reading before the last row.";
+const NOT_APPLIED = " (not applied)";
 const HEADINGS = ["Time (UTC)", "Principal", "Action", "Outcome", "Objects"];
 const DETAILS = {
   error_message: "Error",
   error_class: "Error class",
   reasons: "Decided by",
   columns: "Columns",
-  row_filters: "Row filters",
-  column_masks: "Column masks",
+  row_filters: "Row filters in force",
+  applied_masks: "Masks applied",
+  passed_masks: "Masks not applied",
   rows: "Rows",
   duration_ms: "Milliseconds",
   policy_version: "Policy version",
@@ -63,7 +67,7 @@ export function auditPage(me, parameters) {
     results.replaceChildren(
       chosen.to && chosen.to < chosen.from
         ? emptyState("warning", "The period ends before it starts", "Change one of the two days.")
-        : html("div", {}, denials(chosen), events(chosen)),
+        : deferred(() => findings(chosen)),
     );
   };
   const apply = () => {
@@ -96,9 +100,20 @@ export function auditPage(me, parameters) {
 }
 
 /** @param {Filters} filters */
-function denials(filters) {
+async function findings(filters) {
+  const found = filters.object ? await api.query(columnsSql(filters.object), MOST_TABLES) : null;
+  const tables = found?.rows.map((parts) => parts.map(String)) ?? [];
+  const tooMany = `Over ${count(MOST_TABLES, "table")} have such a column, so some downloads and denials are missing. Add the table's name.`;
+  return html("div", {}, found?.truncated && note(tooMany), denials(filters, tables), events(filters, tables));
+}
+
+/**
+ * @param {Filters} filters
+ * @param {string[][]} tables
+ */
+function denials(filters, tables) {
   return deferred(async () => {
-    const { rows } = await api.query(denialsSql(filters), CHART_DAYS);
+    const { rows } = await api.query(denialsSql(filters, tables), CHART_DAYS);
     const counts = new Map(rows.map(([day, denials]) => [day, Number(denials)]));
     // The server's clock may be a day ahead of the browser's.
     const last = filters.to || ([today(), filters.from, rows[0]?.[0] ?? ""].sort().at(-1) ?? "");
@@ -114,8 +129,11 @@ function denials(filters) {
   });
 }
 
-/** @param {Filters} filters */
-function events(filters) {
+/**
+ * @param {Filters} filters
+ * @param {string[][]} tables
+ */
+function events(filters, tables) {
   /** @type {string | undefined} */
   let newest;
   return pagedGrid({
@@ -123,7 +141,7 @@ function events(filters) {
     headings: HEADINGS,
     load: async (after) => {
       const offset = Number(after);
-      const found = api.records(await api.query(eventsSql(filters, { limit: PAGE + 1, offset, newest })));
+      const found = api.records(await api.query(eventsSql(filters, tables, { limit: PAGE + 1, offset, newest })));
       newest ??= found[0]?.event_time;
       return { items: found.slice(0, PAGE), next: found.length > PAGE ? String(offset + PAGE) : null };
     },
@@ -132,10 +150,10 @@ function events(filters) {
   });
 }
 
-/** @param {string | undefined} status */
-function outcomeBadge(status) {
+/** @param {Record<string, string>} event */
+function outcomeBadge({ status, is_denied }) {
   if (status === "200") return badge("good", "Allowed");
-  if (status === "403") return badge("bad", "Denied");
+  if (is_denied === "true") return badge("bad", "Denied");
   return status === "401" ? badge("bad", "Unauthenticated") : badge("caution", "Failed");
 }
 
@@ -146,11 +164,22 @@ function outcomeBadge(status) {
 function eventRows(event) {
   /** @type {(term: string, value: Node | string) => HTMLElement[]} */
   const fact = (term, value) => [html("dt", {}, term), html("dd", {}, value)];
+  const leftEarly = event.status === "200" && event.error_class === "CANCELLED";
+  const masks = event.column_masks?.split("\n") ?? [];
+  const passed = masks.filter((mask) => mask.endsWith(NOT_APPLIED));
+  /** @type {Record<string, string>} */
+  const shown = {
+    ...event,
+    ...(leftEarly && { error_class: "", error_message: "" }),
+    applied_masks: masks.filter((mask) => !passed.includes(mask)).join("\n"),
+    passed_masks: passed.map((mask) => mask.slice(0, -NOT_APPLIED.length)).join("\n"),
+  };
   const facts = html(
     "dl",
     {},
     event.statement ? fact("Statement", html("code", {}, highlight(event.statement))) : [],
-    Object.entries(DETAILS).flatMap(([key, term]) => (event[key] ? fact(term, event[key]) : [])),
+    leftEarly ? fact("Ended early", LEFT_EARLY) : [],
+    Object.entries(DETAILS).flatMap(([key, term]) => (shown[key] ? fact(term, shown[key]) : [])),
   );
   const details = html("tr", { class: "details", hidden: true }, html("td", { colspan: HEADINGS.length }, facts));
   const toggle = () => {
@@ -160,5 +189,5 @@ function eventRows(event) {
   const when = time(event.event_time ?? "");
   const opener = button({ class: "opener", "aria-expanded": "false" }, toggle, icon("chevron"), when);
   const objects = event.objects?.replaceAll("\n", ", ");
-  return [row(opener, html("b", {}, event.principal), event.action_name, outcomeBadge(event.status), objects), details];
+  return [row(opener, html("b", {}, event.principal), event.action_name, outcomeBadge(event), objects), details];
 }

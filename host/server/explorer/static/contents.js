@@ -2,10 +2,12 @@
 
 import * as api from "./api.js";
 import { html } from "./dom.js";
+import { createButton } from "./edits.js";
 import { pagedGrid, row } from "./grid.js";
 import { sqlBlock } from "./highlight.js";
-import { capitalized, objectLink } from "./labels.js";
+import { capitalized, objectLink, toolbar } from "./labels.js";
 import { emptyState } from "./states.js";
+import { watch } from "./watch.js";
 
 /**
  * @param {string | null} parent
@@ -15,7 +17,7 @@ function listing(parent, empty) {
   return pagedGrid({
     label: "Contents",
     headings: ["Name", "Kind", "Comment"],
-    load: (after) => api.children(parent, after),
+    load: (after) => watch(() => api.children(parent, after)),
     draw: (item) => row(objectLink(item, item.label), capitalized(item.kind), item.comment),
     empty,
   });
@@ -27,15 +29,12 @@ export function homePage(me) {
     emptyState(
       "catalog",
       "No catalogs to show",
-      me.is_admin
-        ? "Create the first in the SQL editor:"
-        : "You may not see any yet. A catalog's owner can grant you BROWSE.",
-      me.is_admin && sqlBlock("CREATE CATALOG name"),
+      me.is_metastore_admin ? "Create the first." : "You may not see any yet. A catalog's owner can grant you BROWSE.",
     );
   return html(
     "div",
     { class: "page" },
-    html("h1", {}, "Catalogs"),
+    html("div", { class: "toolbar" }, html("h1", {}, "Catalogs"), createButton(null)),
     html("p", { class: "note" }, "The catalogs that you may see. Press ", html("kbd", {}, "/"), " to search in them."),
     listing(null, empty),
   );
@@ -43,10 +42,11 @@ export function homePage(me) {
 
 /** @param {api.Securable} object */
 export function contentsPanel({ kind, name, may_manage }) {
-  const example = kind === "catalog" ? `CREATE SCHEMA ${name}.name` : `CREATE TABLE ${name}.name (id BIGINT)`;
-  return listing(name, () =>
+  const example = kind === "schema" && sqlBlock(`CREATE TABLE ${name}.name (id BIGINT)`);
+  const list = listing(name, () =>
     may_manage
-      ? emptyState(kind, `This ${kind} is empty`, "Add to it in the SQL editor:", sqlBlock(example))
+      ? emptyState(kind, `This ${kind} is empty`, example && "Add to it in the SQL editor:", example)
       : emptyState(kind, "Nothing to show", `This ${kind} is empty, or you may not see what it holds.`),
   );
+  return html("div", {}, kind === "catalog" && toolbar("The schemas that you may see.", createButton(name)), list);
 }

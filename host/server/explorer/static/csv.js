@@ -1,31 +1,63 @@
-// A result as a CSV file in which no spreadsheet finds a formula.
+// A result as CSV in which no spreadsheet finds a formula, written as host/storage/src/encode/csv.rs writes it.
 
 import { html } from "./dom.js";
 import { isNumeric } from "./sql.js";
 
+const GUARD = "'\\";
+const NUMBER = /^[+-]((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)$/i;
+
 /**
+ * Guards before it count too, so that a reader can take exactly one off.
  * @param {string} text
- * @param {boolean} numeric Whether its column holds numbers, whose minus sign must stay a sign.
  */
-function field(text, numeric) {
-  const isNumber = numeric && /^-[\d.]+(e[+-]?\d+)?$/i.test(text);
-  const safe = /^[=+\-@\t\r]/.test(text) && !isNumber ? `'${text}` : text;
-  // Some spreadsheets split on semicolons and tabs too.
-  return /[",;\t\r\n]/.test(safe) ? `"${safe.replaceAll('"', '""')}"` : safe;
+function isFormula(text) {
+  const bare = text.replace(/^('\\)+/, "");
+  return /^[=+\-@\t\r]./s.test(bare) && !NUMBER.test(bare);
+}
+
+/**
+ * @param {string | null} value
+ * @param {boolean} isText The sign of a number, a year or an interval is no formula.
+ */
+function field(value, isText) {
+  if (value === null) return "";
+  const safe = isText && isFormula(value) ? GUARD + value : value;
+  // A reader may take any of the usual separators for the file's.
+  return /^$|^[ \ufeff]|[",;|\t\r\n]/.test(value) ? `"${safe.replaceAll('"', '""')}"` : safe;
+}
+
+/**
+ * @param {import("./api.js").Result} result
+ * @param {string} separator
+ */
+function encode({ columns, rows }, separator) {
+  const texts = columns.map(({ type }) => !isNumeric(type) && !/^(date|time|interval)/i.test(type));
+  /** @type {(row: import("./api.js").Row, isHeader: boolean) => string} */
+  const line = (row, isHeader) => {
+    const fields = row.map((value, index) => field(value, isHeader || (texts[index] ?? true)));
+    // CRLF tells a row of NULLs or blanks from a spreadsheet's empty row.
+    const isBlank = row.every((value) => /^\p{White_Space}*$/u.test(value ?? "") && !isFormula(value ?? ""));
+    return fields.join(separator) + (isBlank ? "\r\n" : "\n");
+  };
+  const names = columns.map(({ name }) => name);
+  return line(names, true) + rows.map((row) => line(row, false)).join("");
 }
 
 /**
  * @param {import("./api.js").Result} result
  * @param {string} fileName
  */
-export function downloadCsv({ columns, rows }, fileName) {
-  const numeric = columns.map(({ type }) => isNumeric(type));
-  const header = columns.map(({ name }) => field(name, false));
-  const body = rows.map((row) => row.map((cell, index) => field(cell ?? "", numeric[index] ?? false)));
-  // Readers skip a blank line, so a lone empty field is quoted.
-  const lines = [header, ...body].map((fields) => `${fields.join(",") || '""'}\r\n`);
+export function downloadCsv(result, fileName) {
   // Without the byte order mark, Excel does not read UTF-8.
-  const href = URL.createObjectURL(new Blob(["\ufeff", ...lines], { type: "text/csv" }));
+  const href = URL.createObjectURL(new Blob(["\ufeff", encode(result, ",")], { type: "text/csv" }));
   html("a", { href, download: fileName }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
+}
+
+/**
+ * The rows with tabs between cells, as a spreadsheet takes them from the clipboard.
+ * @param {import("./api.js").Result} result
+ */
+export function forSpreadsheet(result) {
+  return encode(result, "\t");
 }

@@ -52,6 +52,32 @@ export function button(attributes, action, ...children) {
 }
 
 /**
+ * Makes a button act once for a double click or a held key. A quick request ends between the two clicks.
+ * @param {HTMLButtonElement} control
+ */
+export function ignoreRepeats(control) {
+  control.addEventListener("click", (event) => event.detail > 1 && event.stopImmediatePropagation(), { capture: true });
+  control.addEventListener("keydown", (event) => event.repeat && event.key === "Enter" && event.preventDefault());
+  return control;
+}
+
+/**
+ * It is hidden where there is no clipboard, as over plain HTTP to another host.
+ * @param {string} label
+ * @param {() => string} text
+ */
+export function copyButton(label, text) {
+  const copy = async () => {
+    element.textContent = await navigator.clipboard.writeText(text()).then(
+      () => "Copied",
+      () => "Could not copy",
+    );
+  };
+  const element = button({ hidden: !navigator.clipboard, "aria-live": "polite" }, copy, label);
+  return element;
+}
+
+/**
  * @param {Attributes} attributes
  * @param {() => void} action
  * @param {Child[]} children

@@ -1,20 +1,19 @@
 // The SQL editor. It lives as long as the sign-in, so its result is still there after a look at a table.
 
-import * as api from "./api.js";
-import { downloadCsv } from "./csv.js";
-import { button, html } from "./dom.js";
-import { resultGrid } from "./grid.js";
+import { button, html, ignoreRepeats } from "./dom.js";
 import { highlight } from "./highlight.js";
 import { icon } from "./icons.js";
 import { count } from "./labels.js";
 import { address } from "./routes.js";
+import { createScript } from "./script.js";
 import { draft, keepDraft } from "./session.js";
-import { emptyState, failure, loading } from "./states.js";
+import { emptyState } from "./states.js";
 
 const ROW_LIMITS = [100, 1000, 10_000];
+const OUT_OF_VIEW = "Nothing ran, because the selection was out of view. Check it, and run again.";
 
 /**
- * @param {api.Me} me
+ * @param {import("./api.js").Me} me
  * @param {() => void} catalogChanged
  */
 export function createEditor(me, catalogChanged) {
@@ -22,24 +21,44 @@ export function createEditor(me, catalogChanged) {
   const placeholder = "SELECT * FROM catalog.schema.table";
   const text = html("textarea", { "aria-label": "SQL", placeholder, spellcheck: "false", autocapitalize: "off" });
   const coloured = html("pre", { "aria-hidden": "true" });
+  // A browser hides the selection of a text area that has lost the focus. This copy always shows it.
+  const selected = html("pre", { "aria-hidden": "true", class: "selected" });
+  const frame = html("div", { class: "editor" }, html("div", {}, selected, coloured, text));
   const limit = html(
     "select",
     { "aria-label": "Most rows" },
     ROW_LIMITS.map((rows) => html("option", { value: rows, selected: rows === 1000 }, `Up to ${count(rows, "row")}`)),
   );
-  const runButton = button({ class: "primary" }, run, icon("run"), "Run");
+  const runLabel = html("span");
+  const runButton = ignoreRepeats(button({ class: "primary" }, run, icon("run"), runLabel));
+  const unseen = html("p", { class: "callout caution", role: "alert", hidden: true }, OUT_OF_VIEW);
   const cancelButton = button({ hidden: true }, cancel, "Cancel");
-  const output = html(
-    "div",
-    {},
-    emptyState("code", "No result yet", "Of several statements, the last one's is shown."),
-  );
+  const output = html("div", {}, emptyState("code", "No result yet", "Each statement's result is shown here."));
   /** @type {AbortController | null} */
   let running = null;
 
   function changed() {
     coloured.replaceChildren(...highlight(text.value), "\n");
     keepDraft(me.principal, text.value);
+    showSelection();
+  }
+
+  function showSelection() {
+    const { value, selectionStart: start, selectionEnd: end } = text;
+    const part = value.slice(start, end);
+    const pieces = part.trim() ? [value.slice(0, start), html("mark", {}, part), value.slice(end)] : [];
+    selected.replaceChildren(...pieces);
+    runLabel.textContent = pieces.length ? "Run selection" : "Run";
+  }
+
+  /** Scrolls to the selection if none of it is in view, and tells whether it had to. */
+  function revealSelection() {
+    const mark = selected.querySelector("mark");
+    if (!mark) return false;
+    const [{ top, bottom }, view] = [mark.getBoundingClientRect(), frame.getBoundingClientRect()];
+    if (bottom > view.top && top < view.bottom) return false;
+    mark.scrollIntoView({ block: "nearest" });
+    return true;
   }
 
   /** @param {AbortController | null} controller */
@@ -49,26 +68,24 @@ export function createEditor(me, catalogChanged) {
     cancelButton.hidden = !controller;
   }
 
-  async function run() {
-    const sql = text.value.slice(text.selectionStart, text.selectionEnd).trim() || text.value.trim();
-    if (running || !sql) return;
-    const controller = new AbortController();
-    const started = performance.now();
-    setRunning(controller);
-    output.replaceChildren(loading("Running…"));
-    try {
-      const result = await api.query(sql, Number(limit.value), controller.signal);
-      output.replaceChildren(outcome(result, (performance.now() - started) / 1000));
-    } catch (error) {
-      output.replaceChildren(
-        controller.signal.aborted
-          ? emptyState("warning", "Cancelled", "A change that had already landed stays.")
-          : failure(error, { title: "The query failed" }),
-      );
+  function run() {
+    if (running || !text.value.trim()) return;
+    showSelection();
+    unseen.hidden = !revealSelection();
+    if (!unseen.hidden) return;
+    const { value, selectionStart, selectionEnd } = text;
+    const [start, end] = selected.firstChild ? [selectionStart, selectionEnd] : [0, value.length];
+    const script = createScript(value.slice(start, end), value.slice(0, start).split("\n").length, proceed);
+    async function proceed() {
+      if (running) return;
+      const controller = new AbortController();
+      setRunning(controller);
+      await script.proceed(Number(limit.value), controller.signal);
+      setRunning(null);
+      catalogChanged();
     }
-    setRunning(null);
-    // A script that failed may have changed something first.
-    if (/\b(create|drop|undrop|alter|grant|revoke|deny|sync)\b/i.test(sql)) catalogChanged();
+    output.replaceChildren(script.element);
+    proceed();
   }
 
   function cancel() {
@@ -92,45 +109,28 @@ export function createEditor(me, catalogChanged) {
   text.value = draft(me.principal);
   changed();
   text.addEventListener("input", changed);
+  for (const name of ["selectionchange", "select", "keyup", "pointerup", "blur"]) {
+    text.addEventListener(name, showSelection);
+  }
   const hint = html("span", { class: "muted" }, html("kbd", {}, "Ctrl+Enter"), " runs the selection, or else all");
   const element = html(
     "div",
     { class: "page" },
     html("h1", {}, "SQL"),
-    html("div", { class: "editor" }, html("div", {}, coloured, text)),
+    frame,
     html("div", { class: "toolbar" }, runButton, cancelButton, hint, limit),
+    unseen,
     output,
   );
   element.addEventListener("keydown", (event) => {
     if (event.key !== "Enter" || !(event.ctrlKey || event.metaKey)) return;
     event.preventDefault();
-    run();
+    if (!event.repeat) run();
   });
-  return { element, suggest, cancel, focus: () => text.focus() };
-}
 
-/**
- * @param {api.Result} result
- * @param {number} seconds
- */
-function outcome(result, seconds) {
-  const { columns, rows, truncated, rows_written, notice } = result;
-  const took = `in ${seconds.toFixed(2)} s`;
-  if (columns.length === 0) {
-    const title = rows_written === null ? "Done" : `${count(rows_written, "row")} written`;
-    return html("div", { role: "status" }, emptyState("allowed", title, notice, `It ran ${took}.`));
+  function focus() {
+    text.focus();
+    revealSelection();
   }
-  const summary = `${count(rows.length, "row")} ${took}${truncated ? ". There are more, past the limit." : ""}`;
-  return html(
-    "section",
-    {},
-    html(
-      "div",
-      { class: "toolbar" },
-      html("span", { role: "status" }, summary),
-      button({}, () => downloadCsv(result, "result.csv"), icon("download"), "Download CSV"),
-    ),
-    notice && html("p", { class: "note" }, notice),
-    resultGrid("Result", result),
-  );
+  return { element, suggest, cancel, focus };
 }

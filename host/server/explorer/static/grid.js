@@ -6,7 +6,7 @@ import { deferred, failure } from "./states.js";
 
 /** @typedef {import("./dom.js").Child} Child */
 
-/** How many rows of a result are drawn at a time. */
+/** How many rows of a long list are drawn at a time. */
 const STEP = 200;
 
 /** @param {(Child | Child[])[]} cells */
@@ -74,6 +74,25 @@ export function pagedGrid({ label, headings, load, draw, empty }) {
 }
 
 /**
+ * A list that is all at hand, and may be too long to draw at once.
+ * @template Entry
+ * @param {object} list
+ * @param {string} list.label
+ * @param {(string | HTMLElement)[]} list.headings
+ * @param {Entry[]} list.entries
+ * @param {(entry: Entry) => HTMLElement} list.draw
+ * @param {() => HTMLElement} list.empty
+ */
+export function longGrid({ entries, ...list }) {
+  /** @param {string | null} after */
+  const load = async (after) => {
+    const end = Number(after) + STEP;
+    return { items: entries.slice(end - STEP, end), next: end < entries.length ? String(end) : null };
+  };
+  return pagedGrid({ ...list, load });
+}
+
+/**
  * @param {string} label
  * @param {import("./api.js").Result} result
  */
@@ -85,16 +104,18 @@ export function resultGrid(label, { columns, rows }) {
   /** @type {(value: string | null, index: number) => HTMLElement} */
   const cell = (value, index) =>
     html("td", { class: alignments[index] }, value ?? html("i", { class: "null" }, "NULL"));
-  const pages = pagedGrid({
+  const pages = longGrid({
     label,
     headings,
-    load: async (after) => {
-      const end = Number(after) + STEP;
-      return { items: rows.slice(end - STEP, end), next: end < rows.length ? String(end) : null };
-    },
+    entries: rows,
     draw: (values) => html("tr", {}, values.map(cell)),
     empty: () => html("div", {}, grid(label, headings, []), html("p", { class: "note" }, "There are no rows.")),
   });
   pages.className = "result";
+  // A cell can be wider than it is drawn, so a click selects all of its value.
+  pages.addEventListener("click", ({ target }) => {
+    const [clicked, selection] = [target instanceof Element && target.closest("td"), getSelection()];
+    if (clicked && selection?.isCollapsed) selection.selectAllChildren(clicked);
+  });
   return pages;
 }

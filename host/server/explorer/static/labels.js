@@ -2,7 +2,7 @@
 
 import { html } from "./dom.js";
 import { icon } from "./icons.js";
-import { objectAddress } from "./routes.js";
+import { address, objectAddress } from "./routes.js";
 
 /**
  * @param {number} number
@@ -17,9 +17,14 @@ export function capitalized(text) {
   return text.charAt(0).toUpperCase() + text.slice(1);
 }
 
-/** @param {string} keyword Such as ROW_FILTER. */
-export function inWords(keyword) {
-  return capitalized(keyword.toLowerCase().replaceAll("_", " "));
+/** @param {string} constant Such as ROW_FILTER. */
+export function inWords(constant) {
+  return capitalized(constant.toLowerCase().replaceAll("_", " "));
+}
+
+/** @param {string} privilege Such as use_catalog. */
+export function keyword(privilege) {
+  return privilege.toUpperCase().replaceAll("_", " ");
 }
 
 /** @param {string} text */
@@ -33,6 +38,11 @@ export function note(text) {
  */
 export function time(timestamp) {
   return html("time", { title: `${timestamp} (UTC)` }, timestamp.slice(0, 19).replace("T", " "));
+}
+
+/** For what stays on the screen while it may change on the server. */
+export function asOfNow() {
+  return html("small", { class: "muted" }, "As of ", time(new Date().toISOString()), " UTC");
 }
 
 /**
@@ -56,6 +66,19 @@ export function tagList(tags) {
  */
 export function objectLink(item, text) {
   return html("a", { class: "object-link", href: objectAddress(item) }, icon(item.kind), html("bdi", {}, text));
+}
+
+/** @param {string} name */
+export function principalLink(name) {
+  return html("a", { class: "object-link", href: address("people", { name }) }, html("bdi", {}, name));
+}
+
+/**
+ * @param {string} explanation
+ * @param {import("./dom.js").Child[]} buttons
+ */
+export function toolbar(explanation, ...buttons) {
+  return html("div", { class: "toolbar" }, html("span", { class: "muted" }, explanation), buttons);
 }
 
 /**

@@ -3,6 +3,7 @@
 import { onKeys, svg } from "./dom.js";
 import { icon } from "./icons.js";
 import { layOut, NODE_WIDTH } from "./lineage-layout.js";
+import { columnKey, isOpaque } from "./lineage-trace.js";
 import { objectAddress } from "./routes.js";
 import { nameParts } from "./sql.js";
 
@@ -14,22 +15,14 @@ import { nameParts } from "./sql.js";
  * @property {Set<number>} open The nodes that show them.
  * @property {string | null} chosen The key of the column that is being followed.
  * @property {Set<string>} traced The keys of that column, of those it is made from, and of those made from it.
+ * @property {Set<number>} exposed The nodes downstream of that column's, which it may affect in unrecorded ways.
  * @property {(id: number) => void} toggle
- * @property {(key: string) => void} choose
+ * @property {(id: number, column: string) => void} choose
  */
 
 const HEADER = 52;
 const ROW = 24;
 const ruler = new OffscreenCanvas(1, 1).getContext("2d");
-
-/**
- * The unnamed columns of a hidden node share one key.
- * @param {number} id
- * @param {string | null} column
- */
-export function columnKey(id, column) {
-  return JSON.stringify([id, column]);
-}
 
 /**
  * @param {import("./api.js").Lineage} lineage
@@ -42,23 +35,35 @@ export function drawGraph({ nodes, edges }, view) {
   const heights = new Map(ordered.map(({ id }) => [id, HEADER + (shown(id).length && shown(id).length * ROW + 8)]));
   const { boxes, routes, width, height } = layOut(heights, edges);
 
-  /** @type {(box: Box, id: number, column: string | null) => number} */
+  /** @type {(box: Box, id: number, column: string) => number} */
   const anchor = (box, id, column) => {
-    const index = column === null ? -1 : shown(id).indexOf(column);
+    const index = shown(id).findIndex((name) => name.toLowerCase() === column.toLowerCase());
     return box.y + (index < 0 ? HEADER / 2 : HEADER + 4 + ROW * (index + 0.5));
   };
-  /** Whether each path is traced. Columns of closed nodes share a path. @type {Map<string, boolean>} */
+  /** By shape, so that the columns of closed nodes share a path. @type {Map<string, {traced: boolean, role: string}>} */
   const paths = new Map();
+  /** @type {(shape: string, role: string, ...ends: string[]) => void} */
+  const addPath = (shape, role, ...ends) => {
+    paths.set(shape, { role, traced: paths.get(shape)?.traced || ends.every((key) => view.traced.has(key)) });
+  };
   for (const { edge, from, to, lanes } of routes) {
-    for (const link of edge.columns.length ? edge.columns : [{ from: null, to: null }]) {
-      const path = route(from, anchor(from, edge.from, link.from), lanes, to, anchor(to, edge.to, link.to));
-      const ends = [columnKey(edge.from, link.from), columnKey(edge.to, link.to)];
-      paths.set(path, paths.get(path) || ends.every((key) => view.traced.has(key)));
+    for (const link of edge.columns.length ? edge.columns : [{ from: "", to: "" }]) {
+      const shape = route(from, anchor(from, edge.from, link.from), lanes, to, anchor(to, edge.to, link.to));
+      addPath(shape, edge.by_name ? "by-name" : "", columnKey(edge.from, link.from), columnKey(edge.to, link.to));
+    }
+  }
+  for (const { id, updates } of nodes) {
+    const box = boxes.get(id);
+    if (!box || shown(id).length === 0) continue;
+    for (const { from, to } of updates) {
+      const [x, start, end] = [box.x + NODE_WIDTH, anchor(box, id, from), anchor(box, id, to)];
+      const shape = `M${x} ${start}C${x + 22} ${start} ${x + 22} ${end} ${x} ${end}m5 -3.5-4 3.5 4 3.5`;
+      addPath(shape, "update", columnKey(id, from), columnKey(id, to));
     }
   }
   const lines = [...paths]
-    .sort(([, one], [, other]) => Number(one) - Number(other))
-    .map(([d, traced]) => svg("path", { d, class: traced ? "edge traced" : "edge" }));
+    .sort(([, one], [, other]) => Number(one.traced) - Number(other.traced))
+    .map(([d, { traced, role }]) => svg("path", { d, class: `edge ${role} ${traced ? "traced" : ""}` }));
 
   const cards = ordered
     .flatMap((node) => {
@@ -116,6 +121,7 @@ function label(text, { room, size, weight = 400, ...attributes }) {
 
 /** @param {LineageNode} node */
 function titlesOf({ kind, name }) {
+  if (kind === "dropped") return ["Dropped", name ?? "It no longer exists"];
   if (name === null) return ["Hidden", "You may not see it"];
   if (kind !== "path") {
     const parts = nameParts(name);
@@ -148,13 +154,14 @@ function drawNode(node, box, view) {
   const [title = "", subtitle = ""] = titlesOf(node);
   const room = NODE_WIDTH - (columns.length ? 62 : 44);
   const caption = [
-    svg("title", {}, name ?? "An object that you may not see"),
+    svg("title", {}, isOpaque(node) ? `${title}: ${subtitle}` : name),
     svg("rect", { class: "caption", width: NODE_WIDTH, height: HEADER, rx: 8 }),
     svg("g", { transform: "translate(11 18)" }, icon(kind)),
     label(title, { x: 35, y: 23, room, size: 13, weight: 600 }),
     label(subtitle, { x: 35, y: 39, room, size: 11, class: "subtitle" }),
   ];
-  const href = name !== null && kind !== "path" && level !== 0 && objectAddress({ kind, name }, "lineage");
+  const href =
+    name !== null && !isOpaque(node) && kind !== "path" && level !== 0 && objectAddress({ kind, name }, "lineage");
   const opener = control(
     { class: "opener", "aria-label": `Columns of ${name}`, "aria-expanded": String(isOpen), "data-key": id },
     () => view.toggle(id),
@@ -169,18 +176,19 @@ function drawNode(node, box, view) {
     };
     return control(
       { ...state, "aria-label": `${column} of ${name}`, "data-key": key },
-      () => view.choose(key),
+      () => view.choose(id, column),
       svg("title", {}, column),
       svg("rect", { x: 4, y, width: NODE_WIDTH - 8, height: ROW, rx: 4 }),
       label(column, { x: 12, y: y + 16, room: NODE_WIDTH - 24, size: 12 }),
     );
   });
-  const role = name === null ? "unnamed" : level === 0 ? "current" : "";
+  const role = isOpaque(node) ? "unnamed" : level === 0 ? "current" : "";
   return svg(
     "g",
-    { class: `node ${role}`, transform: `translate(${box.x} ${box.y})` },
+    { class: `node ${role} ${view.exposed.has(id) ? "exposed" : ""}`, transform: `translate(${box.x} ${box.y})` },
     svg("rect", { class: "frame", width: NODE_WIDTH, height: box.height, rx: 8 }),
     href ? svg("a", { href }, caption) : svg("g", {}, caption),
+    node.more && svg("path", { class: "onward", d: `M${level < 0 ? -20 : NODE_WIDTH + 6} 10h15` }),
     columns.length > 0 && opener,
     isOpen && svg("line", { x2: NODE_WIDTH, y1: HEADER, y2: HEADER }),
     rows,

@@ -2,71 +2,57 @@
 
 import * as api from "./api.js";
 import { button, html } from "./dom.js";
-import { columnKey, drawGraph } from "./lineage-graph.js";
+import { note, section } from "./labels.js";
+import { drawGraph } from "./lineage-graph.js";
+import { impactOf } from "./lineage-impact.js";
+import { columnKey, columnsByNode, gistOf, madeFrom, trace } from "./lineage-trace.js";
 import { deferred, emptyState } from "./states.js";
+import { watch } from "./watch.js";
 
 /** A graph that would be smaller than this when fitted scrolls instead. */
 const SMALLEST_FIT = 0.7;
+const DOUBT =
+  "Any object with an amber frame may be affected, even in columns that are not marked. Lineage does not record which columns a filter or a join reads.";
 
 /** @param {api.Securable} object */
-export function lineagePanel({ kind, name }) {
+export function lineagePanel({ kind, name, columns }) {
   return deferred(async () => {
-    const lineage = await api.lineage(name);
-    if (lineage.edges.length > 0) return explorable(lineage);
+    const lineage = await watch(() => api.lineage(name), gistOf);
+    if (lineage.edges.length > 0 || lineage.nodes[0]?.updates.length) return explorable(lineage, columns);
     return emptyState(kind, "No lineage yet", `Nothing has been made from this ${kind}, nor it from anything.`);
   });
 }
 
 /**
- * A column, with all that it is made from and all that is made from it.
- * @param {string} start
- * @param {api.LineageEdge[]} edges
+ * @param {api.Lineage} lineage
+ * @param {api.Column[]} columns
  */
-function trace(start, edges) {
-  const links = edges.flatMap((edge) =>
-    edge.columns.map(({ from, to }) => ({ from: columnKey(edge.from, from), to: columnKey(edge.to, to) })),
-  );
-  /** @type {(near: "from" | "to", far: "from" | "to") => Set<string>} */
-  const follow = (near, far) => {
-    const reached = new Set([start]);
-    // Which column of a hidden node leads to which is not known, so the trail ends there.
-    for (const key of reached) {
-      if (JSON.parse(key)[1] === null) continue;
-      for (const link of links) if (link[near] === key) reached.add(link[far]);
-    }
-    return reached;
-  };
-  return new Set([...follow("from", "to"), ...follow("to", "from")]);
-}
-
-/** @param {api.Lineage} lineage */
-function columnsByNode({ nodes, edges }) {
-  return new Map(
-    nodes.map(({ id }) => {
-      const incoming = edges.flatMap((edge) => (edge.to === id ? edge.columns.map(({ to }) => to) : []));
-      const outgoing = edges.flatMap((edge) => (edge.from === id ? edge.columns.map(({ from }) => from) : []));
-      return [id, [...new Set([...incoming, ...outgoing])].filter((column) => column !== null)];
-    }),
-  );
-}
-
-/** @param {api.Lineage} lineage */
-function explorable(lineage) {
+function explorable(lineage, columns) {
+  const impact = html("section");
   const canvas = html("div", { class: "card canvas" });
   let zoom = 1;
   /** @type {import("./lineage-graph.js").View} */
   const view = {
-    columns: columnsByNode(lineage),
+    columns: columnsByNode(lineage, columns),
     open: new Set(),
     chosen: null,
     traced: new Set(),
+    exposed: new Set(),
     toggle(id) {
       if (!view.open.delete(id)) view.open.add(id);
       draw();
     },
-    choose(key) {
+    choose(id, column) {
+      const key = columnKey(id, column);
       view.chosen = key === view.chosen ? null : key;
-      view.traced = view.chosen ? trace(key, lineage.edges) : new Set();
+      view.traced = view.chosen ? trace(key, lineage) : new Set();
+      const node = view.chosen && lineage.nodes.find((node) => node.id === id);
+      view.exposed = node ? madeFrom(id, lineage) : new Set();
+      impact.replaceChildren();
+      if (node) {
+        const list = deferred(() => impactOf({ graph: lineage, node }, column));
+        impact.append(section(`What ${column} affects`, view.exposed.size > 0 && note(DOUBT), list));
+      }
       draw();
     },
   };
@@ -120,5 +106,10 @@ function explorable(lineage) {
     canvas,
     lineage.truncated &&
       html("p", { class: "note" }, `These are the nearest ${lineage.nodes.length} objects. There are more.`),
+    lineage.nodes.some(({ more }) => more) &&
+      note("The graph stops after three steps, at the objects marked with dots. Open one to go on from there."),
+    lineage.edges.some(({ by_name }) => by_name) &&
+      note("A dashed line left from an earlier table of the same name, before a rename or a replacement."),
+    impact,
   );
 }

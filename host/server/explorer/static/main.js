@@ -2,11 +2,12 @@
 
 import * as api from "./api.js";
 import { html } from "./dom.js";
+import { takeProviderAnswer } from "./oidc.js";
 import { replaceAddress } from "./routes.js";
 import { credentials, forgetEverything, forgetToken, keepCredentials } from "./session.js";
 import { createShell } from "./shell.js";
 import { signInScreen } from "./sign-in.js";
-import { failure, loading } from "./states.js";
+import { failure, loading, messageOf } from "./states.js";
 import { applyTheme } from "./theme.js";
 
 /** @type {ReturnType<typeof createShell> | null} */
@@ -61,6 +62,20 @@ async function resume(sender) {
   }
 }
 
+/** @param {() => Promise<import("./session.js").Credentials>} exchange */
+async function returnFromProvider(exchange) {
+  const screen = html("main", { class: "entrance" }, loading());
+  show(screen);
+  try {
+    const sender = await exchange();
+    if (screen.isConnected) await signIn(sender);
+  } catch (error) {
+    const isUnknown = error instanceof api.ApiError && error.status === 401;
+    const advice = isUnknown ? " Your user may not exist in Lakewarden, or may be deactivated." : "";
+    if (screen.isConnected) askForToken(new Error(`Single sign-on failed. ${messageOf(error)}${advice}`));
+  }
+}
+
 /** Tells whether the address held a token. */
 function followSignInLink() {
   const parameters = new URLSearchParams(location.hash.startsWith("#/") ? "" : location.hash.slice(1));
@@ -75,8 +90,10 @@ function followSignInLink() {
 applyTheme();
 addEventListener(api.EXPIRED, () => askForToken(undefined, true));
 addEventListener("hashchange", () => followSignInLink() || shell?.navigate());
+const exchange = takeProviderAnswer();
 if (!followSignInLink()) {
   const kept = credentials();
   if (kept) resume(kept);
+  else if (exchange) returnFromProvider(exchange);
   else askForToken();
 }

@@ -3,14 +3,17 @@
 import * as api from "./api.js";
 import { form, html, moveFocus, onKeys } from "./dom.js";
 import { icon } from "./icons.js";
-import { badge, capitalized, count } from "./labels.js";
+import { asOfNow, badge, capitalized, count } from "./labels.js";
 import { address, currentRoute, objectAddress } from "./routes.js";
+import { nameParts } from "./sql.js";
 import { deferred, emptyState } from "./states.js";
+import { watch } from "./watch.js";
 
 const MOST_RESULTS = 50;
 const TYPING_PAUSE_MS = 200;
 
-export function searchBox() {
+/** @param {() => void} redraw */
+export function searchBox(redraw) {
   const placeholder = "Search names, columns, comments and tags";
   const input = html("input", { type: "search", "aria-label": "Search", placeholder, spellcheck: "false" });
   let timer = 0;
@@ -19,7 +22,8 @@ export function searchBox() {
     clearTimeout(timer);
     asked = input.value.trim();
     const target = address("search", { q: asked });
-    if (currentRoute().page === "search") location.replace(target);
+    if (target === location.hash) redraw();
+    else if (currentRoute().page === "search") location.replace(target);
     else if (asked) location.assign(target);
   };
   input.addEventListener("input", () => {
@@ -42,6 +46,19 @@ export function searchBox() {
   return { element, input, show };
 }
 
+/**
+ * The server matches an object's own name, so the end of a full name, as in `sales.revenue`, is matched here.
+ * @param {string} words
+ */
+async function find(words) {
+  const { items } = await api.search(words);
+  const wanted = nameParts(words.toLowerCase());
+  if (items.length > 0 || wanted.length < 2) return items;
+  const parent = JSON.stringify(wanted.slice(0, -1));
+  const named = await api.search(wanted.at(-1) ?? "");
+  return named.items.filter(({ name }) => JSON.stringify(nameParts(name).slice(-wanted.length, -1)) === parent);
+}
+
 function resultLinks() {
   return /** @type {NodeListOf<HTMLElement>} */ (document.querySelectorAll(".found a"));
 }
@@ -53,7 +70,7 @@ function resultLinks() {
 export function searchPage(words, box) {
   const results = async () => {
     if (!words) return emptyState("search", "Type a word", "The start of a name, column, comment or tag is enough.");
-    const { items } = await api.search(words);
+    const items = await watch(() => find(words));
     if (items.length === 0) {
       return emptyState("search", "Nothing matches", `Nothing that you may see has words that start with “${words}”.`);
     }
@@ -68,7 +85,7 @@ export function searchPage(words, box) {
     });
     const summary =
       items.length < MOST_RESULTS ? count(items.length, "result") : "The first 50 results. Add a word to narrow them.";
-    return html("div", {}, html("p", { class: "note", role: "status" }, summary), list);
+    return html("div", {}, html("p", { class: "note", role: "status" }, summary), list, asOfNow());
   };
   return html("div", { class: "page" }, html("h1", {}, "Search"), deferred(results));
 }

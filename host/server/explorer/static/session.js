@@ -1,11 +1,19 @@
 // What a browser tab remembers: who is signed in, and the text in their editor.
 
-/** @typedef {{token: string, workspace: string}} Credentials */
+/**
+ * @typedef {{token: string, workspace: string}} Credentials
+ * @typedef {{state: string, verifier: string, workspace: string, address: string}} Attempt A sign-in at the provider.
+ */
+
+/** It outlasts the token, for the next sign-in. */
+export function lastWorkspace() {
+  return sessionStorage.getItem("workspace") ?? "";
+}
 
 /** @returns {Credentials | null} */
 export function credentials() {
   const token = sessionStorage.getItem("token");
-  return token === null ? null : { token, workspace: sessionStorage.getItem("workspace") ?? "" };
+  return token === null ? null : { token, workspace: lastWorkspace() };
 }
 
 /** @param {Credentials} credentials */
@@ -21,6 +29,18 @@ export function forgetToken() {
 
 export function forgetEverything() {
   sessionStorage.clear();
+}
+
+/** @param {Attempt} attempt */
+export function keepAttempt(attempt) {
+  sessionStorage.setItem("attempt", JSON.stringify(attempt));
+}
+
+/** @returns {Attempt | null} It is given only once. */
+export function takeAttempt() {
+  const attempt = sessionStorage.getItem("attempt");
+  sessionStorage.removeItem("attempt");
+  return attempt === null ? null : JSON.parse(attempt);
 }
 
 /** @param {string} principal */

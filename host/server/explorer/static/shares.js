@@ -4,41 +4,18 @@
 import * as api from "./api.js";
 import { addDays, today } from "./days.js";
 import { html } from "./dom.js";
-import { grid, row } from "./grid.js";
+import { row } from "./grid.js";
 import { highlight, sqlBlock } from "./highlight.js";
 import { icon } from "./icons.js";
 import { badge, inWords, note, objectLink, section, time } from "./labels.js";
+import { listing } from "./listing.js";
 import { address } from "./routes.js";
 import { fullName, literal, quoteName } from "./sql.js";
 import { deferred, emptyState } from "./states.js";
+import { watch } from "./watch.js";
 
-/** @typedef {Record<string, string>} Fields */
-
-const MOST_ROWS = 10_000;
 const READ_DAYS = 90;
 const RECIPIENT = "recipient:";
-
-/**
- * @param {object} list
- * @param {string} list.label
- * @param {string} list.sql
- * @param {(string | HTMLElement)[]} list.headings
- * @param {(fields: Fields) => HTMLElement} list.draw
- * @param {() => HTMLElement} list.empty
- */
-function listing({ label, sql, headings, draw, empty }) {
-  return deferred(async () => {
-    const result = await api.query(sql, MOST_ROWS);
-    const rows = api.records(result).map(draw);
-    if (rows.length === 0) return empty();
-    return html(
-      "div",
-      {},
-      grid(label, headings, rows),
-      result.truncated && note(`These are the first ${rows.length}.`),
-    );
-  });
-}
 
 /**
  * @param {string} explanation
@@ -74,28 +51,30 @@ export function sharesPage() {
  */
 export function sharePage(me, wanted) {
   const page = deferred(async () => {
-    const share = api.records(await api.query("SHOW SHARES", MOST_ROWS)).find(({ name }) => name === wanted);
-    if (!share?.name) return emptyState("share", "Not found", "There is no such share, or you do not manage it.");
+    const share = await watch(() => api.object("share", quoteName(wanted))).catch((error) => {
+      if (![400, 403, 404].includes(error.status)) throw error;
+    });
+    if (!share?.may_manage) return emptyState("share", "Not found", "There is no such share, or you do not manage it.");
     return html(
       "div",
       {},
       heading(share),
-      section("What it holds", contents(share.name)),
-      section("Recipients", recipients(share.name)),
-      section("Who read it", me.may_read_audit ? reads(share.name) : note("That takes SELECT on system.access.audit.")),
+      section("What it holds", contents(share.label)),
+      section("Recipients", recipients(share.label)),
+      section("Who read it", me.may_read_audit ? reads(share.id) : note("That takes SELECT on system.access.audit.")),
     );
   });
   page.className = "page";
   return page;
 }
 
-/** @param {Fields} share */
-function heading({ name, owner, comment }) {
+/** @param {api.Securable} share */
+function heading({ label, owner, comment }) {
   return html(
     "header",
     { class: "object" },
     html("nav", { "aria-label": "Breadcrumbs" }, html("a", { href: address("shares") }, "Shares")),
-    html("div", { class: "toolbar" }, html("h1", {}, icon("share"), html("bdi", {}, name))),
+    html("div", { class: "toolbar" }, html("h1", {}, icon("share"), html("bdi", {}, label))),
     comment && html("p", { class: "comment" }, comment),
     html("p", { class: "muted" }, "Share owned by ", html("bdi", {}, owner), ", as whom it reads"),
   );
@@ -134,34 +113,35 @@ function recipients(share) {
 
 /**
  * A client asks for a table's version or metadata before its rows, so those requests count when they are refused.
- * One who lacks the grant is told that there is no such share, so a request is found by the name that it asked for.
- * @param {string} share
+ * A request is recorded as `-- share.schema.table`, with the name that the share had then.
+ * @param {number} id
  * @param {string} from
  */
-function readsSql(share, from) {
-  const prefix = literal(`-- ${share}.`);
-  return `SELECT principal, substr(asked, length(${prefix}) + 1) AS shared_table, count_if(is_read) AS reads,
+function readsSql(id, from) {
+  return `SELECT principal, shared_table, count_if(is_read) AS reads,
   max(CASE WHEN is_read THEN event_time END) AS last_read, count_if(is_denial) AS denials
 FROM (
-  SELECT event_time, user_identity['email'] AS principal, request_params['statement'] AS asked,
+  SELECT event_time, user_identity['email'] AS principal,
+    substr(request_params['statement'], instr(request_params['statement'], '.') + 1) AS shared_table,
     response['status_code'] = 200 AND action_name IN ('querySharedTable', 'querySharedChanges') AS is_read,
     response['status_code'] IN (401, 403, 404) AS is_denial
   FROM system.access.audit
   WHERE event_time >= TIMESTAMP ${literal(`${from} 00:00:00`)} AND service_name = 'sharing'
+    AND array_contains(object_ids, ${Number(id)})
     AND action_name IN ('querySharedTable', 'querySharedChanges', 'getSharedVersion', 'getSharedMetadata')
 )
-WHERE startswith(asked, ${prefix}) AND (is_read OR is_denial)
-GROUP BY principal, asked ORDER BY last_read DESC NULLS LAST, principal, shared_table`;
+WHERE is_read OR is_denial
+GROUP BY principal, shared_table ORDER BY last_read DESC NULLS LAST, principal, shared_table`;
 }
 
-/** @param {string} share */
-function reads(share) {
+/** @param {number} id */
+function reads(id) {
   const from = addDays(today(), 1 - READ_DAYS);
   /** @type {(tag: "th" | "td", content: Node | string) => HTMLElement} */
   const number = (tag, content) => html(tag, { class: "number" }, content);
   const table = listing({
     label: "Reads",
-    sql: readsSql(share, from),
+    sql: readsSql(id, from),
     headings: ["Recipient", "Table", number("th", "Requests"), "Last read (UTC)", number("th", "Denials")],
     draw: ({ principal = "", shared_table, reads = "", last_read, denials = "" }) => {
       const recipient = html("b", {}, principal.slice(RECIPIENT.length));
@@ -178,5 +158,12 @@ function reads(share) {
     },
     empty: () => note("Nobody has asked for a table."),
   });
-  return html("div", {}, note(`The last ${READ_DAYS} days. A recipient leads to its events in the audit.`), table);
+  return html(
+    "div",
+    {},
+    note(
+      `The last ${READ_DAYS} days, under any name that the share has had. A recipient leads to its events in the audit.`,
+    ),
+    table,
+  );
 }

@@ -6,6 +6,7 @@ import { grid, resultGrid, row } from "./grid.js";
 import { sqlBlock } from "./highlight.js";
 import { icon } from "./icons.js";
 import { badge, section, tagList, time } from "./labels.js";
+import { sourceName } from "./sql.js";
 import { deferred, emptyState } from "./states.js";
 
 const SAMPLE_ROWS = 20;
@@ -16,7 +17,7 @@ const VERSIONS = 100;
  * @param {api.Securable} object
  */
 export function columnsPanel({ kind, columns, definition, access }) {
-  const masked = new Set(access?.masks.map(({ column }) => column));
+  const masked = new Set(access?.masks.filter((mask) => !mask.is_on_source).map(({ column }) => column?.toLowerCase()));
   const rows = columns.map(({ name, type, nullable, comment, tags }) =>
     row(
       html("b", {}, name),
@@ -26,7 +27,7 @@ export function columnsPanel({ kind, columns, definition, access }) {
         "div",
         { class: "badges" },
         tagList(tags),
-        masked.has(name) && badge("caution", icon("mask"), "Masked for you"),
+        masked.has(name.toLowerCase()) && badge("caution", icon("mask"), "Masked for you"),
       ),
     ),
   );
@@ -41,9 +42,9 @@ export function columnsPanel({ kind, columns, definition, access }) {
 }
 
 /** @param {api.Securable} object */
-export function samplePanel({ name }) {
+export function samplePanel({ parts }) {
   return deferred(async () => {
-    const result = await api.query(`SELECT * FROM ${name} LIMIT ${SAMPLE_ROWS}`, SAMPLE_ROWS);
+    const result = await api.query(`SELECT * FROM ${sourceName(parts)} LIMIT ${SAMPLE_ROWS}`, SAMPLE_ROWS);
     const note = `Up to ${SAMPLE_ROWS} rows, with the filters and masks that apply to you.`;
     return html("div", {}, html("p", { class: "note" }, note), resultGrid("Sample rows", result));
   });

@@ -3,15 +3,13 @@ import { button, html, moveFocus, onKeys } from "./dom.js";
 /** @typedef {{id: string, title: string, draw: () => HTMLElement}} Tab */
 
 /**
- * A panel is drawn when it is first chosen. The arrows only move the focus, since some panels read rows.
+ * A panel is drawn anew each time it is chosen. The arrows only move the focus, since some panels read rows.
  * @param {Tab[]} all
  * @param {string | null} first
  * @param {(id: string) => void} chosen
  */
 export function tabs(all, first, chosen) {
   const panel = html("div", { role: "tabpanel", id: "panel" });
-  /** @type {Map<Tab, HTMLElement>} */
-  const drawn = new Map();
 
   /** @param {Tab} tab */
   const show = (tab) => {
@@ -19,15 +17,13 @@ export function tabs(all, first, chosen) {
       control.ariaSelected = String(all[index] === tab);
       control.tabIndex = all[index] === tab ? 0 : -1;
     }
-    const content = drawn.get(tab) ?? tab.draw();
-    drawn.set(tab, content);
     panel.setAttribute("aria-labelledby", `tab-${tab.id}`);
-    panel.replaceChildren(content);
+    panel.replaceChildren(tab.draw());
   };
   const controls = all.map((tab) => {
     const choose = () => {
-      show(tab);
       chosen(tab.id);
+      show(tab);
     };
     return button({ role: "tab", id: `tab-${tab.id}`, "aria-controls": "panel" }, choose, tab.title);
   });

@@ -14,9 +14,13 @@ import { messageOf } from "./states.js";
  * @property {HTMLElement} list
  * @property {Entry[]} entries
  * @property {Promise<void> | null} loaded
+ * @property {Map<string | null, string>} pages What each loaded page listed, by its `after`.
  *
  * @typedef {{item: api.Item, row: HTMLElement, branch: Branch | null}} Entry
  */
+
+/** @param {api.Page<api.Item>} page */
+const listed = ({ items, next }) => JSON.stringify([items.map(({ kind, name }) => [kind, name]), next]);
 
 export function createTree() {
   const list = html("ul", { role: "tree", "aria-label": "Catalogs" });
@@ -68,7 +72,7 @@ export function createTree() {
   /** @type {(outer: Branch, item: api.Item, row: HTMLElement) => Branch} */
   const innerBranch = (outer, item, row) => {
     const group = html("ul", { role: "group" });
-    return { parent: item.name, row, level: outer.level + 1, list: group, entries: [], loaded: null };
+    return { parent: item.name, row, level: outer.level + 1, list: group, entries: [], loaded: null, pages: new Map() };
   };
 
   /**
@@ -79,6 +83,7 @@ export function createTree() {
     branch.row?.setAttribute("aria-expanded", String(open));
     branch.list.hidden = !open;
     if (open) {
+      if (!opened.has(branch.parent)) refresh(branch);
       opened.add(branch.parent);
       branch.loaded ??= loadPage(branch, null);
     } else {
@@ -108,6 +113,7 @@ export function createTree() {
       const { items, next } = await api.children(branch.parent, after);
       // After a reload, the new root has taken over the list.
       if (note.parentNode !== branch.list) return;
+      branch.pages.set(after, listed({ items, next }));
       added = items.map((item) => addEntry(branch, item));
       branch.list.append(note);
       if (next !== null) note.replaceChildren(again("Show more", next));
@@ -143,9 +149,37 @@ export function createTree() {
     }
   }
 
+  /**
+   * Asks again for what is open, and draws only the branches that have changed.
+   * @param {Branch} branch
+   */
+  async function refresh(branch = root) {
+    const { pages } = branch;
+    for (const [after, before] of [...pages]) {
+      const now = await api.children(branch.parent, after).then(listed, (error) => (error.status ? "refused" : before));
+      if (pages !== branch.pages || !branch.list.isConnected || (branch.level === 1 && branch !== root)) return;
+      if (now !== before) return refill(branch);
+    }
+    for (const entry of branch.entries) if (entry.branch && opened.has(entry.item.name)) refresh(entry.branch);
+  }
+
+  /** @param {Branch} branch */
+  async function refill(branch) {
+    const focused = branch.list.querySelector(":focus")?.getAttribute("href");
+    branch.list.replaceChildren();
+    Object.assign(branch, { entries: [], pages: new Map() });
+    branch.loaded = loadPage(branch, null);
+    await Promise.all([branch.loaded, reveal()]);
+    if (focused && document.activeElement === document.body) {
+      rows()
+        .find((row) => row.getAttribute("href") === focused)
+        ?.focus();
+    }
+  }
+
   function reload() {
     list.replaceChildren();
-    root = { parent: null, row: null, level: 1, list, entries: [], loaded: null };
+    root = { parent: null, row: null, level: 1, list, entries: [], loaded: null, pages: new Map() };
     setOpen(root, true);
     select(selection.kind, selection.parts);
   }
@@ -168,7 +202,7 @@ export function createTree() {
   });
   reload();
 
-  const refresh = button({ class: "quiet", "aria-label": "Reload the catalogs" }, reload, icon("refresh"));
-  const element = html("aside", { class: "tree" }, html("header", {}, "Catalogs", refresh), list);
-  return { element, select, reload };
+  const reloadButton = button({ class: "quiet", "aria-label": "Reload the catalogs" }, reload, icon("refresh"));
+  const element = html("aside", { class: "tree" }, html("header", {}, "Catalogs", reloadButton), list);
+  return { element, select, refresh: () => refresh() };
 }
