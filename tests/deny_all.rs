@@ -38,6 +38,9 @@ const DENIED: &[&str] = &[
     "USE secret.s",
     "SET SESSION AUTHORIZATION admin",
     "SET WORKSPACE secret_space",
+    "ALTER WORKSPACE secret_space SET DEFAULT CATALOG secret",
+    "ALTER WORKSPACE secret_space OWNER TO hr",
+    "ALTER METASTORE OWNER TO admins",
     "INSERT INTO t VALUES (2, 'b')",
     "UPDATE t SET n = n + 1",
     "DELETE FROM t WHERE n = 3",
@@ -73,7 +76,14 @@ const DENIED: &[&str] = &[
     "COMMENT ON USER bob IS 'x'",
     "ALTER USER bob DEACTIVATE",
     "ALTER USER nobody SET ATTRIBUTES (clearance = 9)",
-    "DROP USER bob",
+    "REASSIGN OWNED BY bob TO ann",
+    "SHOW GRANTS TO ann",
+    "ALTER USER bob RENAME TO rob",
+    "DROP USER rob",
+    "REQUEST SELECT ON t COMMENT 'x'",
+    "REJECT ACCESS REQUEST 1",
+    "CREATE GOVERNED TAG level",
+    "CLASSIFY TABLE t DRY RUN",
     "CREATE WORKSPACE w",
     "CREATE CATALOG c",
     "CREATE SCHEMA secret.other",
@@ -161,6 +171,8 @@ const HARMLESS: &[&str] = &[
     "SHOW CATALOGS",
     "SHOW SYSTEM FUNCTIONS",
     "SHOW GROUPS",
+    "SHOW ACCESS REQUESTS",
+    "SHOW GOVERNED TAGS",
     "SHOW PROPAGATING TAGS",
     "SHOW UNPROTECTED COPIES",
     "SEARCH 'secret'",
@@ -181,15 +193,15 @@ macro_rules! variants {
 
 variants!(statements, Statement: Query Explain Insert Merge AlterSchema Maintenance Refresh Undrop Purge CopyInto CopyTo
     Import Convert Sync ValidateLocation ValidateCredential Reopen Analyze Session Transaction Cancel Prepare Execute Deallocate Use SetAuthorization
-    SetWorkspace Principal Create Alter Drop Grant Show Sharing CreateToken DropToken TakeOver Propagate);
+    SetWorkspace Principal Create Alter Drop Grant Show Sharing CreateToken DropToken TakeOver Propagate Steward Classify);
 variants!(shows, Show: Objects Principals Columns Grants Policies Tags Object Principal Tokens Sharing PropagatingTags Statements
-    UnprotectedCopies Search Query Properties History Detail Dropped Functions Definition Partitions Extended Json);
-variants!(changes, Change: Owner Rename Comment Tags RowFilter Mask CreatePolicy DropPolicy Bind Unbind Admit Expel
+    UnprotectedCopies Search Query Properties History Detail Dropped Functions Definition Partitions Extended Json GrantsTo AccessRequests GovernedTags);
+variants!(changes, Change: Owner Rename Comment Tags RowFilter Mask CreatePolicy DropPolicy Bind Unbind Admit Expel DefaultCatalog
     ViewBody ReadOnly Credential UseCredential ManagedLocation Properties);
 variants!(definitions, Definition: Workspace Catalog Schema Location Credential Sharing Table MaterializedView View Function);
 variants!(schema_changes, SchemaChange: Add DropConstraint Fields Cluster Properties);
 variants!(tasks, MaintenanceTask: Optimize Vacuum Truncate Restore);
-variants!(principal_changes, PrincipalChange: Create Drop AddMembers DropMembers Comment Active Attributes);
+variants!(principal_changes, PrincipalChange: Create Drop AddMembers DropMembers Comment Active Attributes Rename);
 variants!(sharing, Sharing: CreateRecipient RotateToken AlterRecipient AlterShare Grant CreateProvider AlterProvider
     CreateCatalog RefreshCatalog);
 variants!(sharing_shows, SharingShow: Contents GrantsTo SharesIn);
@@ -306,6 +318,9 @@ async fn calls(session: &mut Session, table: i64, user: i64, file: &str) -> Vec<
         readers(t, "").await;
         view_as(t, "ann").await;
         lineage(t).await;
+        view_as_in(t, "ann", "default").await;
+        usage(Kind::Table, t, 1).await;
+        preview("GRANT SELECT ON TABLE secret.s.t TO ann").await;
         entry(Kind::Table, &["secret", "s", "t"]).await;
         entries(Kind::Table, &["secret", "s"], "", 10).await => names;
         outline(Kind::Table, |_| true).await => names;

@@ -162,3 +162,39 @@ fn a_sealed_view_can_join_on_two_keys_that_are_computed_from_one_column() {
     );
     assert_eq!(lake.run("bob", "SELECT * FROM v").unwrap(), ["a"]);
 }
+
+#[test]
+fn a_module_ends_grants_and_memberships_by_the_time_of_the_request() {
+    let lake = lake();
+    lake.admin(
+        "CREATE USER bob; GRANT USE CATALOG, USE SCHEMA ON CATALOG main TO bob; GRANT SELECT ON open TO bob UNTIL '2100-01-01';
+         ALTER GROUP hr ADD USER ann UNTIL '2100-01-01'",
+    );
+    let (policies, end) = (bundle(&lake).load().unwrap(), 4_102_444_800_i64);
+    let at = |principal: &str, table: &str, now: Option<i64>| {
+        let request = json!({"principal": principal, "action": "select", "resource": format!("main.default.{table}"), "dialect": "duckdb", "now": now});
+        serde_json::from_slice::<Value>(&policies.decide(request.to_string().as_bytes())).unwrap()
+    };
+    assert_eq!([end - 1, end].map(|now| at("bob", "open", Some(now))["allow"].clone()), [true, false]);
+    assert_eq!([end - 1, end].map(|now| at("ann", "staff", Some(now))["row_filter"].is_string()), [false, true]);
+    is_denied(at("ann", "staff", None), "must give the time");
+    assert_eq!(at("admin", "staff", None)["allow"], true);
+}
+
+#[test]
+fn a_slice_holds_what_its_principal_gains_when_a_denial_ends() {
+    let lake = lake();
+    lake.admin("CREATE USER bob; GRANT ALL PRIVILEGES ON CATALOG main TO bob; DENY ALL PRIVILEGES ON open TO bob UNTIL '2100-01-01'");
+    let all = lake.engine.contents().unwrap();
+    let mut options = lakewarden_portable::Options::default();
+    options.slice.principals.push(lakewarden_policies::Name::new("bob").unwrap());
+    let slice = Bundle::new(&all.principals, &all.members, &all.objects, &all.grants, &all.rules, options)
+        .unwrap()
+        .load()
+        .unwrap();
+    let allows = |now: i64| {
+        let request = json!({"principal": "bob", "action": "select", "resource": "main.default.open", "dialect": "duckdb", "now": now});
+        serde_json::from_slice::<Value>(&slice.decide(request.to_string().as_bytes())).unwrap()["allow"].clone()
+    };
+    assert_eq!([4_102_444_799, 4_102_444_800].map(allows), [false, true]);
+}

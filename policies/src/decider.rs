@@ -151,6 +151,9 @@ impl Decider {
 
     /// The verdict, and for a table or view the filters and masks that bind the principal.
     pub fn decide(&self, privilege: Privilege, on: &Securable) -> Result<Decision> {
+        if on.kind() == Kind::Workspace {
+            return Ok(Decision { verdict: self.check(privilege, on)?, restrictions: Restrictions::default() });
+        }
         let found = self.look_up(on)?;
         let verdict = self.judge(Bindings::All, privilege, on, &found)?;
         let touches_rows = matches!(privilege, Privilege::Select | Privilege::Modify) && on.kind().is_relation();
@@ -167,7 +170,7 @@ impl Decider {
     /// If not, only what is filed under that table or function itself can.
     pub fn may_inherit_from(&self, schema: &Securable) -> Result<bool> {
         let found = self.look_up(schema)?;
-        let is_inherited = |Grant { effect, privilege }: Grant| {
+        let is_inherited = |Grant { effect, privilege, .. }: Grant| {
             let mut kinds = Kind::ALL.iter().filter(|kind| kind.parent() == Kind::Schema);
             effect == Effect::Allow && (privilege == Privilege::Browse || kinds.any(|kind| privilege.applies_to(*kind)))
         };
@@ -192,7 +195,27 @@ impl Decider {
     }
 
     fn check_under(&self, bindings: Bindings, privilege: Privilege, on: &Securable) -> Result<Verdict> {
+        // Admins own every workspace, beside its own admin.
+        if on.owner != ADMINS && on.kind() == Kind::Workspace && self.acts_as(ADMINS) {
+            return self.check_as_if_admins_owned(privilege, on);
+        }
         self.judge(bindings, privilege, on, &self.look_up(on)?)
+    }
+
+    /// Whether the principal manages principals and workspaces. That stays with `admins`, whoever owns the metastore.
+    pub fn may_manage_account(&self) -> Result<Verdict> {
+        self.check_as_if_admins_owned(Privilege::Manage, &Securable::load(&*self.facts, METASTORE)?)
+    }
+
+    /// The verdict holds the real record, since a command goes on to change and store that.
+    fn check_as_if_admins_owned(&self, privilege: Privilege, on: &Securable) -> Result<Verdict> {
+        let verdict = self.check(privilege, &on.with(Object { owner: ADMINS, ..on.object().clone() }))?;
+        Ok(Verdict { on: on.clone(), ..verdict })
+    }
+
+    /// Whether the principal owns the metastore, and so manages every object.
+    pub fn is_metastore_admin(&self) -> Result<bool> {
+        Ok(self.acts_as(self.facts.object(METASTORE)?.owner))
     }
 
     /// The rules whose scope can hold this principal and this object.
@@ -292,7 +315,7 @@ impl Decider {
                 Member::OwnerAbove => shape
                     .add(std::iter::successors(on.parent(), |link| link.parent()).any(|link| self.acts_as(link.owner))),
                 // The index has matched its principal and its object. Whether a DENY spares an owner shows in `Owner`.
-                Member::Grant(grant, ..) => shape.add(grant),
+                Member::Grant(grant, ..) => shape.add((grant.effect, grant.privilege)),
                 Member::Bound(catalog) | Member::ReadOnly(catalog) => shape.add(here(catalog)),
                 Member::Rule(rule) => rule.observe(&*self.facts, &self.subject, on, shape)?,
             }

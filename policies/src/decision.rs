@@ -1,7 +1,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::{Effect, Error, ErrorClass, Grant, Kind, Name, Privilege, Restrictions, Result, Rule, Securable};
+use crate::{ADMINS, Effect, Error, ErrorClass, Grant, Kind, Name, Privilege, Restrictions, Result, Rule, Securable};
 
 /// Why Cedar allowed or denied.
 #[derive(Clone, Debug)]
@@ -31,7 +31,8 @@ impl fmt::Display for Reason {
             Self::Owner(object) => write!(f, "owns {object}"),
             Self::OwnerAbove(object) => write!(f, "owns an object above {object}"),
             Self::Grant { grant, on, to } => {
-                write!(f, "{} {} ON {} TO {to}", grant.effect.keyword(), grant.privilege, on.as_sql())
+                write!(f, "{} {} ON {} TO {to}", grant.effect.keyword(), grant.privilege, on.as_sql())?;
+                grant.until.iter().try_for_each(|until| write!(f, " UNTIL '{until}'"))
             }
             Self::Rule(rule) => write!(f, "the rule {} ({})", rule.id, rule.place),
             Self::Unbound(catalog) => write!(f, "{catalog} is not bound to this workspace"),
@@ -88,14 +89,18 @@ impl Verdict {
         &self.reasons
     }
 
+    /// What is missing, if nothing but a grant is.
+    pub fn missing_grant(&self) -> Option<&Missing> {
+        self.missing.as_ref().filter(|_| self.obstacle().is_none())
+    }
+
     /// Turns a denial into what the principal is told.
     pub fn require(&self) -> Result<()> {
         self.missing.as_ref().map_or(Ok(()), |missing| Err(self.denial(missing)))
     }
 
-    fn denial(&self, Missing { privilege, on }: &Missing) -> Error {
-        let who = &self.principal;
-        let obstacle = self.reasons.iter().find_map(|reason| match reason {
+    fn obstacle(&self) -> Option<String> {
+        self.reasons.iter().find_map(|reason| match reason {
             Reason::Unbound(_) | Reason::ReadOnly(_) | Reason::Failed(_) | Reason::Deactivated => {
                 Some(format!("The cause: {reason}."))
             }
@@ -104,8 +109,15 @@ impl Verdict {
             }
             Reason::Rule(rule) if rule.forbids => Some(format!("The rule {} forbids it.", rule.id)),
             _ => None,
-        });
-        let next = obstacle.unwrap_or_else(|| match (on.kind(), privilege) {
+        })
+    }
+
+    fn denial(&self, Missing { privilege, on }: &Missing) -> Error {
+        let who = &self.principal;
+        let next = self.obstacle().unwrap_or_else(|| match (on.kind(), privilege) {
+            (Kind::Metastore | Kind::Workspace, Privilege::Manage) if on.owner != ADMINS => {
+                "Only its owner may do this.".to_owned()
+            }
             (Kind::Metastore | Kind::Workspace, Privilege::Manage) => "Only members of admins may do this.".to_owned(),
             (Kind::Workspace, _) => format!("An admin can run: ALTER {} ADD USER {who}", on.as_sql()),
             _ => format!("Its manager can run: GRANT {privilege} ON {} TO {who}", on.as_sql()),

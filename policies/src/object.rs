@@ -15,9 +15,40 @@ pub const METASTORE: ObjectId = ObjectId(1);
 /// The workspace that everyone may enter.
 pub const DEFAULT_WORKSPACE: ObjectId = ObjectId(2);
 
+/// The property of a workspace that names the catalog in which its sessions start.
+pub const DEFAULT_CATALOG: &str = "default_catalog";
+
 const MAX_TAG_VALUE_CHARS: usize = 1_000;
 
 pub type Tags = BTreeMap<Name, String>;
+
+/// A tag's key whose values, and those who may set it, are limited.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct GovernedTag {
+    /// With none, the tag takes no value.
+    pub values: Vec<String>,
+    pub comment: Option<String>,
+    /// Beside admins.
+    pub assigners: Vec<PrincipalId>,
+}
+
+impl GovernedTag {
+    pub fn require_allowed(&self, key: &Name, value: &str) -> Result<()> {
+        let allowed: Vec<_> = self.values.iter().map(|value| sql::quote_string(value)).collect();
+        match allowed.is_empty() {
+            true if !value.is_empty() => bail!(InvalidArgument, "The governed tag {key} takes no value."),
+            false if !self.values.iter().any(|known| known == value) => {
+                bail!(
+                    InvalidArgument,
+                    "The governed tag {key} takes {}, and not {}.",
+                    allowed.join(" or "),
+                    sql::quote_string(value)
+                )
+            }
+            _ => Ok(()),
+        }
+    }
+}
 
 pub fn require_tag_value(value: &str) -> Result<()> {
     if value.chars().count() > MAX_TAG_VALUE_CHARS {
@@ -54,6 +85,19 @@ pub struct Object {
     /// For the metastore, a catalog or a schema: the URL under which its new managed tables go.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub managed_location: Option<String>,
+    /// Only the metastore has any.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub governed_tags: BTreeMap<Name, GovernedTag>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stamps: Option<Box<Stamps>>,
+}
+
+/// Who made an object and who last changed its record, each with the time in Unix seconds.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Stamps {
+    /// Unknown for an object that a metastore of an earlier format held.
+    pub created: Option<(i64, Name)>,
+    pub altered: (i64, Name),
 }
 
 impl Object {
@@ -73,6 +117,8 @@ impl Object {
             inherited: Vec::new(),
             superseded: Vec::new(),
             managed_location: None,
+            governed_tags: BTreeMap::new(),
+            stamps: None,
         }
     }
 
@@ -172,7 +218,11 @@ impl Object {
 
     /// For a copy that leaves the home: clears locations, properties and the comments on columns.
     pub fn forget_what_no_decision_reads(&mut self) {
-        self.properties.clear();
+        // Policy files declare a workspace's properties, so a plan compares them.
+        if self.kind() != Kind::Workspace {
+            self.properties.clear();
+        }
+        self.stamps = None;
         self.superseded.clear();
         self.managed_location = None;
         self.columns.iter_mut().for_each(|column| column.comment = None);

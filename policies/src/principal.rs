@@ -3,8 +3,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Name;
 use crate::sql::quote_string;
+use crate::{Name, Until};
 
 /// Ids are never used twice, so a principal that is created again starts with nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -73,17 +73,36 @@ pub struct Principal {
     /// It enters no workspace. It keeps its grants, and what it owns keeps working.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub deactivated: bool,
+    /// Whether policy files have deactivated it, and so may activate it again.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub deactivated_by_files: bool,
 }
 
 impl Principal {
     pub fn new(id: PrincipalId, name: Name, kind: PrincipalKind) -> Self {
-        Self { id, name, kind, comment: None, attributes: BTreeMap::new(), deactivated: false }
+        Self {
+            id,
+            name,
+            kind,
+            comment: None,
+            attributes: BTreeMap::new(),
+            deactivated: false,
+            deactivated_by_files: false,
+        }
     }
 
     pub fn is_group(&self) -> bool {
         self.kind == PrincipalKind::Group
     }
 }
+
+/// A group, a direct member of it, and when that ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct GroupMember(
+    pub PrincipalId,
+    pub PrincipalId,
+    #[serde(default, skip_serializing_if = "Option::is_none")] pub Option<Until>,
+);
 
 /// Every token starts with it, so that scanners for secrets can find one.
 pub const TOKEN_PREFIX: &str = "lwt_";

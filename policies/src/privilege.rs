@@ -2,7 +2,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{ErrorClass, Kind, Result};
+use crate::{ErrorClass, Kind, Result, Until};
 
 macro_rules! privileges {
     ($($(#[$doc:meta])* $variant:ident $action:literal on $($kind:ident)|*;)+) => {
@@ -147,14 +147,17 @@ impl Effect {
 pub struct Grant {
     pub effect: Effect,
     pub privilege: Privilege,
+    /// Facts give no grant that has ended.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub until: Option<Until>,
 }
 
 impl Grant {
     pub fn allow(privilege: Privilege) -> Self {
-        Self { effect: Effect::Allow, privilege }
+        Self { effect: Effect::Allow, privilege, until: None }
     }
 
     pub fn deny(privilege: Privilege) -> Self {
-        Self { effect: Effect::Deny, privilege }
+        Self { effect: Effect::Deny, privilege, until: None }
     }
 }

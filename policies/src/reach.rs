@@ -235,6 +235,9 @@ impl Decider {
             arguments.insert(0, Argument::Column(column.clone()));
         }
         let mut restriction = Restriction::of_function(&function, arguments, scope, self.identity())?;
+        if StockMask::named(function.full_name()).is_some() {
+            restriction = StockMask::fit(restriction, masked.and_then(|name| table.column(name)), self.identity())?;
+        }
         restriction.origin = String::with_capacity(64);
         let _ = write!(restriction.origin, "{source}");
         if let Source::Tagged(scope, policy) = source {

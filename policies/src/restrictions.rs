@@ -44,7 +44,7 @@ pub struct Restriction {
 }
 
 /// A function's body for one caller. Callers whom the body cannot tell apart share the tree.
-fn folded_body(text: &str, caller: &Identity) -> Result<Arc<Expr>> {
+pub(crate) fn folded_body(text: &str, caller: &Identity) -> Result<Arc<Expr>> {
     static PARSED: Memo<Arc<(Expr, sql::Questions)>> = Memo::of_large_values(2_000, 1 << 20);
     static FOLDED: Memo<Arc<Expr>> = Memo::of_large_values(20_000, 2 << 20);
     let mut shape = CacheKey::of(text);
@@ -129,6 +129,12 @@ impl Restriction {
     pub fn require_fit(&self, table: &Object, masked: Option<&Name>) -> Result<()> {
         let arguments = self.bindings.iter().map(|binding| binding.argument.clone());
         self.function.as_ref().map_or(Ok(()), |function| translate::require_fit(function, arguments, table, masked))
+    }
+
+    /// For a mask, whether it plainly gives its column's own value.
+    pub fn shows_value(&self) -> bool {
+        let is_own = |name: &str| self.bindings.first().is_some_and(|first| first.parameter.name.is(name));
+        matches!(sql::decided((*self.expression).clone()), Expr::Identifier(name) if is_own(&name.value))
     }
 
     /// Whether both compute the same thing from the same columns.

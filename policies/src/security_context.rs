@@ -52,6 +52,15 @@ pub struct ReadGrant {
     restrictions: Vec<Restrictions>,
 }
 
+/// All that reading a table, a view or a function comes to.
+#[derive(Default)]
+pub struct Sources {
+    /// Each relation from the top down, with those to whom its sets of restrictions belong.
+    pub grants: Vec<(ReadGrant, Vec<Arc<Decider>>)>,
+    /// Whether a view or function among them asks who reads.
+    pub depends_on_reader: bool,
+}
+
 impl ReadGrant {
     /// It is never a denial.
     pub fn verdict(&self) -> &Verdict {
@@ -149,6 +158,10 @@ impl SecurityContext {
         Ok(context)
     }
 
+    pub fn caller(&self) -> &Arc<Decider> {
+        &self.caller
+    }
+
     pub fn definer(&self) -> &Arc<Decider> {
         &self.definer
     }
@@ -236,5 +249,40 @@ impl SecurityContext {
             bail!(InvalidPolicy, "it reads {relation}, and a lookup table may not have a filter or mask itself");
         }
         Ok(ReadGrant { verdict: verdict.clone(), relation: relation.clone(), restrictions })
+    }
+
+    /// Decides on an object and on all that it reads, from the metastore alone. It fails where a query of it would be denied.
+    pub fn sources(&self, object: &Securable, hides_nothing: HidesNothing) -> Result<Sources> {
+        let (mut found, mut seen) = (Sources::default(), std::collections::BTreeSet::new());
+        let mut pending = vec![(object.clone(), self.clone())];
+        while let Some((object, context)) = pending.pop() {
+            let Reach { verdict, context, .. } = context.reach(&object)?;
+            verdict.require()?;
+            if !seen.insert((object.id, Vec::from_iter(context.restricted_as.iter().map(|it| it.principal().id)))) {
+                continue;
+            }
+            if object.kind().is_relation() {
+                found
+                    .grants
+                    .push((context.read_grant(&verdict, &object, hides_nothing)?, context.restricted_as.clone()));
+            }
+            let Some(body) = object.body() else { continue };
+            let inside = context.inside(&object)?;
+            if sql::Identity::is_read_by(&sql::Lexed::new(&body.text)?) {
+                inside.require_may_ask_identity()?;
+                found.depends_on_reader = true;
+            }
+            let relations = body.relations.iter().map(|name| (Kind::Table, name));
+            for (kind, name) in relations.chain(body.functions.iter().map(|name| (Kind::Function, name))) {
+                match Securable::find(self.caller.facts(), kind, name)? {
+                    Some(source) => pending.push((source, inside.clone())),
+                    None if name.0.get(1).is_some_and(|schema| schema.is("information_schema")) => {
+                        found.depends_on_reader = true
+                    }
+                    None => bail!(NotFound(kind.namespace()), "The {object} reads {name}, which is gone."),
+                }
+            }
+        }
+        Ok(found)
     }
 }

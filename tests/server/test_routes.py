@@ -61,6 +61,8 @@ ROUTES = [
     ("GET", f"{EXPLORER}/readers?name=c.s.t", None, 403),
     ("GET", f"{EXPLORER}/view-as?name=c.s.t&principal=admin", None, 403),
     ("GET", f"{EXPLORER}/lineage?name=c.s.t", None, 403),
+    ("GET", f"{EXPLORER}/usage?kind=table&name=c.s.t", None, 403),
+    ("POST", f"{EXPLORER}/preview", {"sql": "GRANT SELECT ON c.s.t TO nobody"}, 403),
     ("POST", f"{EXPLORER}/query", {"sql": "SELECT * FROM c.s.t"}, 403),
     ("GET", f"{UNITY}/catalogs", None, 200),
     ("POST", f"{UNITY}/catalogs", {"name": "new"}, 403),

@@ -207,18 +207,26 @@ def test_an_update_that_is_silent_on_active_reactivates_nobody(provider):
     assert provider.send("PUT", path_of(user), {"userName": user["userName"]})["active"] is False
 
 
-def test_a_deactivation_lands_even_if_the_user_was_renamed(provider):
+def test_a_renamed_user_keeps_their_token(server, provider):
     user = provider.new_user()
-    refusal = provider.send("PUT", path_of(user), user | {"userName": "left@example.org", "active": False}, 400)
-    assert refusal["scimType"] == "mutability"
+    token = server.token(user["userName"])
+    assert provider.send("PUT", path_of(user), user | {"userName": "married@example.org"})["id"] == user["id"]
+    assert holder_of(server, token) == "married@example.org"
+
+
+def test_a_deactivation_lands_even_if_a_new_name_is_refused(server, provider):
+    user = provider.new_user()
+    sql(server, "admin", "CREATE FUNCTION is_gone(name STRING) RETURN name = 'left@example.org'")
+    refusal = provider.send("PUT", path_of(user), user | {"userName": "left@example.org", "active": False}, 409)
+    assert "is_gone" in refusal["detail"]
     assert provider.send("GET", path_of(user)) == user | {"active": False}
 
 
 def test_a_refused_edit_of_a_group_changes_nothing(provider):
     group = provider.new_group(provider.new_user())
     removal = {"op": "remove", "path": "members"}
-    provider.send("PUT", path_of(group), {"displayName": "Another name"}, 400)
-    provider.patch(group, removal, {"op": "replace", "path": "displayName", "value": "Another name"}, status=400)
+    provider.send("PUT", path_of(group), {"displayName": "admins"}, 409)
+    provider.patch(group, removal, {"op": "replace", "path": "displayName", "value": "admins"}, status=409)
     provider.patch(group, removal, {"op": "replace", "path": "active", "value": False}, status=400)
     provider.patch(group, {"op": "replace", "path": "members", "value": [{"value": "999999"}]}, status=400)
     assert provider.send("GET", path_of(group)) == group

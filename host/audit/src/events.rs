@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use chrono::Utc;
-use lakewarden_policies::{Error, ErrorClass, Restriction, Result};
+use lakewarden_policies::{Error, ErrorClass, Mask, Restriction, Result};
 
 use crate::observer::{Check, Decided, Finished};
 use crate::record::{Access, Action, Event, Failure, Outcome};
@@ -36,13 +36,16 @@ fn access(Check { verdict, restrictions }: &Check) -> Access {
     let (mut access, object) = (Access::default(), verdict.object());
     (access.object, access.kind) = (object.full_name().to_string(), object.kind().to_string());
     (access.principal, access.privilege) = (verdict.principal().as_str().to_owned(), verdict.privilege().to_string());
-    access.allowed = verdict.is_allowed();
+    (access.id, access.allowed) = (Some(object.id.0), verdict.is_allowed());
     access.reasons.extend(verdict.missing().map(|missing| format!("lacks {} on {}", missing.privilege, missing.on)));
     access.reasons.extend(verdict.reasons().iter().map(ToString::to_string));
     access.reasons.dedup();
     for each in restrictions {
         access.row_filters.extend(each.filters.iter().map(named));
-        access.column_masks.extend(each.masks.iter().map(|mask| format!("{}: {}", mask.column, named(&mask.with))));
+        for Mask { column, with } in &each.masks {
+            let remark = if with.shows_value() { " (not applied)" } else { "" };
+            access.column_masks.push(format!("{column}: {}{remark}", named(with)));
+        }
     }
     access
 }

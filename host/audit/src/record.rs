@@ -77,6 +77,9 @@ impl Origin {
 #[serde(default)]
 pub struct Access {
     pub object: String,
+    /// It stays the same over a rename.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub id: Option<i64>,
     pub kind: String,
     pub privilege: String,
     /// Inside a view or function, its owner.

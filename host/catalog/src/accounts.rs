@@ -10,6 +10,7 @@ use serde_json::{Map, Value};
 use crate::caller::Caller;
 use crate::managed::require_unmanaged;
 use crate::principals::drop_principal;
+use crate::renaming::require_renamable;
 
 const MAX_PROFILE_BYTES: usize = 64 << 10;
 
@@ -26,6 +27,7 @@ fn is_account(principal: &Principal, kind: AccountKind) -> bool {
 
 pub fn changes(old: &Account, new: &Account) -> Vec<String> {
     let mut changes = vec![format!("{} is {}", new.name, if new.active { "active" } else { "deactivated" })];
+    changes.extend((old.name != new.name).then(|| format!("rename {} to {}", old.name, new.name)));
     for (verb, with, without) in [("add", new, old), ("remove", old, new)] {
         let members = with.members.iter().filter(|(id, _)| !without.members.contains_key(id));
         changes.extend(members.map(|(_, member)| format!("{verb} the member {member}")));
@@ -34,7 +36,7 @@ pub fn changes(old: &Account, new: &Account) -> Vec<String> {
 }
 
 pub fn list_accounts(caller: &Caller, kind: AccountKind, named: Option<String>) -> Result<Vec<Account>> {
-    caller.require_admin()?;
+    caller.require_account_admin()?;
     let mut found = match named.map(|name| Name::of_principal(&name)) {
         Some(Ok(name)) => caller.store().principal_named(&name)?.into_iter().collect(),
         Some(Err(_)) => Vec::new(),
@@ -53,7 +55,7 @@ pub fn find_account(caller: &Caller, kind: AccountKind, id: i64) -> Result<Accou
 }
 
 pub fn create_account(caller: &Caller, kind: AccountKind, name: &str) -> Result<i64> {
-    caller.require_admin()?;
+    caller.require_account_admin()?;
     Ok(caller.store().create_principal(Name::of_principal(name)?, principal_kind(kind))?.id.0)
 }
 
@@ -67,8 +69,10 @@ pub fn edit_account(
     let old = as_account(caller.store(), &principal)?;
     let mut new = old.clone();
     edit(&mut new)?;
-    if Name::of_principal(&new.name)? != principal.name {
-        bail!(UnsupportedStatement, "A principal cannot be renamed: filters and masks may hold its name as text.");
+    let name = Name::of_principal(&new.name)?;
+    if name != principal.name {
+        require_renamable(store, &principal, &name, false)?;
+        principal.name = name;
     }
     if serde_json::json!(new.profile).to_string().len() > MAX_PROFILE_BYTES {
         bail!(LimitExceeded, "A principal's profile may have at most {} KiB.", MAX_PROFILE_BYTES >> 10);
@@ -78,7 +82,14 @@ pub fn edit_account(
     } else if !principal.is_group() && !new.members.is_empty() {
         bail!(InvalidArgument, "Only a group has members.");
     }
-    principal.deactivated = !new.active;
+    if new.active && principal.deactivated_by_files {
+        require_unmanaged(
+            store,
+            Item::Principal(principal.id),
+            format_args!("that {} is deactivated", principal.name),
+        )?;
+    }
+    (principal.deactivated, principal.deactivated_by_files) = (!new.active, false);
     store.put_principal(&principal)?;
     store.put_profile(principal.id, &new.profile)?;
     if !old.members.keys().eq(new.members.keys()) {
@@ -110,7 +121,7 @@ pub fn drop_account(caller: &Caller, kind: AccountKind, id: i64) -> Result<()> {
 }
 
 fn account_holder(caller: &Caller, kind: AccountKind, id: i64) -> Result<Arc<Principal>> {
-    caller.require_admin()?;
+    caller.require_account_admin()?;
     let id = PrincipalId(id);
     match caller.store().holds_principal(id)?.then(|| caller.store().principal(id)).transpose()? {
         Some(principal) if is_account(&principal, kind) => Ok(principal),
@@ -138,7 +149,6 @@ pub enum AccountKind {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Account {
     pub id: i64,
-    /// It cannot change, since filters and masks may hold it as text.
     pub name: String,
     pub active: bool,
     /// Whatever else the provider wants kept. No decision reads it.

@@ -9,21 +9,25 @@ use lakewarden_sql::{Member, Target};
 use super::resolve::complete;
 use crate::caller::Caller;
 use crate::dependents::refuse_breaking_rename;
+use crate::grants::replace_grant;
 use crate::managed::require_unmanaged;
 use crate::placement::require_unreserved;
 use crate::principals::require_member;
 
 pub fn new_owner(caller: &Caller, object: &Securable, name: &Name) -> Result<PrincipalId> {
     let owner = caller.store().require_principal(name)?.id;
-    if object.kind() == Kind::Workspace {
-        bail!(InvalidArgument, "Workspaces belong to admins.");
+    if object.kind() == Kind::Metastore && owner == ACCOUNT_USERS {
+        bail!(InvalidArgument, "That would let everyone manage every object. Name a smaller group.");
     }
     // A group may be free of its member's filters and masks.
-    if object.kind() == Kind::Share && owner != caller.decider().principal().id && !caller.decider().acts_as(ADMINS) {
+    if object.kind() == Kind::Share
+        && owner != caller.decider().principal().id
+        && !caller.decider().is_metastore_admin()?
+    {
         bail!(PermissionDenied, "The {object} reads as its owner, so only admins may hand it to {name}.");
     }
     let runs_as_owner = object.body().is_some() || object.kind() == Kind::MaterializedView;
-    if runs_as_owner && !caller.decider().acts_as(owner) && !caller.decider().acts_as(ADMINS) {
+    if runs_as_owner && !caller.decider().acts_as(owner) && !caller.decider().is_metastore_admin()? {
         bail!(
             PermissionDenied,
             "The {object} runs with its owner's rights, so only admins may hand it to {name}. You may take it, or give it to a group of yours."
@@ -83,11 +87,17 @@ pub fn admit_members(store: &Transaction, workspace: &Securable, members: &[Memb
     members.iter().try_for_each(|member| {
         let member = require_member(store, member)?;
         if admit {
-            return store.add_grant(workspace.id, member.id, grant);
+            return replace_grant(store, workspace, member.id, grant);
         }
         let what = format_args!("that {} is in {workspace}", member.name);
-        require_unmanaged(store, Item::Grant(workspace.id, member.id, grant), what)?;
-        store.remove_grant(workspace.id, member.id, grant)
+        store
+            .grants(workspace.id, member.id)?
+            .into_iter()
+            .filter(|held| Grant { until: None, ..*held } == grant)
+            .try_for_each(|held| {
+                require_unmanaged(store, Item::Grant(workspace.id, member.id, held), what)?;
+                store.remove_grant(workspace.id, member.id, held)
+            })
     })
 }
 

@@ -81,7 +81,11 @@ impl Caller {
         self.accept(self.decider().check(R::PRIVILEGE, object)?)
     }
 
-    pub fn admin(&self) -> Result<Authorized<right::Admin>> {
+    pub fn account_admin(&self) -> Result<Authorized<right::AccountAdmin>> {
+        self.accept(self.decider().may_manage_account()?)
+    }
+
+    pub fn metastore_admin(&self) -> Result<Authorized<right::MetastoreAdmin>> {
         self.authorize_on(&self.load(METASTORE)?)
     }
 

@@ -8,6 +8,7 @@ use lakewarden_audit::Recorder;
 use lakewarden_metastore::Transaction;
 use lakewarden_policies::*;
 
+use crate::requests::request_for;
 use crate::settings::Settings;
 
 /// It can decide and read the metastore, and it can open no table.
@@ -38,6 +39,7 @@ impl Caller {
         if decider.principal().is_group() {
             bail!(InvalidArgument, "{} is a group. Act as one of its members.", settings.principal);
         }
+        store.set_author(&settings.principal);
         let entry = decider.enter()?;
         if !entry.is_allowed() {
             recorder.record(&entry, &[]);
@@ -54,7 +56,12 @@ impl Caller {
         Ok(Self::new(store, owner, settings.into(), Recorder::unobserved()))
     }
 
-    fn new(store: Arc<Transaction>, decider: Decider, settings: Arc<Settings>, recorder: Arc<Recorder>) -> Self {
+    fn new(
+        store: Arc<Transaction>,
+        decider: impl Into<Arc<Decider>>,
+        settings: Arc<Settings>,
+        recorder: Arc<Recorder>,
+    ) -> Self {
         Self {
             store,
             decider: decider.into(),
@@ -68,13 +75,18 @@ impl Caller {
 
     /// The same version of the metastore as someone else sees it, with nothing recorded.
     pub fn unobserved_as(&self, principal: PrincipalId) -> Result<Self> {
-        let decider = self.decider.as_principal(principal)?;
+        Ok(self.unobserved_with(self.decider.as_principal(principal)?.into()))
+    }
+
+    /// As [`Caller::unobserved_as`], for a recipient or in another workspace.
+    pub fn unobserved_with(&self, decider: Arc<Decider>) -> Self {
         let settings = Settings {
             principal: decider.principal().name.clone(),
+            workspace: decider.workspace().name.clone(),
             objects: Arc::default(),
             ..Settings::clone(&self.settings)
         };
-        Ok(Self::new(self.store.clone(), decider, settings.into(), Recorder::unobserved()))
+        Self::new(self.store.clone(), decider, settings.into(), Recorder::unobserved())
     }
 
     /// The same statement, as the owner of a materialized view with this query.
@@ -120,14 +132,24 @@ impl Caller {
     /// Records a verdict, and stops at a denial.
     pub fn enforce(&self, verdict: Verdict) -> Result<()> {
         self.recorder.record(&verdict, &[]);
-        verdict.require()
+        verdict.require().map_err(|mut error| {
+            error
+                .message
+                .extend(request_for(self, &verdict).map(|request| format!("\nTo ask for that, run: {request}")));
+            error
+        })
     }
 
     pub fn require(&self, privilege: Privilege, on: &Securable) -> Result<()> {
         self.enforce(self.decider.check(privilege, on)?)
     }
 
-    pub fn require_admin(&self) -> Result<()> {
+    /// For principals, their tokens and statements, and workspaces.
+    pub fn require_account_admin(&self) -> Result<()> {
+        self.enforce(self.decider.may_manage_account()?)
+    }
+
+    pub fn require_metastore_admin(&self) -> Result<()> {
         self.require_on_metastore(Privilege::Manage)
     }
 

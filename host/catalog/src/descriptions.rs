@@ -37,7 +37,7 @@ pub fn credential_name(caller: &Caller, location: &ExternalLocation) -> Result<S
 pub fn inspectable_principal(caller: &Caller, name: &Name) -> Result<Arc<Principal>> {
     let principal = caller.store().require_principal(name)?;
     if !caller.decider().acts_as(principal.id) {
-        caller.require_admin()?;
+        caller.require_account_admin()?;
     }
     Ok(principal)
 }

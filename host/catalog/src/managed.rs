@@ -33,6 +33,7 @@ pub fn refuse_undoing_files(store: &Transaction, old: &Securable, new: &Object) 
         |differs: bool, item: Item, what: &dyn Display| changed.extend(differs.then(|| (item, what.to_string())));
     note(old.owner != new.owner, Item::Owner(id), &"the owner");
     note(old.bindings() != new.bindings(), Item::Bindings(id), &"the bindings");
+    note(old.kind() == Kind::Workspace && old.properties != new.properties, Item::Object(id), &"the default catalog");
     note(old.row_filter != new.row_filter, Item::RowFilter(id), &"the row filter");
     note(old.kind() == Kind::Function && old.object() != new, Item::Object(id), &"the definition");
     note(old.kind().is_for_sharing() && old.details != new.details, Item::Object(id), &"the definition");

@@ -102,7 +102,7 @@ pub(crate) fn require_protection_to_move(caller: &Caller, old: &Securable, new: 
     let after = store.rules_above(new)?;
     for rule in store.rules_above(old)? {
         // A rule that reaches both can still tell them apart, in ways that only its text shows.
-        if !caller.decider().acts_as(ADMINS) || (rule.forbids && after.iter().all(|other| other.id != rule.id)) {
+        if !caller.decider().is_metastore_admin()? || (rule.forbids && after.iter().all(|other| other.id != rule.id)) {
             bail!(
                 DependentObjects,
                 "The rule {} ({}) covers {old} where it is. Only admins may move it, and not out from under a forbid.",

@@ -39,8 +39,10 @@ pub fn place_of(caller: &Caller, create: &Create) -> Result<Option<Place>> {
     let (kind, mut path) = (create.target.kind, complete(&create.target, &caller.settings().schema)?);
     let Some(name) = path.0.pop() else { bail!(ParseSyntaxError, "The object needs a name.") };
     let parent_kind = kind.parent();
-    let parent =
-        caller.require_named(&Target { kind: parent_kind, name: path }, creation_privilege(&create.definition))?;
+    let parent = match kind {
+        Kind::Workspace => caller.require_account_admin().and_then(|()| caller.load(METASTORE))?,
+        _ => caller.require_named(&Target { kind: parent_kind, name: path }, creation_privilege(&create.definition))?,
+    };
     require_changeable(&parent)?;
     caller.refuse_if_foreign(&parent)?;
     require_unreserved(kind, &name)?;

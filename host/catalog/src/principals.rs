@@ -8,13 +8,14 @@ use lakewarden_sql::{Member, PrincipalChange};
 
 use crate::authorized::Authorized;
 use crate::done::Done;
-use crate::managed::{require_unmanaged, require_unnamed};
+use crate::managed::{refuse_undoing_files, require_unmanaged, require_unnamed};
+use crate::renaming::require_renamable;
 use crate::right;
 use crate::visibility::list_of;
 
 pub fn change_principal(
     store: &Transaction,
-    _: &Authorized<right::Admin>,
+    _: &Authorized<right::AccountAdmin>,
     kind: PrincipalKind,
     name: Name,
     change: PrincipalChange,
@@ -28,13 +29,23 @@ pub fn change_principal(
             let mut principal = store.create_principal(name, kind)?;
             principal.comment = comment;
             store.put_principal(&principal)?;
-            add_members(store, &principal, &members)?;
+            add_members(store, &principal, &members, None)?;
         }
         PrincipalChange::Drop { if_exists: true } if store.principal_named(&name)?.is_none() => {
             return Ok(Done::notice(format!("Skipped. There is no {kind} {name}.")));
         }
         PrincipalChange::Drop { .. } => drop_principal(store, &*existing()?)?,
-        PrincipalChange::AddMembers(members) => add_members(store, &*existing()?, &members)?,
+        PrincipalChange::AddMembers(members, until) => {
+            add_members(store, &*existing()?, &members, until)?;
+            // It may have put an end to a membership that had none.
+            store.require_an_admin()?;
+        }
+        PrincipalChange::Rename { to, force } => {
+            let mut principal = Arc::unwrap_or_clone(existing()?);
+            require_renamable(store, &principal, &to, force)?;
+            principal.name = to;
+            store.put_principal(&principal)?;
+        }
         PrincipalChange::DropMembers(members) => {
             let group = existing()?;
             require_unmanaged(store, Item::Members(group.id), format_args!("the members of {name}"))?;
@@ -59,7 +70,10 @@ pub fn change_principal(
             if principal.is_group() {
                 bail!(InvalidArgument, "Users and service principals can be deactivated, and {name} is a group.");
             }
-            principal.deactivated = !active;
+            if active && principal.deactivated_by_files {
+                require_unmanaged(store, Item::Principal(principal.id), format_args!("that {name} is deactivated"))?;
+            }
+            (principal.deactivated, principal.deactivated_by_files) = (!active, false);
             store.put_principal(&principal)?;
             store.require_an_admin()?;
         }
@@ -90,12 +104,12 @@ pub(crate) fn require_member(store: &Transaction, Member { kind, name }: &Member
     Ok(principal)
 }
 
-fn add_members(store: &Transaction, group: &Principal, members: &[Member]) -> Result<()> {
+fn add_members(store: &Transaction, group: &Principal, members: &[Member], until: Option<Until>) -> Result<()> {
     if !group.is_group() && !members.is_empty() {
         bail!(InvalidArgument, "{} is a {}, and only a group has members.", group.name, group.kind);
     }
     require_unmanaged(store, Item::Members(group.id), format_args!("the members of {}", group.name))?;
-    members.iter().try_for_each(|member| store.add_member(group.id, require_member(store, member)?.id))
+    members.iter().try_for_each(|member| store.add_member_until(group.id, require_member(store, member)?.id, until))
 }
 
 pub(crate) fn drop_principal(store: &Transaction, principal: &Principal) -> Result<()> {
@@ -109,11 +123,35 @@ pub(crate) fn drop_principal(store: &Transaction, principal: &Principal) -> Resu
     let (owned, scopes) =
         (load(store.owned_by(principal.id)?)?, load(store.users_of(&Reference::Principal(principal.id))?)?);
     if !owned.is_empty() {
-        bail!(DependentObjects, "{name} owns {}. Give them another owner with ALTER … OWNER TO.", list_of(&owned));
+        bail!(
+            DependentObjects,
+            "{name} owns {}. Give them another owner with ALTER … OWNER TO, or REASSIGN OWNED.",
+            list_of(&owned)
+        );
     }
     if !scopes.is_empty() {
         bail!(DependentObjects, "A policy on {} names {name}. Replace or drop it first.", list_of(&scopes));
     }
     store.delete_principal(principal.id)?;
     store.require_an_admin()
+}
+
+pub fn reassign_owned(
+    store: &Transaction,
+    _: &Authorized<right::MetastoreAdmin>,
+    from: &Name,
+    to: &Name,
+) -> Result<Done> {
+    let (old, owner) = (store.require_principal(from)?.id, store.require_principal(to)?.id);
+    if old == ADMINS {
+        bail!(InvalidArgument, "What admins own is handed over one by one, with ALTER … OWNER TO.");
+    }
+    let owned = store.owned_by(old)?;
+    for id in &owned {
+        let object = Securable::load(store, *id)?;
+        let new = Object { owner, ..object.object().clone() };
+        refuse_undoing_files(store, &object, &new)?;
+        store.put_object(&new)?;
+    }
+    Ok(Done::notice(format!("{to} now owns {} object(s) of {from}.", owned.len())))
 }

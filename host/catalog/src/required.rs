@@ -60,6 +60,8 @@ pub fn authorize_change(caller: &Caller, target: &Target, change: &Change) -> Re
     };
     caller.accept(match change {
         Change::Bind { .. } | Change::Unbind { .. } => caller.decider().may_rebind(&object)?,
+        // Admins can always appoint another metastore admin.
+        Change::Owner(_) if object.id == METASTORE && !manage.is_allowed() => caller.decider().may_manage_account()?,
         Change::Tags { .. } => or_else(Privilege::ApplyTag)?,
         Change::Comment { .. } if object.kind() == Kind::Table => or_else(Privilege::Modify)?,
         Change::Comment { .. }
@@ -71,6 +73,7 @@ pub fn authorize_change(caller: &Caller, target: &Target, change: &Change) -> Re
         | Change::DropPolicy { .. }
         | Change::Admit(_)
         | Change::Expel(_)
+        | Change::DefaultCatalog(_)
         | Change::ViewBody(_)
         | Change::Credential(_)
         | Change::UseCredential(_)

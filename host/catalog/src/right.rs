@@ -33,5 +33,7 @@ rights! {
     Manage = Manage;
     CreateTable = CreateTable;
     /// Managing the metastore itself.
-    Admin = Manage;
+    MetastoreAdmin = Manage;
+    /// Managing principals and workspaces.
+    AccountAdmin = Manage;
 }

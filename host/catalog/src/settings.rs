@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use lakewarden_audit::Origin;
-use lakewarden_policies::{FullName, Name, Result};
+use lakewarden_policies::{DEFAULT_CATALOG, Facts, FullName, Kind, METASTORE, Name, Result};
 use lakewarden_sql::Prepared;
 
 use crate::credentials::{RecipientCredential, UserCredential};
@@ -30,6 +30,15 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// Goes to the workspace's default catalog, if it has one.
+    pub fn enter_default_catalog(&mut self, facts: &dyn Facts) -> Result<()> {
+        let workspace = facts.child(METASTORE, Kind::Workspace, &self.workspace)?;
+        if let Some(catalog) = workspace.as_ref().and_then(|workspace| workspace.properties.get(DEFAULT_CATALOG)) {
+            self.schema = FullName(vec![Name::new(catalog)?, Name::new("default")?]);
+        }
+        Ok(())
+    }
+
     pub fn new(principal: Name, workspace: Name) -> Result<Self> {
         let schema = FullName::parse("main.default")?;
         Ok(Self {

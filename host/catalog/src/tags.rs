@@ -4,6 +4,7 @@ use lakewarden_metastore::{Reference, Transaction};
 use lakewarden_policies::*;
 
 use crate::caller::Caller;
+use crate::governed_tags::require_may_assign;
 use crate::managed::file_reading_tag;
 
 /// The scopes whose policies or rules read this key on the table.
@@ -26,9 +27,10 @@ pub fn set_tags(
     }
     let tags = object.tags_mut(column.as_ref())?;
     for (key, value) in changes {
+        require_may_assign(caller, &key, value.as_deref())?;
         let scopes = scopes_reading_tag(caller.store(), target, &key)?;
         if let Some(place) = file_reading_tag(caller.store(), target, &key, &scopes)? {
-            caller.require_admin().map_err(|error| {
+            caller.require_metastore_admin().map_err(|error| {
                 error.class.error(format_args!("A policy file ({place}) reads the tag {key}, and {}", error.message))
             })?;
         }

@@ -7,7 +7,7 @@ use crate::authorized::Authorized;
 use crate::done::Done;
 use crate::right;
 
-pub fn take_over(store: &Transaction, _: &Authorized<right::Admin>, with_tokens: bool) -> Result<Done> {
+pub fn take_over(store: &Transaction, _: &Authorized<right::AccountAdmin>, with_tokens: bool) -> Result<Done> {
     if !store.is_restored()? {
         bail!(InvalidArgument, "This home was not restored from a backup, or has taken over already.");
     }

@@ -81,7 +81,11 @@ fn world() -> Contents {
                     .add_grant(
                         table.id,
                         ids[below(6)],
-                        Grant { effect: if below(6) == 0 { Effect::Deny } else { Effect::Allow }, privilege },
+                        Grant {
+                            effect: if below(6) == 0 { Effect::Deny } else { Effect::Allow },
+                            privilege,
+                            until: None,
+                        },
                     )
                     .unwrap();
             }

@@ -5,16 +5,18 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use lakewarden_catalog::{
-    Authorized, Done, Settings, authorize_change, authorize_maintenance, authorize_schema_change, change_grants,
-    change_principal, drop_object, right, take_over,
+    Authorized, Done, Settings, answer_request, authorize_change, authorize_maintenance, authorize_schema_change,
+    change_governed_tag, change_grants, change_principal, drop_object, reassign_owned, request_access, right,
+    take_over,
 };
 use lakewarden_policies::*;
 use lakewarden_query::{store_current_columns, verified_query};
-use lakewarden_sql::{Impact, Statement, Target, parse};
+use lakewarden_sql::{Impact, Statement, Steward, Target, parse};
 use lakewarden_storage::Abandoned;
 
 use crate::commands::alter::alter;
 use crate::commands::alter_schema::alter_schema;
+use crate::commands::classify::{CLASSIFY_COLUMNS, classify};
 use crate::commands::copy::{copy_into, copy_to, import};
 use crate::commands::create::create;
 use crate::commands::insert::insert;
@@ -130,28 +132,41 @@ pub(crate) async fn dispatch(
         // It needs management of the dropped table, and CREATE TABLE.
         Statement::Undrop(which) => undrop(context.stores(), &which)?,
         Statement::Purge { dry_run } => {
-            caller.require_admin()?;
+            caller.require_metastore_admin()?;
 
             let audited = context.audit()?;
             let abandoned = Abandoned::find(&context.stores().resources().home, false)?;
             return purge(context, audited, context.store().expired(false)?, abandoned, dry_run).await;
         }
         Statement::Principal { kind, name, change } => {
-            change_principal(context.store(), &caller.admin()?, kind, name, change)?
+            change_principal(context.store(), &caller.account_admin()?, kind, name, change)?
         }
         Statement::Sharing(statement) => return Box::pin(run_sharing(context, *statement)).await,
         // Others' tokens are for admins.
         Statement::CreateToken(token) => return create_token(caller, token),
         Statement::DropToken(id) => drop_token(caller, id)?,
-        Statement::TakeOver { with_tokens } => take_over(context.store(), &caller.admin()?, with_tokens)?,
+        Statement::TakeOver { with_tokens } => take_over(context.store(), &caller.account_admin()?, with_tokens)?,
         Statement::Propagate { key, propagates } => {
-            caller.require_admin()?;
+            caller.require_metastore_admin()?;
             context.store().set_propagating(&key, propagates).map(|()| Done::default())?
         }
         Statement::Create(new) => Box::pin(create(context, new)).await?,
-        Statement::Grant { effect, privileges, on, principals } => {
-            change_grants(caller, effect, &privileges, &caller.authorize(&on)?, &principals)?
+        Statement::Grant { effect, privileges, on, principals, until } => {
+            change_grants(caller, effect, &privileges, &caller.authorize(&on)?, &principals, until)?
         }
+        // It needs only that the object is visible. Approving needs what granting does.
+        Statement::Steward(Steward::Request { privileges, on, seconds, comment }) => {
+            request_access(caller, &privileges, &on, seconds, comment)?
+        }
+        Statement::Steward(Steward::Answer { number, approves }) => answer_request(caller, number, approves)?,
+        Statement::Steward(Steward::Reassign { from, to }) => {
+            reassign_owned(context.store(), &caller.metastore_admin()?, &from, &to)?
+        }
+        Statement::Steward(Steward::Tag { key, change }) => {
+            change_governed_tag(context.store(), &caller.metastore_admin()?, key, change)?
+        }
+        // It needs SELECT on each table, and what tagging it does.
+        Statement::Classify { scope, dry_run } => return Box::pin(classify(context, &scope, dry_run)).await,
         Statement::Drop { target, if_exists, cascade } => match caller.authorize::<right::Manage>(&target) {
             Ok(object) => {
                 store_current_columns(binder, &object).await?;
@@ -209,6 +224,7 @@ pub(crate) async fn result_columns(context: &StatementContext, text: &str) -> Re
         (Statement::CreateToken(_), _) => text_columns(&TOKEN_COLUMNS),
         (Statement::Sharing(_), Impact::WritesAndReports) => text_columns(&LINK_COLUMNS),
         (Statement::Purge { .. }, _) => text_columns(&PURGE_COLUMNS),
+        (Statement::Classify { .. }, _) => text_columns(&CLASSIFY_COLUMNS),
         (Statement::Sync { .. }, _) => text_columns(&SYNC_COLUMNS),
         (Statement::ValidateLocation(_) | Statement::ValidateCredential { .. }, _) => text_columns(&VALIDATE_COLUMNS),
         (other, Impact::Reads) => {

@@ -80,6 +80,11 @@ impl Rows {
         }
     }
 
+    /// Ends the query because the reader has all the rows that it wants. The audit does not call that a cancel.
+    pub fn enough(self) {
+        self.recorder.finished(self.taken, None);
+    }
+
     pub fn schema(&self) -> SchemaRef {
         self.schema.clone()
     }

@@ -52,9 +52,11 @@ impl Session {
     }
 
     fn new(engine: Engine, principal: Name, workspace: Name) -> Result<Self> {
+        let mut settings = Settings::new(principal, workspace)?;
+        settings.enter_default_catalog(&engine.metastore.read()?)?;
         Ok(Self {
             engine,
-            settings: Settings::new(principal, workspace)?.into(),
+            settings: settings.into(),
             transaction: None,
             own_changes: 0,
             is_atomic: false,
@@ -143,10 +145,15 @@ impl Session {
         self.run(without_secrets(&text), Request::Built(statement.into())).await
     }
 
-    /// Fails unless the principal holds this privilege on the metastore. `action` is the audit's name for what it is for.
+    /// Fails unless the principal holds this privilege on the metastore, where `Manage` stands for being in `admins`.
+    ///
+    /// `action` is the audit's name for what it is for.
     pub async fn require(&self, privilege: Privilege, action: &str) -> Result<()> {
         self.call(action, format!("-- {action}"), false, move |context| async move {
-            context.caller().require_on_metastore(privilege)
+            match privilege {
+                Privilege::Manage => context.caller().require_account_admin(),
+                other => context.caller().require_on_metastore(other),
+            }
         })
         .await
     }

@@ -173,7 +173,11 @@ async fn attempt(
     added_columns: Vec<Name>,
 ) -> Result<Reply> {
     if let Some(switched) = switch_identity(&statement, settings) {
-        let switched = Arc::new(switched?);
+        let mut switched = switched?;
+        if matches!(statement, Statement::SetWorkspace(_)) {
+            switched.enter_default_catalog(&*unit.store)?;
+        }
+        let switched = Arc::new(switched);
         StatementContext::begin(engine, &switched, unit, recorder)?.audit()?;
         *settings = switched;
         return Ok(Reply::Done(Done::default()));
@@ -185,7 +189,7 @@ async fn attempt(
     let mut reply = dispatch(&context, settings, statement).await.map_err(without_syntax_place)?;
     if context.is_in_transaction()
         && context.store().staged_changes().is_none()
-        && context.caller().require_admin().is_err()
+        && context.caller().require_account_admin().is_err()
     {
         bail!(
             LimitExceeded,

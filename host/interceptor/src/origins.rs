@@ -10,7 +10,7 @@ use datafusion::common::{Column, DFSchema, NullEquality, TableReference};
 use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::utils::{grouping_set_to_exprlist, split_conjunction};
 use datafusion::logical_expr::{
-    BinaryExpr, Distinct, Expr, JoinType, LogicalPlan, Operator, ScalarUDF, Subquery, TableScan,
+    BinaryExpr, Case, Distinct, Expr, JoinType, LogicalPlan, Operator, ScalarUDF, Subquery, TableScan,
 };
 
 use super::function::SqlFunction;
@@ -65,7 +65,15 @@ pub struct Origins {
 
 impl Origins {
     pub fn of(plan: &LogicalPlan, files: &[Arc<dyn TableProvider>]) -> Self {
-        let mut walk = Walk { files, ..Walk::default() };
+        Self::by(Walk { files, ..Walk::default() }, plan)
+    }
+
+    /// As [`Origins::of`], without the branches of a `CASE` that the reader's identity has ruled out. That is no lineage, which is for all readers.
+    pub fn for_reader(plan: &LogicalPlan) -> Self {
+        Self::by(Walk { skips_dead_branches: true, ..Walk::default() }, plan)
+    }
+
+    fn by(mut walk: Walk, plan: &LogicalPlan) -> Self {
         Self { outputs: walk.plan(plan, None), touched: walk.touched, restricted: walk.restricted }
     }
 }
@@ -108,6 +116,7 @@ struct Walk<'a> {
     touched: Set,
     restricted: BTreeSet<Source>,
     readings: usize,
+    skips_dead_branches: bool,
     /// Set in what is walked repeatedly, or once for several uses. All readings there have the number 0.
     is_repeated: bool,
     /// The columns of the recursive query that is being walked, as far as they are known.
@@ -123,6 +132,34 @@ struct Walk<'a> {
 fn relation(name: &TableReference) -> Option<Source> {
     let TableReference::Full { catalog, schema, table } = name else { return None };
     Some(Source::Relation([catalog.clone(), schema.clone(), table.clone()]))
+}
+
+/// What a constant condition has not ruled out.
+fn live_parts(case: &Case) -> Vec<&Expr> {
+    let mut parts = Vec::new();
+    for (condition, result) in &case.when_then_expr {
+        match truth(condition) {
+            Some(true) => return [parts, vec![&**result]].concat(),
+            Some(false) => {}
+            None => parts.extend([&**condition, &**result]),
+        }
+    }
+    parts.into_iter().chain(case.else_expr.as_deref()).collect()
+}
+
+fn truth(condition: &Expr) -> Option<bool> {
+    use datafusion::logical_expr::Operator::{And, Eq, Or};
+    match condition {
+        Expr::Literal(datafusion::common::ScalarValue::Boolean(value), _) => *value,
+        Expr::Not(inner) => truth(inner).map(|value| !value),
+        Expr::BinaryExpr(both) => match both.op {
+            And => Some(truth(&both.left)? & truth(&both.right)?),
+            Or => Some(truth(&both.left)? | truth(&both.right)?),
+            Eq => Some(both.left.as_literal()?.try_as_str()?? == both.right.as_literal()?.try_as_str()??),
+            _ => None,
+        },
+        _ => None,
+    }
 }
 
 fn merged(mut into: Vec<Set>, other: Vec<Set>) -> Vec<Set> {
@@ -412,6 +449,12 @@ impl Walk<'_> {
         let mut found = Set::new();
         // The closure never fails.
         let _ = expr.apply(|part| {
+            if self.skips_dead_branches
+                && let Expr::Case(case @ Case { expr: None, .. }) = part
+            {
+                live_parts(case).into_iter().for_each(|live| found.extend(self.read_by(live, scope)));
+                return Ok(TreeNodeRecursion::Jump);
+            }
             let mut subquery = |query: &Subquery| self.subquery(query, scope).columns.into_iter().flatten();
             match part {
                 Expr::Column(column) => found.extend(scope.origins(column, false)),

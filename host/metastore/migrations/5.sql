@@ -33,3 +33,21 @@ CREATE TABLE changes (version INTEGER PRIMARY KEY, keys TEXT NOT NULL) STRICT;
 CREATE TABLE table_commits (object INTEGER PRIMARY KEY, version INTEGER NOT NULL, pending TEXT) STRICT;
 
 CREATE INDEX pending_commits ON table_commits (object) WHERE pending IS NOT NULL;
+
+-- Grants and memberships can end, at a time in Unix seconds. For a grant, which has it in its key, -1 stands for no end.
+ALTER TABLE members ADD COLUMN until INTEGER;
+ALTER TABLE grants RENAME TO endless_grants;
+CREATE TABLE grants (
+    object INTEGER NOT NULL REFERENCES objects ON DELETE CASCADE,
+    principal INTEGER NOT NULL REFERENCES principals ON DELETE CASCADE,
+    privilege TEXT NOT NULL,
+    denied INTEGER NOT NULL,
+    until INTEGER NOT NULL,
+    PRIMARY KEY (object, principal, privilege, denied, until)
+) STRICT, WITHOUT ROWID;
+INSERT INTO grants SELECT *, -1 FROM endless_grants;
+DROP TABLE endless_grants;
+CREATE INDEX grants_by_principal ON grants (principal);
+
+-- `record` holds the JSON of an access request. Its principal and its object may have been dropped.
+CREATE TABLE access_requests (number INTEGER PRIMARY KEY, record TEXT NOT NULL) STRICT;

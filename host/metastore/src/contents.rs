@@ -5,7 +5,7 @@ use lakewarden_policies::*;
 use serde::{Deserialize, Serialize};
 
 use crate::lookup::Lookup;
-use crate::record::Membership;
+use crate::record::{Membership, now};
 use crate::sqlite::Sqlite;
 use crate::{Item, Transaction};
 
@@ -13,8 +13,7 @@ use crate::{Item, Transaction};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Contents {
     pub principals: Vec<Arc<Principal>>,
-    /// A group, and a member of it.
-    pub members: Vec<(PrincipalId, PrincipalId)>,
+    pub members: Vec<GroupMember>,
     /// Parents come before their children.
     pub objects: Vec<Arc<Object>>,
     pub grants: Vec<(ObjectId, PrincipalId, Grant)>,
@@ -23,6 +22,9 @@ pub struct Contents {
     /// By hash.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub modules: BTreeMap<String, ModuleBytes>,
+    /// Which column was made from which. It comes from the audit's lineage, and only where invariants may need it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub flows: Vec<[(ObjectId, Name); 2]>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -45,8 +47,11 @@ impl From<ModuleBytes> for String {
 
 impl Transaction {
     pub fn contents(&self) -> Result<Contents> {
-        let mut members: Vec<_> =
-            self.find::<Membership>(Lookup::Memberships)?.iter().map(|it| (it.group, it.member)).collect();
+        let mut members: Vec<_> = self
+            .find::<Membership>(Lookup::Memberships)?
+            .iter()
+            .map(|it| GroupMember(it.group, it.member, it.until))
+            .collect();
         members.sort();
         let objects = self.objects()?;
         let hashes: BTreeSet<_> = objects.iter().filter_map(|object| Some(object.wasm()?.module.clone())).collect();
@@ -56,6 +61,7 @@ impl Transaction {
                 .map(|hash| self.module(&hash).map(|bytes| (hash, ModuleBytes(bytes))))
                 .collect::<Result<_>>()?,
             principals: self.principals()?,
+            flows: Vec::new(),
             members,
             objects,
             grants: self.sorted_grants(Lookup::Grants)?.iter().map(|it| (it.on, it.to, it.grant)).collect(),
@@ -72,7 +78,9 @@ impl Contents {
             self.objects.iter().map(|object| object.id.0).chain(self.principals.iter().map(|principal| principal.id.0));
         let copy = Transaction::locked(Sqlite::blank(ids.max().unwrap_or_default())?);
         self.principals.iter().try_for_each(|principal| copy.put_principal(principal))?;
-        self.members.iter().try_for_each(|(group, member)| copy.add_member(*group, *member))?;
+        self.members
+            .iter()
+            .try_for_each(|GroupMember(group, member, until)| copy.add_member_until(*group, *member, *until))?;
         let mut seen = BTreeSet::new();
         for object in &self.objects {
             if object.parent.is_some_and(|parent| !seen.contains(&parent)) || !seen.insert(object.id) {
@@ -109,9 +117,12 @@ impl Contents {
     pub fn facts(&self) -> MemoryFacts {
         let mut facts = MemoryFacts::default();
         self.principals.iter().for_each(|principal| facts.put_principal(Principal::clone(principal)));
-        self.members.iter().for_each(|(group, member)| facts.add_member(*group, *member));
+        let now = now();
+        let members = self.members.iter().filter(|member| Until::holds(member.2, now));
+        members.for_each(|GroupMember(group, member, _)| facts.add_member(*group, *member));
         self.objects.iter().for_each(|object| facts.put_object(object.clone()));
-        self.grants.iter().for_each(|(object, principal, grant)| facts.add_grant(*object, *principal, *grant));
+        let grants = self.grants.iter().filter(|(.., grant)| Until::holds(grant.until, now));
+        grants.for_each(|(object, principal, grant)| facts.add_grant(*object, *principal, *grant));
         self.rules.iter().for_each(|rule| facts.add_rule(rule.clone()));
         facts
     }

@@ -7,7 +7,7 @@ use crate::lookup::Lookup;
 use crate::record::{Change, Record};
 
 /// Each kind comes after those that it refers to. Profiles, secrets and modules come with their owners.
-const EVERYTHING: [Lookup; 13] = [
+const EVERYTHING: [Lookup; 14] = [
     Lookup::Principals,
     Lookup::Memberships,
     Lookup::Objects,
@@ -20,6 +20,7 @@ const EVERYTHING: [Lookup; 13] = [
     Lookup::FormerNamesLeftBy(i64::MAX),
     Lookup::DroppedToPurgeBy(i64::MAX),
     Lookup::TableCommits,
+    Lookup::AccessRequests,
     Lookup::Restored,
 ];
 
@@ -45,6 +46,7 @@ fn attached_to(record: &Record) -> Option<Lookup> {
         | Record::FormerName(_)
         | Record::Dropped(_)
         | Record::TableCommit(_)
+        | Record::AccessRequest(_)
         | Record::Restored(_) => None,
     }
 }

@@ -23,19 +23,19 @@ pub(crate) struct Index {
     pub(crate) version: i64,
     principals: Map<PrincipalId, Arc<Principal>>,
     principals_by_name: Map<Name, Arc<Principal>>,
-    groups: Map<PrincipalId, Arc<[PrincipalId]>>,
+    groups: Map<PrincipalId, Arc<[Membership]>>,
     objects: Map<ObjectId, Arc<Object>>,
     children: Map<(ObjectId, &'static str, Name), Arc<Object>>,
     /// In [`Granted::order`].
     grants: Map<ObjectId, Arc<[Granted]>>,
     rules: RulesByAnchor,
-    /// Versions share it for as long as no principal or membership changes.
+    /// Versions share it for as long as no principal or membership changes. It holds none that rest on a membership which ends.
     pub(crate) identities: Cache<PrincipalId, Arc<Identities>, RandomState>,
 }
 
 /// Whether an index holds such records. The change log names only those.
 pub(crate) fn holds(key: &Key) -> bool {
-    matches!(key, Key::Principal(_) | Key::Membership(_) | Key::Object(_) | Key::Grant(_) | Key::Rule(_))
+    matches!(key, Key::Principal(_) | Key::Membership(..) | Key::Object(_) | Key::Grant(_) | Key::Rule(_))
 }
 
 fn find<T: Stored>(view: &dyn View, lookup: Lookup) -> Result<Vec<T>> {
@@ -72,9 +72,7 @@ impl Index {
             version: view.version(),
             principals: Map::default(),
             principals_by_name: Map::default(),
-            groups: groups
-                .filter_map(|all| Some((all.first()?.member, all.iter().map(|it| it.group).collect::<Arc<_>>())))
-                .collect(),
+            groups: groups.filter_map(|all| Some((all.first()?.member, Arc::<[_]>::from(all)))).collect(),
             objects: Map::default(),
             children: Map::default(),
             grants: grants.filter_map(|all| Some((all.first()?.on, Arc::<[_]>::from(all)))).collect(),
@@ -93,7 +91,7 @@ impl Index {
         let Some(keys) = view.changed_since(self.version)? else { return Self::load(view) };
         let mut next = Self { version: view.version(), ..self.clone() };
         let (mut records, mut grantees) = (Vec::new(), BTreeMap::<_, BTreeSet<_>>::new());
-        if keys.iter().any(|key| matches!(key, Key::Principal(_) | Key::Membership(_))) {
+        if keys.iter().any(|key| matches!(key, Key::Principal(_) | Key::Membership(..))) {
             next.identities = no_identities();
         }
         if keys.iter().any(|key| matches!(key, Key::Rule(_))) {
@@ -109,9 +107,8 @@ impl Index {
                     next.objects.remove(&id).and_then(|old| next.children.remove(&place_of(&old)?));
                     records.extend(view.find(&Lookup::Object(id))?);
                 }
-                Key::Membership(Membership { member, .. }) => {
-                    let groups: Arc<[_]> =
-                        find::<Membership>(view, Lookup::GroupsOf(member))?.iter().map(|it| it.group).collect();
+                Key::Membership(_, member) => {
+                    let groups: Arc<[_]> = find::<Membership>(view, Lookup::GroupsOf(member))?.into();
                     if groups.is_empty() {
                         next.groups.remove(&member)
                     } else {
@@ -150,6 +147,12 @@ impl Index {
         self.children.get(&(parent, namespace, name.clone())).cloned()
     }
 
+    /// One that has ended counts for a while, since a transaction that began earlier may still see it.
+    pub(crate) fn has_membership_that_ends(&self, member: PrincipalId, now: i64) -> bool {
+        let ends = |it: &Membership| it.until.is_some_and(|until| until.seconds() > now - 86_400);
+        self.groups.get(&member).is_some_and(|groups| groups.iter().any(ends))
+    }
+
     /// In order of id.
     pub(crate) fn rules_at(&self, anchor: &FullName) -> Vec<Arc<Rule>> {
         self.rules.get(anchor).cloned().unwrap_or_default()
@@ -166,7 +169,7 @@ impl Index {
             }
             &Lookup::GroupsOf(member) => {
                 let groups = self.groups.get(&member).into_iter().flat_map(|groups| groups.iter());
-                groups.for_each(|&group| found(Record::Membership(Membership { group, member })));
+                groups.copied().map(Record::Membership).for_each(found);
             }
             Lookup::Object(id) => self.objects.get(id).cloned().map(Record::Object).into_iter().for_each(found),
             Lookup::Child { parent, namespace, name } => {

@@ -19,6 +19,7 @@ mod objects;
 mod postgres;
 mod principals;
 mod record;
+
 mod search;
 mod seed;
 mod snapshot;
@@ -31,7 +32,8 @@ mod uses;
 
 pub use contents::{Contents, ModuleBytes};
 pub use lookup::Within;
-pub use record::{Dropped, Item, RecipientToken, TableCommit, Token, digest, now};
+pub use record::{AccessRequest, Answer, Dropped, Item, RecipientToken, TableCommit, Token, digest, now};
+pub use search::has_words;
 pub use sqlite::FORMAT_VERSION;
 pub use store::Metastore;
 pub use system::{columns_in, is_system};

@@ -91,7 +91,7 @@ pub(crate) enum Lookup {
     TableCommit(ObjectId),
     TableCommits,
     PendingCommits,
-
+    AccessRequests,
     Restored,
 }
 
@@ -178,6 +178,7 @@ impl Lookup {
                 [Self::TableCommit(commit.table), Self::TableCommits].contains(self)
                     || (*self == Self::PendingCommits && commit.pending.is_some())
             }
+            Record::AccessRequest(_) => *self == Self::AccessRequests,
             Record::Restored(_) => *self == Self::Restored,
         };
         is_selected.then(|| record.clone())

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use lakewarden_policies::*;
 
 use crate::lookup::Lookup;
-use crate::record::{Granted, Key, Link, Module, Record, Secret, TableCommit, digest};
+use crate::record::{Granted, Key, Link, Module, Record, Secret, TableCommit, digest, now};
+use crate::transaction::with_stamps;
 use crate::{Reference, Transaction, is_system};
 
 impl Transaction {
@@ -25,7 +26,19 @@ impl Transaction {
         } else if object.kind() == Kind::Share {
             Share::require_name(&object.name)?;
         }
-        self.put(Record::Object(Arc::new(object.clone())))
+        self.put(Record::Object(Arc::new(self.stamped(object)?)))
+    }
+
+    /// Stamps the objects that differ from `before`, for a transaction without an author that has undone and redone much.
+    pub fn stamp_changes(&self, before: &[Arc<Object>], author: &Name) -> Result<()> {
+        let before: std::collections::HashMap<_, _> = before.iter().map(|object| (object.id, &**object)).collect();
+        for object in self.objects()? {
+            let old = before.get(&object.id).copied();
+            if old != Some(&*object) {
+                self.put(Record::Object(with_stamps(&object, old, author).into()))?;
+            }
+        }
+        Ok(())
     }
 
     /// Removes an object with its grants. Its children must be gone already.
@@ -37,7 +50,7 @@ impl Transaction {
             self.remember_dropped(&object)?;
             self.remember_name(&Securable::load(self, id)?)?;
         }
-        self.sorted_grants(Lookup::GrantsOn(id))?
+        self.find_even_ended(Lookup::GrantsOn(id))?
             .into_iter()
             .try_for_each(|granted| self.delete(Key::Grant(granted)))?;
         self.delete(Key::Object(id))
@@ -144,6 +157,13 @@ impl Transaction {
 
     pub fn remove_grant(&self, on: ObjectId, to: PrincipalId, grant: Grant) -> Result<()> {
         self.delete(Key::Grant(Granted { on, to, grant }))
+    }
+
+    /// Deletes the grants on an object to a principal that have ended.
+    pub fn remove_ended_grants(&self, on: ObjectId, to: PrincipalId) -> Result<()> {
+        let mut all = self.find_even_ended::<Granted>(Lookup::GrantsAmong(on, [to].into()))?;
+        all.retain(|granted| !Until::holds(granted.grant.until, now()));
+        all.into_iter().try_for_each(|granted| self.delete(Key::Grant(granted)))
     }
 
     pub fn grants_on(&self, object: ObjectId) -> Result<Vec<(PrincipalId, Grant)>> {

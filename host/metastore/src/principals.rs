@@ -1,12 +1,13 @@
-//! Principals and the members of groups.
+//! Principals, the members of groups, and requests for access.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use lakewarden_policies::*;
 
 use crate::Transaction;
 use crate::lookup::Lookup;
-use crate::record::{Key, Membership, Profile, Record};
+use crate::record::{AccessRequest, Key, Membership, Profile, Record};
 
 impl Transaction {
     pub fn create_principal(&self, name: Name, kind: PrincipalKind) -> Result<Principal> {
@@ -36,11 +37,13 @@ impl Transaction {
 
     /// Removes a principal with its grants and memberships. It must own nothing.
     pub fn delete_principal(&self, id: PrincipalId) -> Result<()> {
-        self.sorted_grants(Lookup::GrantsTo(id))?
+        self.find_even_ended(Lookup::GrantsTo(id))?
             .into_iter()
             .try_for_each(|granted| self.delete(Key::Grant(granted)))?;
         for lookup in [Lookup::GroupsOf(id), Lookup::MembersOf(id)] {
-            self.find(lookup)?.into_iter().try_for_each(|membership| self.delete(Key::Membership(membership)))?;
+            self.find_even_ended::<Membership>(lookup)?
+                .iter()
+                .try_for_each(|it| self.delete(Key::Membership(it.group, it.member)))?;
         }
         self.delete(Key::Principal(id))
     }
@@ -56,7 +59,18 @@ impl Transaction {
         members.iter().map(|it| self.principal(it.member)).collect::<Result<_>>().map(by_name)
     }
 
+    /// When each of the group's memberships ends, for those that do.
+    pub fn member_ends(&self, group: PrincipalId) -> Result<BTreeMap<PrincipalId, Until>> {
+        let members = self.find::<Membership>(Lookup::MembersOf(group))?;
+        Ok(members.iter().filter_map(|it| Some((it.member, it.until?))).collect())
+    }
+
     pub fn add_member(&self, group: PrincipalId, member: PrincipalId) -> Result<()> {
+        self.add_member_until(group, member, None)
+    }
+
+    /// It replaces the membership that there is.
+    pub fn add_member_until(&self, group: PrincipalId, member: PrincipalId, until: Option<Until>) -> Result<()> {
         if group == ACCOUNT_USERS || member == ACCOUNT_USERS {
             bail!(InvalidArgument, "`account users` is everyone. It takes no members and joins no group.");
         }
@@ -64,13 +78,13 @@ impl Transaction {
             let (group, member) = (self.principal(group)?, self.principal(member)?);
             bail!(InvalidArgument, "Adding {} to {} would make a cycle of groups.", member.name, group.name);
         }
-        self.put(Record::Membership(Membership { group, member }))
+        self.put(Record::Membership(Membership { group, member, until }))
     }
 
     /// Says whether it was a direct member.
     pub fn remove_member(&self, group: PrincipalId, member: PrincipalId) -> Result<bool> {
         let was_member = self.groups_of(member)?.contains(&group);
-        self.delete(Key::Membership(Membership { group, member })).map(|()| was_member)
+        self.delete(Key::Membership(group, member)).map(|()| was_member)
     }
 
     /// What an identity provider has said of a principal.
@@ -82,14 +96,16 @@ impl Transaction {
         self.put(Record::Profile(Profile { principal: id, fields: profile.clone() }))
     }
 
-    /// Fails when no active user or service principal is left in `admins`, which nobody could then repair.
+    /// Fails when no active user or service principal is left in `admins` for good, which nobody could then repair.
     pub fn require_an_admin(&self) -> Result<()> {
-        let mut pending = self.members(ADMINS)?;
-        while let Some(member) = pending.pop() {
+        let mut pending = vec![ADMINS];
+        while let Some(id) = pending.pop() {
+            let member = self.principal(id)?;
             if !member.is_group() && !member.deactivated {
                 return Ok(());
             }
-            pending.extend(self.members(member.id)?);
+            let members = self.find::<Membership>(Lookup::MembersOf(id))?;
+            pending.extend(members.iter().filter(|it| it.until.is_none()).map(|it| it.member));
         }
         bail!(InvalidArgument, "That would leave nobody in admins. Add another admin first.")
     }
@@ -98,4 +114,23 @@ impl Transaction {
 fn by_name(mut principals: Vec<Arc<Principal>>) -> Vec<Arc<Principal>> {
     principals.sort_by(|left, right| left.name.cmp(&right.name));
     principals
+}
+
+/// Their requests for access.
+impl Transaction {
+    /// In order of number.
+    pub fn access_requests(&self) -> Result<Vec<AccessRequest>> {
+        let mut requests: Vec<_> =
+            self.find::<Box<AccessRequest>>(Lookup::AccessRequests)?.into_iter().map(|request| *request).collect();
+        requests.sort_by_key(|request| request.number);
+        Ok(requests)
+    }
+
+    pub fn put_access_request(&self, request: AccessRequest) -> Result<()> {
+        self.put(Record::AccessRequest(request.into()))
+    }
+
+    pub fn delete_access_request(&self, number: i64) -> Result<()> {
+        self.delete(Key::AccessRequest(number))
+    }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use lakewarden_policies::{FullName, Grant, Name, Object, ObjectId, Principal, PrincipalId, Rule};
+use lakewarden_policies::{FullName, Grant, Name, Object, ObjectId, Principal, PrincipalId, Privilege, Rule, Until};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -23,7 +23,8 @@ pub fn digest(bytes: &[u8]) -> String {
 pub(crate) enum Key {
     Principal(PrincipalId),
     Profile(PrincipalId),
-    Membership(Membership),
+    /// A group, and a member.
+    Membership(PrincipalId, PrincipalId),
     Object(ObjectId),
     Secret(ObjectId),
     Grant(Granted),
@@ -36,6 +37,7 @@ pub(crate) enum Key {
     FormerName(FullName, ObjectId),
     Dropped(ObjectId),
     TableCommit(ObjectId),
+    AccessRequest(i64),
     Restored,
 }
 
@@ -94,7 +96,7 @@ macro_rules! records {
 records! {
     Principal(principal: Arc<Principal>) => Key::Principal(principal.id),
     Profile(profile: Profile) => Key::Profile(profile.principal),
-    Membership(membership: Membership) => Key::Membership(*membership),
+    Membership(membership: Membership) => Key::Membership(membership.group, membership.member),
     Object(object: Arc<Object>) => Key::Object(object.id),
     Link(link: Link) => Key::Object(link.id),
     Secret(secret: Secret) => Key::Secret(secret.object),
@@ -108,7 +110,18 @@ records! {
     FormerName(former: FormerName) => Key::FormerName(former.name.clone(), former.table.id),
     Dropped(dropped: Box<Dropped>) => Key::Dropped(dropped.table.id),
     TableCommit(commit: TableCommit) => Key::TableCommit(commit.table),
+    AccessRequest(request: Box<AccessRequest>) => Key::AccessRequest(request.number),
     Restored(_restored: Restored) => Key::Restored,
+}
+
+impl Record {
+    pub(crate) fn until(&self) -> Option<Until> {
+        match self {
+            Self::Grant(granted) => granted.grant.until,
+            Self::Membership(membership) => membership.until,
+            _ => None,
+        }
+    }
 }
 
 /// What an identity provider has said of a principal.
@@ -122,6 +135,8 @@ pub(crate) struct Profile {
 pub(crate) struct Membership {
     pub(crate) group: PrincipalId,
     pub(crate) member: PrincipalId,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) until: Option<Until>,
 }
 
 /// Where an object is, for a lookup that need not read the whole object. It is never stored by itself.
@@ -148,7 +163,7 @@ pub(crate) struct Granted {
 impl Granted {
     /// Every reader sees grants in this order, so that the engine and a module give the same reasons.
     pub(crate) fn order(&self) -> impl Ord + use<> {
-        (self.on, self.to, self.grant.privilege.action(), self.grant.effect)
+        (self.on, self.to, self.grant.privilege.action(), self.grant.effect, self.grant.until)
     }
 }
 
@@ -173,6 +188,8 @@ pub enum Item {
     /// A file names it, so it must keep its name.
     NamedObject(ObjectId),
     NamedPrincipal(PrincipalId),
+    /// The table has matched this pattern for tags, and goes on matching it under any name.
+    Matched(ObjectId, String),
     /// A variable that was set on the command line, and its value.
     Variable(String, String),
 }
@@ -243,6 +260,29 @@ pub struct TableCommit {
     pub version: i64,
     /// Its commit to the table's log, until that is known to be there. Whoever opens the table must see to that first.
     pub pending: Option<String>,
+}
+
+/// Times are Unix seconds.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AccessRequest {
+    pub number: i64,
+    pub principal: PrincipalId,
+    pub object: ObjectId,
+    pub privileges: Vec<Privilege>,
+    /// How long the grant is to last from its approval.
+    pub seconds: Option<i64>,
+    pub comment: String,
+    pub made_at: i64,
+    pub answer: Option<Answer>,
+    /// It grows with each request that is made or answered, so that a receiver can be told of each change once.
+    pub turn: i64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Answer {
+    pub approves: bool,
+    pub by: Name,
+    pub at: i64,
 }
 
 /// It is there in a restored home that has not taken over.

@@ -4,6 +4,9 @@ use std::sync::Arc;
 
 use lakewarden_policies::{Object, ObjectId, PrincipalId, Result, Rule, Securable};
 
+use unicode_normalization::UnicodeNormalization;
+use unicode_normalization::char::is_combining_mark;
+
 use crate::Transaction;
 use crate::lookup::{Lookup, Within};
 use crate::record::Link;
@@ -20,6 +23,26 @@ pub(crate) fn searched_texts(object: &Object) -> [String; 4] {
         comments.map(String::as_str).collect(),
     ]
     .map(|texts| texts.join("\n"))
+}
+
+/// In lower case and without accents, as SQLite's search has them.
+pub(crate) fn words_of(text: &str) -> Vec<String> {
+    let plain: String = text.to_lowercase().nfd().filter(|letter| !is_combining_mark(*letter)).collect();
+    plain.split(|letter: char| !letter.is_alphanumeric()).filter(|word| !word.is_empty()).map(str::to_owned).collect()
+}
+
+/// Whether [`Transaction::search`] would find the object.
+pub fn has_words(object: &Object, words: &[&str], within: Within, as_prefixes: bool) -> bool {
+    let texts = searched_texts(object);
+    let texts: Vec<_> =
+        texts.iter().take(if within == Within::Name { 1 } else { usize::MAX }).map(|text| words_of(text)).collect();
+    words.iter().map(|word| words_of(word)).all(|phrase| {
+        let Some((last, first)) = phrase.split_last() else { return true };
+        let is_phrase = |run: &[String]| {
+            run.starts_with(first) && run.last().is_some_and(|own| own == last || as_prefixes && own.starts_with(last))
+        };
+        texts.iter().any(|text| text.windows(phrase.len()).any(is_phrase))
+    })
 }
 
 impl Transaction {

@@ -15,6 +15,9 @@ pub(crate) fn complete(transaction: &Transaction, format: usize) -> Result<()> {
         transaction.objects()?.into_iter().try_for_each(|object| transaction.put(Record::Object(object)))?;
         system::create(transaction)?;
     }
+    if format < 5 {
+        system::extend(transaction)?;
+    }
     Ok(())
 }
 

@@ -47,3 +47,22 @@ pub(crate) fn create(transaction: &Transaction) -> Result<()> {
     }
     Ok(())
 }
+
+/// Adds what format 5 has brought: the audit's last column, and the stock masks.
+pub(crate) fn extend(transaction: &Transaction) -> Result<()> {
+    let Some(audit) = Securable::find(transaction, Kind::Table, &FullName::parse("system.access.audit")?)? else {
+        bail!(MetastoreError, "The metastore lacks the catalog {CATALOG}.")
+    };
+    let mut record = audit.object().clone();
+    record.columns.extend(columns_in("object_ids array<bigint>"));
+    transaction.put_object(&record)?;
+    let add = |parent, name, details, comment: &str| {
+        let mut object = Object::new(transaction.new_object_id()?, parent, Name::new(name)?, ADMINS, details);
+        object.comment = Some(comment.to_owned());
+        transaction.put_object(&object).map(|()| object.id)
+    };
+    let schema = add(audit.catalog().map(|it| it.id), StockMask::SCHEMA, Details::Schema, "Masks that fit every type")?;
+    StockMask::ALL
+        .iter()
+        .try_for_each(|mask| add(Some(schema), mask.name, Details::Function(mask.function()), mask.comment).map(drop))
+}

@@ -43,6 +43,12 @@ struct State {
     /// A caller may have taken it for a missing record, and a later lookup can work again.
     failed_lookup: Option<Error>,
     history_bytes: usize,
+    /// It sees the grants and memberships that hold at this time.
+    now: i64,
+    /// The first end of those that it has seen.
+    first_end: Option<Until>,
+    /// Whom the objects that it changes are stamped with.
+    author: Option<Name>,
 }
 
 /// A failure of this class runs the statement again, on the newest version.
@@ -52,6 +58,25 @@ pub fn outdated() -> Error {
 
 impl State {
     fn find(&mut self, lookup: Lookup, found: &mut dyn FnMut(Record)) -> Result<()> {
+        let (now, mut first_end) = (self.now, self.first_end);
+        let outcome = self.find_even_ended(lookup, &mut |record| match record.until() {
+            None => found(record),
+            Some(until) if now < until.seconds() => {
+                first_end = Some(first_end.unwrap_or(until).min(until));
+                found(record);
+            }
+            Some(_) => {}
+        });
+        self.first_end = first_end;
+        outcome
+    }
+
+    /// Whether a grant or a membership that it has seen has ended since.
+    fn has_seen_an_end(&self) -> bool {
+        self.first_end.is_some_and(|until| until.seconds() <= record::now())
+    }
+
+    fn find_even_ended(&mut self, lookup: Lookup, found: &mut dyn FnMut(Record)) -> Result<()> {
         let overlay = &self.overlay;
         let outcome = match overlay.is_empty() {
             true => self.snapshot.find(&lookup, found),
@@ -97,6 +122,9 @@ impl State {
     }
 
     fn require_same_answers(&mut self, newest: &mut Snapshot, with_remarks: bool) -> Result<()> {
+        if self.has_seen_an_end() {
+            return Err(outdated());
+        }
         if newest.version != self.snapshot.version {
             for lookup in self.asked() {
                 let mut answers = [newest.sorted(&lookup)?, self.snapshot.sorted(&lookup)?];
@@ -139,6 +167,9 @@ impl Transaction {
             identities: Vec::new(),
             failed_lookup: None,
             history_bytes: 0,
+            now: record::now(),
+            first_end: None,
+            author: None,
         }))
     }
 
@@ -159,6 +190,25 @@ impl Transaction {
         !matches!(self.state().mode, Mode::Reading)
     }
 
+    /// From now on, the objects that it changes say who has changed them. It does nothing if it only reads.
+    pub fn set_author(&self, author: &Name) {
+        let mut state = self.state();
+        if !matches!(state.mode, Mode::Reading) {
+            state.author = Some(author.clone());
+        }
+    }
+
+    /// The record with its stamps brought up to date. No decision rests on the lookup, so it is not remembered.
+    pub(crate) fn stamped(&self, object: &Object) -> Result<Object> {
+        let state = &mut *self.state();
+        let Some(author) = state.author.clone() else { return Ok(object.clone()) };
+        let mut old = state.overlay.get(&record::Key::Object(object.id)).cloned().flatten();
+        if old.is_none() {
+            state.snapshot.find(&Lookup::Object(object.id), &mut |record| old = Some(record))?;
+        }
+        Ok(with_stamps(object, old.and_then(Arc::<Object>::from_record).as_deref(), &author))
+    }
+
     /// Takes the write lock for staged changes, so that nothing can get in the way of the commit.
     ///
     /// It fails with [`outdated`] if anything that the transaction has read has changed since.
@@ -169,6 +219,10 @@ impl Transaction {
     /// Moves staged changes onto a newer version. It fails as [`Transaction::lock`] does.
     pub(crate) fn advance(&self, mut newest: Snapshot) -> Result<()> {
         let mut state = self.state();
+        state.now = record::now();
+        if state.has_seen_an_end() {
+            return Err(outdated());
+        }
         if matches!(state.mode, Mode::Staging(..)) && newest.version > state.snapshot.version {
             state.snapshot.view()?;
             // A staged record could put an old comment back.
@@ -242,7 +296,9 @@ impl Transaction {
 
     /// Whether every decision that was made on this version would come out the same on `newer`.
     pub fn decides_as(&self, newer: &Self) -> Result<bool> {
-        if newer.version() == self.version() {
+        if self.state().has_seen_an_end() {
+            return Ok(false);
+        } else if newer.version() == self.version() {
             return Ok(true);
         }
         let answer = |transaction: &Self, lookup: &Lookup| {
@@ -271,6 +327,13 @@ impl Transaction {
     pub(crate) fn find<T: Stored>(&self, lookup: Lookup) -> Result<Vec<T>> {
         let mut found = Vec::new();
         self.state().find(lookup, &mut |record| found.extend(T::from_record(record)))?;
+        Ok(found)
+    }
+
+    /// With the grants and memberships that have ended, which are still stored.
+    pub(crate) fn find_even_ended<T: Stored>(&self, lookup: Lookup) -> Result<Vec<T>> {
+        let mut found = Vec::new();
+        self.state().find_even_ended(lookup, &mut |record| found.extend(T::from_record(record)))?;
         Ok(found)
     }
 
@@ -316,11 +379,21 @@ impl Transaction {
     }
 }
 
-/// No decision reads comments or properties.
+pub(crate) fn with_stamps(new: &Object, old: Option<&Object>, author: &Name) -> Object {
+    let mut stamped = Object { stamps: old.unwrap_or(new).stamps.clone(), ..new.clone() };
+    if old != Some(&stamped) {
+        let altered = (record::now(), author.clone());
+        let created = stamped.stamps.map_or_else(|| old.is_none().then(|| altered.clone()), |stamps| stamps.created);
+        stamped.stamps = Some(Stamps { created, altered }.into());
+    }
+    stamped
+}
+
+/// No decision reads comments, properties or stamps.
 fn without_remarks(mut record: Record) -> Record {
     if let Record::Object(object) = &mut record {
         let object = Arc::make_mut(object);
-        object.comment = None;
+        (object.comment, object.stamps) = (None, None);
         object.properties.clear();
         object.columns.iter_mut().for_each(|column| column.comment = None);
     }
@@ -375,8 +448,11 @@ impl Facts for Transaction {
         };
         let Some(index) = index else { return Identities::load(self, principal) };
         let Some(known) = index.identities.get(&principal.id) else {
-            return Identities::load(self, principal.clone())
-                .inspect(|loaded| index.identities.insert(principal.id, loaded.clone()));
+            let loaded = Identities::load(self, principal.clone())?;
+            if !loaded.ids().iter().any(|id| index.has_membership_that_ends(*id, self.state().now)) {
+                index.identities.insert(principal.id, loaded.clone());
+            }
+            return Ok(loaded);
         };
         self.state().identities.push(known.clone());
         Ok(known)

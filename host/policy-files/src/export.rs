@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use lakewarden_metastore::{Contents, Item};
+use lakewarden_metastore::{Contents, Item, is_system};
 use lakewarden_policies::sql::{quote_name, quote_string};
 use lakewarden_policies::*;
 use toml::{Table, Value};
@@ -118,6 +118,11 @@ pub(crate) fn bare(name: &Name) -> String {
     if name.as_str().starts_with('`') { name.to_string() } else { name.as_str().to_owned() }
 }
 
+/// The stock masks and their schema, which every metastore has.
+fn is_stock(object: &Securable) -> bool {
+    is_system(object) && object.full_name().0.get(1).is_some_and(|schema| schema.is(StockMask::SCHEMA))
+}
+
 fn reference(object: &Securable) -> String {
     format!("{} {}", object.kind(), object.full_name()).trim_end().to_owned()
 }
@@ -135,9 +140,13 @@ impl State<'_> {
     }
 
     fn people(&self) -> Result<Table> {
-        let mut members = BTreeMap::<_, BTreeSet<_>>::new();
-        for (group, member) in &self.contents.members {
-            members.entry(*group).or_default().insert(self.name(*member)?);
+        let mut members = BTreeMap::<_, BTreeMap<_, Value>>::new();
+        for GroupMember(group, member, until) in &self.contents.members {
+            let name = self.name(*member)?;
+            let entry = until.map_or(name.clone().into(), |until| {
+                table([("name", name.clone()), ("until", until.to_string())]).into()
+            });
+            members.entry(*group).or_default().insert(name, entry);
         }
         let mut sections = BTreeMap::<_, Table>::new();
         for principal in self.contents.principals.iter().filter(|principal| principal.id != ACCOUNT_USERS) {
@@ -146,12 +155,21 @@ impl State<'_> {
             let attributes = table(principal.attributes.iter().map(|(key, value)| (key, attribute(value))));
             let (section, entry) = match principal.kind {
                 PrincipalKind::Group if is_external => ("groups", table([("external", true)])),
-                PrincipalKind::Group => {
-                    ("groups", table([("members", Vec::from_iter(members.remove(&principal.id).unwrap_or_default()))]))
-                }
+                PrincipalKind::Group => (
+                    "groups",
+                    table([(
+                        "members",
+                        Vec::from_iter(members.remove(&principal.id).unwrap_or_default().into_values()),
+                    )]),
+                ),
                 kind => (
                     if kind == PrincipalKind::User { "users" } else { "service_principals" },
-                    table((!attributes.is_empty()).then_some(("attributes", attributes))),
+                    table(
+                        (!attributes.is_empty())
+                            .then(|| ("attributes", Value::from(attributes)))
+                            .into_iter()
+                            .chain(principal.deactivated_by_files.then(|| ("deactivated", true.into()))),
+                    ),
                 ),
             };
             sections.entry(section).or_default().insert(bare(&principal.name), entry.into());
@@ -181,7 +199,10 @@ impl State<'_> {
             bindings.insert(bare(&catalog.name), table(lists).into());
         }
         Ok(table([
-            ("workspaces", table(workspaces.map(|workspace| (bare(&workspace.name), Table::new())))),
+            (
+                "workspaces",
+                table(workspaces.map(|workspace| (bare(&workspace.name), table(workspace.properties.clone())))),
+            ),
             ("bindings", bindings),
         ]))
     }
@@ -190,7 +211,9 @@ impl State<'_> {
     fn owners(&self, functions: &[Securable]) -> Result<Table> {
         let is_listed = |object: &&Securable| {
             let is_managed = object.kind() != Kind::Share && self.managed.contains(&Item::Owner(object.id));
-            matches!(object.kind(), Kind::Catalog | Kind::Schema | Kind::Recipient) || is_managed
+            matches!(object.kind(), Kind::Catalog | Kind::Schema | Kind::Recipient) && !is_stock(object)
+                || is_managed
+                || matches!(object.kind(), Kind::Metastore | Kind::Workspace) && object.owner != ADMINS
         };
         let owners = self
             .objects
@@ -204,12 +227,13 @@ impl State<'_> {
     fn grants(&self) -> Result<Table> {
         let mut privileges = BTreeMap::<_, Vec<_>>::new();
         for (on, to, grant) in self.contents.grants.iter().filter(|(on, ..)| *on != DEFAULT_WORKSPACE) {
-            let key = (grant.effect, self.name(*to)?, reference(&Securable::load(&self.facts, *on)?));
+            let key = (grant.effect, self.name(*to)?, reference(&Securable::load(&self.facts, *on)?), grant.until);
             privileges.entry(key).or_default().push(grant.privilege.to_string().to_lowercase());
         }
         let mut sections = BTreeMap::<_, Vec<Value>>::new();
-        for ((effect, to, on), privileges) in privileges {
-            let entry = table([("to", Value::from(to)), ("on", on.into()), ("privileges", privileges.into())]);
+        for ((effect, to, on, until), privileges) in privileges {
+            let mut entry = table([("to", Value::from(to)), ("on", on.into()), ("privileges", privileges.into())]);
+            entry.extend(until.map(|until| ("until".to_owned(), until.to_string().into())));
             sections.entry(if effect == Effect::Allow { "grants" } else { "denials" }).or_default().push(entry.into());
         }
         Ok(table(sections))
@@ -236,7 +260,7 @@ impl State<'_> {
         let mut used = policy_functions(&self.facts, self.objects.iter().map(Securable::object), &self.contents.rules)?;
         let functions = self.objects.iter().filter(|object| object.kind() == Kind::Function);
         used.extend(functions.map(|function| function.id).filter(|id| self.managed.contains(&Item::Object(*id))));
-        Ok(self.objects.iter().filter(|object| used.contains(&object.id)).cloned().collect())
+        Ok(self.objects.iter().filter(|object| used.contains(&object.id) && !is_stock(object)).cloned().collect())
     }
 
     fn attachments(&self) -> Result<Vec<String>> {

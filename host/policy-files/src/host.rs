@@ -22,6 +22,14 @@ pub trait Host {
 
     fn check_policy(&self, scope: &Securable, policy: &TagPolicy) -> Result<()>;
 
+    /// Fails if a function, a view or a policy holds the principal's old or new name as text.
+    ///
+    /// With `how_to_force`, it also fails, and says that, if one compares names with data.
+    fn check_rename(&self, principal: &Principal, new: &Name, how_to_force: Option<&str>) -> Result<()>;
+
+    /// The full names of the columns from which a view's values are computed, for one reader.
+    fn columns_shown(&self, view: &Securable, security: &SecurityContext) -> Result<Vec<FullName>>;
+
     /// Runs a query on which every table has only the rows in `given`.
     fn query(&self, principal: &Name, workspace: &Name, query: &str, given: TestRows) -> Result<Answer>;
 }

@@ -35,8 +35,16 @@ struct Entry {
 }
 
 pub(crate) fn declarations(before: &Contents, after: &Contents) -> Result<Vec<Declaration>> {
+    let (names, mut found) =
+        (HashMap::<_, _>::from_iter(before.principals.iter().map(|it| (it.id, &it.name))), Vec::new());
+    for new in &after.principals {
+        if let Some(old) = names.get(&new.id).filter(|old| ***old != new.name) {
+            let (what, before, after) =
+                (format!("name of {} {old}", new.kind), Some(old.to_string()), Some(new.name.to_string()));
+            found.push(Declaration { edit: Edit::Change, what, place: None, before, after });
+        }
+    }
     let (before, after) = (inventory(before)?, inventory(after)?);
-    let mut found = Vec::new();
     for what in before.keys().chain(after.keys()).collect::<BTreeSet<_>>() {
         let (old, new) = (before.get(what), after.get(what));
         let is_managed = |entry: Option<&Entry>| entry.is_some_and(|entry| entry.place.is_some());
@@ -58,6 +66,32 @@ pub(crate) fn declarations(before: &Contents, after: &Contents) -> Result<Vec<De
     Ok(found)
 }
 
+/// The grants and memberships that SQL has given, which no review of the files would show.
+pub(crate) fn beside_files(contents: &Contents) -> Result<Vec<String>> {
+    let (facts, mut found) = (contents.facts(), Vec::new());
+    let managed: BTreeSet<_> = contents.managed.iter().map(|(item, _)| item).collect();
+    for &(on, to, grant) in &contents.grants {
+        if grant.effect == Effect::Allow && on != DEFAULT_WORKSPACE && !managed.contains(&Item::Grant(on, to, grant)) {
+            found.push(
+                Reason::Grant { grant, on: Securable::load(&facts, on)?, to: facts.principal(to)?.name.clone() }
+                    .to_string(),
+            );
+        }
+    }
+    // The members of a group that the files call external are meant to come from elsewhere.
+    for &GroupMember(group, member, until) in
+        contents.members.iter().filter(|it| !managed.contains(&Item::Principal(it.0)))
+    {
+        let (group, member) = (facts.principal(group)?, facts.principal(member)?);
+        if group.id != ADMINS || !member.name.is("admin") {
+            let kind = member.kind.to_string().to_uppercase();
+            found.push(format!("ALTER GROUP {} ADD {kind} {}{}", group.name, member.name, Until::clause(until)));
+        }
+    }
+    found.sort();
+    Ok(found)
+}
+
 fn inventory(contents: &Contents) -> Result<BTreeMap<String, Entry>> {
     let (facts, objects) = (contents.facts(), contents.securables()?);
     let places: BTreeMap<_, _> = contents.managed.iter().map(|(item, place)| (item, place)).collect();
@@ -70,11 +104,17 @@ fn inventory(contents: &Contents) -> Result<BTreeMap<String, Entry>> {
         entries.insert(what, Entry { value, place: places.get(&item).map(|place| (*place).clone()) });
     };
     let mut members = HashMap::<_, BTreeSet<_>>::new();
-    for (group, member) in &contents.members {
-        members.entry(*group).or_default().insert(facts.principal(*member)?.name.to_string());
+    for GroupMember(group, member, until) in &contents.members {
+        members.entry(*group).or_default().insert(format!(
+            "{}{}",
+            facts.principal(*member)?.name,
+            Until::clause(*until)
+        ));
     }
     for principal in &contents.principals {
-        let attributes: Vec<_> = principal.attributes.iter().map(|(key, value)| format!("{key} = {value}")).collect();
+        let attributes = principal.attributes.iter().map(|(key, value)| format!("{key} = {value}"));
+        let attributes: Vec<_> =
+            principal.deactivated.then(|| "deactivated".to_owned()).into_iter().chain(attributes).collect();
         add(Item::Principal(principal.id), format!("{} {}", principal.kind, principal.name), attributes.join(", "));
         if members.contains_key(&principal.id) || places.contains_key(&Item::Members(principal.id)) {
             let names = Vec::from_iter(members.remove(&principal.id).unwrap_or_default());
@@ -92,7 +132,10 @@ fn inventory(contents: &Contents) -> Result<BTreeMap<String, Entry>> {
         let id = object.id;
         add(Item::Owner(id), format!("owner of {object}"), facts.principal(object.owner)?.name.to_string());
         match &object.details {
-            Details::Workspace => add(Item::Object(id), object.to_string(), String::new()),
+            Details::Workspace => {
+                let catalog = object.properties.get(DEFAULT_CATALOG).map(|name| format!("default catalog {name}"));
+                add(Item::Object(id), object.to_string(), catalog.unwrap_or_default())
+            }
             Details::Function(function) => {
                 add(Item::Object(id), object.to_string(), crate::export::function_sql(object, function))
             }

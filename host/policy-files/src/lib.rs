@@ -12,6 +12,7 @@
 mod access;
 mod export;
 mod host;
+mod invariants;
 mod inventory;
 mod lookup;
 mod problems;
@@ -24,6 +25,7 @@ mod testing;
 pub use access::{AccessChange, Detail, Explanation, Plan, RestrictionChange, SharingChange, explain, who_can};
 pub use export::{export, export_cedar, init};
 pub use host::{Answer, Host, Statement, TestRows};
+pub use invariants::Proofs;
 pub use inventory::{Declaration, Edit};
 pub use lakewarden_metastore::Contents;
 pub use problems::Problems;

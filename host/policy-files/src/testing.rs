@@ -6,10 +6,11 @@ use lakewarden_policies::*;
 use serde_json::Value;
 
 use crate::access::{AccessIndex, answer};
+use crate::invariants::{Terms, require_no_breach};
 use crate::lookup::{self, Question};
 use crate::problems::{Placed, Problem};
-use crate::read::{Expectation, GivenRows, QueryResult, Test};
-use crate::{Answer, Directory, Host, TestRows, count};
+use crate::read::{Expectation, GivenRows, Invariant, QueryResult, Test};
+use crate::{Answer, Contents, Directory, Host, TestRows, count};
 
 /// What came of each test. It prints as a report for a terminal.
 pub struct TestRun(Vec<Outcome>);
@@ -21,18 +22,25 @@ struct Outcome {
 }
 
 impl Directory {
-    /// Runs the tests on a host where this directory is staged.
-    pub fn test(&self, host: &dyn Host) -> Result<TestRun> {
-        if self.tests.is_empty() {
-            bail!(InvalidArgument, "There is no [[test]] to run. Tests go in tests/*.toml.");
+    /// Runs the tests and checks the invariants, on a host where this directory is staged.
+    pub fn test(&self, host: &dyn Host, staged: &Contents) -> Result<TestRun> {
+        if self.tests.is_empty() && self.declared.invariants.is_empty() {
+            bail!(InvalidArgument, "There is no [[test]] to run, and no [[invariant]]. Tests go in tests/*.toml.");
         }
-        let index = AccessIndex::new(&host.store().contents()?)?;
+        let index = AccessIndex::new(staged)?;
         let outcome = |test: &Test| Outcome {
             name: test.name.clone(),
             file: test.place.file.name.clone(),
             failure: run(test, host, &index).err(),
         };
-        Ok(TestRun(self.tests.iter().map(outcome).collect()))
+        let of_invariant = |invariant: &Invariant| Outcome {
+            name: invariant.name.clone(),
+            file: invariant.place.file.name.clone(),
+            failure: Terms::new(invariant, host.store())
+                .and_then(|terms| require_no_breach(&terms, host, &index, staged))
+                .err(),
+        };
+        Ok(TestRun(self.tests.iter().map(outcome).chain(self.declared.invariants.iter().map(of_invariant)).collect()))
     }
 }
 

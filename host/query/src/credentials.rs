@@ -23,7 +23,7 @@ fn credential_purpose(credential: &Object) -> String {
 /// Stores the object with these options. The secret ones go apart from it, encrypted.
 pub fn put_credential(stores: &Stores, object: &mut Object, credential: &Credential) -> Result<()> {
     if credential.uses_machine_identity() {
-        stores.caller().require_admin()?;
+        stores.caller().require_metastore_admin()?;
     }
     let mut details = StorageCredential::default();
     let secrets: BTreeMap<_, _>;
@@ -55,7 +55,11 @@ fn require_admin_to_redirect(stores: &Stores, old: &Object, new: &Credential) ->
         Ok(old) => Some(old.options),
         Err(_) => Some(options_of(old)).filter(|options| options.get("type").is_some_and(|cloud| cloud != "gcp")),
     };
-    if known.is_some_and(|old| new.has_destination_of(&old)) { Ok(()) } else { stores.caller().require_admin() }
+    if known.is_some_and(|old| new.has_destination_of(&old)) {
+        Ok(())
+    } else {
+        stores.caller().require_metastore_admin()
+    }
 }
 
 pub(crate) fn unsealed_credential(stores: &Stores, object: &Object) -> Result<Credential> {

@@ -47,8 +47,8 @@ pub use credentials::{alter_credential, put_credential, usable_credential, use_c
 pub use current_columns::{described, may_be_stale, refreshed, store_current_columns, with_current_columns};
 pub use history::{history_rows, typed_rows};
 pub use lineage::derivation::{
-    Derivation, as_opened, dataset, derivation_of, derivation_of_write, derive, is_protected, note_columns,
-    note_lineage, plan_of_files, relink_views,
+    Derivation, as_opened, column_flows, columns_behind, dataset, derivation_of, derivation_of_write, derive,
+    is_protected, note_columns, note_lineage, plan_of_files, relink_views,
 };
 pub use lineage::offered::WriteTarget;
 pub use lineage::tags::Following;
@@ -61,7 +61,7 @@ pub use paths::{Selection, files_at, may_read_files_in, own_files, unclaimed_fil
 pub use plan::BoundPlan;
 pub use providers::{client_of, store_provider};
 pub use resources::Resources;
-pub use restrictions::{is_restricted_by, is_restricted_on, restrictions_of};
+pub use restrictions::{hides_nothing, is_restricted_by, is_restricted_on, restrictions_of};
 pub use scan_spec::{PolicySpec, ScanSpec, bind_scan, describe_scan};
 pub use scoped_stores::{keys_to, store_at, store_with};
 pub use sources::{SourceSpec, roll_forward};

@@ -7,7 +7,7 @@ use lakewarden_sql::schema_of;
 use crate::binder::Binder;
 
 /// It plans a function's body, and so can fold more than the decision core can.
-pub(crate) fn hides_nothing(binder: &Binder, table: &Securable, one: &Restrictions) -> bool {
+pub fn hides_nothing(binder: &Binder, table: &Securable, one: &Restrictions) -> bool {
     let is_restricted = |columns| binder.gate()?.is_restricted(one, &Default::default(), &columns);
     schema_of(&table.columns).and_then(is_restricted) == Ok(false)
 }

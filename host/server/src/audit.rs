@@ -13,29 +13,27 @@ use crate::Config;
 use crate::client::locked;
 use crate::errors::{blocking, internal, invalid};
 
-/// Strangers must not be able to fill the disk. The metrics count every refusal.
-const REFUSALS_IN_A_MINUTE: u32 = 600;
 const PRUNE_EVERY: Duration = Duration::from_secs(3_600);
 const SEND_EVERY: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 const SEND_TIME: Duration = Duration::from_secs(30);
 const RECEIVER: &str = "openlineage";
 
-/// When the minute began, and how many there were in it.
-pub(crate) struct Refusals(Mutex<(Instant, u32)>);
+/// A limit, with when the minute began and how many there were in it.
+pub(crate) struct PerMinute(u32, Mutex<(Instant, u32)>);
 
-impl Refusals {
-    pub(crate) fn new() -> Self {
-        Self(Mutex::new((Instant::now(), 0)))
+impl PerMinute {
+    pub(crate) fn new(limit: u32) -> Self {
+        Self(limit, Mutex::new((Instant::now(), 0)))
     }
 
-    pub(crate) fn may_record_another(&self) -> bool {
-        let mut minute = locked(&self.0);
+    pub(crate) fn allows_another(&self) -> bool {
+        let mut minute = locked(&self.1);
         if minute.0.elapsed() >= Duration::from_secs(60) {
             *minute = (Instant::now(), 0);
         }
         minute.1 = minute.1.saturating_add(1);
-        minute.1 <= REFUSALS_IN_A_MINUTE
+        minute.1 <= self.0
     }
 }
 

@@ -20,6 +20,7 @@ pub struct Config {
     pub oidc_issuer: String,
     pub oidc_audience: String,
     pub oidc_claim: String,
+    pub oidc_client_id: String,
     pub statement_seconds: u32,
     pub memory_limit: String,
     pub spill_limit: String,
@@ -35,6 +36,7 @@ pub struct Config {
     pub audit_retention_days: u32,
     pub openlineage_url: String,
     pub openlineage_namespace: String,
+    pub request_webhook_url: String,
     pub public_url: String,
     pub sharing_url_seconds: u32,
     pub iceberg_limit: String,
@@ -53,6 +55,7 @@ impl Default for Config {
             oidc_issuer: String::new(),
             oidc_audience: String::new(),
             oidc_claim: "email".to_owned(),
+            oidc_client_id: String::new(),
             statement_seconds: 3_600,
             memory_limit: "4GB".to_owned(),
             spill_limit: "100GB".to_owned(),
@@ -68,6 +71,7 @@ impl Default for Config {
             audit_retention_days: 0,
             openlineage_url: String::new(),
             openlineage_namespace: "lakewarden".to_owned(),
+            request_webhook_url: String::new(),
             public_url: String::new(),
             sharing_url_seconds: 900,
             iceberg_limit: "20GB".to_owned(),
@@ -137,6 +141,9 @@ impl Config {
         }
         if self.oidc_issuer.is_empty() != self.oidc_audience.is_empty() {
             bail!(InvalidArgument, "OIDC needs both oidc_issuer and oidc_audience.");
+        }
+        if self.oidc_issuer.is_empty() && !self.oidc_client_id.is_empty() {
+            bail!(InvalidArgument, "oidc_client_id needs oidc_issuer and oidc_audience.");
         }
         if [self.statement_seconds, self.connections, self.concurrent_queries].contains(&0) {
             bail!(InvalidArgument, "statement_seconds, connections and concurrent_queries must be 1 or more.");

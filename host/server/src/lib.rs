@@ -22,6 +22,7 @@ mod oidc;
 mod plain;
 mod postgres;
 mod server;
+mod webhook;
 
 pub use config::{Config, parse_size};
 pub use server::Server;

@@ -1,4 +1,4 @@
-//! Checks an OpenID Connect provider's tokens against its keys.
+//! Checks an OpenID Connect provider's tokens against its keys, and trades its codes for tokens.
 
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use jsonwebtoken::jwk::Jwk;
 use jsonwebtoken::{AlgorithmFamily, DecodingKey, Validation};
 use lakewarden_policies::{Error, ErrorClass, Result, bail};
-use serde_json::Value;
+use serde_json::{Value, json};
 use url::{Host, Url};
 
 use crate::Config;
@@ -26,6 +26,10 @@ pub(crate) struct Oidc {
     issuer: String,
     audience: String,
     claim: String,
+    /// The explorer's, if it may sign people in.
+    client_id: Option<String>,
+    client_secret: Option<String>,
+    configuration: Mutex<Option<(Instant, Arc<Value>)>>,
     http: reqwest::Client,
     keys: Mutex<Option<(Instant, Keys)>>,
     last_fetch: tokio::sync::Mutex<Option<Instant>>,
@@ -57,6 +61,9 @@ impl Oidc {
             issuer: config.oidc_issuer.clone(),
             audience: config.oidc_audience.clone(),
             claim: config.oidc_claim.clone(),
+            client_id: Some(config.oidc_client_id.clone()).filter(|id| !id.is_empty()),
+            client_secret: std::env::var("LAKEWARDEN_OIDC_CLIENT_SECRET").ok(),
+            configuration: Mutex::default(),
             http: http.build().map_err(internal)?,
             keys: Mutex::default(),
             last_fetch: tokio::sync::Mutex::default(),
@@ -72,7 +79,8 @@ impl Oidc {
             .ok_or_else(|| refusal("the issuer has no such key, or cannot be reached"))?;
         let mut validation = Validation::new(header.alg);
         validation.set_issuer(&[&self.issuer]);
-        validation.set_audience(&[&self.audience]);
+        // An ID token is made out to the client.
+        validation.set_audience(&Vec::from_iter(self.client_id.iter().chain([&self.audience])));
         validation.set_required_spec_claims(&["exp", "iss", "aud"]);
         validation.validate_nbf = true;
         let claims: Value = jsonwebtoken::decode(token, &key, &validation)
@@ -111,15 +119,66 @@ impl Oidc {
         self.known_key(id)
     }
 
-    async fn fetch_keys(&self) -> Result<Keys> {
-        let found =
-            self.document(&format!("{}/.well-known/openid-configuration", self.issuer.trim_end_matches('/'))).await?;
-        let is_ours = found.get("issuer").is_some_and(|issuer| *issuer == *self.issuer);
-        let Some(url) = found.get("jwks_uri").and_then(Value::as_str).filter(|url| is_ours && is_private_channel(url))
-        else {
-            bail!(InvalidArgument, "Its configuration names another issuer than oidc_issuer, or no https:// jwks_uri.")
+    /// One of the URLs in the issuer's configuration.
+    async fn endpoint(&self, name: &str) -> Result<String> {
+        let known = locked(&self.configuration).clone().filter(|(fetched, _)| fetched.elapsed() < FETCH_PAUSE);
+        let found = match known {
+            Some((_, found)) => found,
+            None => {
+                let url = format!("{}/.well-known/openid-configuration", self.issuer.trim_end_matches('/'));
+                let found = Arc::new(document(self.http.get(url)).await?);
+                *locked(&self.configuration) = Some((Instant::now(), found.clone()));
+                found
+            }
         };
-        let set = self.document(url).await?;
+        let is_ours = found.get("issuer").is_some_and(|issuer| *issuer == *self.issuer);
+        match found.get(name).and_then(Value::as_str).filter(|url| is_ours && is_private_channel(url)) {
+            Some(url) => Ok(url.to_owned()),
+            None => bail!(
+                InvalidArgument,
+                "The issuer's configuration names another issuer than oidc_issuer, or no https:// {name}."
+            ),
+        }
+    }
+
+    pub(crate) fn signs_in_browsers(&self) -> bool {
+        self.client_id.is_some()
+    }
+
+    /// Where a browser is to go, and what it is to ask for there.
+    pub(crate) async fn authorization(&self) -> Result<Value> {
+        let scope = if self.claim == "email" { "openid email" } else { "openid profile" };
+        Ok(
+            json!({"authorization_endpoint": self.endpoint("authorization_endpoint").await?, "client_id": self.client_id, "scope": scope}),
+        )
+    }
+
+    /// Trades the code that a browser has brought back for a checked ID token.
+    pub(crate) async fn redeem(&self, code: &str, verifier: &str, redirect_uri: &str) -> Result<String> {
+        let client = self.client_id.as_deref().unwrap_or_default();
+        let mut form = vec![
+            ("grant_type", "authorization_code"),
+            ("code", code),
+            ("code_verifier", verifier),
+            ("redirect_uri", redirect_uri),
+        ];
+        let mut request = self.http.post(self.endpoint("token_endpoint").await?);
+        // RFC 6749 has both encoded as in a form.
+        let encoded = |text: &str| url::form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>();
+        match &self.client_secret {
+            Some(secret) => request = request.basic_auth(encoded(client), Some(encoded(secret))),
+            None => form.push(("client_id", client)),
+        }
+        let reply = document(request.form(&form))
+            .await
+            .map_err(|_| refusal("the provider did not take the code. Sign in again"))?;
+        let token =
+            reply.get("id_token").and_then(Value::as_str).ok_or_else(|| refusal("the provider gave no ID token"))?;
+        self.verify(token).await.map(|_| token.to_owned())
+    }
+
+    async fn fetch_keys(&self) -> Result<Keys> {
+        let set = document(self.http.get(self.endpoint("jwks_uri").await?)).await?;
         let keys = set.get("keys").and_then(Value::as_array).into_iter().flatten();
         let keys = keys.filter(|key| key.get("use").is_none_or(|purpose| purpose == "sig")).filter_map(|key| {
             let key: Jwk = serde_json::from_value(key.clone()).ok()?;
@@ -129,10 +188,10 @@ impl Oidc {
         });
         Ok(Arc::new(keys.collect()))
     }
+}
 
-    async fn document(&self, url: &str) -> Result<Value> {
-        let reply = self.http.get(url).send().await.and_then(reqwest::Response::error_for_status).map_err(internal)?;
-        let body = axum::body::to_bytes(axum::body::Body::from_stream(reply.bytes_stream()), MAX_DOCUMENT_BYTES).await;
-        serde_json::from_slice(&body.map_err(internal)?).map_err(internal)
-    }
+async fn document(request: reqwest::RequestBuilder) -> Result<Value> {
+    let reply = request.send().await.and_then(reqwest::Response::error_for_status).map_err(internal)?;
+    let body = axum::body::to_bytes(axum::body::Body::from_stream(reply.bytes_stream()), MAX_DOCUMENT_BYTES).await;
+    serde_json::from_slice(&body.map_err(internal)?).map_err(internal)
 }

@@ -11,13 +11,16 @@ use lakewarden_policies::{Error, ErrorClass, Name, Result, bail};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
-use crate::audit::{LineageSender, Refusals, keep_pruning};
+use crate::audit::{LineageSender, PerMinute, keep_pruning};
 use crate::client::{ClientConnection, Limiter};
 use crate::health::{Health, keep_checking_health, keep_stopping_signed_out};
 use crate::metrics::Metrics;
 use crate::oidc::Oidc;
+use crate::webhook::Webhook;
 use crate::{Config, flight, http, listen, parse_size, postgres};
 
+/// Strangers must not be able to fill the disk. The metrics count every refusal.
+const REFUSALS_IN_A_MINUTE: u32 = 600;
 const DEFAULT_HTTP: &str = "127.0.0.1:8080";
 /// Address space, not memory. Cedar and the SQL parser recurse as deep as their input nests.
 const STACK_BYTES: usize = 512 << 20;
@@ -52,8 +55,8 @@ pub(crate) struct Shared {
     /// Only if it is set.
     pub(crate) public_url: Option<String>,
     pub(crate) has_tls: bool,
-    oidc: Option<Oidc>,
-    refusals: Refusals,
+    pub(crate) oidc: Option<Oidc>,
+    refusals: PerMinute,
 }
 
 impl Shared {
@@ -87,7 +90,7 @@ impl Shared {
 
     pub(crate) fn refuse(&self, client: &ClientConnection, origin: Origin, error: &Error) {
         self.metrics.refused_sign_in(client.protocol, error);
-        if self.refusals.may_record_another() {
+        if self.refusals.allows_another() {
             self.engine.record_sign_in(origin, Err(error));
         }
     }
@@ -100,6 +103,7 @@ pub struct Server {
     grace: Duration,
     retention_days: u32,
     lineage: Option<LineageSender>,
+    webhook: Option<Webhook>,
 }
 
 impl Server {
@@ -174,7 +178,7 @@ impl Server {
             stopping: CancellationToken::new(),
             health: Health::default(),
             oidc: Oidc::new(config)?,
-            refusals: Refusals::new(),
+            refusals: PerMinute::new(REFUSALS_IN_A_MINUTE),
         };
         Ok(Self {
             shared: Arc::new(shared),
@@ -182,6 +186,7 @@ impl Server {
             grace: Duration::from_secs(config.stop_seconds.into()),
             retention_days: config.audit_retention_days,
             lineage: LineageSender::new(config)?,
+            webhook: Webhook::new(config)?,
         })
     }
 
@@ -217,12 +222,15 @@ impl Server {
             }
             tokio::spawn(keep_checking_health(shared.clone()));
             tokio::spawn(keep_stopping_signed_out(shared.clone()));
-tokio::spawn(http::keep_removing_snapshots(shared.clone()));
+            tokio::spawn(http::keep_removing_snapshots(shared.clone()));
             if self.retention_days > 0 {
                 tokio::spawn(keep_pruning(shared.engine.clone(), self.retention_days));
             }
             if let Some(sender) = self.lineage {
                 tokio::spawn(sender.keep_sending(shared.engine.clone()));
+            }
+            if let Some(webhook) = self.webhook {
+                tokio::spawn(webhook.keep_sending(shared.engine.clone()));
             }
             stop.await;
             tracing::info!("stopping");

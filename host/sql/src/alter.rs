@@ -35,10 +35,11 @@ impl Cursor<'_> {
         Ok(match kind {
             _ if holds_tables && self.eat("SET MANAGED LOCATION") => Change::ManagedLocation(Some(self.string()?)),
             _ if holds_tables && self.eat("UNSET MANAGED LOCATION") => Change::ManagedLocation(None),
+            _ if self.eat_any(&["OWNER TO", "SET OWNER TO"]) => Change::Owner(self.principal()?),
             Kind::Metastore => {
                 bail!(
                     UnsupportedStatement,
-                    "ALTER METASTORE takes [UN]SET MANAGED LOCATION, SET SHARING {{ON | OFF}} or SET RECIPIENT TOKEN LIFETIME."
+                    "ALTER METASTORE takes OWNER TO, [UN]SET MANAGED LOCATION, SET SHARING {{ON | OFF}} or SET RECIPIENT TOKEN LIFETIME."
                 )
             }
             Kind::Catalog | Kind::Schema | Kind::View if let Some(changes) = self.property_changes()? => {
@@ -48,7 +49,6 @@ impl Cursor<'_> {
             Kind::ExternalLocation if self.eat("SET STORAGE CREDENTIAL") => {
                 Change::UseCredential(self.named(Kind::StorageCredential)?)
             }
-            _ if self.eat_any(&["OWNER TO", "SET OWNER TO"]) => Change::Owner(self.principal()?),
             _ if self.eat("RENAME TO") => Change::Rename(self.full_name()?),
             _ if self.sees("SET TAGS") || self.sees("UNSET TAGS") => self.tags(None)?,
             _ if has_columns && self.eat_any(&["ALTER COLUMN", "CHANGE COLUMN", "ALTER"]) => self.column_change()?,
@@ -59,6 +59,10 @@ impl Cursor<'_> {
                 Change::Bind { workspace: self.name()?, read_only: self.eat("READ ONLY") }
             }
             Kind::Catalog if self.eat("UNBIND WORKSPACE") => Change::Unbind { workspace: self.name()? },
+            Kind::Workspace if self.eat("SET DEFAULT CATALOG") => {
+                Change::DefaultCatalog(Some(self.named(Kind::Catalog)?))
+            }
+            Kind::Workspace if self.eat("UNSET DEFAULT CATALOG") => Change::DefaultCatalog(None),
             Kind::Workspace if self.eat("ADD") => Change::Admit(self.members()?),
             Kind::Workspace if self.eat_any(&["DROP", "REMOVE"]) => Change::Expel(self.members()?),
             Kind::ExternalLocation if self.eat("SET READ ONLY") => Change::ReadOnly(true),
@@ -134,11 +138,9 @@ impl Cursor<'_> {
     }
 
     fn principal_change(&mut self) -> Result<PrincipalChange> {
-        if self.sees("RENAME") {
-            bail!(UnsupportedStatement, "A principal cannot be renamed: filters and masks may hold its name as text.");
-        }
         Ok(match () {
-            _ if self.eat("ADD") => PrincipalChange::AddMembers(self.members()?),
+            _ if self.eat("ADD") => PrincipalChange::AddMembers(self.members()?, self.until()?),
+            _ if self.eat("RENAME TO") => PrincipalChange::Rename { to: self.principal()?, force: self.eat("FORCE") },
             _ if self.eat_any(&["DROP", "REMOVE"]) => PrincipalChange::DropMembers(self.members()?),
             _ if self.eat("ACTIVATE") => PrincipalChange::Active(true),
             _ if self.eat("DEACTIVATE") => PrincipalChange::Active(false),
@@ -150,7 +152,9 @@ impl Cursor<'_> {
             _ if self.eat("UNSET ATTRIBUTES") => {
                 PrincipalChange::Attributes(self.parenthesized(|cursor| Ok((cursor.word_or_string()?, None)))?)
             }
-            _ => return self.expected("ADD, DROP, ACTIVATE, DEACTIVATE, SET ATTRIBUTES or UNSET ATTRIBUTES"),
+            _ => {
+                return self.expected("ADD, DROP, RENAME TO, ACTIVATE, DEACTIVATE, SET ATTRIBUTES or UNSET ATTRIBUTES");
+            }
         })
     }
 

@@ -28,6 +28,7 @@ mod session;
 mod sharing;
 mod show;
 mod statement;
+mod steward;
 mod storage;
 mod table;
 mod token;
@@ -51,6 +52,7 @@ pub use statement::{
     Change, Create, Definition, IfExists, Member, ModuleSource, NamedCall, PolicyDefinition, Prepared, PrincipalChange,
     Show, Statement, Target, WasmDefinition,
 };
+pub use steward::{Steward, TagChange};
 pub use storage::{COPIED_FILES, CopyInto, MaintenanceTask, Rewrites, TimeTravel, Undrop};
 pub use table::{Constraint, ConstraintRule, Model, SchemaChange, TableDefinition};
 pub use token::{DEFAULT_TOKEN_SECONDS, NewToken};

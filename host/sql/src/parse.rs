@@ -66,6 +66,7 @@ impl Cursor<'_> {
             _ if let Some(statement) = self.sharing_statement()? => Ok(statement),
             _ if let Some(statement) = self.storage_statement()? => Ok(statement),
             _ if let Some(statement) = self.token_statement()? => Ok(statement),
+            _ if let Some(statement) = self.steward_statement()? => Ok(statement),
             _ if let Some(control) = self.transaction_control()? => Ok(Statement::Transaction(control)),
             _ if self.eat("CREATE") => self.create(),
             _ if self.eat("ALTER") => self.alter(),
@@ -132,21 +133,32 @@ impl Cursor<'_> {
         self.expected("a kind of object, such as TABLE, SCHEMA or USER")
     }
 
-    fn grant(&mut self, effect: Option<Effect>, preposition: &str) -> Result<Statement> {
-        let privileges = self.list(|cursor| {
+    pub(crate) fn privileges(&mut self, preposition: &str) -> Result<Vec<String>> {
+        self.list(|cursor| {
             let mut words = vec![cursor.word()?];
             while matches!(cursor.ahead(0), Token::Word(_)) && !cursor.sees("ON") && !cursor.sees(preposition) {
                 words.push(cursor.word()?);
             }
             Ok(words.join(" "))
-        })?;
+        })
+    }
+
+    fn grant(&mut self, effect: Option<Effect>, preposition: &str) -> Result<Statement> {
+        let privileges = self.privileges(preposition)?;
         self.expect("ON")?;
         let on = self.target()?;
         self.expect(preposition)?;
         if on.kind == Kind::Share {
             return self.grant_share(effect, &privileges, on).map(Statement::from);
         }
-        Ok(Statement::Grant { effect, privileges, on, principals: self.list(Self::principal)? })
+        let principals = self.list(Self::principal)?;
+        Ok(Statement::Grant {
+            effect,
+            privileges,
+            on,
+            principals,
+            until: if effect.is_some() { self.until()? } else { None },
+        })
     }
 
     fn prepare(&mut self) -> Result<Statement> {

@@ -17,7 +17,7 @@ impl Statement {
             Self::Drop { target, if_exists: false, cascade } => {
                 format!("DROP {}{}", object(target), if *cascade { " CASCADE" } else { "" })
             }
-            Self::Grant { effect, privileges, on, principals } if !on.kind.is_for_sharing() => {
+            Self::Grant { effect, privileges, on, principals, until: None } if !on.kind.is_for_sharing() => {
                 let (verb, preposition) = effect.map_or(("REVOKE", "FROM"), |effect| (effect.keyword(), "TO"));
                 let principals: Vec<_> = principals.iter().map(quoted).collect();
                 format!("{verb} {} ON {} {preposition} {}", privileges.join(", "), object(on), principals.join(", "))

@@ -67,6 +67,7 @@ fn text_of_change(change: &Change) -> Text {
         | Change::Unbind { .. }
         | Change::Admit(_)
         | Change::Expel(_)
+        | Change::DefaultCatalog(_)
         | Change::ReadOnly(_)
         | Change::UseCredential(_)
         | Change::ManagedLocation(_) => NAMES,
@@ -135,12 +136,16 @@ impl Statement {
             | Self::CopyTo { .. }
             | Self::Convert { .. }
             | Self::Import(_) => (Impact::Writes, Writes::Apart, ANY),
-            Self::Purge { .. } | Self::Sync { .. } | Self::ValidateLocation(_) | Self::ValidateCredential { .. } => {
-                (Impact::WritesAndReports, Writes::Apart, ANY)
-            }
-            Self::Principal { .. } | Self::Drop { .. } | Self::Grant { .. } | Self::Propagate { .. } => {
-                (Impact::Writes, Writes::Metastore, NAMES)
-            }
+            Self::Classify { .. }
+            | Self::Purge { .. }
+            | Self::Sync { .. }
+            | Self::ValidateLocation(_)
+            | Self::ValidateCredential { .. } => (Impact::WritesAndReports, Writes::Apart, ANY),
+            Self::Principal { .. }
+            | Self::Drop { .. }
+            | Self::Grant { .. }
+            | Self::Steward(_)
+            | Self::Propagate { .. } => (Impact::Writes, Writes::Metastore, NAMES),
             Self::Undrop(_) | Self::DropToken(_) | Self::TakeOver { .. } => (Impact::Writes, Writes::Metastore, ANY),
             Self::CreateToken(_) => (Impact::WritesAndReports, Writes::Metastore, ANY),
             Self::Alter { change, .. } => (Impact::Writes, Writes::Metastore, text_of_change(change)),
@@ -257,6 +262,8 @@ impl Statement {
             Self::Grant { effect: Some(Effect::Allow), .. } => "grant",
             Self::Grant { effect: Some(_), .. } => "deny",
             Self::Grant { effect: None, .. } => "revoke",
+            Self::Steward(statement) => statement.action(),
+            Self::Classify { .. } => "classify",
             Self::Show(Show::Search(_)) => "search",
             Self::Show(_) => "show",
             Self::Sharing(statement) => statement.action(),

@@ -40,6 +40,7 @@ impl Cursor<'_> {
             return Ok(Show::Principals { kind, holding: holding.transpose()?, like: self.like()? });
         }
         Ok(match () {
+            _ if self.eat("GRANTS TO") => Show::GrantsTo(self.principal()?),
             _ if self.eat_any(&["GRANTS", "GRANT"]) => {
                 let principal = if self.sees("ON") { None } else { Some(self.principal()?) };
                 self.expect("ON")?;

@@ -10,6 +10,7 @@ use crate::import::Import;
 use crate::options::Options;
 use crate::session::SessionChange;
 use crate::sharing::{Sharing, SharingShow};
+use crate::steward::Steward;
 use crate::storage::{CopyInto, MaintenanceTask, Undrop};
 use crate::table::{SchemaChange, TableDefinition};
 use crate::token::NewToken;
@@ -111,6 +112,12 @@ pub enum Statement {
         privileges: Vec<String>,
         on: Target,
         principals: Vec<Name>,
+        until: Option<Until>,
+    },
+    Steward(Steward),
+    Classify {
+        scope: Target,
+        dry_run: bool,
     },
     Show(Show),
     Sharing(Box<Sharing>),
@@ -152,7 +159,12 @@ pub enum PrincipalChange {
     Drop {
         if_exists: bool,
     },
-    AddMembers(Vec<Member>),
+    AddMembers(Vec<Member>, Option<Until>),
+    /// With `force`, also where a policy or a view compares names with data.
+    Rename {
+        to: Name,
+        force: bool,
+    },
     DropMembers(Vec<Member>),
     Comment(Option<String>),
     Active(bool),
@@ -272,6 +284,7 @@ pub enum Change {
     },
     Admit(Vec<Member>),
     Expel(Vec<Member>),
+    DefaultCatalog(Option<Target>),
     ViewBody(String),
     ReadOnly(bool),
     /// A storage credential's options, all anew.
@@ -349,6 +362,9 @@ pub enum Show {
     Principal(Name),
     Tokens(Option<Name>),
     Sharing(SharingShow),
+    GrantsTo(Name),
+    AccessRequests,
+    GovernedTags,
     PropagatingTags,
     Statements,
     UnprotectedCopies,

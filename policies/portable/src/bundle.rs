@@ -31,7 +31,7 @@ impl Options {
 #[derive(Clone)]
 pub struct Bundle {
     pub principals: Vec<Principal>,
-    pub(crate) members: Vec<(PrincipalId, PrincipalId)>,
+    pub(crate) members: Vec<GroupMember>,
     pub objects: Vec<Object>,
     pub grants: Vec<(ObjectId, PrincipalId, Grant)>,
     pub rules: Vec<Rule>,
@@ -44,7 +44,7 @@ pub struct Bundle {
 #[derive(Serialize, Deserialize)]
 pub struct Packed {
     principals: Vec<Principal>,
-    members: Vec<(PrincipalId, PrincipalId)>,
+    members: Vec<GroupMember>,
     relations: Relations,
     others: Vec<Object>,
     grants: Vec<(ObjectId, PrincipalId, Grant)>,
@@ -55,14 +55,14 @@ pub struct Packed {
 
 fn facts_of(
     principals: Vec<Principal>,
-    members: &[(PrincipalId, PrincipalId)],
+    members: &[GroupMember],
     objects: Vec<Object>,
     grants: &[(ObjectId, PrincipalId, Grant)],
     rules: Vec<Rule>,
 ) -> MemoryFacts {
     let mut facts = MemoryFacts::default();
     principals.into_iter().for_each(|principal| facts.put_principal(principal));
-    members.iter().for_each(|(group, member)| facts.add_member(*group, *member));
+    members.iter().for_each(|GroupMember(group, member, _)| facts.add_member(*group, *member));
     objects.into_iter().for_each(|object| facts.put_object(object));
     grants.iter().for_each(|(object, principal, grant)| facts.add_grant(*object, *principal, *grant));
     rules.into_iter().for_each(|rule| facts.add_rule(rule));
@@ -78,8 +78,15 @@ impl Packed {
 
     pub fn load(self) -> Policies {
         let rest = facts_of(self.principals, &self.members, self.others, &self.grants, self.rules);
-        let facts = Arc::new(PackedFacts::new(rest, self.relations));
-        Policies { facts, personal: self.personal, options: self.options, admitted: Default::default() }
+        let ends = self.grants.iter().map(|(.., grant)| grant.until).chain(self.members.iter().map(|member| member.2));
+        let ends = ends.flatten().map(Until::seconds).collect::<BTreeSet<_>>().into_iter().collect();
+        Policies {
+            facts: PackedFacts::new(rest, self.relations, &self.members),
+            ends,
+            personal: self.personal,
+            options: self.options,
+            admitted: Default::default(),
+        }
     }
 }
 
@@ -87,7 +94,7 @@ impl Bundle {
     /// Leaves out shares, locations, properties, comments, attributes that no rule reads, and functions that no policy or view runs.
     pub fn new(
         principals: &[Arc<Principal>],
-        members: &[(PrincipalId, PrincipalId)],
+        members: &[GroupMember],
         objects: &[Arc<Object>],
         grants: &[(ObjectId, PrincipalId, Grant)],
         rules: &[Rule],
@@ -144,6 +151,8 @@ impl Bundle {
             }
             object.forget_what_no_decision_reads();
             object.comment = None;
+            object.governed_tags.clear();
+            object.properties.clear();
             object.policies.iter_mut().for_each(|policy| policy.comment = None);
             match &mut object.details {
                 Details::Function(function) if !used.contains(&object.id) => {

@@ -57,13 +57,18 @@ struct Listed {
     parts: Vec<Name>,
 }
 
+/// A principal, a workspace, and how many of the ends have passed.
+type Admission = ([Name; 2], Option<usize>);
+
 /// A bundle, indexed for deciding.
 pub struct Policies {
-    facts: Arc<PackedFacts>,
+    facts: PackedFacts,
+    /// The times at which grants and memberships end, in order.
+    ends: Vec<i64>,
     personal: BTreeSet<ObjectId>,
     options: Options,
-    /// By principal and workspace. The facts never change, so these cannot go stale.
-    admitted: Mutex<HashMap<[Name; 2], Arc<Decider>, RandomState>>,
+    /// The facts never change, so these cannot go stale.
+    admitted: Mutex<HashMap<Admission, Arc<Decider>, RandomState>>,
 }
 
 impl Policies {
@@ -86,7 +91,8 @@ impl Policies {
         }
         let dialect = request.dialect.as_deref().map(Dialect::named).transpose()?;
         let workspace = Name::new(request.workspace.as_deref().unwrap_or("default"))?;
-        let decider = self.admit([Name::of_principal(&request.principal)?, workspace])?;
+        let decider =
+            self.admit([Name::of_principal(&request.principal)?, workspace], request.now.map(|now| now as i64))?;
         if request.action == "list_tables" {
             return Ok(Reply {
                 allow: true,
@@ -132,7 +138,7 @@ impl Policies {
         let within = if within.is_empty() { FullName::default() } else { FullName::parse(within)? };
         let mut names = Vec::new();
         for (schema, relations) in self.facts.relations() {
-            let schema = Securable::load(&*self.facts, schema)?;
+            let schema = Securable::load(&self.facts, schema)?;
             let is_asked = schema.full_name().0.starts_with(&within.0) && self.options.slice.has_object(&schema);
             if is_asked && decider.check(Privilege::UseSchema, &schema)?.is_allowed() {
                 for relation in relations {
@@ -147,16 +153,17 @@ impl Policies {
         Ok(names.into_iter().map(|name| Listed { name: name.to_string(), parts: name.0 }).collect())
     }
 
-    fn admit(&self, key: [Name; 2]) -> Result<Arc<Decider>> {
+    fn admit(&self, who: [Name; 2], now: Option<i64>) -> Result<Arc<Decider>> {
+        let key = (who, now.map(|now| self.ends.partition_point(|end| *end <= now)));
         let admitted = || self.admitted.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(decider) = admitted().get(&key) {
             return Ok(decider.clone());
         }
-        let [principal, workspace] = &key;
+        let [principal, workspace] = &key.0;
         if !self.options.slice.has_principal(principal) {
             bail!(PermissionDenied, "This module was compiled for other principals than {principal}.");
         }
-        let decider = Arc::new(Decider::new(self.facts.clone(), principal, workspace)?);
+        let decider = Arc::new(Decider::new(Arc::new(self.facts.at(now)), principal, workspace)?);
         if decider.principal().is_group() {
             bail!(InvalidArgument, "{principal} is a group. Ask about one of its members.");
         }
@@ -176,7 +183,7 @@ impl Policies {
         let kinds = [Kind::Catalog].into_iter().chain(Kind::ALL.iter().copied());
         let mut refusal = None;
         for kind in kinds {
-            let found = Securable::find(&*self.facts, kind, &name)?;
+            let found = Securable::find(&self.facts, kind, &name)?;
             let Some(object) = found.filter(|object| self.options.slice.has_object(object)) else { continue };
             match Privilege::on(action, object.kind()) {
                 Ok(privilege) if privilege.is_asked_of(object.kind()) => return Ok((privilege, object)),

@@ -1,6 +1,6 @@
 //! Facts in little memory. A module's file holds its memory, and a metastore is mostly tables that look alike.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -74,16 +74,38 @@ impl Relations {
     }
 }
 
+/// Clones share all but the time.
+#[derive(Clone)]
 pub(crate) struct PackedFacts {
     /// Everything but the relations.
-    rest: MemoryFacts,
-    relations: Relations,
-    unpacked: Mutex<HashMap<FullName, Securable, RandomState>>,
+    rest: Arc<MemoryFacts>,
+    relations: Arc<Relations>,
+    unpacked: Arc<Mutex<HashMap<FullName, Securable, RandomState>>>,
+    /// By group and member.
+    member_ends: Arc<BTreeMap<[PrincipalId; 2], Until>>,
+    now: Option<i64>,
 }
 
 impl PackedFacts {
-    pub(crate) fn new(rest: MemoryFacts, relations: Relations) -> Self {
-        Self { rest: rest.prepared(), relations, unpacked: Mutex::default() }
+    pub(crate) fn new(rest: MemoryFacts, relations: Relations, members: &[GroupMember]) -> Self {
+        let ends = members.iter().filter_map(|GroupMember(group, member, until)| Some(([*group, *member], (*until)?)));
+        let (rest, member_ends) = (Arc::new(rest.prepared()), Arc::new(ends.collect()));
+        Self { rest, relations: relations.into(), unpacked: Arc::default(), member_ends, now: None }
+    }
+
+    pub(crate) fn at(&self, now: Option<i64>) -> Self {
+        Self { now, ..self.clone() }
+    }
+
+    /// Leaving it out would not do, since a denial or a group's filter can end too.
+    fn holds(&self, until: Option<Until>) -> Result<bool> {
+        match (until, self.now) {
+            (Some(_), None) => bail!(
+                InvalidArgument,
+                "A grant or a membership ends at some time, so the request must give the time as `now`."
+            ),
+            (_, now) => Ok(Until::holds(until, now.unwrap_or_default())),
+        }
     }
 
     /// By schema.
@@ -146,11 +168,16 @@ impl Facts for PackedFacts {
     }
 
     fn groups_of(&self, member: PrincipalId) -> Result<Vec<PrincipalId>> {
-        self.rest.groups_of(member)
+        let mut groups = Vec::new();
+        for group in self.rest.groups_of(member)? {
+            groups.extend(self.holds(self.member_ends.get(&[group, member]).copied())?.then_some(group));
+        }
+        Ok(groups)
     }
 
     fn grants(&self, object: ObjectId, principal: PrincipalId) -> Result<Vec<Grant>> {
-        self.rest.grants(object, principal)
+        let mut grants = Vec::new();
+        self.grants_among(object, &[principal].into(), &mut |_, grant| grants.push(grant)).map(|()| grants)
     }
 
     fn grants_among(
@@ -159,7 +186,13 @@ impl Facts for PackedFacts {
         principals: &Arc<[PrincipalId]>,
         found: &mut dyn FnMut(usize, Grant),
     ) -> Result<()> {
-        self.rest.grants_among(object, principals, found)
+        let mut outcome = Ok(());
+        self.rest.grants_among(object, principals, &mut |position, grant| match self.holds(grant.until) {
+            Ok(true) => found(position, grant),
+            Ok(false) => {}
+            Err(error) => outcome = Err(error),
+        })?;
+        outcome
     }
 
     fn rules(&self, anchor: &FullName) -> Result<Vec<Arc<Rule>>> {

@@ -38,7 +38,19 @@ impl Slice {
                 bail!(NotFound("CATALOG"), "There is no catalog named {name}.");
             }
         }
-        let (asked, mut pending) = (self.deciders(&facts, bundle)?, Vec::new());
+        let (mut asked, mut pending) = (self.deciders(&facts, bundle)?, Vec::new());
+        // Where a denial or a membership ends, they can gain what they lack now.
+        let own: BTreeSet<_> = asked.iter().flat_map(Decider::identities).collect();
+        let denials = bundle.grants.iter().filter(|(_, to, grant)| grant.effect == Effect::Deny && own.contains(to));
+        let memberships = bundle.members.iter().filter(|member| own.contains(&member.1));
+        for end in
+            BTreeSet::from_iter(denials.map(|(.., grant)| grant.until).chain(memberships.map(|it| it.2)).flatten())
+        {
+            let mut later = bundle.clone();
+            later.grants.retain(|(.., grant)| Until::holds(grant.until, end.seconds()));
+            later.members.retain(|member| Until::holds(member.2, end.seconds()));
+            asked.extend(self.deciders(&(Arc::new(later.facts()) as Arc<dyn Facts>), bundle)?);
+        }
         for object in &bundle.objects {
             let object = Securable::load(&*facts, object.id)?;
             if matches!(object.kind(), Kind::Metastore | Kind::Workspace)
@@ -93,7 +105,7 @@ impl Slice {
             }
             acting.extend([ADMINS, ACCOUNT_USERS]);
             bundle.principals.retain(|principal| acting.contains(&principal.id));
-            bundle.members.retain(|(_, member)| acting.contains(member));
+            bundle.members.retain(|GroupMember(_, member, _)| acting.contains(member));
         }
         Ok(())
     }

@@ -11,7 +11,7 @@ mod text;
 
 pub(crate) use entities::Subject;
 pub use export::cedar_policies;
-pub use partial::AttributeTypes;
+pub use partial::{AttributeTypes, cedar_schema};
 pub use reading::Flaw;
 pub(crate) use shape::Prepared;
 pub(crate) use slice::{Outcome, evaluate};

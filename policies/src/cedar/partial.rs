@@ -69,6 +69,11 @@ fn schema_text<'a>(attributes: &AttributeTypes, columns: impl Iterator<Item = &'
     Ok(format!("{}{{{attributes}}}{}{{{columns}}}{}", next(), next(), next()))
 }
 
+/// The text of the Cedar schema, with these attributes for principals and no columns for rows.
+pub fn cedar_schema(attributes: &AttributeTypes) -> Result<String> {
+    schema_text(attributes, std::iter::empty())
+}
+
 fn schema(text: String) -> Result<Arc<Validator>> {
     static PARSED: Memo<Arc<Validator>> = Memo::new(256);
     PARSED.get(&CacheKey::of(&text), || Ok(Arc::new(Validator::new(text.parse::<Schema>().map_err(internal)?))))

@@ -97,6 +97,8 @@ impl Decider {
         let function = Securable::load(&*self.facts, call.function)?;
         let arguments = masked.clone().map(Argument::Column).into_iter().chain(call.arguments.iter().cloned());
         let restriction = Restriction::of_function(&function, arguments.collect(), Scope::Inherited, self.identity())?;
+        let restriction =
+            StockMask::fit(restriction, masked.as_ref().and_then(|name| source.column(name)), self.identity())?;
         Ok(Some(restriction).filter(|found| self.hides(&source, found, masked.as_ref(), hides_nothing)))
     }
 

@@ -68,6 +68,21 @@ impl Identity {
             .any(|token| matches!(token, Token::Word(word) if FUNCTIONS.contains(&word.value.to_lowercase().as_str())))
     }
 
+    /// Whether a body can compare the caller's name, or with `of_groups` those of their groups, with values that it does not spell.
+    pub fn is_compared_with_data(body: &Lexed, of_groups: bool) -> bool {
+        let tokens: Vec<_> = body.tokens().collect();
+        tokens.iter().enumerate().any(|(position, token)| {
+            let Token::Word(word) = token else { return false };
+            match (word.value.to_lowercase().as_str(), tokens.get(position + 1..).unwrap_or_default()) {
+                ("is_member" | "is_account_group_member", [_, Token::SingleQuotedString(_), Token::RParen, ..]) => {
+                    false
+                }
+                ("is_member" | "is_account_group_member", _) => of_groups,
+                (name, _) => !of_groups && USER_FUNCTIONS.contains(&name),
+            }
+        })
+    }
+
     /// Whether [`Identity::fold_into`] would change the tree.
     pub fn is_read_in(tree: &impl Visit) -> bool {
         let stop_at_call = |expr: &Expr| match FUNCTIONS.contains(&as_call(expr).0) {

@@ -12,7 +12,7 @@ mod typed_case;
 pub use identity::Identity;
 pub(crate) use identity::Questions;
 pub use parse::{Lexed, split_script, syntax_error};
-pub use simplify::{not, simplify};
+pub use simplify::{decided, not, simplify};
 pub use sqlparser::parser::Parser;
 pub use sqlparser::tokenizer::Token;
 pub use sqlparser::{ast, keywords};

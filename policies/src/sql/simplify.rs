@@ -3,7 +3,7 @@ use std::ops::ControlFlow;
 
 use sqlparser::ast::{BinaryOperator, Expr, UnaryOperator, Value, visit_expressions_mut};
 
-use super::{as_plain_call, boolean};
+use super::{as_plain_call, as_string, boolean};
 
 pub fn not(expr: Expr) -> Expr {
     Expr::UnaryOp { op: UnaryOperator::Not, expr: Box::new(expr) }
@@ -34,6 +34,26 @@ pub fn simplify(mut tree: Expr) -> Expr {
         tree = *inner;
     }
     tree
+}
+
+/// As [`simplify`], after it has compared constant strings, such as a folded `current_user()` with a name.
+pub fn decided(mut tree: Expr) -> Expr {
+    let compared = |expr: &Expr| match expr {
+        Expr::BinaryOp { left, op: op @ (BinaryOperator::Eq | BinaryOperator::NotEq), right } => {
+            Some((as_string(left)? == as_string(right)?) == (*op == BinaryOperator::Eq))
+        }
+        Expr::InList { expr, list, negated } => {
+            Some(list.iter().map(as_string).collect::<Option<Vec<_>>>()?.contains(&as_string(expr)?) != *negated)
+        }
+        _ => None,
+    };
+    let _ = visit_expressions_mut(&mut tree, |expr| {
+        if let Some(value) = compared(expr) {
+            *expr = boolean(value);
+        }
+        ControlFlow::<Infallible>::Continue(())
+    });
+    simplify(tree)
 }
 
 fn step(expr: &Expr) -> Option<Expr> {

@@ -104,7 +104,7 @@ impl Translator<'_> {
     pub(super) fn convert(&self, term: Term, to: &Type) -> Result<Term> {
         match (&term.constant, &term.data_type, to) {
             (_, from, to) if from == to => Ok(term),
-            (Some(Constant::Null), ..) => Ok(Term::null(to.clone())),
+            (Some(Constant::Null), ..) | (_, Type::Null, _) => Ok(Term::null(to.clone())),
             (.., Type::String) if term.may_be_wider => refuse("a cast to string of a number whose type is unclear"),
             (Some(Constant::Integer(value)), _, Type::Integer(bits)) if matches!(value >> (bits - 1), 0 | -1) => {
                 Ok(Term { data_type: to.clone(), ..term })

@@ -33,6 +33,9 @@ pub(crate) fn require_fit(
     masked: Option<&Name>,
 ) -> Result<()> {
     let Details::Function(definition) = &function.details else { return Ok(()) };
+    if masked.is_some() && StockMask::named(function.full_name()).is_some() {
+        return Ok(());
+    }
     let fits = |from: &str, to: &str| from.is_empty() || Type::named(from).fits(&Type::named(to));
     let (name, returns) = (function.full_name(), &definition.returns);
     for (argument, parameter) in arguments.zip(&definition.parameters) {

@@ -421,7 +421,7 @@ fn keys_of<'a>(group_by: &'a GroupByExpr, outputs: &[Output<'a>], fields: &[Fiel
     match group_by {
         GroupByExpr::Expressions(keys, modifiers) if modifiers.is_empty() => keys.iter().map(key).collect(),
         GroupByExpr::All(modifiers) if modifiers.is_empty() => {
-            // As in Spark, a constant is no key, so that a query without rows still gives one.
+            // A constant beside other keys changes nothing.
             let is_key = |output: &&Output| match output {
                 Output::Column(_) => true,
                 Output::Computed(expr, _) => {
@@ -432,7 +432,13 @@ fn keys_of<'a>(group_by: &'a GroupByExpr, outputs: &[Output<'a>], fields: &[Fiel
                         .is_break()
                 }
             };
-            Ok(outputs.iter().filter(is_key).map(copy).collect())
+            let keys: Vec<_> = outputs.iter().filter(is_key).map(copy).collect();
+            let is_constant = |output: &Output| matches!(output, Output::Computed(expr, _) if !has_aggregate(*expr));
+            if keys.is_empty() && outputs.iter().any(is_constant) {
+                refuse("GROUP BY ALL with only constant keys")
+            } else {
+                Ok(keys)
+            }
         }
         _ => refuse("ROLLUP, CUBE or GROUPING SETS"),
     }

@@ -39,7 +39,7 @@ impl Translator<'_> {
         }
         // Spark cannot read a column from two subqueries out, so it gets joins instead.
         let depth = self.subquery_depth.get();
-        if depth > 0 && self.keeps_subqueries && self.dialect == Dialect::Spark {
+        if depth > 0 && self.keeps_subqueries && self.dialect == Dialect::Spark && !self.is_exhaustive {
             return refuse("a subquery inside a subquery");
         }
         self.subquery_depth.set(depth + 1);
@@ -118,7 +118,7 @@ impl Translator<'_> {
 
     /// Gives each of the block's rows these aggregates of `rows`.
     fn join_to_block(&self, rows: Plan, aggregates: Vec<Item>, frame: &Frame) -> Result<()> {
-        let Some(block) = frame.block else { return refuse("a subquery in ON, or over groups,") };
+        let Some(block) = frame.block else { return refuse("a subquery in ON or over groups") };
         let (total, left) =
             (Plan::select(aggregates, rows, None, Rows::Grouped(Vec::new())), block.joined.borrow().clone());
         let Some(left) = left else {

@@ -28,7 +28,7 @@ pub(crate) enum Type {
 pub(super) const INT: Type = Type::Integer(32);
 pub(super) const BIGINT: Type = Type::Integer(64);
 
-const NAMES: [(&str, Type); 11] = [
+const NAMES: [(&str, Type); 10] = [
     ("void", Type::Null),
     ("boolean", Type::Boolean),
     ("tinyint", Type::Integer(8)),
@@ -39,8 +39,6 @@ const NAMES: [(&str, Type); 11] = [
     ("string", Type::String),
     ("date", Type::Date),
     ("timestamp", Type::Timestamp),
-    // The metastore knows it by a flag.
-    ("string", Type::Padded),
 ];
 
 impl Type {
@@ -108,6 +106,7 @@ impl fmt::Display for Type {
         match self {
             Self::Decimal { precision, scale } => write!(f, "decimal({precision},{scale})"),
             Self::Other(name) => f.write_str(name),
+            Self::Padded => f.write_str("char"),
             plain => f.write_str(NAMES.into_iter().find(|(_, known)| known == plain).map_or("", |(name, _)| name)),
         }
     }

@@ -13,7 +13,7 @@ pub(crate) enum Command {
         #[command(flatten)]
         base: Base,
     },
-    /// Run the expectations in tests/*.toml
+    /// Run the tests in tests/*.toml, and check the invariants against the catalog
     Test {
         #[command(flatten)]
         files: Files,
@@ -22,6 +22,16 @@ pub(crate) enum Command {
         /// Also write the results as JUnit XML
         #[arg(long, value_name = "FILE")]
         junit: Option<PathBuf>,
+    },
+    /// Prove the invariants for every table and principal that could be added. It needs the solver cvc5
+    Prove {
+        #[command(flatten)]
+        files: Files,
+        #[command(flatten)]
+        base: Base,
+        /// Write the first counterexample as a snapshot, for `explain --snapshot`
+        #[arg(long, value_name = "FILE")]
+        counterexample: Option<PathBuf>,
     },
     /// Show who would gain and lose what. It changes nothing
     Plan {

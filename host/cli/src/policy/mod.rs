@@ -53,6 +53,15 @@ fn dispatch(home: Source, command: Command) -> Result<(), Failure> {
             junit.iter().try_for_each(|path| std::fs::write(path, run.to_junit()).map_err(Failure::at(path)))?;
             conclude(run.failures() > 0, print(&run))
         }
+        Command::Prove { files, base, counterexample } => {
+            let (directory, mut draft) = (files.read(&files.directory)?, base.draft(home, &files)?);
+            stage(&mut draft, &directory)?;
+            let proofs = draft.prove(&directory)?;
+            if let Some((path, contents)) = counterexample.zip(proofs.counterexample()) {
+                policy_files::write_snapshot(contents, &path)?;
+            }
+            conclude(!proofs.all_hold(), print(&proofs))
+        }
         Command::Plan { files, base, report, against, exit_code } => {
             let (directory, mut draft) = (files.read(&files.directory)?, base.draft(home, &files)?);
             let errors = against

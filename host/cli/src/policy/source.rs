@@ -41,7 +41,7 @@ impl Source {
 
     pub(super) fn contents(self) -> Result<Contents, Failure> {
         match self {
-            Self::Home(home) => Ok(crate::existing(&home?)?.contents()?),
+            Self::Home(home) => Ok(crate::existing(&home?)?.snapshot()?),
             Self::Server(server, runtime) => {
                 runtime.block_on(Server::json(server.request(Method::GET, "policy/contents")))
             }

@@ -1,15 +1,19 @@
 //! Where policy files meet the engine.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use lakewarden_audit::{Origin, Recorder, redacted};
-use lakewarden_catalog::Settings;
+use lakewarden_catalog::{Settings, requests_changed_after};
 use lakewarden_metastore::{Metastore, Transaction};
 use lakewarden_policies::*;
 use lakewarden_policy_files::{
-    Contents, Directory, Plan, Problems, SNAPSHOT_FILE, TestRun, export, refuse_wholesale_change, write_snapshot,
+    Contents, Directory, Plan, Problems, Proofs, SNAPSHOT_FILE, TestRun, export, refuse_wholesale_change,
+    write_snapshot,
 };
+
+use lakewarden_query::column_flows;
 
 use crate::draft::validator::{Unreadable, Validator};
 use crate::engine::Engine;
@@ -37,6 +41,20 @@ impl Engine {
     /// It reads the log of each protected external table, since another writer may have renamed its columns.
     pub fn contents(&self) -> Result<Contents> {
         self.validator()?.current_contents(Unreadable::Close)
+    }
+
+    /// As [`Engine::contents`], with the lineage of columns, by which invariants find copies.
+    pub fn snapshot(&self) -> Result<Contents> {
+        self.with_flows(self.contents()?)
+    }
+
+    fn with_flows(&self, contents: Contents) -> Result<Contents> {
+        Ok(Contents { flows: column_flows(&self.resources.audit, &contents.securables()?)?, ..contents })
+    }
+
+    /// The access requests that were made or answered after a turn, each with its own turn.
+    pub fn requests_changed_after(&self, turn: i64) -> Result<Vec<(i64, BTreeMap<&'static str, String>)>> {
+        requests_changed_after(&self.metastore.read()?, turn)
     }
 
     /// The records of [`Engine::contents`] that can change without a new version, among these tables or among all.
@@ -68,7 +86,7 @@ impl Engine {
 
     /// A copy of the home's metastore. Nothing done to it reaches the home.
     pub fn draft(&self) -> Result<Draft> {
-        let contents = self.validator()?.current_contents(Unreadable::KeepRecord)?;
+        let contents = self.with_flows(self.validator()?.current_contents(Unreadable::KeepRecord)?)?;
         Draft::new(self.clone(), contents.scratch()?, contents, true)
     }
 
@@ -147,7 +165,7 @@ impl Draft {
             bail!(InvalidArgument, "A draft to apply compares with its home.");
         }
         let problems = directory.stage(&self.validator, &self.author)?;
-        self.base = self.validator.unit.store.contents()?;
+        self.base = Contents { flows: std::mem::take(&mut self.base.flows), ..self.validator.unit.store.contents()? };
         Ok(problems)
     }
 
@@ -164,12 +182,12 @@ impl Draft {
     /// What is staged, with the tables' columns as in [`Engine::contents`].
     pub fn contents(&self) -> Result<Contents> {
         self.problems.require_no_errors()?;
-        self.validator.current_contents(Unreadable::Close)
+        Ok(Contents { flows: self.base.flows.clone(), ..self.validator.current_contents(Unreadable::Close)? })
     }
 
     fn staged(&self) -> Result<Contents> {
         self.problems.require_no_errors()?;
-        self.validator.unit.store.contents()
+        Ok(Contents { flows: self.base.flows.clone(), ..self.validator.unit.store.contents()? })
     }
 
     /// The change in access since the draft began.
@@ -179,8 +197,12 @@ impl Draft {
 
     /// Runs the tests of the directory that is staged.
     pub fn test(&self, directory: &Directory) -> Result<TestRun> {
-        self.problems.require_no_errors()?;
-        directory.test(&self.validator)
+        directory.test(&self.validator, &self.staged()?)
+    }
+
+    /// Proves the invariants of the directory that is staged, for tables and principals that could be added.
+    pub fn prove(&self, directory: &Directory) -> Result<Proofs> {
+        directory.prove(&self.validator, &self.staged()?)
     }
 
     /// Fails when the change looks like the wrong directory or a forgotten variable, rather than an edit.
@@ -193,7 +215,9 @@ impl Draft {
         let Some(recorder) = &self.recorder else {
             bail!(InvalidArgument, "This draft is a copy. Begin with Engine::draft_to_apply.")
         };
-        let applied = self.plan().and_then(|plan| {
+        let applied = self.plan().and_then(|mut plan| {
+            plan.beside_files.clear();
+            self.validator.unit.store.stamp_changes(&self.base.objects, &self.author)?;
             let changes =
                 plan.declarations.iter().map(|change| redacted(&format!("{:?}: {}", change.edit, change.what)));
             recorder.note(|action| action.changes = changes.collect());

@@ -3,7 +3,7 @@
 use lakewarden_policies::{FullName, Kind, Name, ObjectId, Result};
 use lakewarden_sql::Target;
 
-use crate::explore::entries::{Entry, TableAccess, entry_of, list_entries, list_outline, table_access};
+use crate::entries::{Entry, TableAccess, entry_of, list_entries, list_outline, table_access};
 use crate::session::Session;
 
 fn full_name(parts: &[impl AsRef<str>]) -> Result<FullName> {

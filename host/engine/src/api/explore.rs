@@ -1,13 +1,15 @@
 //! The calls behind the explorer.
 
+use lakewarden_audit::{Wording, without_secrets};
+use lakewarden_explore::types::{Access, Graph, Item, Page, Profile, Usage, Viewer};
+use lakewarden_explore::{
+    lineage_graph, list_children, list_readers, profile_of, search, usage_of, view_as, viewer_of,
+};
 use lakewarden_policies::{FullName, Kind, Name, Result};
+use lakewarden_policy_files::Plan;
 use lakewarden_sql::Target;
 
-use crate::explore::access::{list_readers, view_as};
-use crate::explore::graph::lineage_graph;
-use crate::explore::search::search;
-use crate::explore::tree::{list_children, profile_of, viewer_of};
-use crate::explore::types::{Access, Graph, Item, Page, Profile, Viewer};
+use crate::preview::preview;
 use crate::session::Session;
 
 pub(crate) fn target(kind: Kind, name: &str) -> Result<Target> {
@@ -61,9 +63,35 @@ impl Session {
 
     /// For those who manage the table. It reads no row.
     pub async fn view_as(&self, table: &str, principal: &str) -> Result<Access> {
+        self.view_as_in(table, principal, self.workspace()).await
+    }
+
+    /// As [`Session::view_as`], in another workspace.
+    pub async fn view_as_in(&self, table: &str, principal: &str, workspace: &str) -> Result<Access> {
+        let workspace = Name::new(workspace)?;
         let (table, principal) = (target(Kind::Table, table)?, Name::of_principal(principal)?);
         self.call("viewAs", format!("-- view {} as {principal}", table.name), false, |context| async move {
-            view_as(context.binder(), table, principal).await
+            view_as(context.binder(), table, principal, workspace).await
+        })
+        .await
+    }
+
+    /// For those who manage the object, and can read the whole audit.
+    pub async fn usage(&self, kind: Kind, name: &str, days: u32) -> Result<Usage> {
+        let target = target(kind, name)?;
+        self.call("getUsage", format!("-- usage of {kind} {}", target.name), false, move |context| async move {
+            usage_of(context.binder(), target, days).await
+        })
+        .await
+    }
+
+    /// Who would gain and lose what by a statement, on the objects that the caller manages. It fails as the statement would.
+    pub async fn preview(&self, statement: &str) -> Result<Plan> {
+        let statement = statement.to_owned();
+        self.call("previewChange", without_secrets(&statement), false, |context| async move {
+            // Until it is known to be one of those that hold no data.
+            context.caller().recorder().identify("previewChange".to_owned(), Wording::Unread, None);
+            preview(&context, &statement).await
         })
         .await
     }

@@ -68,6 +68,11 @@ impl Engine {
         admit().map_err(withheld)
     }
 
+    /// Whether the code of an activation link can still be spent.
+    pub fn is_activation_open(&self, code: &str) -> Result<bool> {
+        Ok(self.credential_with_secret(code, false).map_err(withheld)?.is_some())
+    }
+
     /// Spends the code of an activation link, and gives the profile file.
     pub async fn activate_recipient(&self, code: &str, origin: Origin) -> Result<Value> {
         let credential = self.credential_with_secret(code, false).map_err(withheld)?.ok_or_else(no_such_object)?;

@@ -78,6 +78,10 @@ pub(crate) async fn alter(binder: &Binder, authorized: &Authorized<right::Alter>
         Change::Unbind { workspace } => bind_workspace(caller, &mut object, workspace, None)?,
         Change::Admit(members) => admit_members(binder.store(), &target, &members, true)?,
         Change::Expel(members) => admit_members(binder.store(), &target, &members, false)?,
+        Change::DefaultCatalog(None) => drop(object.properties.remove(DEFAULT_CATALOG)),
+        Change::DefaultCatalog(Some(catalog)) => {
+            object.properties.insert(DEFAULT_CATALOG.to_owned(), caller.visible(&catalog)?.name.as_str().to_owned());
+        }
         Change::ViewBody(text) if target.kind() == Kind::View => {
             require_owner(caller, &target)?;
             object = define_view(binder, &target, &[], &text).await?;

@@ -5,10 +5,16 @@ use lakewarden_policies::*;
 use lakewarden_query::{Binder, restricts};
 use lakewarden_sql::{IfExists, NamedCall, PolicyDefinition, Target};
 
-/// Resolves the function, which the caller must be able to execute.
+/// Resolves the function, which the caller must be able to execute, unless it is a stock mask.
 fn resolve_call(caller: &Caller, call: &NamedCall) -> Result<Call> {
-    let function =
-        caller.require_named(&Target { kind: Kind::Function, name: call.function.clone() }, Privilege::Execute)?;
+    let stock =
+        StockMask::named(&call.function).map(|_| Securable::find(caller.store(), Kind::Function, &call.function));
+    let function = match stock.transpose()?.flatten() {
+        Some(stock) => stock,
+        None => {
+            caller.require_named(&Target { kind: Kind::Function, name: call.function.clone() }, Privilege::Execute)?
+        }
+    };
     Ok(Call { function: function.id, arguments: call.arguments.clone() })
 }
 
@@ -46,7 +52,9 @@ pub(crate) async fn check_call(binder: &Binder, table: &Securable, masked: Optio
         Scope::Table,
         binder.caller().decider().identity(),
     )?;
-    let restrictions = Restrictions::of_one(restriction, masked);
+    let column = masked.and_then(|name| table.column(name));
+    let restrictions =
+        Restrictions::of_one(StockMask::fit(restriction, column, binder.caller().decider().identity())?, masked);
     restricts(binder, table, &restrictions).await.map(drop)
 }
 

@@ -96,6 +96,7 @@ pub(crate) fn facts_about(stores: &Stores, object: &Securable) -> Result<Vec<(&'
             facts.push(("Credential", credential_name(caller, location)?));
         }
         Details::Workspace if manages => {
+            facts.extend(object.properties.get(DEFAULT_CATALOG).map(|name| ("Default Catalog", name.clone())));
             for (member, grant) in store.grants_on(object.id)? {
                 facts.push((
                     if grant.effect == Effect::Allow { "Member" } else { "Denied" },
@@ -157,7 +158,10 @@ pub(crate) fn describe_principal(caller: &Caller, name: &Name) -> Result<Reply> 
     for group in store.groups_above(principal.id)? {
         listing.add([&"Group", &store.principal(group)?.name.as_str()]);
     }
-    store.members(principal.id)?.iter().for_each(|member| listing.add([&"Member", &member.name.as_str()]));
+    let ends = store.member_ends(principal.id)?;
+    for member in store.members(principal.id)? {
+        listing.add([&"Member", &format!("{}{}", member.name.as_str(), Until::clause(ends.get(&member.id).copied()))]);
+    }
     principal.attributes.iter().for_each(|(key, value)| listing.add([&"Attribute", &format!("{key} = {value}")]));
     listing.reply()
 }

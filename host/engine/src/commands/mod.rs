@@ -4,6 +4,7 @@ pub(crate) mod alter;
 pub(crate) mod alter_schema;
 pub(crate) mod attach;
 pub(crate) mod bodies;
+pub(crate) mod classify;
 mod constraints;
 pub(crate) mod copy;
 pub(crate) mod create;

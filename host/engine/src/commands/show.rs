@@ -1,6 +1,9 @@
 //! `SHOW`. Columns are named as in Databricks.
 
-use lakewarden_catalog::{Caller, inspectable_principal, rule_may_reach};
+use lakewarden_catalog::{
+    Caller, REQUEST_COLUMNS, action_of, grants_to, inspectable_principal, list_governed_tags, list_requests,
+    rule_may_reach,
+};
 use lakewarden_dialect::built_in_functions;
 use lakewarden_policies::*;
 use lakewarden_query::{bind_query, described, from_template, output_fields, with_current_columns};
@@ -17,9 +20,11 @@ use crate::commands::statements::show_statements;
 use crate::commands::tokens::show_tokens;
 use crate::commands::undrop::show_dropped;
 use crate::context::StatementContext;
-use crate::explore::search::search;
 use crate::inheritance::unprotected::show_unprotected_copies;
 use crate::reply::{Listing, Reply};
+use lakewarden_explore::search;
+
+const GRANT_COLUMNS: [&str; 5] = ["Principal", "ActionType", "ObjectType", "ObjectKey", "Until"];
 
 /// Databricks patterns: `*` is any text and `|` separates choices. SQL's `%` works too.
 fn is_like(name: &Name, pattern: Option<&str>) -> bool {
@@ -73,13 +78,19 @@ pub(crate) async fn show(context: &StatementContext, show: Show) -> Result<Reply
         Show::Grants { principal: None, on } if on.kind == Kind::Share => show_share_grants(caller, &on),
         Show::Sharing(show) => show_sharing(context, show).await,
         Show::Grants { principal, on } => show_grants(caller, principal, &on),
+        Show::GrantsTo(name) => Listing { columns: GRANT_COLUMNS, rows: grants_to(caller, &name)? }.reply(),
+        Show::AccessRequests => Listing { columns: REQUEST_COLUMNS, rows: list_requests(caller)? }.reply(),
+        Show::GovernedTags => {
+            Listing { columns: ["tag_name", "values", "assigners", "comment"], rows: list_governed_tags(caller)? }
+                .reply()
+        }
         Show::Policies { effective, on, only } => show_policies(caller, effective, &on, only),
         Show::Tags(target) => show_tags(&caller.visible(&target)?),
         Show::Object { target, extended } => describe(context.stores(), &described(binder, &target).await?, extended),
         Show::Statements => show_statements(caller, &context.engine().statements),
         Show::UnprotectedCopies => show_unprotected_copies(context.stores()),
         Show::PropagatingTags => {
-            caller.require_admin()?;
+            caller.require_metastore_admin()?;
             let keys: Vec<_> = context.store().propagating_tags()?.into_iter().collect();
             listing(&["tag_name"], &keys, |key| [key.as_str().to_owned()])
         }
@@ -241,23 +252,24 @@ fn show_grants(caller: &Caller, principal: Option<Name>, on: &Target) -> Result<
             .map_err(|error| error.class.error(format_args!("{}\n{own}", error.message)))?;
     }
     let only = principal.map(|principal| caller.decider().as_principal(principal.id)).transpose()?;
-    let mut listing = Listing::new(&["Principal", "ActionType", "ObjectType", "ObjectKey"]);
+    let mut listing = Listing::new(&GRANT_COLUMNS);
     for link in object.chain().into_iter().rev().filter(|link| link.id == object.id || link.kind() != Kind::Metastore) {
         let first = listing.rows.len();
-        for (to, Grant { effect, privilege }) in caller.store().grants_on(link.id)? {
-            if privilege.applies_to(object.kind()) && only.as_ref().is_none_or(|only| only.acts_as(to)) {
-                let action = format!("{}{privilege}", if effect == Effect::Deny { "DENIED_" } else { "" });
-                listing.add([
-                    &caller.store().principal(to)?.name.as_str(),
-                    &action,
-                    &link.kind().keyword(),
-                    link.full_name(),
-                ]);
+        for (to, grant) in caller.store().grants_on(link.id)? {
+            if grant.privilege.applies_to(object.kind()) && only.as_ref().is_none_or(|only| only.acts_as(to)) {
+                let (to, until) =
+                    (caller.store().principal(to)?, grant.until.map(|until| until.to_string()).unwrap_or_default());
+                listing.add([&to.name.as_str(), &action_of(grant), &link.kind().keyword(), link.full_name(), &until]);
             }
         }
         listing.rows.get_mut(first..).unwrap_or_default().sort();
     }
-    listing.reply()
+    if listing.rows.iter().any(|[.., until]| !until.is_empty()) {
+        return listing.reply();
+    }
+    // Scripts that were written for Databricks expect its four columns.
+    let ([columns @ .., _], rows) = (GRANT_COLUMNS, listing.rows.into_iter().map(|[row @ .., _]| row));
+    Listing { columns, rows: rows.collect() }.reply()
 }
 
 fn show_tags(object: &Securable) -> Result<Reply> {

@@ -8,7 +8,7 @@ use lakewarden_runtime::elsewhere::Summary;
 use lakewarden_runtime::running::Statements;
 
 fn within_reach(caller: &Caller, statements: &Statements) -> Result<Vec<Summary>> {
-    let is_admin = caller.decider().check(Privilege::Manage, &caller.load(METASTORE)?)?.is_allowed();
+    let is_admin = caller.decider().may_manage_account()?.is_allowed();
     let own = &caller.settings().principal;
     // A summary redacts its text, which is slow for a long one.
     let listed = statements.list().into_iter().filter(|other| is_admin || other.settings.principal == *own);

@@ -27,7 +27,7 @@ pub(crate) fn time_text(seconds: i64) -> String {
 fn token_holder(caller: &Caller, name: Option<Name>) -> Result<std::sync::Arc<Principal>> {
     let name = name.unwrap_or_else(|| caller.settings().principal.clone());
     if name != caller.settings().principal {
-        caller.require_admin()?;
+        caller.require_account_admin()?;
     }
     caller.store().require_principal(&name)
 }
@@ -45,7 +45,7 @@ pub(crate) fn create_token(caller: &Caller, NewToken { holder, seconds, comment 
         bail!(LimitExceeded, "A principal may have at most {MAX_TOKENS_EACH} tokens. DROP TOKEN removes one.");
     }
     // Otherwise a stolen token could be traded for one that outlasts its expiry and its revocation.
-    let proof = if manages_metastore(caller)? { None } else { caller.settings().credential };
+    let proof = if is_account_admin(caller)? { None } else { caller.settings().credential };
     let expires_at = proof.map_or(now + seconds, |proof| proof.expires_at.min(now + seconds));
     let (secret, parent) = (new_secret()?, proof.and_then(|proof| proof.token));
     let id = caller.store().add_token(&secret, holder.id, now..expires_at, parent, comment.as_deref())?;
@@ -63,12 +63,12 @@ pub(crate) fn create_token(caller: &Caller, NewToken { holder, seconds, comment 
     Ok(reply)
 }
 
-fn manages_metastore(caller: &Caller) -> Result<bool> {
-    Ok(caller.decider().check(Privilege::Manage, &caller.load(METASTORE)?)?.is_allowed())
+fn is_account_admin(caller: &Caller) -> Result<bool> {
+    Ok(caller.decider().may_manage_account()?.is_allowed())
 }
 
 pub(crate) fn show_tokens(caller: &Caller, of: Option<Name>) -> Result<Reply> {
-    let holder = if of.is_none() && manages_metastore(caller)? { None } else { Some(token_holder(caller, of)?.id) };
+    let holder = if of.is_none() && is_account_admin(caller)? { None } else { Some(token_holder(caller, of)?.id) };
     let mut listing = Listing::new(&["token_id", "principal", "created_at", "expires_at", "comment"]);
     for token in caller.store().tokens(holder)?.into_iter().filter(|token| token.expires_at > now()) {
         let (holder, comment) = (caller.store().principal(token.principal)?, token.comment.unwrap_or_default());
@@ -85,7 +85,7 @@ pub(crate) fn show_tokens(caller: &Caller, of: Option<Name>) -> Result<Reply> {
 
 pub(crate) fn drop_token(caller: &Caller, id: i64) -> Result<Done> {
     match caller.store().token(id)? {
-        Some(token) if token.principal == caller.decider().principal().id || manages_metastore(caller)? => {
+        Some(token) if token.principal == caller.decider().principal().id || is_account_admin(caller)? => {
             caller.store().delete_token(id).map(|()| Done::default())
         }
         _ => bail!(NotFound("TOKEN"), "SHOW TOKENS lists no token with the id {id}."),

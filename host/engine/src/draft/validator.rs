@@ -1,15 +1,16 @@
 //! Judges the SQL in policy files, with the code that judges the same SQL in a statement.
 
+use std::collections::HashMap;
 use std::future::Future;
 use std::sync::Arc;
 
 use futures::{StreamExt, stream};
 use lakewarden_audit::Recorder;
-use lakewarden_catalog::{Caller, Settings, with_found_columns};
-use lakewarden_metastore::{Contents, Transaction};
+use lakewarden_catalog::{Caller, Settings, require_no_name_as_text, with_found_columns};
+use lakewarden_metastore::{Contents, Item, Transaction};
 use lakewarden_policies::*;
 use lakewarden_policy_files::{Answer, Host, Statement, TestRows};
-use lakewarden_query::{Binder, Stores, current_columns, may_be_stale, refreshed};
+use lakewarden_query::{Binder, Stores, bind_relation, columns_behind, current_columns, may_be_stale, refreshed};
 
 use crate::commands::attach::{check_call, check_policy};
 use crate::commands::bodies::define_function;
@@ -75,9 +76,10 @@ impl Validator {
             let is_external = |object: &&Arc<Object>| object.table().is_some_and(|table| !table.managed);
             let tables =
                 contents.objects.iter().filter(is_external).map(|table| Securable::load(&*self.unit.store, table.id));
-            for record in self.current_records(tables.collect::<Result<_>>()?, unreadable)? {
-                let position = contents.objects.partition_point(|object| object.id < record.id);
-                contents.objects.get_mut(position).into_iter().for_each(|object| *object = record.clone().into());
+            let current = self.current_records(tables.collect::<Result<_>>()?, unreadable)?;
+            let mut current: HashMap<_, _> = current.into_iter().map(|record| (record.id, record)).collect();
+            for object in &mut contents.objects {
+                current.remove(&object.id).into_iter().for_each(|record| *object = record.into());
             }
         }
         Ok(contents)
@@ -134,8 +136,26 @@ impl Host for Validator {
         self.on_engine_threads(async move { check_policy(&binder, &scope, &policy).await })
     }
 
+    fn check_rename(&self, principal: &Principal, new: &Name, how_to_force: Option<&str>) -> Result<()> {
+        let store = &*self.unit.store;
+        let is_in_files =
+            |object: &Object| store.managed_at(&Item::Object(object.id)).is_ok_and(|place| place.is_some());
+        require_no_name_as_text(store, principal, new, &is_in_files, how_to_force)
+    }
+
+    fn columns_shown(&self, view: &Securable, security: &SecurityContext) -> Result<Vec<FullName>> {
+        let owner = Caller::validating(self.unit.store.clone(), view.id, None)?;
+        let binder = self.binder(owner.unobserved_with(security.caller().clone()), TestRows::new());
+        let (name, security) = (view.full_name().clone(), security.clone());
+        self.on_engine_threads(async move {
+            let view = binder.caller().reach(Kind::Table, &name, &security)?;
+            columns_behind(&bind_relation(&binder, &view.object, &view.security).await?)
+        })
+    }
+
     fn query(&self, principal: &Name, workspace: &Name, query: &str, given: TestRows) -> Result<Answer> {
-        let (settings, query) = (Settings::new(principal.clone(), workspace.clone())?, query.to_owned());
+        let (mut settings, query) = (Settings::new(principal.clone(), workspace.clone())?, query.to_owned());
+        settings.enter_default_catalog(&*self.unit.store)?;
         let binder =
             self.binder(Caller::begin(self.unit.store.clone(), settings.into(), Recorder::unobserved())?, given);
         self.on_engine_threads(async move { answer_test(&binder, &query).await })

@@ -28,7 +28,7 @@ pub(crate) fn stops_inheriting(properties: &BTreeMap<String, String>) -> Result<
 pub(crate) fn manages_policy(store: &Transaction, principal: &Decider, policy: &TablePolicy) -> Result<bool> {
     Ok(match store.holds_object(policy.scope)? {
         true => principal.may_inspect(&Securable::load(store, policy.scope)?)?.is_allowed(),
-        false => principal.acts_as(policy.scope_owner) || principal.acts_as(ADMINS),
+        false => principal.acts_as(policy.scope_owner) || principal.is_metastore_admin()?,
     })
 }
 

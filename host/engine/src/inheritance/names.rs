@@ -87,6 +87,6 @@ async fn with_former_tags(binder: &Binder, table: &Securable, former: &Securable
     let (all, unread) = (tagged(&|_| true), tagged(&is_unread));
     let is_safe = all.object() == unread.object()
         || (require_policies_to_fit(binder.store(), table, &all).is_ok()
-            && (binder.caller().decider().acts_as(ADMINS) || only_restricts(binder, table, &all).await?));
+            && (binder.caller().decider().is_metastore_admin()? || only_restricts(binder, table, &all).await?));
     Ok(if is_safe { all } else { unread })
 }

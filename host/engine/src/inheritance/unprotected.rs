@@ -13,7 +13,7 @@ use crate::reply::{Listing, Reply};
 type Node = (i64, Option<Name>);
 
 pub(crate) fn show_unprotected_copies(stores: &Stores) -> Result<Reply> {
-    stores.caller().require_admin()?;
+    stores.caller().require_metastore_admin()?;
     // Each relation, with the columns that are masked for anyone. `None` stands for a row filter.
     let mut relations = BTreeMap::new();
     for relation in stores

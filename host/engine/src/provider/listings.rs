@@ -40,7 +40,7 @@ pub(crate) fn require_granted(caller: &Caller, share: Option<Securable>) -> Resu
     (access.principal, access.privilege) =
         (caller.settings().principal.as_str().to_owned(), Privilege::Select.to_string());
     let is_granted = share.share().is_some_and(|share| share.recipients.contains(&recipient));
-    access.allowed = is_granted;
+    (access.id, access.allowed) = (Some(share.id.0), is_granted);
     access.reasons.push(format!("{} SELECT ON {}", if is_granted { "GRANT" } else { "lacks" }, share.as_sql()));
     caller.recorder().note(|action| action.accesses.push(access));
     if is_granted { Ok(share) } else { Err(no_such_object()) }

@@ -3,10 +3,11 @@
 use lakewarden_policies::{ObjectId, Result};
 use lakewarden_postgres::{Row, Value, cell, end_of_prefix, values};
 
-use super::terms::{Number, child, grants_to_on, key_text, start_of, whole, words_of};
+use super::terms::{Number, child, grants_to_on, key_text, start_of, whole};
 use crate::backend::bad_record;
 use crate::lookup::{Lookup, PAGE, Within};
 use crate::record::{Key, Link, Record, digest};
+use crate::search::words_of;
 
 const RECORD_IS_SEEN: &str = "r.until > $3 AND r.since <= $3";
 const TERM_IS_SEEN: &str = "t.until > $3 AND t.since <= $3";
@@ -175,6 +176,7 @@ pub(super) fn query_for(lookup: &Lookup) -> Query {
         Lookup::TableCommit(id) => with_key(Key::TableCommit(*id)),
         Lookup::TableCommits => all("table-commit"),
         Lookup::PendingCommits => with_term("pending").records(),
+        Lookup::AccessRequests => all("access-request"),
         Lookup::Restored => with_key(Key::Restored),
     }
 }

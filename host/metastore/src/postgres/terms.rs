@@ -5,11 +5,9 @@ use std::fmt;
 
 use lakewarden_policies::{Object, ObjectId, PrincipalId};
 use serde_json::json;
-use unicode_normalization::UnicodeNormalization;
-use unicode_normalization::char::is_combining_mark;
 
 use crate::record::*;
-use crate::search::searched_texts;
+use crate::search::{searched_texts, words_of};
 use crate::uses::uses_of;
 
 /// An entry of PostgreSQL's index holds about 2,700 bytes.
@@ -40,11 +38,12 @@ pub(super) fn key_text(key: &Key) -> String {
     match key {
         Key::Principal(id) => format!("principal/{}", Number(id.0)),
         Key::Profile(id) => format!("profile/{}", Number(id.0)),
-        Key::Membership(Membership { group, member }) => format!("member/{}/{}", Number(member.0), Number(group.0)),
+        Key::Membership(group, member) => format!("member/{}/{}", Number(member.0), Number(group.0)),
         Key::Object(id) => format!("object/{}", Number(id.0)),
         Key::Secret(id) => format!("secret/{}", Number(id.0)),
         Key::Grant(Granted { on, to, grant }) => {
-            format!("{}{}/{}", grants_to_on(*to, *on), grant.privilege.action(), json!(grant.effect))
+            let until = grant.until.map(|until| format!("/{}", Number(until.seconds()))).unwrap_or_default();
+            format!("{}{}/{}{until}", grants_to_on(*to, *on), grant.privilege.action(), json!(grant.effect))
         }
         Key::Rule(id) => format!("rule/{id}"),
         Key::Managed(item) => format!("managed/{}", json!(item)),
@@ -55,6 +54,7 @@ pub(super) fn key_text(key: &Key) -> String {
         Key::FormerName(name, id) => format!("former-name/{}/{}", digest(name.plain().as_bytes()), Number(id.0)),
         Key::Dropped(id) => format!("dropped/{}", Number(id.0)),
         Key::TableCommit(id) => format!("table-commit/{}", Number(id.0)),
+        Key::AccessRequest(number) => format!("access-request/{}", Number(*number)),
         Key::Restored => "restored".to_owned(),
     }
 }
@@ -67,12 +67,6 @@ pub(super) fn grants_to_on(to: PrincipalId, on: ObjectId) -> String {
 /// It sorts by name, and then by id.
 pub(super) fn child(parent: ObjectId, name: &str, id: ObjectId) -> String {
     format!("child/{}/{name}\0{}", Number(parent.0), Number(id.0))
-}
-
-/// In lower case and without accents, as SQLite's search has them.
-pub(super) fn words_of(text: &str) -> Vec<String> {
-    let plain: String = text.to_lowercase().nfd().filter(|letter| !is_combining_mark(*letter)).collect();
-    plain.split(|letter: char| !letter.is_alphanumeric()).filter(|word| !word.is_empty()).map(str::to_owned).collect()
 }
 
 /// Each word comes with the one after it, so that a search can ask for `first_name` and not only for both words.
@@ -132,6 +126,7 @@ pub(super) fn terms_of(record: &Record) -> BTreeSet<Vec<u8>> {
         | Record::Managed(_)
         | Record::Module(_)
         | Record::PropagatingTag(_)
+        | Record::AccessRequest(_)
         | Record::Restored(_) => Vec::new(),
     };
     terms.iter().map(|term| whole(term)).collect()
@@ -156,6 +151,7 @@ pub(super) fn needs_of(record: &Record) -> Vec<Key> {
         | Record::FormerName(_)
         | Record::Dropped(_)
         | Record::TableCommit(_)
+        | Record::AccessRequest(_)
         | Record::Restored(_) => Vec::new(),
     }
 }

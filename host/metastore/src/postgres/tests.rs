@@ -59,7 +59,11 @@ fn any_record(dice: &mut Rng, schema: ObjectId) -> Record {
         0..3 => Record::Principal(Principal::new(principal, name(word), PrincipalKind::Group).into()),
         3..7 => Record::Object(object.into()),
         7 => Record::Profile(Profile { principal, fields: [("a".to_owned(), "\0".into())].into_iter().collect() }),
-        8 => Record::Membership(Membership { group: principal, member: PrincipalId(other) }),
+        8 => Record::Membership(Membership {
+            group: principal,
+            member: PrincipalId(other),
+            until: (other % 2 == 0).then(|| other.into()),
+        }),
         9 => Record::Secret(Secret { object: ObjectId(IDS.start), sealed: vec![0, dice.u8(..)] }),
         10 | 11 => {
             let grant = if dice.bool() { Grant::allow } else { Grant::deny }(Privilege::Select);

@@ -1,6 +1,6 @@
 //! The statements for each change, and the indexes that are derived from objects.
 
-use lakewarden_policies::{Effect, Object, Result, bail};
+use lakewarden_policies::{Effect, Object, Result, Until, bail};
 use rusqlite::{ToSql, params};
 use serde::Serialize;
 
@@ -27,13 +27,22 @@ pub(super) fn put(connection: &Pooled, record: &Record) -> Result<()> {
             params![principal.id.0, principal.name.as_str(), json(principal)?],
         ),
         Record::Profile(profile) => replace("profiles", params![profile.principal.0, json(&profile.fields)?]),
-        Record::Membership(Membership { group, member }) => replace("members", params![member.0, group.0]),
+        Record::Membership(Membership { group, member, until }) => {
+            replace("members", params![member.0, group.0, until.map(Until::seconds)])
+        }
         Record::Object(object) => put_object(connection, object),
         Record::Link(_) => bail!(InternalError, "A link is not stored by itself."),
         Record::Secret(Secret { object, sealed }) => replace("secrets", params![object.0, sealed]),
-        Record::Grant(Granted { on, to, grant }) => {
-            replace("grants", params![on.0, to.0, grant.privilege.action(), grant.effect == Effect::Deny])
-        }
+        Record::Grant(Granted { on, to, grant }) => replace(
+            "grants",
+            params![
+                on.0,
+                to.0,
+                grant.privilege.action(),
+                grant.effect == Effect::Deny,
+                grant.until.map_or(-1, Until::seconds)
+            ],
+        ),
         Record::Rule(rule) => replace("rules", params![rule.id, rule.anchor.plain(), json(rule)?]),
         Record::Managed(Managed { item, place }) => replace("managed", params![json(item)?, place]),
         Record::Module(Module { hash, bytes }) => replace("modules", params![hash, bytes]),
@@ -56,6 +65,7 @@ pub(super) fn put(connection: &Pooled, record: &Record) -> Result<()> {
         Record::TableCommit(TableCommit { table, version, pending }) => {
             replace("table_commits", params![table.0, version, pending])
         }
+        Record::AccessRequest(request) => replace("access_requests", params![request.number, json(request)?]),
         Record::Restored(Restored { last_id }) => {
             delete(connection, &Key::Restored).and_then(|()| replace("restored", params![last_id]))
         }
@@ -67,7 +77,7 @@ pub(super) fn delete(connection: &Pooled, key: &Key) -> Result<()> {
     match key {
         Key::Principal(id) => delete("principals WHERE id = ?", params![id.0]),
         Key::Profile(id) => delete("profiles WHERE principal = ?", params![id.0]),
-        Key::Membership(Membership { group, member }) => {
+        Key::Membership(group, member) => {
             delete("members WHERE (member, group_id) = (?, ?)", params![member.0, group.0])
         }
         Key::Object(id) => {
@@ -75,8 +85,14 @@ pub(super) fn delete(connection: &Pooled, key: &Key) -> Result<()> {
         }
         Key::Secret(id) => delete("secrets WHERE object = ?", params![id.0]),
         Key::Grant(Granted { on, to, grant }) => delete(
-            "grants WHERE (object, principal, privilege, denied) = (?, ?, ?, ?)",
-            params![on.0, to.0, grant.privilege.action(), grant.effect == Effect::Deny],
+            "grants WHERE (object, principal, privilege, denied, until) = (?, ?, ?, ?, ?)",
+            params![
+                on.0,
+                to.0,
+                grant.privilege.action(),
+                grant.effect == Effect::Deny,
+                grant.until.map_or(-1, Until::seconds)
+            ],
         ),
         Key::Rule(id) => delete("rules WHERE id = ?", params![id]),
         Key::Managed(item) => delete("managed WHERE item = ?", params![json(item)?]),
@@ -93,6 +109,7 @@ pub(super) fn delete(connection: &Pooled, key: &Key) -> Result<()> {
         }
         Key::Dropped(id) => delete("dropped WHERE id = ?", params![id.0]),
         Key::TableCommit(id) => delete("table_commits WHERE object = ?", params![id.0]),
+        Key::AccessRequest(number) => delete("access_requests WHERE number = ?", params![number]),
         Key::Restored => delete("restored", params![]),
     }
 }

@@ -1,6 +1,6 @@
 //! The query for each lookup.
 
-use lakewarden_policies::{FullName, Grant, Name, ObjectId, PrincipalId, Result};
+use lakewarden_policies::{FullName, Grant, Name, ObjectId, PrincipalId, Result, Until};
 use rusqlite::{Row, ToSql, params};
 use serde::de::DeserializeOwned;
 
@@ -31,6 +31,8 @@ impl Cells<'_> {
 const PRINCIPALS: Table = Table("SELECT record FROM principals", |row| row.json(0).map(Record::Principal));
 const OBJECTS: Table = Table("SELECT record FROM objects", |row| row.json(0).map(Record::Object));
 const RULES: Table = Table("SELECT record FROM rules", |row| row.json(0).map(Record::Rule));
+const ACCESS_REQUESTS: Table =
+    Table("SELECT record FROM access_requests", |row| row.json(0).map(Record::AccessRequest));
 const TAGS: Table = Table("SELECT key FROM propagating_tags", |row| row.name(0).map(Record::PropagatingTag));
 const RESTORED: Table =
     Table("SELECT last_id FROM restored", |row| Ok(Record::Restored(Restored { last_id: row.get(0)? })));
@@ -40,8 +42,9 @@ const TABLE_COMMITS: Table = Table("SELECT object, version, pending FROM table_c
 const PROFILES: Table = Table("SELECT principal, profile FROM profiles", |row| {
     Ok(Record::Profile(Profile { principal: PrincipalId(row.get(0)?), fields: row.json(1)? }))
 });
-const MEMBERS: Table = Table("SELECT group_id, member FROM members", |row| {
-    Ok(Record::Membership(Membership { group: PrincipalId(row.get(0)?), member: PrincipalId(row.get(1)?) }))
+const MEMBERS: Table = Table("SELECT group_id, member, until FROM members", |row| {
+    let until = row.get::<Option<i64>>(2)?.map(Until::from);
+    Ok(Record::Membership(Membership { group: PrincipalId(row.get(0)?), member: PrincipalId(row.get(1)?), until }))
 });
 const LINKS: Table = Table("SELECT id, parent FROM", |row| {
     Ok(Record::Link(Link { id: ObjectId(row.get(0)?), parent: row.get::<Option<_>>(1)?.map(ObjectId) }))
@@ -49,9 +52,10 @@ const LINKS: Table = Table("SELECT id, parent FROM", |row| {
 const SECRETS: Table = Table("SELECT object, sealed FROM secrets", |row| {
     Ok(Record::Secret(Secret { object: ObjectId(row.get(0)?), sealed: row.get(1)? }))
 });
-const GRANTS: Table = Table("SELECT object, principal, privilege, denied FROM grants", |row| {
+const GRANTS: Table = Table("SELECT object, principal, privilege, denied, until FROM grants", |row| {
     let privilege = serde_json::from_value(row.get::<String>(2)?.into()).map_err(bad_record)?;
     let grant = if row.get(3)? { Grant::deny(privilege) } else { Grant::allow(privilege) };
+    let grant = Grant { until: Some(row.get::<i64>(4)?).filter(|until| *until >= 0).map(Until::from), ..grant };
     Ok(Record::Grant(Granted { on: ObjectId(row.get(0)?), to: PrincipalId(row.get(1)?), grant }))
 });
 const MANAGED: Table = Table("SELECT item, place FROM managed", |row| {
@@ -186,6 +190,7 @@ pub(super) fn find(connection: &Pooled, lookup: &Lookup) -> Result<Vec<Record>> 
         Lookup::TableCommit(id) => query(TABLE_COMMITS, "WHERE object = ?", params![id.0]),
         Lookup::TableCommits => query(TABLE_COMMITS, "", params![]),
         Lookup::PendingCommits => query(TABLE_COMMITS, "WHERE pending IS NOT NULL", params![]),
+        Lookup::AccessRequests => query(ACCESS_REQUESTS, "", params![]),
         Lookup::Restored => query(RESTORED, "", params![]),
     }
 }

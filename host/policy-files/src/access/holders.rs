@@ -16,7 +16,7 @@ impl AccessIndex {
     }
 
     /// The people who may enter the workspace, and use the privilege there.
-    pub(super) fn holders(&self, object: &Securable, privilege: Privilege, workspace: &Securable) -> Result<People> {
+    pub(crate) fn holders(&self, object: &Securable, privilege: Privilege, workspace: &Securable) -> Result<People> {
         let key = (workspace.id, privilege, self.outline(object), self.grants_of(object, privilege));
         self.holders.get(key, || self.find_holders(object, privilege, workspace))
     }
@@ -26,6 +26,9 @@ impl AccessIndex {
         let (mut tested, mut permitted, mut gates) = (Tested::default(), HashSet::from([object.owner]), Vec::new());
         if object.kind() != Kind::Workspace {
             gates.push(self.holders(workspace, Privilege::UseWorkspace, workspace)?);
+        } else {
+            permitted.insert(ADMINS);
+            tested.identities.insert(ADMINS);
         }
         for link in object.chain() {
             tested.identities.insert(link.owner);
@@ -74,16 +77,24 @@ impl AccessIndex {
     /// The people who can read a table, directly or through a view or function. Its filters bind them all.
     pub(crate) fn readers(&self, table: &Securable, workspace: &Securable) -> Result<People> {
         let direct = self.holders(table, Privilege::Select, workspace)?;
-        let (mut pending, mut seen, mut readers) = (vec![table], HashSet::new(), Vec::new());
+        let mut readers = Vec::new();
+        for user in self.users_of(table, &|_| true) {
+            readers.extend_from_slice(&self.holders(user, user.kind().main_privilege(), workspace)?);
+        }
+        Ok(if readers.is_empty() { direct } else { self.intern([readers.as_slice(), &direct].concat()) })
+    }
+
+    /// The views and functions that read a table, however indirectly, by way of those that pass the test.
+    pub(crate) fn users_of(&self, table: &Securable, passes: &dyn Fn(&Securable) -> bool) -> Vec<&Securable> {
+        let (mut pending, mut seen, mut found) = (vec![table], HashSet::new(), Vec::new());
         while let Some(used) = pending.pop() {
             let users = self.users.get(&(used.kind().namespace(), used.full_name().clone())).into_iter().flatten();
-            for user in users.filter(|user| seen.insert(user.id)) {
-                let privilege = if user.kind() == Kind::Function { Privilege::Execute } else { Privilege::Select };
-                readers.extend_from_slice(&self.holders(user, privilege, workspace)?);
+            for user in users.filter(|user| passes(user) && seen.insert(user.id)) {
+                found.push(user);
                 pending.push(user);
             }
         }
-        Ok(if readers.is_empty() { direct } else { self.intern([readers.as_slice(), &direct].concat()) })
+        found
     }
 
     /// A grantee, or one of its members, who cannot use a catalog or schema, and what they lack.

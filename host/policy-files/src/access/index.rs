@@ -9,13 +9,13 @@ use lakewarden_policies::*;
 
 /// One whole metastore in memory, with the answers worked out so far.
 pub(crate) struct AccessIndex {
-    pub(super) facts: Arc<MemoryFacts>,
+    pub(crate) facts: Arc<MemoryFacts>,
     /// In order of full name, so that what lies below an object follows it.
     objects: Vec<Securable>,
     pub(super) principals: Vec<Arc<Principal>>,
     pub(super) people: BTreeMap<Name, Person>,
     /// For a principal, the people who act as it, in order of name.
-    pub(super) members: HashMap<PrincipalId, Vec<Name>>,
+    pub(crate) members: HashMap<PrincipalId, Vec<Name>>,
     pub(super) grants: HashMap<ObjectId, Vec<(PrincipalId, Grant)>>,
     /// For a table, view or function, the views and functions whose bodies name it.
     pub(super) users: HashMap<(&'static str, FullName), Vec<Securable>>,
@@ -23,7 +23,7 @@ pub(crate) struct AccessIndex {
     /// The keys that any rule or policy reads.
     tag_keys: HashSet<Name>,
     attribute_types: AttributeTypes,
-    workspaces: Vec<Securable>,
+    pub(crate) workspaces: Vec<Securable>,
     rules_read_workspace: bool,
     interned: RefCell<HashSet<Rc<[Name]>>>,
     deciders: Memo<(PrincipalId, Option<ObjectId>), Rc<Decider>>,

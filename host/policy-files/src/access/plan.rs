@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::index::{AccessIndex, Memo, People};
 use super::sharing_diff::{self, SharingChange};
 use super::visibility::{Class, Sight};
-use crate::inventory::{Declaration, declarations};
+use crate::inventory::{Declaration, beside_files, declarations};
 
 /// Who gains and loses what. Its JSON form may gain fields.
 #[derive(Debug, Serialize)]
@@ -23,6 +23,8 @@ pub struct Plan {
     pub sharing: Vec<SharingChange>,
     /// The edits that bring this about.
     pub declarations: Vec<Declaration>,
+    /// The grants and memberships that SQL has given. They are no change, and `apply` leaves them.
+    pub beside_files: Vec<String>,
     /// Each group's people, afterwards and before, for summing up.
     #[serde(skip)]
     pub(super) groups: [Vec<(Name, Vec<Name>)>; 2],
@@ -121,6 +123,25 @@ struct Comparison {
 
 impl Plan {
     pub fn between(before: &Contents, after: &Contents) -> Result<Self> {
+        let plan = Self::of_access(before, after, &|_| true)?;
+        Ok(Self { declarations: declarations(before, after)?, beside_files: beside_files(after)?, ..plan })
+    }
+
+    /// For one who may not see every function's body, every reader's attributes or every share.
+    #[must_use]
+    pub fn without_details(mut self) -> Self {
+        let restrictions = self.restrictions.iter_mut().flat_map(|change| [&mut change.before, &mut change.after]);
+        let sharing = self.sharing.iter_mut().flat_map(|change| {
+            change.shared_as = "a shared table".to_owned();
+            Name::new("?").into_iter().for_each(|nobody| change.recipient = nobody);
+            [&mut change.before, &mut change.after]
+        });
+        restrictions.chain(sharing).flatten().for_each(|text| "restricted".clone_into(text));
+        self
+    }
+
+    /// The change in access to those objects that are `wanted`, with no declarations.
+    pub fn of_access(before: &Contents, after: &Contents, wanted: &dyn Fn(&Securable) -> bool) -> Result<Self> {
         let censuses = [AccessIndex::new(before)?, AccessIndex::new(after)?];
         let mut objects = BTreeMap::<_, [Option<&Securable>; 2]>::new();
         for (side, index) in censuses.iter().enumerate() {
@@ -138,7 +159,7 @@ impl Plan {
             objects.iter().filter(|((_, kind), _)| *kind == Kind::Workspace).map(|(_, pair)| *pair).collect();
         let (mut comparison, [old, new]) = (Comparison::default(), &censuses);
         for &[was, is] in objects.values() {
-            let Some(object) = is.or(was) else { continue };
+            let Some(object) = is.or(was).filter(|_| [was, is].into_iter().flatten().any(wanted)) else { continue };
             let varies_in = |index: &AccessIndex, object: Option<&Securable>| {
                 object.map_or(Ok(false), |object| index.varies_by_workspace(object))
             };
@@ -159,7 +180,7 @@ impl Plan {
                 }
             }
         }
-        let plan = comparison.finish(declarations(before, after)?, [groups(new), groups(old)]);
+        let plan = comparison.finish([groups(new), groups(old)]);
         Ok(Self { sharing: sharing_diff::changes(old, new)?, ..plan })
     }
 
@@ -220,13 +241,14 @@ impl Comparison {
         Ok(())
     }
 
-    fn finish(self, declarations: Vec<Declaration>, groups: [Vec<(Name, Vec<Name>)>; 2]) -> Plan {
+    fn finish(self, groups: [Vec<(Name, Vec<Name>)>; 2]) -> Plan {
         let mut plan = Plan {
             gains: Vec::new(),
             losses: Vec::new(),
             restrictions: Vec::new(),
             sharing: Vec::new(),
-            declarations,
+            declarations: Vec::new(),
+            beside_files: Vec::new(),
             groups,
         };
         for ((is_gain, people, workspace, privileges), objects) in self.access {

@@ -17,6 +17,7 @@ pub enum Detail {
 
 const LISTED_PEOPLE: usize = 8;
 const LISTED_OBJECTS: usize = 5;
+const LISTED_STATEMENTS: usize = 20;
 const LISTED_DECLARATIONS: usize = 100;
 
 struct Writer<'a> {
@@ -56,17 +57,11 @@ impl Writer<'_> {
         );
         self.section("Losses", plan.losses.iter().map(|change| self.access('-', change, before)).collect());
 
-        let shown = self.limit(LISTED_DECLARATIONS);
-        let mut edits: Vec<_> =
-            plan.declarations.iter().take(shown).map(|declaration| self.declaration(declaration)).collect();
-        edits.extend(
-            plan.declarations
-                .len()
-                .checked_sub(shown)
-                .filter(|more| *more > 0)
-                .map(|more| self.item('~', format!("and {more} more"))),
-        );
+        let edits = self.first_of(&plan.declarations, LISTED_DECLARATIONS, |declaration| self.declaration(declaration));
         self.section("Declarations", edits);
+        let given =
+            self.first_of(&plan.beside_files, LISTED_STATEMENTS, |statement| self.item('=', self.code(statement)));
+        self.section("Given in SQL, beside the files", given);
 
         let people = |changes: &[AccessChange]| {
             count(changes.iter().flat_map(|change| &change.principals).collect::<BTreeSet<_>>().len(), "principal")
@@ -93,6 +88,15 @@ impl Writer<'_> {
 
     fn limit(&self, summed_up: usize) -> usize {
         if self.detail == Detail::Summary { summed_up } else { usize::MAX }
+    }
+
+    fn first_of<T>(&self, all: &[T], limit: usize, item: impl Fn(&T) -> String) -> Vec<String> {
+        let more = all.len().saturating_sub(self.limit(limit));
+        all.iter()
+            .take(all.len() - more)
+            .map(item)
+            .chain((more > 0).then(|| self.item('~', format!("and {more} more"))))
+            .collect()
     }
 
     fn section(&mut self, title: &str, items: Vec<String>) {

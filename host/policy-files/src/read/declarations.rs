@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use lakewarden_policies::*;
 use toml::de::DeValue;
 
-use super::node::{self, Node, known_key};
+use super::invariants::{self, Invariant};
+use super::node::{self, Fields, Node, known_key};
 use super::sharing::{self, DeclaredShare};
 use crate::lookup::Reference;
 use crate::problems::{At, Placed, Problems};
@@ -27,6 +28,7 @@ const SECTIONS: &[&str] = &[
     "bindings",
     "shares",
     "recipients",
+    "invariant",
 ];
 
 #[derive(Default)]
@@ -39,6 +41,8 @@ pub(crate) struct Declarations {
     pub(crate) bindings: Vec<DeclaredBindings>,
     pub(crate) shares: Vec<DeclaredShare>,
     pub(crate) recipients: Vec<(At<Name>, Recipient)>,
+    pub(crate) invariants: Vec<Invariant>,
+    pub(crate) default_catalogs: BTreeMap<Name, At<Name>>,
 }
 
 pub(crate) struct DeclaredPrincipal {
@@ -46,7 +50,10 @@ pub(crate) struct DeclaredPrincipal {
     pub(crate) kind: PrincipalKind,
     pub(crate) attributes: BTreeMap<String, Attribute>,
     /// `None` for a user, and for a group whose members come from elsewhere.
-    pub(crate) members: Option<Vec<At<Name>>>,
+    pub(crate) members: Option<Vec<(At<Name>, Option<Until>)>>,
+    pub(crate) deactivated: bool,
+    /// Its former name, and whether the rows that hold that name have been updated.
+    pub(crate) renamed_from: Option<(At<Name>, bool)>,
 }
 
 pub(crate) struct DeclaredGrants {
@@ -54,10 +61,13 @@ pub(crate) struct DeclaredGrants {
     pub(crate) to: Vec<At<Name>>,
     pub(crate) on: Vec<At<Reference>>,
     pub(crate) privileges: Vec<At<String>>,
+    pub(crate) until: Option<Until>,
 }
 
 pub(crate) struct DeclaredTags {
     pub(crate) on: At<Reference>,
+    /// Whether a `*` in the name stands for any characters.
+    pub(crate) is_pattern: bool,
     pub(crate) tags: Vec<(At<Name>, String)>,
 }
 
@@ -90,6 +100,7 @@ impl Declarations {
             match problems.keep(known_key(&key, SECTIONS)) {
                 None | Some("variables") => {}
                 Some("format") => drop(problems.keep(require_format(&section))),
+                Some("invariant") => self.invariants.extend(invariants::read(&section, problems)),
                 Some(list @ ("grants" | "denials")) => {
                     let effect = if list == "grants" { Effect::Allow } else { Effect::Deny };
                     self.grants.extend(section.list().iter().filter_map(|entry| grants(effect, entry, problems)));
@@ -111,7 +122,11 @@ impl Declarations {
                 };
                 let tags = problems.keep(entry.entries())?.into_iter().map(tag);
                 let tags = problems.keep_all(tags);
-                self.tags.push(DeclaredTags { on: problems.keep(node::reference(key))?, tags });
+                self.tags.push(DeclaredTags {
+                    on: problems.keep(node::reference(key))?,
+                    is_pattern: key.value.split('`').step_by(2).any(|bare| bare.contains('*')),
+                    tags,
+                });
             }
             "owners" => self.owners.push((problems.keep(node::reference(key))?, problems.keep(entry.name())?)),
             "shares" => self.shares.push(sharing::share(key, entry, problems)?),
@@ -131,19 +146,25 @@ impl Declarations {
                 self.bindings.push(DeclaredBindings { catalog: problems.keep(node::name(key))?, workspaces });
             }
             "workspaces" => {
-                let (name, fields) = (problems.keep(node::name(key))?, entry.fields(&["members"], problems)?);
+                let (name, fields) =
+                    (problems.keep(node::name(key))?, entry.fields(&["members", "default_catalog"], problems)?);
+                let catalog = fields.get("default_catalog").and_then(|catalog| problems.keep(catalog.name()));
+                self.default_catalogs.extend(catalog.map(|catalog| (name.value.clone(), catalog)));
                 let workspace = Reference::new(Kind::Workspace, FullName(vec![name.value.clone()]));
                 self.grants.push(DeclaredGrants {
                     effect: Effect::Allow,
                     to: names(fields.get("members"), problems),
                     on: vec![key.place.holding(workspace)],
                     privileges: vec![key.place.holding(Privilege::UseWorkspace.action().to_owned())],
+                    until: None,
                 });
                 self.workspaces.push(name);
             }
             "groups" => {
-                let (name, fields) =
-                    (problems.keep(node::name(key))?, entry.fields(&["members", "external"], problems)?);
+                let (name, fields) = (
+                    problems.keep(node::name(key))?,
+                    entry.fields(&["members", "external", "renamed_from"], problems)?,
+                );
                 let external = fields.get("external").and_then(|flag| problems.keep(flag.flag())).unwrap_or_default();
                 if let Some(members) = fields.get("members").filter(|_| external) {
                     problems.add(
@@ -152,28 +173,65 @@ impl Declarations {
                             .error("An external group gets its members from elsewhere. Remove members or external."),
                     );
                 }
-                let members = (!external).then(|| names(fields.get("members"), problems));
+                let listed = fields.get("members").into_iter().flat_map(Node::list);
+                let members = (!external).then(|| listed.filter_map(|entry| member(&entry, problems)).collect());
                 self.principals.push(DeclaredPrincipal {
                     name,
                     kind: PrincipalKind::Group,
                     attributes: BTreeMap::new(),
                     members,
+                    deactivated: false,
+                    renamed_from: former_name(&fields, problems),
                 });
             }
             _ => {
-                let (name, fields) = (problems.keep(node::name(key))?, entry.fields(&["attributes"], problems)?);
+                let (name, fields) = (
+                    problems.keep(node::name(key))?,
+                    entry.fields(&["attributes", "deactivated", "renamed_from"], problems)?,
+                );
                 let kind = if section == "users" { PrincipalKind::User } else { PrincipalKind::ServicePrincipal };
                 let attributes =
                     fields.get("attributes").and_then(|table| attributes(table, problems)).unwrap_or_default();
-                self.principals.push(DeclaredPrincipal { name, kind, attributes, members: None });
+                let deactivated =
+                    fields.get("deactivated").and_then(|flag| problems.keep(flag.flag())).unwrap_or_default();
+                let renamed_from = former_name(&fields, problems);
+                self.principals.push(DeclaredPrincipal {
+                    name,
+                    kind,
+                    attributes,
+                    members: None,
+                    deactivated,
+                    renamed_from,
+                });
             }
         }
         Some(())
     }
 }
 
+/// A name, or `{ name = "carl", force = true }`.
+fn former_name(principal: &Fields, problems: &mut Problems) -> Option<(At<Name>, bool)> {
+    let entry = principal.get("renamed_from")?;
+    if !entry.value.is_table() {
+        return Some((problems.keep(entry.name())?, false));
+    }
+    let fields = entry.fields(&["name", "force"], problems)?;
+    let force = problems.keep(fields.get("force").map_or(Ok(false), Node::flag))?;
+    Some((problems.keep(fields.require("name").and_then(Node::name))?, force))
+}
+
+/// A name, or `{ name = "carl", until = 2027-01-07 }`.
+fn member(entry: &Node, problems: &mut Problems) -> Option<(At<Name>, Option<Until>)> {
+    if !entry.value.is_table() {
+        return Some((problems.keep(entry.name())?, None));
+    }
+    let fields = entry.fields(&["name", "until"], problems)?;
+    let name = problems.keep(fields.require("name").and_then(Node::name))?;
+    Some((name, problems.keep(fields.get("until").map(Node::until).transpose())?))
+}
+
 fn grants(effect: Effect, entry: &Node, problems: &mut Problems) -> Option<DeclaredGrants> {
-    let fields = entry.fields(&["to", "on", "privileges"], problems)?;
+    let fields = entry.fields(&["to", "on", "privileges", "until"], problems)?;
     let [to, on, privileges] = ["to", "on", "privileges"].map(|key| {
         let items = fields.require(key).and_then(|list| match list.list() {
             items if items.is_empty() => Err(list.place.error(format_args!("The list {key} is empty."))),
@@ -183,6 +241,7 @@ fn grants(effect: Effect, entry: &Node, problems: &mut Problems) -> Option<Decla
     });
     Some(DeclaredGrants {
         effect,
+        until: problems.keep(fields.get("until").map(Node::until).transpose())?,
         to: problems.keep_all(to.iter().map(Node::name)),
         on: problems.keep_all(on.iter().map(Node::reference)),
         privileges: problems.keep_all(privileges.iter().map(|item| Ok(item.place.holding(item.text()?.to_owned())))),

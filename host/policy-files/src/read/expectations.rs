@@ -4,6 +4,7 @@ use lakewarden_policies::Name;
 use serde_json::Value;
 
 use super::declarations::require_format;
+use super::invariants::{self, Invariant};
 use super::node::{self, Fields, Node, known_key};
 use crate::lookup::Reference;
 use crate::problems::{At, Place, Placed, Problems};
@@ -35,10 +36,11 @@ pub(crate) struct GivenRows {
     pub(crate) rows: Vec<Vec<(At<Name>, Value)>>,
 }
 
-pub(super) fn read(root: &Node, problems: &mut Problems) -> Vec<Test> {
+pub(super) fn read(root: &Node, invariants: &mut Vec<Invariant>, problems: &mut Problems) -> Vec<Test> {
     let mut tests = Vec::new();
     for (key, section) in root.entries().unwrap_or_default() {
-        match problems.keep(known_key(&key, &["format", "test"])) {
+        match problems.keep(known_key(&key, &["format", "test", "invariant"])) {
+            Some("invariant") => invariants.extend(invariants::read(&section, problems)),
             Some("format") => drop(problems.keep(require_format(&section))),
             Some(_) => {
                 for entry in section.list() {

@@ -3,6 +3,7 @@
 mod declarations;
 mod expectations;
 mod files;
+mod invariants;
 mod node;
 mod sharing;
 mod variables;
@@ -14,6 +15,7 @@ use std::sync::Arc;
 pub(crate) use declarations::*;
 pub(crate) use expectations::{Expectation, GivenRows, QueryResult, Test};
 use files::Language;
+pub(crate) use invariants::Invariant;
 use lakewarden_policies::{ErrorClass, Result, Rule, bail};
 use node::Node;
 pub(crate) use sharing::{DeclaredItem, DeclaredShare};
@@ -90,7 +92,7 @@ impl Directory {
         let document = node::parse(file, &mut self.problems);
         let root = Node::root(file, &document);
         if is_test(Language::Toml, file) {
-            self.tests.extend(expectations::read(&root, &mut self.problems));
+            self.tests.extend(expectations::read(&root, &mut self.declared.invariants, &mut self.problems));
         } else {
             self.declared.read(&root, &mut self.problems);
         }

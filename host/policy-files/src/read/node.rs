@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use lakewarden_policies::Name;
+use lakewarden_policies::{Name, Until};
 use serde_json::Value;
 use toml::de::{DeTable, DeValue};
 
@@ -83,6 +83,15 @@ impl<'a> Node<'a> {
     pub(super) fn integer(&self) -> Placed<i64> {
         let digits = self.value.as_integer().ok_or_else(|| self.expected("a whole number"))?;
         i64::from_str_radix(digits.as_str(), digits.radix()).map_err(|_| self.place.error("The number is too large."))
+    }
+
+    /// TOML's own date or time, or one in a string.
+    pub(super) fn until(&self) -> Placed<Until> {
+        match self.value {
+            DeValue::Datetime(time) => self.place.of(time.to_string().parse()),
+            DeValue::String(text) => self.place.of(text.parse()),
+            _ => Err(self.expected("a date or a time")),
+        }
     }
 
     pub(super) fn name(&self) -> Placed<At<Name>> {

@@ -4,6 +4,7 @@
 //! stay in place meanwhile, so that they keep their ids and what SQL gave them.
 
 mod objects;
+mod patterns;
 mod principals;
 mod rules;
 mod scripts;
@@ -51,6 +52,7 @@ impl Directory {
         store.set_rules(self.rules.values().map(|written| &written.rule))?;
         old.keys().try_for_each(|item| stage.take_out(item))?;
 
+        let renamed = stage.rename_principals();
         stage.put_principals()?;
         stage.put_workspaces();
         let statements = stage.read_scripts();
@@ -59,11 +61,13 @@ impl Directory {
         stage.put_owners_and_bindings();
         stage.put_grants();
         stage.put_tags();
+        patterns::put_tags_by_pattern(&mut stage, &old)?;
         stage.define_functions(&functions);
         stage.put_attachments(&statements);
         stage.resolve_names_in_rules();
         stage.drop_undeclared(&old)?;
         stage.record()?;
+        stage.check_renames(renamed);
         stage.unchanged_rules =
             rules_with_masks(store)?.into_iter().filter(|rule| old_rules.contains(rule)).map(|(id, ..)| id).collect();
 
@@ -91,6 +95,8 @@ impl Stage<'_> {
             object.columns.iter_mut().filter(|column| name.is(&column.name)).for_each(change);
         };
         match item {
+            // A table that only a pattern has tagged can be dropped.
+            Item::Tag(on, ..) if !self.store.holds_object(*on)? => Ok(()),
             Item::Grant(on, to, grant) => self.store.remove_grant(*on, *to, *grant),
             Item::Tag(on, None, key) => self.edit(*on, |object| drop(object.tags.remove(key))),
             Item::Tag(on, Some(name), key) => {
@@ -112,7 +118,7 @@ impl Stage<'_> {
         self.drop_objects(&objects)?;
         for (item, _) in gone {
             if let Item::Principal(id) = item {
-                self.drop_principal(*id)?;
+                self.retire_principal(*id, old.contains_key(&Item::Members(*id)))?;
             }
         }
         self.problems.keep(self.store.require_an_admin().map_err(Into::into));
@@ -162,17 +168,20 @@ impl Stage<'_> {
 
     /// The object that a file names, which from now on must keep that name.
     fn resolve(&mut self, At { value: reference, place }: &At<Reference>) -> Placed<Securable> {
-        let mut object = place.of(reference.find(self.store))?;
+        let object = self.with_current_columns(place.of(reference.find(self.store))?)?;
+        reference.column.iter().try_for_each(|name| place.of(lookup::column(&object, name)).map(drop))?;
+        self.note(Item::NamedObject(object.id), place);
+        Ok(object)
+    }
+
+    fn with_current_columns(&mut self, object: Securable) -> Result<Securable> {
         if object.kind().stores_rows()
             && self.refreshed.insert(object.id)
             && let Some(record) = self.host.current_record(&object).filter(|record| record != object.object())
         {
             self.store.put_object(&record)?;
-            object = Securable::load(self.store, object.id)?;
         }
-        reference.column.iter().try_for_each(|name| place.of(lookup::column(&object, name)).map(drop))?;
-        self.note(Item::NamedObject(object.id), place);
-        Ok(object)
+        Securable::load(self.store, object.id)
     }
 
     /// Runs a step for each item, and goes on past the ones that fail.

@@ -11,6 +11,11 @@ fn one_part(name: &At<Name>) -> FullName {
     FullName(vec![name.value.clone()])
 }
 
+pub(super) fn require_tag(facts: &dyn Facts, key: &Name, value: &str) -> Result<()> {
+    require_tag_value(value)?;
+    facts.object(METASTORE)?.governed_tags.get(key).map_or(Ok(()), |governed| governed.require_allowed(key, value))
+}
+
 impl Stage<'_> {
     pub(super) fn put_workspaces(&mut self) {
         self.each(&self.directory.declared.workspaces, |stage, At { value: name, place }| {
@@ -31,6 +36,10 @@ impl Stage<'_> {
             if id == DEFAULT_WORKSPACE {
                 return Err(place.error("The workspace default is built in, and open to everyone."));
             }
+            let catalog = stage.directory.declared.default_catalogs.get(name);
+            let catalog = catalog.map(|name| stage.object(Kind::Catalog, &one_part(name), &name.place)).transpose()?;
+            let properties = catalog.map(|catalog| (DEFAULT_CATALOG.to_owned(), catalog.name.as_str().to_owned()));
+            stage.edit(id, |workspace| workspace.properties = properties.into_iter().collect())?;
             stage.claim(Item::Object(id), place, format_args!("The workspace {name}"))
         });
     }
@@ -38,10 +47,10 @@ impl Stage<'_> {
     pub(super) fn put_owners_and_bindings(&mut self) {
         self.each(&self.directory.declared.owners, |stage, (reference, owner)| {
             let (object, owner) = (stage.resolve(reference)?, stage.principal(owner)?.id);
-            if reference.value.column.is_some() || matches!(object.kind(), Kind::Metastore | Kind::Workspace) {
+            if reference.value.column.is_some() || (object.id, owner) == (METASTORE, ACCOUNT_USERS) {
                 return Err(reference
                     .place
-                    .error("A column has no owner, and the metastore and workspaces belong to admins."));
+                    .error("A column has no owner, and the metastore cannot belong to everyone."));
             }
             stage.claim(Item::Owner(object.id), &reference.place, format_args!("The owner of {object}"))?;
             Ok(stage.edit(object.id, |object| object.owner = owner)?)
@@ -75,7 +84,7 @@ impl Stage<'_> {
     }
 
     pub(super) fn put_grants(&mut self) {
-        for DeclaredGrants { effect, to, on, privileges } in &self.directory.declared.grants {
+        for DeclaredGrants { effect, to, on, privileges, until } in &self.directory.declared.grants {
             let grantees: Vec<_> = to.iter().map(|name| self.principal(name)).collect();
             let grantees = self.problems.keep_all(grantees);
             self.each(on, |stage, on| {
@@ -84,8 +93,20 @@ impl Stage<'_> {
                     return Err(on.place.error("Nothing is granted on a column, nor on the workspace default."));
                 }
                 stage.each(privileges, |stage, At { value, place }| {
-                    let grant = Grant { effect: *effect, privilege: place.of(Privilege::on(value, object.kind()))? };
+                    let grant = Grant {
+                        effect: *effect,
+                        privilege: place.of(Privilege::on(value, object.kind()))?,
+                        until: *until,
+                    };
                     for grantee in &grantees {
+                        // One that SQL gave for longer would outlast it unseen.
+                        for other in until.map_or(Ok(Vec::new()), |_| stage.store.grants(object.id, grantee.id))? {
+                            if (Grant { until: *until, ..other }) == grant
+                                && !stage.managed.contains_key(&Item::Grant(object.id, grantee.id, other))
+                            {
+                                stage.store.remove_grant(object.id, grantee.id, other)?;
+                            }
+                        }
                         stage.store.add_grant(object.id, grantee.id, grant)?;
                         stage.note(Item::Grant(object.id, grantee.id, grant), &on.place);
                     }
@@ -97,15 +118,15 @@ impl Stage<'_> {
     }
 
     pub(super) fn put_tags(&mut self) {
-        self.each(&self.directory.declared.tags, Self::put_tags_on);
+        self.each(self.directory.declared.tags.iter().filter(|tags| !tags.is_pattern), Self::put_tags_on);
     }
 
-    fn put_tags_on(&mut self, DeclaredTags { on, tags }: &DeclaredTags) -> Placed<()> {
+    fn put_tags_on(&mut self, DeclaredTags { on, tags, .. }: &DeclaredTags) -> Placed<()> {
         let (target, column) = (self.resolve(on)?, &on.value.column);
         let mut object = target.object().clone();
         let current = on.place.of(object.tags_mut(column.as_ref()))?;
         self.each(tags, |stage, (At { value: key, place }, value)| {
-            place.of(require_tag_value(value))?;
+            place.of(require_tag(stage.store, key, value))?;
             let item = Item::Tag(target.id, column.clone(), key.clone());
             if current.insert(key.clone(), value.clone()).as_ref() == Some(value) {
                 stage.note(item, place);

@@ -150,7 +150,7 @@ impl Stage<'_> {
     pub(super) fn policy_function(&mut self, name: &FullName, place: &Place) -> Placed<Securable> {
         let place = &place.at_word(name.0.last().map_or("", Name::as_str));
         let function = self.object(Kind::Function, name, place)?;
-        if !self.managed.contains_key(&Item::Object(function.id)) {
+        if StockMask::named(name).is_none() && !self.managed.contains_key(&Item::Object(function.id)) {
             self.problems.add(place.warning(format_args!(
                 "The {function} is not in these files, so its owner can change it without a review."
             )));

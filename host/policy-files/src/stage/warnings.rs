@@ -7,6 +7,7 @@ use lakewarden_policies::*;
 
 use super::Stage;
 use crate::access::AccessIndex;
+use crate::invariants::Terms;
 use crate::lookup::{Question, Reference};
 use crate::problems::Problem;
 use crate::read::Expectation;
@@ -16,6 +17,18 @@ impl Stage<'_> {
         self.warn_of_useless_grants(index)?;
         self.warn_of_idle_policies(index)?;
         self.warn_of_closed_tables(index)?;
+        for invariant in &self.directory.declared.invariants {
+            let warning = Terms::new(invariant, self.store).map(|terms| {
+                terms
+                    .tagged(index)
+                    .is_empty()
+                    .then(|| invariant.place.warning("No column has this invariant's tag yet."))
+            });
+            warning
+                .unwrap_or_else(|problem| Some(problem.into_warning()))
+                .into_iter()
+                .for_each(|it| self.problems.add(it));
+        }
         for test in &self.directory.tests {
             let mut results =
                 vec![test.principal.place.of(crate::lookup::principal(self.store, &test.principal.value)).map(drop)];
@@ -30,7 +43,7 @@ impl Stage<'_> {
     fn warn_of_useless_grants(&mut self, index: &AccessIndex) -> Result<()> {
         let mut given = Vec::new();
         for (item, place) in &self.managed {
-            if let Item::Grant(on, to, Grant { effect: Effect::Allow, privilege }) = item
+            if let Item::Grant(on, to, Grant { effect: Effect::Allow, privilege, .. }) = item
                 && !matches!(privilege, Privilege::Browse)
             {
                 given.push((index.object(*on)?, *to, Some(*privilege), place));

@@ -4,7 +4,7 @@ use lakewarden_dialect::SessionZone;
 use std::collections::{BTreeMap, BTreeSet};
 
 use datafusion::logical_expr::LogicalPlan;
-use lakewarden_audit::{Dataset, Direction, Flow};
+use lakewarden_audit::{Audit, Dataset, Direction, Flow, StoredFlow};
 use lakewarden_catalog::Caller;
 use lakewarden_interceptor::{Origins, Source};
 use lakewarden_policies::*;
@@ -62,6 +62,34 @@ fn origins_of(binder: &Binder, plan: &LogicalPlan) -> Origins {
     );
     binder.caller().recorder().note(|action| action.columns.extend(read));
     origins
+}
+
+/// The full names of the columns, of tables and views, from which the plan's values are computed.
+pub fn columns_behind(plan: &LogicalPlan) -> Result<Vec<FullName>> {
+    let mut found = Vec::new();
+    for origin in Origins::for_reader(plan).outputs.iter().flatten().filter(|origin| !origin.is_redundant) {
+        if let (Source::Relation(table), Some(column)) = (&origin.source, &origin.column) {
+            found.push(FullName(table.iter().chain([column]).map(|part| Name::new(part)).collect::<Result<_>>()?));
+        }
+    }
+    Ok(found)
+}
+
+/// Which column was made from which, from these objects on and through those that were dropped.
+pub fn column_flows(audit: &Audit, objects: &[Securable]) -> Result<Vec<[(ObjectId, Name); 2]>> {
+    let mut frontier: Vec<_> = objects.iter().filter(|object| object.kind().is_relation()).map(dataset).collect();
+    let (mut seen, mut found) = (BTreeSet::from_iter(frontier.iter().map(Dataset::key)), BTreeSet::new());
+    while !frontier.is_empty() {
+        for StoredFlow { flow, target, .. } in audit.flows_at(&std::mem::take(&mut frontier), Direction::Downstream)? {
+            if let (Dataset::Object { id: from, .. }, Dataset::Object { id: to, .. }, Some(columns)) =
+                (&flow.source, &target, &flow.columns)
+            {
+                found.insert([(ObjectId(*from), Name::new(&columns.0)?), (ObjectId(*to), Name::new(&columns.1)?)]);
+            }
+            frontier.extend(seen.insert(target.key()).then_some(target));
+        }
+    }
+    Ok(found.into_iter().collect())
 }
 
 pub fn note_columns(binder: &Binder, plan: &LogicalPlan) {

@@ -83,6 +83,7 @@ fn audit_row(Entry { sequence, time, action, outcome, .. }: Entry) -> Value {
             "error_message": failure.map(|failure| &failure.message),
         },
         "objects": gathered(&|access| vec![access.object.clone()]),
+        "object_ids": std::collections::BTreeSet::from_iter(action.accesses.iter().filter_map(|access| access.id)),
         "columns": action.columns,
         "reasons": gathered(&|access| about(access, &access.reasons)),
         "row_filters": gathered(&|access| about(access, &access.row_filters)),

@@ -42,6 +42,8 @@ const GRANTEE: &str = "grantor string, grantee string";
 
 const PRIVILEGE: &str = "privilege_type string, is_grantable string, inherited_from string";
 
+const POLICY: &str = "policy_type string, policy_name string";
+
 const TAG: &str = "tag_name string, tag_value string";
 
 /// Its name, the kind of object that its rows are about, its columns, and the rows for one object.
@@ -77,9 +79,9 @@ const VIEWS: &[Definition] = &[
     ("table_tags", Kind::Table, &[SHORT_TABLE, TAG], rows::tags),
     ("column_tags", Kind::Table, &[SHORT_TABLE, "column_name string", TAG], rows::column_tags),
     ("row_filters", Kind::Table, &[SHORT_TABLE, "filter_catalog string, filter_schema string, filter_name string,
-        filter_col_usage string, table_catalog string, table_schema string, inherited_from string"], rows::row_filter),
+        filter_col_usage string, table_catalog string, table_schema string, inherited_from string", POLICY], rows::row_filters),
     ("column_masks", Kind::Table, &[SHORT_TABLE, "column_name string, mask_catalog string, mask_schema string, mask_name string,
-        mask_col_usage string, table_catalog string, table_schema string, inherited_from string"], rows::masks),
+        mask_col_usage string, table_catalog string, table_schema string, inherited_from string", POLICY], rows::masks),
 ];
 
 pub(crate) struct InformationView {

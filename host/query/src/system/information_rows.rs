@@ -1,6 +1,6 @@
 //! What each view of `information_schema` says about one object that the caller may see. It is what `SHOW` and `DESCRIBE` say.
 
-use lakewarden_catalog::{shown_body, table_type};
+use lakewarden_catalog::{policies_in_force, shown_body, table_type};
 use lakewarden_policies::*;
 use lakewarden_storage::CONSTRAINT_PREFIX;
 use serde_json::{Value, json};
@@ -45,9 +45,13 @@ fn typed(data_type: &str) -> Value {
 
 fn owned(stores: &Stores, object: &Securable) -> Result<Value> {
     let owner = &stores.store().principal(object.owner)?.name;
-    Ok(
-        json!({"catalog_owner": owner, "schema_owner": owner, "table_owner": owner, "routine_owner": owner, "comment": object.comment}),
-    )
+    let (created, altered) = object.stamps.as_ref().map(|stamps| (stamps.created.as_ref(), &stamps.altered)).unzip();
+    let time = |stamp: Option<&(i64, Name)>| chrono::DateTime::from_timestamp(stamp?.0, 0);
+    Ok(json!({
+        "catalog_owner": owner, "schema_owner": owner, "table_owner": owner, "routine_owner": owner, "comment": object.comment,
+        "created": time(created.flatten()), "created_by": created.flatten().map(|(_, by)| by),
+        "last_altered": time(altered), "last_altered_by": altered.map(|(_, by)| by),
+    }))
 }
 
 pub(crate) fn object(stores: &Stores, object: &Securable) -> Rows {
@@ -175,7 +179,7 @@ pub(super) fn references(stores: &Stores, table: &Securable) -> Rows {
 pub(super) fn privileges(stores: &Stores, object: &Securable) -> Rows {
     let (manages, mut rows) = (stores.caller().decider().may_inspect(object)?.is_allowed(), Vec::new());
     for link in object.chain().into_iter().skip(1) {
-        for (to, Grant { effect, privilege }) in stores.store().grants_on(link.id)? {
+        for (to, Grant { effect, privilege, .. }) in stores.store().grants_on(link.id)? {
             if privilege.applies_to(object.kind()) && (manages || stores.caller().decider().acts_as(to)) {
                 let prefix = if effect == Effect::Deny { "DENIED_" } else { "" };
                 rows.push(json!({
@@ -210,24 +214,45 @@ pub(crate) fn call(stores: &Stores, table: &Securable, role: &str, call: &Call) 
     Ok(name.chain([("col_usage", json!(arguments))]).map(|(part, value)| (format!("{role}_{part}"), value)).collect())
 }
 
-/// One that cannot run on this table has no arguments, and a rule may have no function.
-fn inherited(stores: &Stores, table: &Securable, role: &str, policy: &TablePolicy) -> Result<Value> {
-    let bare = || Some(Call { function: policy.call.as_ref()?.function, arguments: Vec::new() });
-    let row = policy.call_in_holder().or_else(bare).map_or(Ok(json!({})), |found| call(stores, table, role, &found))?;
-    Ok(with(row, json!({"inherited_from": policy.to_string()})))
+/// The filters or the masks in force. Of those from tag policies and rules, others than managers see the ones that restrict them.
+fn in_force(stores: &Stores, table: &Securable, role: &str) -> Rows {
+    let (decider, mut rows) = (stores.caller().decider(), Vec::new());
+    let (manages, all) = (decider.may_inspect(table)?.is_allowed(), policies_in_force(stores.store(), table)?);
+    let own = all.len() - table.inherited.len();
+    for (position, policy) in all.iter().enumerate().filter(|(_, policy)| policy.column.is_some() == (role == "mask")) {
+        let is_inherited = position >= own;
+        if !(manages
+            || is_inherited
+            || policy.audience == Audience::Everyone
+            || decider.is_restricted_by(policy, &|_, _| false) != Ok(false))
+        {
+            continue;
+        }
+        // One that cannot run on this table has no arguments, and a rule may have no function.
+        let bare = || Some(Call { function: policy.call.as_ref()?.function, arguments: Vec::new() });
+        let row =
+            policy.call_in_holder().or_else(bare).map_or(Ok(json!({})), |found| call(stores, table, role, &found))?;
+        let (kind, name) = match &policy.audience {
+            Audience::Everyone => ("ATTACHED", None),
+            Audience::Policy { name, .. } => ("POLICY", Some(name.as_str())),
+            Audience::Rule { rule, .. } => ("RULE", Some(rule.id.as_str())),
+        };
+        let column = policy.column.as_ref().map(|name| table.column(name).map(|column| &column.name));
+        let facts = json!({
+            "column_name": column.flatten(),
+            "inherited_from": is_inherited.then(|| policy.to_string()),
+            "policy_type": kind,
+            "policy_name": name,
+        });
+        rows.extend((column != Some(None)).then(|| with(row, facts)));
+    }
+    Ok(rows)
 }
 
-pub(super) fn row_filter(stores: &Stores, table: &Securable) -> Rows {
-    let filters = table.inherited.iter().filter(|policy| policy.column.is_none());
-    let filters = filters.map(|policy| inherited(stores, table, "filter", policy));
-    table.row_filter.iter().map(|filter| call(stores, table, "filter", filter)).chain(filters).collect()
+pub(super) fn row_filters(stores: &Stores, table: &Securable) -> Rows {
+    in_force(stores, table, "filter")
 }
 
 pub(super) fn masks(stores: &Stores, table: &Securable) -> Rows {
-    let masked = table.columns.iter().filter_map(|column| Some((column, column.mask.as_ref()?)));
-    let attached = masked.map(|(column, mask)| (column, call(stores, table, "mask", mask)));
-    let of_policy =
-        |policy: &TablePolicy| Some((table.column(policy.column.as_ref()?)?, inherited(stores, table, "mask", policy)));
-    let masks = attached.chain(table.inherited.iter().filter_map(of_policy));
-    masks.map(|(column, row)| Ok(with(row?, json!({"column_name": column.name})))).collect()
+    in_force(stores, table, "mask")
 }

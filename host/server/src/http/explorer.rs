@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use super::gate::Input;
 use super::{Caller, Reply, Routes};
 
+const USAGE_DAYS: u32 = 90;
 const MAX_ROWS: usize = 10_000;
 const MAX_RESULT_BYTES: usize = 32 << 20;
 
@@ -25,11 +26,13 @@ struct Wanted {
     kind: String,
     name: String,
     principal: String,
+    workspace: Option<String>,
+    days: Option<u32>,
 }
 
 impl Wanted {
     fn kind(&self) -> Result<Kind> {
-        let kinds = || Kind::ALL.iter().copied().filter(|kind| kind.is_in_catalog());
+        let kinds = || Kind::ALL.iter().copied().filter(|kind| kind.is_in_catalog() || *kind == Kind::Share);
         match kinds().find(|kind| kind.keyword().eq_ignore_ascii_case(&self.kind)) {
             Some(kind) => Ok(kind),
             None => bail!(
@@ -65,10 +68,30 @@ pub(super) fn routes() -> Routes {
         .route("/readers", get(async |who: Who, what: What| answer(who.session.readers(&what.name, &what.after).await)))
         .route(
             "/view-as",
-            get(async |who: Who, what: What| answer(who.session.view_as(&what.name, &what.principal).await)),
+            get(async |who: Who, what: What| {
+                let workspace =
+                    what.workspace.as_deref().filter(|name| !name.is_empty()).unwrap_or(who.session.workspace());
+                answer(who.session.view_as_in(&what.name, &what.principal, workspace).await)
+            }),
         )
         .route("/lineage", get(async |who: Who, what: What| answer(who.session.lineage(&what.name).await)))
+        .route(
+            "/usage",
+            get(async |who: Who, what: What| {
+                answer(who.session.usage(what.kind()?, &what.name, what.days.unwrap_or(USAGE_DAYS)).await)
+            }),
+        )
+        .route(
+            "/preview",
+            post(async |who: Who, Input(change): Input<Change>| answer(who.session.preview(&change.sql).await)),
+        )
         .route("/query", post(query))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Change {
+    sql: String,
 }
 
 #[derive(Deserialize)]
@@ -96,6 +119,7 @@ async fn first_rows(mut rows: Rows, limit: usize) -> Result<LastResult> {
     while let Some(batch) = rows.try_next().await? {
         for position in 0..batch.num_rows() {
             if result.rows.len() == limit || bytes > MAX_RESULT_BYTES {
+                rows.enough();
                 return Ok(LastResult { truncated: true, ..result });
             }
             let row = batch.columns().iter().map(|column| Ok(cells(&column.slice(position, 1))?.pop().flatten()));

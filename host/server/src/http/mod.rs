@@ -1,6 +1,7 @@
-//! The HTTP port. Every route but `/health`, the explorer's and Iceberg's files, and those of [`sharing`] is behind [`gate`].
+//! The HTTP port. Every route but `/health`, the explorer's and Iceberg's files, and those of [`browser`] and [`sharing`] is behind [`gate`].
 
 mod adapters;
+mod browser;
 mod decisions;
 mod explorer;
 mod gate;
@@ -52,6 +53,7 @@ pub(crate) fn router(shared: &Arc<Shared>) -> Router {
         .layer(from_fn_with_state(shared.clone(), gate::gate))
         .route("/health", get(health))
         .merge(page::routes())
+        .merge(browser::routes())
         .merge(iceberg::files::routes())
         .nest(lakewarden_engine::sharing::ROOT, sharing::routes(shared))
         .with_state(shared.clone())

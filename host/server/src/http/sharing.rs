@@ -28,6 +28,7 @@ const VERSION: &str = "delta-table-version";
 const ID_SCHEME: &str = "fileidhash";
 const UNAUTHENTICATED: &str = "The token is wrong, expired or revoked, or is not taken from this address.";
 const ACTIVATION_PAGE: &str = include_str!("activation.html");
+const SPENT_PAGE: &str = include_str!("spent.html");
 const PAGE_POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; form-action 'self'; frame-ancestors 'none'";
 
 struct Refusal(StatusCode, String);
@@ -137,6 +138,7 @@ async fn frame(State(shared): State<Arc<Shared>>, mut request: Request, next: Ne
     let status = response.status();
     if status.is_client_error()
         && status != StatusCode::RANGE_NOT_SATISFIABLE
+        && !response.headers().contains_key(CONTENT_SECURITY_POLICY)
         && response.headers().get(CONTENT_TYPE).is_none_or(|kind| kind != "application/json")
     {
         // The router's own refusals.
@@ -211,7 +213,12 @@ async fn activate(
     let accepted = headers.get(ACCEPT).and_then(|kinds| kinds.to_str().ok()).unwrap_or_default().to_lowercase();
     let wants_json = accepted.contains("application/json") && !accepted.contains("text/html");
     if method != Method::POST && !(method == Method::GET && wants_json) {
-        return ([(CONTENT_SECURITY_POLICY, PAGE_POLICY)], Html(ACTIVATION_PAGE)).into_response();
+        let (status, page) = match stranger.shared.engine.is_activation_open(&code) {
+            Ok(true) => (StatusCode::OK, ACTIVATION_PAGE),
+            Ok(false) => (StatusCode::NOT_FOUND, SPENT_PAGE),
+            Err(error) => return Refusal::from(error).into_response(),
+        };
+        return (status, [(CONTENT_SECURITY_POLICY, PAGE_POLICY)], Html(page)).into_response();
     }
     match stranger.shared.engine.activate_recipient(&code, stranger.origin.clone()).await {
         Ok(profile) => {

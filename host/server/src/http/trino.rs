@@ -157,7 +157,7 @@ impl Judge<'_> {
     fn ask(&self, user: &str, action: &str, resource: Option<&str>) -> Decision {
         let request = json!({
             "principal": user, "workspace": self.workspace, "action": action, "resource": resource,
-            "dialect": "trino", "features": ["lookups"],
+            "dialect": "trino", "features": ["lookups"], "now": chrono::Utc::now().timestamp(),
         });
         serde_json::from_slice(&self.policies.decide(request.to_string().as_bytes())).unwrap_or_default()
     }

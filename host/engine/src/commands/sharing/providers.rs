@@ -41,7 +41,7 @@ pub(crate) async fn put_provider(stores: &Stores, object: Object, source: &Provi
     };
     if token.is_empty() {
         // The provider has granted its shares to the whole metastore.
-        stores.caller().require_admin()?;
+        stores.caller().require_metastore_admin()?;
     }
     store_provider(stores, object, endpoint, token).map(|()| Done::default())
 }

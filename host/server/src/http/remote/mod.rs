@@ -97,8 +97,15 @@ async fn import(
 }
 
 async fn contents(State(shared): State<Arc<Shared>>, Extension(caller): Extension<Caller>) -> Reply<Json<Contents>> {
-    caller.session.require(Privilege::Manage, "readMetastore").await?;
-    Ok(Json(blocking(move || shared.engine.contents()).await?))
+    require_admin(&shared, &caller, "readMetastore").await?;
+    Ok(Json(blocking(move || shared.engine.snapshot()).await?))
+}
+
+/// A rule must not lock out the admins who have to mend the policies.
+async fn require_admin(shared: &Shared, caller: &Caller, action: &str) -> Result<()> {
+    let Err(refusal) = caller.session.require(Privilege::Manage, action).await else { return Ok(()) };
+    let (engine, principal) = (shared.engine.clone(), caller.session.principal().to_owned());
+    blocking(move || engine.is_admin(&principal)?.then_some(()).ok_or(refusal)).await
 }
 
 #[derive(Deserialize)]
@@ -114,11 +121,7 @@ async fn apply(
     body: Body,
 ) -> Reply<Json<Value>> {
     // The draft checks again, under the lock. This spares the upload.
-    if let Err(refusal) = caller.session.require(Privilege::Manage, "checkApply").await {
-        let (engine, principal) = (shared.engine.clone(), caller.session.principal().to_owned());
-        // A rule must not lock out the admins who have to mend it.
-        blocking(move || engine.is_admin(&principal)?.then_some(()).ok_or(refusal)).await?;
-    }
+    require_admin(&shared, &caller, "checkApply").await?;
     let announced = Announced::<ApplyOptions>::read(body, shared.upload_bytes).await?;
     let Some((upload, options)) = announced.receive().await? else { return Ok(Json(json!({}))) };
     let applied = blocking(move || {

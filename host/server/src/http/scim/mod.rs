@@ -97,7 +97,7 @@ async fn resource_types(Extension(caller): Extension<Caller>) -> Reply<Scim> {
 async fn schemas(Extension(caller): Extension<Caller>) -> Reply<Scim> {
     require_admin(&caller).await?;
     let describe = |each: Collection| {
-        let name = json!({"name": each.name_key, "type": "string", "multiValued": false, "required": true, "mutability": "immutable", "uniqueness": "server"});
+        let name = json!({"name": each.name_key, "type": "string", "multiValued": false, "required": true, "mutability": "readWrite", "uniqueness": "server"});
         let other = match each.kind {
             AccountKind::Group => {
                 json!({"name": "members", "type": "complex", "multiValued": true, "subAttributes": [{"name": "value", "type": "string", "multiValued": false}]})
@@ -179,7 +179,7 @@ async fn create(
     Ok((StatusCode::CREATED, [(LOCATION, collection.location(account.id))], Scim(collection.document(&account).into())))
 }
 
-/// The whole change lands or none of it, except that a leaver is deactivated even if the provider has renamed them.
+/// The whole change lands or none of it, except that a leaver is deactivated even if the rest is refused.
 async fn edit(
     caller: &Caller,
     collection: Collection,

@@ -172,6 +172,7 @@ pub(super) async fn change(
     for Change { principal: name, add, remove } in input.changes {
         let holder = Name::of_principal(&name)?;
         let grant = |effect, privilege: &Privilege| Statement::Grant {
+            until: None,
             effect,
             privileges: vec![privilege.to_string()],
             on: object.target(),

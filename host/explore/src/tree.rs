@@ -5,11 +5,12 @@ use lakewarden_policies::*;
 use lakewarden_query::{Binder, described};
 use lakewarden_sql::Target;
 
-use crate::explore::access::access_of;
-use crate::explore::types::{Field, Item, PAGE, Page, Profile, Viewer};
+use crate::access::access_of;
+use crate::types::{Field, Item, PAGE, Page, Profile, Viewer};
 
 pub(crate) fn item(object: &Securable) -> Item {
     Item {
+        id: object.id.0,
         kind: object.kind().to_string(),
         name: object.full_name().to_string(),
         label: object.name.clone(),
@@ -18,12 +19,13 @@ pub(crate) fn item(object: &Securable) -> Item {
     }
 }
 
-pub(crate) fn viewer_of(caller: &Caller) -> Result<Viewer> {
+pub fn viewer_of(caller: &Caller) -> Result<Viewer> {
     let audit = Securable::find(caller.store(), Kind::Table, &FullName::parse("system.access.audit")?)?;
     Ok(Viewer {
         principal: caller.settings().principal.clone(),
         workspace: caller.settings().workspace.clone(),
         is_admin: caller.decider().acts_as(ADMINS),
+        is_metastore_admin: caller.decider().is_metastore_admin()?,
         may_read_audit: audit
             .map(|audit| caller.decider().check(Privilege::Select, &audit))
             .transpose()?
@@ -32,7 +34,7 @@ pub(crate) fn viewer_of(caller: &Caller) -> Result<Viewer> {
 }
 
 /// `after` is the id and the name of a child that was shown.
-pub(crate) fn list_children(caller: &Caller, parent: FullName, after: &str) -> Result<Page<Item>> {
+pub fn list_children(caller: &Caller, parent: FullName, after: &str) -> Result<Page<Item>> {
     let kind = [Kind::Metastore, Kind::Catalog].get(parent.0.len()).copied().unwrap_or(Kind::Schema);
     let (parent, mut shown) = (caller.visible(&Target { kind, name: parent })?, Vec::new());
     let mut after = match after.split_once(' ').map(|(id, name)| (name, id.parse())) {
@@ -60,7 +62,7 @@ pub(crate) fn list_children(caller: &Caller, parent: FullName, after: &str) -> R
     Ok(Page { items: shown.iter().take(PAGE).map(item).collect(), next })
 }
 
-pub(crate) async fn profile_of(binder: &Binder, target: Target) -> Result<Profile> {
+pub async fn profile_of(binder: &Binder, target: Target) -> Result<Profile> {
     let caller = binder.caller();
     let object = described(binder, &target).await?;
     let field = |Column { name, data_type, nullable, comment, tags, .. }: Column| Field {
@@ -73,7 +75,7 @@ pub(crate) async fn profile_of(binder: &Binder, target: Target) -> Result<Profil
     let parameters = if let Details::Function(function) = &object.details { &function.parameters[..] } else { &[] };
     let parameters = parameters.iter().map(|parameter| Column::new(parameter.name.as_str(), &parameter.data_type));
     let access = match object.kind().is_relation() {
-        true => Some(access_of(binder, caller.decider().principal().id, &object).await?),
+        true => Some(access_of(binder, caller.decider(), &object).await?),
         false => None,
     };
     Ok(Profile {

@@ -4,17 +4,20 @@ use std::collections::hash_map::Entry;
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use lakewarden_catalog::Caller;
-use lakewarden_metastore::Within;
+use lakewarden_metastore::{Within, has_words};
 use lakewarden_policies::*;
 
-use crate::explore::tree::item;
-use crate::explore::types::{Item, Match};
+use crate::tree::item;
+use crate::types::{Item, Match};
 
 const MAX_RESULTS: usize = 50;
 
 const MAX_MATCHES: usize = 4;
 
 const MAX_CHARS: usize = 1_000;
+
+/// A caller who can see no more objects than this has them searched one by one.
+const FEW: usize = 2_000;
 
 /// The best first: where the words are, and whether they need only begin a word.
 const ROUNDS: [(Within, bool); 4] =
@@ -50,20 +53,35 @@ fn matches(object: &Object, words: &[&str]) -> Vec<Match> {
     texts.into_iter().take(MAX_MATCHES).map(|(field, text)| Match { field, text }).collect()
 }
 
-pub(crate) fn search(caller: &Caller, text: &str) -> Result<Vec<Item>> {
+pub fn search(caller: &Caller, text: &str) -> Result<Vec<Item>> {
     if text.chars().count() > MAX_CHARS {
         bail!(LimitExceeded, "A search may have at most {MAX_CHARS} characters.");
     }
     let text = text.trim().to_lowercase();
     let words: Vec<_> = text.split_whitespace().filter(|word| word.contains(char::is_alphanumeric)).collect();
     let (mut found, mut seen, mut parents) = (with_full_name(caller, &text)?, HashSet::new(), HashMap::new());
+    found.extend(in_any_catalog(caller, &text)?);
+    found.truncate(MAX_RESULTS);
     seen.extend(found.iter().map(|object| object.id));
+    let mut few = None;
     for (within, as_prefixes) in ROUNDS.into_iter().filter(|_| !words.is_empty()) {
-        let mut after = ObjectId(0);
+        let (mut after, mut passed) = (ObjectId(0), 0);
         while found.len() < MAX_RESULTS {
+            // The index has many matches that the caller cannot see.
+            if few.is_none() && passed > 3 * MAX_RESULTS {
+                few = Some(few_candidates(caller)?);
+            }
+            if let Some(Some(candidates)) = &few {
+                for object in candidates.iter().filter(|object| has_words(object, &words, within, as_prefixes)) {
+                    if found.len() < MAX_RESULTS && seen.insert(object.id) && caller.is_visible(object)? {
+                        found.push(object.clone());
+                    }
+                }
+                break;
+            }
             let page = caller.store().search(&words, within, as_prefixes, after)?;
             let Some([last, _]) = page.last() else { break };
-            after = *last;
+            (after, passed) = (*last, passed + page.len());
             for [id, parent] in page.into_iter().filter(|[id, _]| seen.insert(*id)) {
                 // A listing shows nothing below a hidden parent, so its children need not be read.
                 if found.len() < MAX_RESULTS
@@ -77,6 +95,33 @@ pub(crate) fn search(caller: &Caller, text: &str) -> Result<Vec<Item>> {
         }
     }
     Ok(found.iter().map(|object| Item { matches: matches(object, &words), ..item(object) }).collect())
+}
+
+/// All that the caller could see, in order of id, unless that is more than a few.
+fn few_candidates(caller: &Caller) -> Result<Option<Vec<Securable>>> {
+    let (mut found, mut parents, mut tried) = (Vec::new(), vec![caller.load(METASTORE)?], 0);
+    while let Some(parent) = parents.pop() {
+        let (held, mut after) = (caller.held_children(&parent)?, (String::new(), ObjectId(0)));
+        let mut children = held.clone().unwrap_or_default();
+        while held.is_none() && tried + children.len() <= FEW {
+            let page = caller.store().children_after(&parent, (&after.0, after.1))?;
+            let Some(last) = page.last() else { break };
+            after = (last.name.as_str().to_owned(), last.id);
+            children.extend(page);
+        }
+        tried += children.len();
+        if tried > FEW {
+            return Ok(None);
+        }
+        for child in children.into_iter().filter(|child| child.kind().is_in_catalog()) {
+            if child.kind().has_children() && caller.is_visible(&child)? {
+                parents.push(child.clone());
+            }
+            found.push(child);
+        }
+    }
+    found.sort_by_key(|object| object.id);
+    Ok(Some(found))
 }
 
 fn visible_once<'a>(
@@ -102,6 +147,17 @@ fn with_full_name(caller: &Caller, text: &str) -> Result<Vec<Securable>> {
             && caller.is_visible(&object)?
         {
             found.push(object);
+        }
+    }
+    Ok(found)
+}
+
+/// For a name such as `sales.revenue`, which leaves out the catalog.
+fn in_any_catalog(caller: &Caller, text: &str) -> Result<Vec<Securable>> {
+    let mut found = Vec::new();
+    if FullName::parse(text).is_ok_and(|name| name.0.len() == 2) {
+        for catalog in caller.visible_children(&caller.load(METASTORE)?, |child| child.kind() == Kind::Catalog)? {
+            found.extend(with_full_name(caller, &format!("{}.{text}", catalog.name))?);
         }
     }
     Ok(found)
