@@ -231,6 +231,13 @@ def test_search_takes_the_end_of_a_full_name(admin):
     expect(admin.page.get_by_role("list", name="Results").locator("b").first).to_have_text("acme.sales.revenue")
 
 
+def test_the_end_of_a_full_name_is_found_among_many_of_that_name(admin, demo):
+    views = (f"CREATE SCHEMA crowd.s{n}; CREATE VIEW crowd.s{n}.takings AS SELECT 1 AS n" for n in range(10, 62))
+    demo.admin(";".join(["CREATE CATALOG crowd", *views]))
+    admin.page.get_by_role("searchbox").fill("s61.takings")
+    expect(admin.page.get_by_role("list", name="Results").locator("b")).to_have_text(["crowd.s61.takings"])
+
+
 def test_every_tab_fits_a_phone(emil):
     emil.page.set_viewport_size({"width": 360, "height": 800})
     emil.open("acme.people.staff")

@@ -141,6 +141,18 @@ def test_a_tag_shows_the_mask_that_it_brings(admin, demo):
     assert demo.sql("SELECT * FROM acme.sales.leads", "emil") == [{"Contact": "a@example.org"}]
 
 
+def test_a_change_shows_what_a_recipient_would_get(admin, demo):
+    demo.admin("""
+        CREATE TABLE acme.sales.sent AS SELECT 'Ada' AS who; CREATE SHARE sent; ALTER SHARE sent ADD TABLE acme.sales.sent;
+        CREATE RECIPIENT addressee; GRANT SELECT ON SHARE sent TO RECIPIENT addressee
+    """)
+    admin.open("acme.sales.sent")
+    admin.edit("Set a tag")
+    admin.fill({"On": "Column who", "Key": "pii", "Value": "name"})
+    admin.review()
+    expect(admin.rows("Effects").filter(has_text="recipient addressee")).to_contain_text("Changes")
+
+
 def test_a_governed_tag_offers_its_values(admin, demo):
     values = ["public", "it's, 'odd' \\", " two  spaces"]
     demo.admin(f"CREATE GOVERNED TAG level VALUES ({', '.join(map(literal, values))}); CREATE GOVERNED TAG checked")

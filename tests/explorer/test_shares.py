@@ -110,3 +110,5 @@ def test_reads_follow_the_share_and_not_its_name(visitor, demo):
     assert [row[:3] for row in visitor.cells("Reads")] == [["follower", "sales.revenue", "2"]]
     visitor.go("shares", name="earlier")
     expect(visitor.main).to_contain_text("Nobody has asked for a table")
+    visitor.open("acme.sales.revenue", "usage")
+    assert ["recipient:follower", "sharing"] in [row[:2] for row in visitor.cells("Reads")]

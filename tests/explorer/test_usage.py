@@ -36,3 +36,15 @@ def test_it_takes_both_management_and_the_audit(visitor, demo):
     visitor.follow_link_of("keeper")
     visitor.open("acme.default.kept", "usage")
     expect(visitor.heading("You do not have permission")).to_be_visible()
+
+
+def test_looking_at_a_table_is_no_use_of_it(emil, demo):
+    demo.admin("CREATE TABLE acme.default.admired (n INT); GRANT SELECT ON acme.default.admired TO emil")
+    emil.open("acme.default.admired", "access")
+    expect(emil.page.get_by_label("Decision")).to_be_visible()
+    emil.follow_link_of("admin")
+    emil.open("acme.default.admired", "access")
+    expect(emil.rows("Readers")).to_have_count(2)
+    emil.choose_tab("Usage")
+    assert [row[0] for row in emil.cells("Unused grants")] == ["emil"]
+    expect(emil.main).to_contain_text("Nobody has read it")
