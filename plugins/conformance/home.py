@@ -43,6 +43,10 @@ MASK_USERS = _numbered("single", cases.DENIED, cases.WASM_MASKS, lookups.MASKS, 
 FAILING_USERS = _numbered("failing", cases.OVERFLOWS, lookups.TWO_ROWS, [cases.WASM_TRAP])
 OUTPUTS = {_output(case.type): case.type for case in (MASK_USERS | FAILING_USERS).values()}
 
+# Has a policy for each stock mask, which applies to the user of the same name.
+STOCK = "main.default.stock"
+STOCK_MASKS = ["nullify", "redact", "last_four", "email_domain", "year_only"]
+
 INPUTS = {
     "s": "STRING",
     "t": "STRING",
@@ -118,6 +122,16 @@ def _case_policies() -> Iterator[str]:
         )
 
 
+def _stock_policies(columns: Iterable[str]) -> Iterator[str]:
+    yield from (f"ALTER TABLE {STOCK} ALTER COLUMN {name} SET TAGS ('stock')" for name in columns if name != "id")
+    for mask in STOCK_MASKS:
+        yield f"CREATE USER {mask}"
+        yield (
+            f"CREATE POLICY {mask} ON TABLE {STOCK} COLUMN MASK system.masks.{mask} TO {mask} "
+            "FOR TABLES MATCH COLUMNS has_tag('stock') AS col ON COLUMN col"
+        )
+
+
 class LakewardenError(Exception):
     pass
 
@@ -144,6 +158,7 @@ class Home:
         self._run("sql", "--atomic", script=";".join(_case_policies()))
         for column in self._ask(f"SELECT {_NAME}, * FROM {_SCHEMA}.columns ORDER BY ordinal_position"):
             self.types.setdefault(column["name"], {})[column["column_name"]] = column["full_data_type"]
+        self._run("sql", "--atomic", script=";".join(_stock_policies(self.types[STOCK])))
 
     def compile(self) -> None:
         self._run("policy", "compile", "--wasm-functions", "--output", self.module)

@@ -122,6 +122,12 @@ CREATE TABLE generated (
 );
 INSERT INTO generated (id, salary, seen) VALUES (1, 4321, TIMESTAMP '2024-03-05 01:02:03'), (2, NULL, NULL);
 
+-- What test_stock_masks.py reads.
+CREATE TABLE stock AS
+  SELECT id, s, t || '@a-1.org' || coalesce(nullif(right(s, 1), 'a'), '') AS address, born, far, seen, tiny, money, real, flag,
+    array(s) AS list, named_struct('n', n) AS pair, CAST(s AS BINARY) AS bytes
+  FROM samples;
+
 CREATE CATALOG private;
 CREATE SCHEMA private.hr;
 CREATE TABLE private.hr.payroll AS SELECT * FROM records;
