@@ -5,12 +5,10 @@ import { form, html, moveFocus, onKeys } from "./dom.js";
 import { icon } from "./icons.js";
 import { asOfNow, badge, capitalized, count } from "./labels.js";
 import { address, currentRoute, objectAddress } from "./routes.js";
-import { fullName, nameParts } from "./sql.js";
 import { deferred, emptyState } from "./states.js";
 import { watch } from "./watch.js";
 
 const MOST_RESULTS = 50;
-const MOST_SCHEMAS = 10;
 const TYPING_PAUSE_MS = 200;
 
 /** @param {() => void} redraw */
@@ -47,28 +45,6 @@ export function searchBox(redraw) {
   return { element, input, show };
 }
 
-/**
- * The server matches own names and whole full names, so the end of a full name, as in `sales.revenue`, is matched here.
- * Either part may have more matches than a search gives, so it is looked for by both.
- * @param {string} words
- */
-async function find(words) {
-  const { items } = await api.search(words);
-  const wanted = nameParts(words.toLowerCase());
-  if (items.length > 0 || wanted.length < 2) return items;
-  const [parent = "", last = ""] = wanted.slice(-2);
-  const [byName, byParent] = await Promise.all([api.search(last), api.search(parent)]);
-  const schemas = byParent.items.filter(({ kind, label }) => kind === "schema" && label === parent);
-  const exact = await Promise.all(
-    schemas.slice(0, MOST_SCHEMAS).map(({ name }) => api.search(`${name}.${fullName([last])}`)),
-  );
-  const found = new Map([...exact, byName].flatMap(({ items }) => items.map((item) => [item.id, item])));
-  const parents = JSON.stringify(wanted.slice(0, -1));
-  return [...found.values()].filter(
-    ({ name }) => JSON.stringify(nameParts(name).slice(-wanted.length, -1)) === parents,
-  );
-}
-
 function resultLinks() {
   return /** @type {NodeListOf<HTMLElement>} */ (document.querySelectorAll(".found a"));
 }
@@ -80,7 +56,7 @@ function resultLinks() {
 export function searchPage(words, box) {
   const results = async () => {
     if (!words) return emptyState("search", "Type a word", "The start of a name, column, comment or tag is enough.");
-    const items = await watch(() => find(words));
+    const items = await watch(async () => (await api.search(words)).items);
     if (items.length === 0) {
       return emptyState("search", "Nothing matches", `Nothing that you may see has words that start with “${words}”.`);
     }
