@@ -19,10 +19,16 @@ fn home_in_format(lake: &Lake, format: usize) -> TempDir {
         let migration = repository().join(format!("host/metastore/migrations/{step}.sql"));
         metastore.execute_batch(&std::fs::read_to_string(migration).unwrap()).unwrap();
         if step == 1 {
-            let copies = ["principals", "members", "objects", "grants"]
-                .map(|table| format!("INSERT INTO {table} SELECT * FROM new.{table};"));
+            let copies = [
+                ("principals", "*"),
+                ("members", "group_id, member"),
+                ("objects", "*"),
+                ("grants", "object, principal, privilege, denied"),
+            ]
+            .map(|(table, columns)| format!("INSERT INTO {table} SELECT {columns} FROM new.{table};"));
             let rest = "INSERT INTO dropped SELECT id, url, dropped_at, record, grants FROM new.dropped;
-                DELETE FROM main.objects WHERE name IN ('system', 'access', 'audit', 'table_lineage', 'column_lineage');
+                DELETE FROM main.objects WHERE parent IN (SELECT id FROM main.objects WHERE name = 'masks');
+                DELETE FROM main.objects WHERE name IN ('system', 'masks', 'access', 'audit', 'table_lineage', 'column_lineage');
                 UPDATE main.counters SET last_id = 99";
             metastore.execute_batch(&(copies.concat() + rest)).unwrap();
         }

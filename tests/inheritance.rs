@@ -107,7 +107,10 @@ fn a_rule_goes_along_and_outlives_its_file_and_its_source() {
     lake.apply(&RULES).unwrap();
     lake.admin("CREATE TABLE mart.default.copy AS SELECT region AS area, email FROM staff; CREATE TABLE beside AS SELECT * FROM staff");
     // The rule reaches the copy in its own catalog by itself.
-    assert_eq!(lake.admin("SELECT table_name FROM system.information_schema.row_filters"), ["copy"]);
+    assert_eq!(
+        lake.admin("SELECT table_name FROM system.information_schema.row_filters WHERE inherited_from IS NOT NULL"),
+        ["copy"]
+    );
     lake.admin("CREATE TABLE lacking AS SELECT 1 AS n");
     assert_eq!(["bob", "etl"].map(|who| lake.run(who, "SELECT * FROM lacking").unwrap().len()), [0, 1]);
     lake.apply(&RULES[..1]).unwrap();

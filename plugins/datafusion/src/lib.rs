@@ -26,6 +26,9 @@ pub use lakewarden_module::Policy;
 use lakewarden_module::{Decision, Request};
 use lakewarden_policies::sql::backticked;
 
+/// Of the module's SQL, in which each view, lookup and filter adds levels. The parser's own limit is 50.
+const MAX_NESTING: usize = 500;
+
 /// A context whose tables are registered under the names that the policies know.
 pub struct Governed {
     context: SessionContext,
@@ -48,7 +51,11 @@ pub struct Attached {
 impl Governed {
     pub fn new(context: SessionContext, policy: impl Into<Arc<Policy>>) -> Self {
         let plain = SessionStateBuilder::new()
-            .with_config(SessionConfig::new().set_str("datafusion.execution.time_zone", "UTC"))
+            .with_config(
+                SessionConfig::new()
+                    .set_str("datafusion.execution.time_zone", "UTC")
+                    .set_usize("datafusion.sql_parser.recursion_limit", MAX_NESTING),
+            )
             .with_default_features()
             .build();
         Self { context, policy: policy.into(), workspace: "default".to_owned(), plain, sandbox: OnceLock::new() }

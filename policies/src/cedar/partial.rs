@@ -13,7 +13,7 @@ use sqlparser::ast::{Expr, Value, visit_expressions_mut};
 
 use super::entities::{Request, Subject};
 use super::reading::{Flaw, flaw};
-use super::residual::Translator;
+use super::residual::ToSql;
 use super::{READ_ROW, UNMASK, internal, slice};
 use crate::memo::{CacheKey, Memo};
 use crate::*;
@@ -142,7 +142,7 @@ impl Rule {
         };
         let Some(remainder) = remainder else { return Ok(None) };
         let workspace = subject.workspace_id();
-        let mut translator = Translator::new(&workspace);
+        let mut translator = ToSql::new(&workspace);
         let mut condition = translator.condition(&remainder)?;
         // A column that the table never had is absent, as a NULL is.
         let _ = visit_expressions_mut(&mut condition, |part| {

@@ -13,14 +13,14 @@ use super::internal;
 use crate::sql::{boolean, call, not, string};
 use crate::{Name, Result, bail};
 
-pub(super) struct Translator<'a> {
+pub(super) struct ToSql<'a> {
     /// Without one, the rule is only being checked, and parts that do not read the row are left out.
     workspace: Option<&'a str>,
     pub(super) columns: BTreeSet<Name>,
 }
 
 pub(super) fn require_expressible(policy: &Policy) -> Result<()> {
-    Translator { workspace: None, columns: BTreeSet::new() }.condition(policy).map(drop)
+    ToSql { workspace: None, columns: BTreeSet::new() }.condition(policy).map(drop)
 }
 
 /// `context.a.b` as `["a", "b"]`.
@@ -59,7 +59,7 @@ fn number(digits: String) -> ast::Expr {
     ast::Expr::value(ast::Value::Number(digits, false))
 }
 
-impl<'a> Translator<'a> {
+impl<'a> ToSql<'a> {
     pub(super) fn new(workspace: &'a str) -> Self {
         Self { workspace: Some(workspace), columns: BTreeSet::new() }
     }

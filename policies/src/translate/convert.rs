@@ -138,7 +138,7 @@ impl Translator<'_> {
                 self.cast(&self.rounded(term.clone(), (*scale).into())?, to)
             }
             (None, Type::Integer(_), Type::String) => self.dialect.apply("integer_to_text", &[&term], Type::String),
-            (_, from, to) => refuse(format_args!("a cast from {from} to {to}")),
+            (_, from, to) => refuse(format_args!("a cast from {from:#} to {to:#}")),
         }
     }
 
@@ -171,7 +171,7 @@ impl Translator<'_> {
                 }
                 (Type::Date, Type::Timestamp, ..) | (Type::Timestamp, Type::Date, ..) => Type::Timestamp,
                 (Type::Double, _, _, Some(_)) | (_, Type::Double, Some(_), _) => Type::Double,
-                _ => return refuse(format_args!("mixing {left} and {right}")),
+                _ => return refuse(format_args!("mixing {left:#} and {right:#}")),
             })
         })
     }

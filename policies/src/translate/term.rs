@@ -61,7 +61,7 @@ impl Type {
     pub(super) fn require_key(&self) -> Result<()> {
         match self {
             Self::Null | Self::Double | Self::Padded | Self::Other(_) => {
-                refuse(format_args!("grouping or looking up by {self} values"))
+                refuse(format_args!("grouping or looking up by {self:#} values"))
             }
             _ => Ok(()),
         }
@@ -71,7 +71,7 @@ impl Type {
     pub(super) fn extreme(&self, is_greatest: bool) -> Result<&'static str> {
         let [least, greatest] = match self {
             Self::Null | Self::Double | Self::Padded | Self::Other(_) => {
-                return refuse(format_args!("picking one of several {self} values"));
+                return refuse(format_args!("picking one of several {self:#} values"));
             }
             Self::Boolean => ["bool_and", "bool_or"],
             Self::String => ["text_min", "text_max"],
@@ -106,7 +106,8 @@ impl fmt::Display for Type {
         match self {
             Self::Decimal { precision, scale } => write!(f, "decimal({precision},{scale})"),
             Self::Other(name) => f.write_str(name),
-            Self::Padded => f.write_str("char"),
+            // The metastore calls it a string, with a flag. A refusal must tell the two apart.
+            Self::Padded => f.write_str(if f.alternate() { "CHAR" } else { "string" }),
             plain => f.write_str(NAMES.into_iter().find(|(_, known)| known == plain).map_or("", |(name, _)| name)),
         }
     }
