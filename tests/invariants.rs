@@ -49,10 +49,38 @@ fn a_grant_breaks_it_unless_a_mask_surely_hides_the_value() {
         ("if(is_member('contractors'), same(v), NULL)", false),
         ("CASE WHEN EXISTS (SELECT 1 FROM allowed WHERE who = current_user()) THEN v END", false),
         ("concat(upper(v), '')", false),
+        ("initcap(v)", false),
+        ("substr(v, 1)", false),
+        ("lpad(v, 20, '0')", false),
+        ("regexp_replace(v, 'a', '*')", false),
+        ("concat(substr(v, -4), sha2(same(v), 256))", true),
+        ("CASE v WHEN 'a' THEN 'b' END", true),
     ] {
         lake.admin(&format!("CREATE OR REPLACE FUNCTION m(v STRING) RETURNS STRING RETURN {body}; ALTER TABLE t ALTER COLUMN ssn SET MASK m"));
         assert_eq!(breaches(&lake, "").is_empty(), hides, "{body}");
     }
+}
+
+#[test]
+fn another_columns_mask_breaks_it_if_it_gives_the_column() {
+    let lake = lake();
+    lake.admin(
+        "CREATE TABLE u (x STRING); GRANT SELECT ON u TO carl; CREATE FUNCTION look(v STRING) RETURN (SELECT max(q) FROM t AS x (p, q));
+         ALTER TABLE u ALTER COLUMN x SET MASK look",
+    );
+    assert_eq!(breaches(&lake, ""), ["carl can read main.default.t.ssn, which the mask main.default.look looks up."]);
+    lake.admin(
+        "DROP TABLE u; ALTER TABLE t ADD COLUMN note STRING; GRANT SELECT ON t TO carl; CREATE FUNCTION second(v STRING, w STRING) RETURN w;
+         ALTER TABLE t ALTER COLUMN ssn SET MASK system.masks.redact; GRANT CREATE TABLE ON SCHEMA main.default TO carl",
+    );
+    lake.run("carl", "CREATE TABLE mine AS SELECT * FROM t").unwrap();
+    assert_eq!(breaches(&lake, ""), [""; 0]);
+    lake.admin("ALTER TABLE t ALTER COLUMN note SET MASK second USING COLUMNS (ssn)");
+    assert_eq!(
+        breaches(&lake, ""),
+        ["carl can read main.default.t.ssn, unless the mask main.default.second hides it."]
+    );
+    assert_eq!(breaches(&lake, "allow_through = 'main.default.second'"), [""; 0]);
 }
 
 #[test]

@@ -153,3 +153,22 @@ fn files_appoint_admins_and_a_default_catalog() {
         ErrorClass::ManagedByFiles
     );
 }
+
+#[test]
+fn a_plan_shows_access_that_no_longer_ends() {
+    let (lake, grant) = (lake(), "[[grants]]\nto = 'kept'\non = 'main.default.t'\nprivileges = 'select'\n");
+    apply(&lake, &format!("{grant}until = 2100-01-01")).unwrap();
+    for later in ["", "until = 2200-01-01"] {
+        let mut draft = lake.engine.draft().unwrap();
+        draft
+            .stage(&lake.directory(&[("a.toml", &format!("{KEPT}{grant}{later}"))]))
+            .unwrap()
+            .require_no_errors()
+            .unwrap();
+        let text = draft.plan().unwrap().to_text(Detail::Summary);
+        assert!(
+            text.starts_with("Gains\n  + kept: SELECT on table main.default.t, from 2100-01-01T00:00:00Z\n\n"),
+            "{text}"
+        );
+    }
+}

@@ -176,6 +176,9 @@ fn explain_confirms_a_counterexample_and_a_doubt_is_no_proof() {
     assert!(explain(proofs.counterexample().unwrap(), "new_user", "unmask", column, "default").unwrap().allow);
 
     let policy = "CREATE POLICY p ON CATALOG shop COLUMN MASK shop.s.for_boss TO a FOR TABLES MATCH COLUMNS has_tag('pii') AS v ON COLUMN v";
+    let second = "CREATE FUNCTION shop.s.second(v STRING, w STRING) RETURN w;
+        CREATE POLICY p ON CATALOG shop COLUMN MASK shop.s.second TO a FOR TABLES MATCH COLUMNS has_tag('pii') AS v ON COLUMN v USING COLUMNS (v)";
+    assert!(!prove(&lake, [&toml, second, ""]).unwrap().0.all_hold());
     let said = prove(&lake, [&toml, policy, ""]).unwrap().0.to_string();
     assert!(said.starts_with("UNDECIDED") && said.contains("Whether shop.s.for_boss shows a value"), "{said}");
 }

@@ -128,6 +128,6 @@ fn a_search_finds_the_few_visible_matches_among_many() {
     for words in ["orders", "ord", "Daily first_na", "ord row"] {
         assert_eq!(search(words), json!([["orders_3"], ["orders_259"]]), "{words}");
     }
-    assert_eq!(search("default.orders_259"), json!([["orders_259"]]));
+    assert_eq!(search("default.orders_25"), json!([["orders_259"]]));
     assert_eq!(search("default.orders_258"), json!([]));
 }

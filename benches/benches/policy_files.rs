@@ -132,6 +132,14 @@ impl Host for WithoutSql {
         no_sql()
     }
 
+    fn check_rename(&self, _: &Principal, _: &Name, _: Option<&str>) -> Result<()> {
+        no_sql()
+    }
+
+    fn columns_shown(&self, _: &Securable, _: &SecurityContext) -> Result<Vec<FullName>> {
+        no_sql()
+    }
+
     fn query(&self, _: &Name, _: &Name, _: &str, _: TestRows) -> Result<Answer> {
         no_sql()
     }

@@ -207,8 +207,8 @@ impl Decider {
         self.check_as_if_admins_owned(Privilege::Manage, &Securable::load(&*self.facts, METASTORE)?)
     }
 
-    /// The verdict holds the real record, since a command goes on to change and store that.
-    fn check_as_if_admins_owned(&self, privilege: Privilege, on: &Securable) -> Result<Verdict> {
+    /// For what stays with `admins`. The verdict holds the real record, since a command goes on to change and store that.
+    pub fn check_as_if_admins_owned(&self, privilege: Privilege, on: &Securable) -> Result<Verdict> {
         let verdict = self.check(privilege, &on.with(Object { owner: ADMINS, ..on.object().clone() }))?;
         Ok(Verdict { on: on.clone(), ..verdict })
     }

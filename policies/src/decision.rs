@@ -114,6 +114,10 @@ impl Verdict {
 
     fn denial(&self, Missing { privilege, on }: &Missing) -> Error {
         let who = &self.principal;
+        if on.id == self.on.id && on.kind() == Kind::Metastore && on.owner != self.on.owner {
+            return ErrorClass::PermissionDenied
+                .error(format_args!("Only members of admins may do this, and {who} is none."));
+        }
         let next = self.obstacle().unwrap_or_else(|| match (on.kind(), privilege) {
             (Kind::Metastore | Kind::Workspace, Privilege::Manage) if on.owner != ADMINS => {
                 "Only its owner may do this.".to_owned()

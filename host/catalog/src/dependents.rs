@@ -8,6 +8,7 @@ use lakewarden_policies::sql::{Lexed, Token};
 use lakewarden_policies::*;
 
 use crate::caller::Caller;
+use crate::governed_tags::require_may_assign;
 use crate::managed::{file_using_column, masks_for_a_rule, require_unnamed};
 use crate::placement::require_distinct;
 
@@ -81,6 +82,9 @@ pub fn carry_over(caller: &Caller, old: &Securable, mut columns: Vec<Column>) ->
                         DependentObjects,
                         "The column {name} of {old} must stay while it has the propagating tag {key}. Unset that, or drop the table."
                     );
+                }
+                for key in before.tags.keys().filter(|_| old.kind().stores_rows()) {
+                    require_may_assign(caller, key, None)?;
                 }
                 if let Some(reader) = reader_of(caller, old, before, &name)? {
                     bail!(DependentObjects, "The column {name} of {old} must stay: {reader} reads or masks it.");

@@ -36,7 +36,7 @@ pub fn credential_name(caller: &Caller, location: &ExternalLocation) -> Result<S
 /// Oneself, one's own groups, or for admins anyone.
 pub fn inspectable_principal(caller: &Caller, name: &Name) -> Result<Arc<Principal>> {
     let principal = caller.store().require_principal(name)?;
-    if !caller.decider().acts_as(principal.id) {
+    if !caller.decider().acts_as(principal.id) && !caller.decider().is_metastore_admin()? {
         caller.require_account_admin()?;
     }
     Ok(principal)

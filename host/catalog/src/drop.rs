@@ -27,6 +27,7 @@ pub fn drop_object(caller: &Caller, object: &Authorized<right::Manage>, named_as
         bail!(InvalidArgument, "{} is a {}. Use DROP {}.", object.full_name(), object.kind(), object.as_sql());
     }
     require_not_default_workspace(object)?;
+    (object.kind() == Kind::Workspace).then(|| caller.require_account_admin()).transpose()?;
     require_changeable(object)?;
     let doomed = caller.store().subtree(object)?;
     // Every catalog comes with this schema, so an empty one is not in the way.

@@ -68,7 +68,11 @@ fn require_all_to_fit(store: &Transaction, key: &Name, tag: &GovernedTag) -> Res
 /// For setting a tag, and with `None` for removing it.
 pub(crate) fn require_may_assign(caller: &Caller, key: &Name, value: Option<&str>) -> Result<()> {
     let root = caller.store().object(METASTORE)?;
-    let Some(tag) = root.governed_tags.get(key) else { return Ok(()) };
+    let governed = root.governed_tags.iter().find(|(own, _)| own.is(key.as_str().trim()));
+    let Some((own, tag)) = governed else { return Ok(()) };
+    if own != key && value.is_some() {
+        bail!(InvalidArgument, "The key {key} differs from the governed tag {own} only by spaces.");
+    }
     if !tag.assigners.iter().any(|id| caller.decider().acts_as(*id)) {
         let who = &caller.decider().principal().name;
         caller.require_metastore_admin().map_err(|error| {

@@ -146,6 +146,7 @@ pub fn reassign_owned(
     if old == ADMINS {
         bail!(InvalidArgument, "What admins own is handed over one by one, with ALTER … OWNER TO.");
     }
+    store.reassign_dropped(old, owner)?;
     let owned = store.owned_by(old)?;
     for id in &owned {
         let object = Securable::load(store, *id)?;

@@ -60,8 +60,10 @@ pub fn authorize_change(caller: &Caller, target: &Target, change: &Change) -> Re
     };
     caller.accept(match change {
         Change::Bind { .. } | Change::Unbind { .. } => caller.decider().may_rebind(&object)?,
-        // Admins can always appoint another metastore admin.
-        Change::Owner(_) if object.id == METASTORE && !manage.is_allowed() => caller.decider().may_manage_account()?,
+        Change::Owner(_) | Change::Rename(_) if matches!(object.kind(), Kind::Metastore | Kind::Workspace) => {
+            caller.require_account_admin()?;
+            caller.decider().check_as_if_admins_owned(Privilege::Manage, &object)?
+        }
         Change::Tags { .. } => or_else(Privilege::ApplyTag)?,
         Change::Comment { .. } if object.kind() == Kind::Table => or_else(Privilege::Modify)?,
         Change::Comment { .. }

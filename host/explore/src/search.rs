@@ -60,9 +60,9 @@ pub fn search(caller: &Caller, text: &str) -> Result<Vec<Item>> {
     let text = text.trim().to_lowercase();
     let words: Vec<_> = text.split_whitespace().filter(|word| word.contains(char::is_alphanumeric)).collect();
     let (mut found, mut seen, mut parents) = (with_full_name(caller, &text)?, HashSet::new(), HashMap::new());
-    found.extend(in_any_catalog(caller, &text)?);
+    found.extend(with_partial_name(caller, &text)?);
+    found.retain(|object| seen.insert(object.id));
     found.truncate(MAX_RESULTS);
-    seen.extend(found.iter().map(|object| object.id));
     let mut few = None;
     for (within, as_prefixes) in ROUNDS.into_iter().filter(|_| !words.is_empty()) {
         let (mut after, mut passed) = (ObjectId(0), 0);
@@ -152,12 +152,26 @@ fn with_full_name(caller: &Caller, text: &str) -> Result<Vec<Securable>> {
     Ok(found)
 }
 
-/// For a name such as `sales.revenue`, which leaves out the catalog.
-fn in_any_catalog(caller: &Caller, text: &str) -> Result<Vec<Securable>> {
-    let mut found = Vec::new();
-    if FullName::parse(text).is_ok_and(|name| name.0.len() == 2) {
+/// For a name that leaves out the catalog or the end of its last part, such as `sales.rev`.
+fn with_partial_name(caller: &Caller, text: &str) -> Result<Vec<Securable>> {
+    let (mut schemas, mut found) = (Vec::new(), Vec::new());
+    let Some((above, start)) = FullName::parse(text).ok().and_then(|mut name| name.0.pop().map(|last| (name, last)))
+    else {
+        return Ok(found);
+    };
+    if above.0.len() == 1 {
         for catalog in caller.visible_children(&caller.load(METASTORE)?, |child| child.kind() == Kind::Catalog)? {
-            found.extend(with_full_name(caller, &format!("{}.{text}", catalog.name))?);
+            schemas.push(FullName([catalog.full_name().0.clone(), above.0.clone()].concat()));
+        }
+    }
+    for name in schemas.iter().chain([&above]) {
+        let Some(schema) = Securable::find(caller.store(), Kind::Schema, name)? else { continue };
+        let children = match caller.held_children(&schema)? {
+            Some(held) => held,
+            None => caller.store().children_after(&schema, (start.as_str(), ObjectId(0)))?,
+        };
+        for child in children.into_iter().filter(|child| child.name.as_str().starts_with(start.as_str())) {
+            found.extend(caller.is_visible(&child)?.then_some(child));
         }
     }
     Ok(found)

@@ -102,6 +102,18 @@ impl Transaction {
         self.delete(Key::Dropped(id))
     }
 
+    /// Hands over the dropped tables that could still come back.
+    pub fn reassign_dropped(
+        &self,
+        from: lakewarden_policies::PrincipalId,
+        owner: lakewarden_policies::PrincipalId,
+    ) -> Result<()> {
+        let owned = self.find_dropped(Lookup::DroppedToPurgeBy(i64::MAX), |dropped| dropped.table.owner == from)?;
+        owned
+            .into_iter()
+            .try_for_each(|dropped| self.put_dropped(Dropped { table: Object { owner, ..dropped.table }, ..dropped }))
+    }
+
     /// Notes that a table is about to lose its name.
     pub fn remember_name(&self, table: &Securable) -> Result<()> {
         let (name, record, left_at) = (table.full_name().clone(), Arc::new(table.object().clone()), now());

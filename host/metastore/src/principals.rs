@@ -107,7 +107,7 @@ impl Transaction {
             let members = self.find::<Membership>(Lookup::MembersOf(id))?;
             pending.extend(members.iter().filter(|it| it.until.is_none()).map(|it| it.member));
         }
-        bail!(InvalidArgument, "That would leave nobody in admins. Add another admin first.")
+        bail!(InvalidArgument, "That would leave nobody in admins for good. Add another admin first.")
     }
 }
 

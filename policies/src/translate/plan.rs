@@ -99,7 +99,7 @@ impl Plan {
             Self::Table(_, items) => items.iter().map(Item::passed_on).collect(),
             Self::Select(select) => select.items.iter().map(Item::passed_on).collect(),
             Self::Join(join) => [join.left.outputs(), join.right.outputs()].concat(),
-            Self::Union(sides) => sides[0].outputs(),
+            Self::Union(sides) => sides.first().map(Self::outputs).unwrap_or_default(),
         }
     }
 
@@ -176,7 +176,8 @@ impl Printer {
             Plan::Select(select) => self.select(select, wanted)?,
             Plan::Join(_) => self.query(&plan.clone().filtered(None), wanted)?,
             Plan::Union(sides) => {
-                format!("{} UNION ALL {}", self.query(&sides[0], wanted)?, self.query(&sides[1], wanted)?)
+                let [left, right] = &**sides;
+                format!("{} UNION ALL {}", self.query(left, wanted)?, self.query(right, wanted)?)
             }
         };
         require_short(&sql).map(|()| sql)

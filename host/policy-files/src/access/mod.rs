@@ -4,6 +4,7 @@
 //! every policy form a class, as do the principals who look the same to a class's policies, and Cedar
 //! decides once for each pair of classes.
 
+mod ends;
 mod explain;
 mod holders;
 mod index;

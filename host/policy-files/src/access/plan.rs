@@ -7,6 +7,7 @@ use lakewarden_metastore::Contents;
 use lakewarden_policies::*;
 use serde::Serialize;
 
+use super::ends::{add_later, as_text, changed_ends, once_ended};
 use super::index::{AccessIndex, Memo, People};
 use super::sharing_diff::{self, SharingChange};
 use super::visibility::{Class, Sight};
@@ -31,8 +32,11 @@ pub struct Plan {
 }
 
 /// Each of the principals gains, or loses, each of the privileges on each of the objects.
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct AccessChange {
+    /// Set if it begins only when a grant or membership ends.
+    #[serde(skip_serializing_if = "Option::is_none", serialize_with = "as_text")]
+    pub from: Option<Until>,
     pub principals: Vec<Name>,
     pub privileges: Vec<Privilege>,
     /// Such as `table shop.sales.orders`.
@@ -41,8 +45,10 @@ pub struct AccessChange {
     pub workspace: Option<Name>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct RestrictionChange {
+    #[serde(skip_serializing_if = "Option::is_none", serialize_with = "as_text")]
+    pub from: Option<Until>,
     pub principals: Vec<Name>,
     pub objects: Vec<String>,
     pub workspace: Option<Name>,
@@ -142,6 +148,17 @@ impl Plan {
 
     /// The change in access to those objects that are `wanted`, with no declarations.
     pub fn of_access(before: &Contents, after: &Contents, wanted: &dyn Fn(&Securable) -> bool) -> Result<Self> {
+        let mut plan = Self::today(before, after, wanted)?;
+        for end in changed_ends(before, after) {
+            let later = Self::today(&once_ended(before, end), &once_ended(after, end), wanted)?;
+            add_later(&mut plan.gains, later.gains, end, |change| &mut change.from);
+            add_later(&mut plan.losses, later.losses, end, |change| &mut change.from);
+            add_later(&mut plan.restrictions, later.restrictions, end, |change| &mut change.from);
+        }
+        Ok(plan)
+    }
+
+    fn today(before: &Contents, after: &Contents, wanted: &dyn Fn(&Securable) -> bool) -> Result<Self> {
         let censuses = [AccessIndex::new(before)?, AccessIndex::new(after)?];
         let mut objects = BTreeMap::<_, [Option<&Securable>; 2]>::new();
         for (side, index) in censuses.iter().enumerate() {
@@ -252,11 +269,13 @@ impl Comparison {
             groups,
         };
         for ((is_gain, people, workspace, privileges), objects) in self.access {
-            let change = AccessChange { principals: self.sets.names(people), privileges, objects, workspace };
+            let change =
+                AccessChange { from: None, principals: self.sets.names(people), privileges, objects, workspace };
             if is_gain { plan.gains.push(change) } else { plan.losses.push(change) }
         }
         for ((Shift { kind, column, before, after }, people, workspace), objects) in self.restrictions {
             plan.restrictions.push(RestrictionChange {
+                from: None,
                 principals: self.sets.names(people),
                 objects,
                 workspace,

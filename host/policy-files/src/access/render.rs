@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use lakewarden_policies::Name;
+use lakewarden_policies::{Name, Until};
 
 use super::{AccessChange, Plan, RestrictionChange, SharingChange};
 use crate::{Declaration, Edit, count};
@@ -35,6 +35,10 @@ impl Plan {
     pub fn to_markdown(&self, detail: Detail) -> String {
         Writer { plan: self, detail, markdown: true, out: String::new() }.write()
     }
+}
+
+fn starting(time: Option<Until>) -> String {
+    time.map(|time| format!(", from {time}")).unwrap_or_default()
 }
 
 impl Writer<'_> {
@@ -157,7 +161,7 @@ impl Writer<'_> {
         let privileges: Vec<_> = change.privileges.iter().map(ToString::to_string).collect();
         let (people, objects) =
             (self.people(&change.principals, groups), self.objects(&change.objects, change.workspace.as_ref()));
-        self.item(sign, format!("{people}: {} on {objects}", privileges.join(", ")))
+        self.item(sign, format!("{people}: {} on {objects}{}", privileges.join(", "), starting(change.from)))
     }
 
     fn restriction(&self, sign: char, change: &RestrictionChange) -> String {
@@ -169,7 +173,7 @@ impl Writer<'_> {
         let [after, _] = &self.plan.groups;
         let (people, objects) =
             (self.people(&change.principals, after), self.objects(&change.objects, change.workspace.as_ref()));
-        self.item(sign, format!("{people}: {what} {objects}"))
+        self.item(sign, format!("{people}: {what} {objects}{}", starting(change.from)))
             + &self.values(change.before.as_deref(), change.after.as_deref())
     }
 

@@ -35,6 +35,7 @@ pub(super) struct Site {
 #[derive(Default)]
 pub(super) struct Formula {
     facts: Vec<String>,
+    trusted: Vec<Securable>,
     /// Each holds where something hides the column's values.
     masks: Vec<Value>,
     /// Each holds where something denies a privilege that a direct read takes.
@@ -191,7 +192,7 @@ impl Site {
 
 impl Formula {
     pub(super) fn new(terms: &Terms, site: &Site, index: &AccessIndex, staged: &Contents) -> Result<Self> {
-        let (mut formula, facts) = (Self::default(), index.facts());
+        let (mut formula, facts) = (Self { trusted: terms.allowed.clone(), ..Self::default() }, index.facts());
         for rule in staged.rules.iter().filter(|rule| rule.forbids && site.meets(&rule.anchor)) {
             formula.add_rule(facts, site, rule)?;
         }
@@ -318,7 +319,9 @@ impl Formula {
             let own =
                 groups.iter().enumerate().filter(|(position, _)| holds(*position)).map(|(_, group)| group.clone());
             let reader = Identity::new(Name::new("anyone")?, own);
-            if (Exposure { facts, reader: &reader, knows_name: false }).passes(&function, 0, 0)? {
+            if (Exposure { facts, trusted: &self.trusted, reader: Some(&reader), knows_name: false })
+                .passes(&function, 0, 0)?
+            {
                 let tests = groups
                     .iter()
                     .enumerate()

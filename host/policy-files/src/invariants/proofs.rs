@@ -7,6 +7,7 @@ use lakewarden_metastore::{Contents, is_system};
 use lakewarden_policies::*;
 
 use super::counterexample::{self, Counterexample};
+use super::exposure::Exposure;
 use super::formula::{self, Formula, Question, Site};
 use super::solver::Solver;
 use super::{Terms, require_no_breach};
@@ -109,12 +110,38 @@ fn prove(terms: &Terms, index: &AccessIndex, staged: &Contents, solver: &mut Sol
             let masks = Vec::from_iter(formula.doubtful.iter().map(ToString::to_string)).join(" or ");
             let cause = match masks.is_empty() {
                 true => "The solver's example does not show that".to_owned(),
-                false => format!("Whether {masks} shows a value can turn on more than the reader's groups"),
+                false => {
+                    format!("Whether {masks} shows a value is unclear. If it hides enough, name it in allow_through")
+                }
             };
             doubt = Some(format!("Nothing rules out a breach in {place}. {cause}:\n{}", example.explanation));
         }
     }
-    Ok(doubt.map_or(Verdict::Holds(only_denied), Verdict::Undecided))
+    Ok(doubt.or(mask_of_other_values(terms, index)?).map_or(Verdict::Holds(only_denied), Verdict::Undecided))
+}
+
+/// The formula takes each mask for one that can give no other column's value than its own.
+fn mask_of_other_values(terms: &Terms, index: &AccessIndex) -> Result<Option<String>> {
+    let exposure = Exposure { facts: index.facts(), trusted: &terms.allowed, reader: None, knows_name: false };
+    let overlaps = |object: &&Securable| {
+        let name = &object.full_name().0;
+        terms.within.is_empty()
+            || terms.within.iter().any(|scope| scope.full_name().0.iter().zip(name).all(|(left, right)| left == right))
+    };
+    for object in index.objects().iter().filter(overlaps) {
+        let by_tag = object.policies.iter().filter(|policy| policy.on_column.is_some()).map(|policy| &policy.call);
+        for call in object.columns.iter().filter_map(|column| column.mask.as_ref()).chain(by_tag) {
+            let function = index.object(call.function)?;
+            for (argument, position) in call.arguments.iter().zip(1..) {
+                if matches!(argument, Argument::Column(_)) && exposure.passes(&function, position, 0)? {
+                    return Ok(Some(format!(
+                        "As a mask on the {object}, the {function} can give the value of its argument {argument}."
+                    )));
+                }
+            }
+        }
+    }
+    Ok(None)
 }
 
 impl Proofs {
@@ -163,7 +190,7 @@ impl fmt::Display for Proofs {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.iter().try_for_each(|proof| writeln!(f, "{proof}"))?;
         writeln!(f, "{} of {} proved, whatever is granted.", self.holding(), count(self.0.len(), "invariant"))?;
-        writeln!(f, "Not reasoned about: row filters, how much a mask leaves of a value, columns that lack the tag,")?;
+        writeln!(f, "Not reasoned about: row filters, what a mask looks up in tables, columns that lack the tag,")?;
         writeln!(f, "and changes to rules, masks, denials, or the owners, tags and nesting of what exists.")
     }
 }
