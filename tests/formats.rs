@@ -21,7 +21,7 @@ fn home_in_format(lake: &Lake, format: usize) -> TempDir {
         if step == 1 {
             let copies = [
                 ("principals", "*"),
-                ("members", "group_id, member"),
+                ("members", "member, group_id"),
                 ("objects", "*"),
                 ("grants", "object, principal, privilege, denied"),
             ]

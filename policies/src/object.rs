@@ -88,16 +88,31 @@ pub struct Object {
     /// Only the metastore has any.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub governed_tags: BTreeMap<Name, GovernedTag>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub stamps: Option<Box<Stamps>>,
+    #[serde(default, skip_serializing_if = "Stamps::is_empty")]
+    pub stamps: Stamps,
 }
 
-/// Who made an object and who last changed its record, each with the time in Unix seconds.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// A time in Unix seconds, and a principal's name at that time.
+pub type Stamp = Option<Box<(i64, Name)>>;
+
+/// Who made an object, and who last changed its record. Either is unknown for what an earlier format held.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Stamps {
-    /// Unknown for an object that a metastore of an earlier format held.
-    pub created: Option<(i64, Name)>,
-    pub altered: (i64, Name),
+    pub created: Stamp,
+    pub altered: Stamp,
+}
+
+impl Stamps {
+    fn is_empty(&self) -> bool {
+        self.created.is_none() && self.altered.is_none()
+    }
+}
+
+/// Records that differ only in their stamps say the same, and commands compare records to find what has changed.
+impl PartialEq for Stamps {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
 }
 
 impl Object {
@@ -118,7 +133,7 @@ impl Object {
             superseded: Vec::new(),
             managed_location: None,
             governed_tags: BTreeMap::new(),
-            stamps: None,
+            stamps: Stamps::default(),
         }
     }
 
@@ -222,7 +237,7 @@ impl Object {
         if self.kind() != Kind::Workspace {
             self.properties.clear();
         }
-        self.stamps = None;
+        self.stamps = Stamps::default();
         self.superseded.clear();
         self.managed_location = None;
         self.columns.iter_mut().for_each(|column| column.comment = None);

@@ -41,6 +41,9 @@ pub struct Flow {
     pub columns: Option<(String, String)>,
     /// False if the statement read the source through a view.
     pub direct: bool,
+    /// Set if the target holds none of the column's own values, but only what a mask or a count made of them.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub masked: bool,
 }
 
 /// What one statement wrote.

@@ -130,6 +130,7 @@ fn lineage_and_cursors_go_to_postgres_and_back() {
     let target = Dataset::Object { id: 7, kind: "TABLE".into(), name: vec!["t".into()] };
     let write = |audit: &Audit, source: &Dataset, replaces| {
         let flows = [None, Some(("a\0".into(), "b".into()))].map(|columns| Flow {
+            masked: false,
             source: source.clone(),
             columns,
             direct: true,

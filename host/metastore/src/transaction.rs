@@ -381,19 +381,20 @@ impl Transaction {
 
 pub(crate) fn with_stamps(new: &Object, old: Option<&Object>, author: &Name) -> Object {
     let mut stamped = Object { stamps: old.unwrap_or(new).stamps.clone(), ..new.clone() };
-    if old != Some(&stamped) {
-        let altered = (record::now(), author.clone());
-        let created = stamped.stamps.map_or_else(|| old.is_none().then(|| altered.clone()), |stamps| stamps.created);
-        stamped.stamps = Some(Stamps { created, altered }.into());
+    if old != Some(new) {
+        stamped.stamps.altered = Some((record::now(), author.clone()).into());
+    }
+    if old.is_none() && new.stamps.altered.is_none() {
+        stamped.stamps.created.clone_from(&stamped.stamps.altered);
     }
     stamped
 }
 
-/// No decision reads comments, properties or stamps.
+/// No decision reads comments or properties.
 fn without_remarks(mut record: Record) -> Record {
     if let Record::Object(object) = &mut record {
         let object = Arc::make_mut(object);
-        (object.comment, object.stamps) = (None, None);
+        object.comment = None;
         object.properties.clear();
         object.columns.iter_mut().for_each(|column| column.comment = None);
     }

@@ -187,7 +187,10 @@ async fn edits_of(change: &SchemaChange, table: &TableMetadata) -> Result<Vec<Fi
 /// Lineage keeps what was made under the old name, and leads from there to the new one.
 fn note_renames(caller: &Caller, table: &Securable, renames: &[(Name, Name)]) {
     let columns = renames.iter().map(|(old, new)| Some((old.as_str().to_owned(), new.as_str().to_owned())));
-    let flows = columns.chain([None]).map(|columns| Flow { source: dataset(table), columns, direct: true }).collect();
+    let flows = columns
+        .chain([None])
+        .map(|columns| Flow { source: dataset(table), columns, direct: true, masked: false })
+        .collect();
     note_lineage(caller, dataset(table), false, Derivation { flows, ..Derivation::default() });
 }
 

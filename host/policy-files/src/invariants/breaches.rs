@@ -207,7 +207,7 @@ impl Search<'_> {
         // Each guarded column, with the column that carries its values and the mask that lets them through.
         let mut exposed = BTreeSet::new();
         for grant in grants.iter().filter(|(grant, _)| grant.relation().id == table.id) {
-            for (column, origin) in columns {
+            for column in columns.keys() {
                 let gives_it = |(mask, reader): &(&Mask, &Decider)| {
                     let mut given = mask
                         .with
@@ -221,11 +221,7 @@ impl Search<'_> {
                     mask.with.function.as_ref().is_some_and(passes)
                 };
                 let (own, others): (Vec<_>, Vec<_>) = masks_of(grant).partition(|(mask, _)| mask.column == *column);
-                // Their own copy holds only what its source's mask showed them.
-                let is_theirs = |policy: &TablePolicy| {
-                    policy.column.as_ref() == Some(column) && policy.writer == Some(security.caller().principal().id)
-                };
-                if own.iter().all(gives_it) && !(origin.is_some() && table.inherited.iter().any(is_theirs)) {
+                if own.iter().all(gives_it) {
                     exposed.insert((column, column, own.first().map(|(mask, _)| &mask.with.name)));
                 }
                 exposed.extend(

@@ -75,7 +75,7 @@ pub fn columns_behind(plan: &LogicalPlan) -> Result<Vec<FullName>> {
     Ok(found)
 }
 
-/// Which column was made from which, from these objects on and through those that were dropped.
+/// Which column holds values of which, from these objects on and through those that were dropped.
 pub fn column_flows(audit: &Audit, objects: &[Securable]) -> Result<Vec<[(ObjectId, Name); 2]>> {
     let mut frontier: Vec<_> = objects.iter().filter(|object| object.kind().is_relation()).map(dataset).collect();
     let (mut seen, mut found) = (BTreeSet::from_iter(frontier.iter().map(Dataset::key)), BTreeSet::new());
@@ -83,6 +83,7 @@ pub fn column_flows(audit: &Audit, objects: &[Securable]) -> Result<Vec<[(Object
         for StoredFlow { flow, target, .. } in audit.flows_at(&std::mem::take(&mut frontier), Direction::Downstream)? {
             if let (Dataset::Object { id: from, .. }, Dataset::Object { id: to, .. }, Some(columns)) =
                 (&flow.source, &target, &flow.columns)
+                && !flow.masked
             {
                 found.insert([(ObjectId(*from), Name::new(&columns.0)?), (ObjectId(*to), Name::new(&columns.1)?)]);
             }
@@ -156,6 +157,7 @@ pub fn derive<'a, 'o>(
             source: source.clone(),
             columns: None,
             direct: origin.direct,
+            masked: false,
         }));
         sources.insert(&origin.source, (relation, datasets));
     }
@@ -171,6 +173,7 @@ pub fn derive<'a, 'o>(
                 source: source.clone(),
                 columns: columns.clone(),
                 direct: origin.direct,
+                masked: !origin.passage.is_raw(),
             }));
             if let Some(relation) = relation {
                 let renames = binder.opened().renames.get(&relation.id).cloned().unwrap_or_default();
@@ -214,6 +217,13 @@ pub fn note_lineage(caller: &Caller, target: Dataset, replaces: bool, derivation
     let (replaces, feeds_itself) =
         (replaces && !flows.iter().any(is_own), flows.iter().any(|flow| is_own(flow) && moves_values(flow)));
     flows.retain(|flow| !is_own(flow) || moves_values(flow) || (feeds_itself && flow.columns.is_none()));
+    // Rows that stay may be raw, and a view is masked only for some.
+    let is_whole = replaces && !matches!(&target, Dataset::Object { kind, .. } if kind == Kind::View.keyword());
+    flows.iter_mut().for_each(|flow| flow.masked &= is_whole);
+    // They are in order, so of two that differ only in this, the raw one comes first and stays.
+    flows.dedup_by(|later, first| {
+        (&later.source, &later.columns, later.direct) == (&first.source, &first.columns, first.direct)
+    });
     if flows.iter().filter(|flow| flow.columns.is_some()).count() > MAX_COLUMN_FLOWS {
         flows.retain(|flow| flow.columns.is_none());
         caller.notice(format!(

@@ -45,11 +45,11 @@ fn typed(data_type: &str) -> Value {
 
 fn owned(stores: &Stores, object: &Securable) -> Result<Value> {
     let owner = &stores.store().principal(object.owner)?.name;
-    let (created, altered) = object.stamps.as_ref().map(|stamps| (stamps.created.as_ref(), &stamps.altered)).unzip();
+    let (created, altered) = (object.stamps.created.as_deref(), object.stamps.altered.as_deref());
     let time = |stamp: Option<&(i64, Name)>| chrono::DateTime::from_timestamp(stamp?.0, 0);
     Ok(json!({
         "catalog_owner": owner, "schema_owner": owner, "table_owner": owner, "routine_owner": owner, "comment": object.comment,
-        "created": time(created.flatten()), "created_by": created.flatten().map(|(_, by)| by),
+        "created": time(created), "created_by": created.map(|(_, by)| by),
         "last_altered": time(altered), "last_altered_by": altered.map(|(_, by)| by),
     }))
 }

@@ -22,7 +22,7 @@ import { credentials } from "./session.js";
  *   more: boolean, updates: ColumnLink[]}} LineageNode
  * @typedef {{from: number, to: number, columns: ColumnLink[], by_name: boolean}} LineageEdge
  * @typedef {{nodes: LineageNode[], edges: LineageEdge[], truncated: boolean}} Lineage
- * @typedef {{principals: string[], objects: string[], workspace: string | null}} Affected
+ * @typedef {{principals: string[], objects: string[], workspace: string | null, from?: string}} Affected
  * @typedef {{before: string | null, after: string | null}} Transition
  * @typedef {Affected & Transition & {kind: "filter" | "mask" | "error", column: string | null}} Restriction
  * @typedef {Record<"gains" | "losses", (Affected & {privileges: string[]})[]> & {restrictions: Restriction[],

@@ -17,12 +17,13 @@ function names(all) {
 }
 
 /**
- * @param {{principals: string[], objects: string[], workspace: string | null}} entry
+ * @param {{principals: string[], objects: string[], workspace: string | null, from?: string}} entry
  * @param {import("./dom.js").Child[]} what
  */
-function effect({ principals, objects, workspace }, ...what) {
+function effect({ principals, objects, workspace, from }, ...what) {
   const where = workspace && html("small", { class: "muted" }, "in the workspace ", html("bdi", {}, workspace));
-  return row(names(principals), html("div", { class: "badges" }, what), [names(objects), where]);
+  const when = from && html("small", { class: "muted" }, `from ${from}`);
+  return row(names(principals), html("div", { class: "badges" }, what, when), [names(objects), where]);
 }
 
 /** @param {{before: string | null, after: string | null}} change */
