@@ -178,7 +178,8 @@ async fn register_table(
     }
     // The name may have been left only now, and an adopted table has had no draft.
     writing.caller().take_notices().into_iter().for_each(|notice| context.caller().notice_first(notice));
-    note_lineage(context.caller(), dataset(&table), now.replaces.is_some(), new.derivation.clone());
+    let is_made_anew = now.replaces.is_some() || !new.derivation.flows.is_empty();
+    note_lineage(context.caller(), dataset(&table), is_made_anew, new.derivation.clone());
     relink_views(writing.stores(), &table)?;
     let audited = context.audit()?;
     if !context.is_in_transaction() {
