@@ -190,7 +190,8 @@ def test_policy_plans_applies_and_exports(server, tmp_path):
     assert plan == server.call("policy", "plan", *files).stdout
     assert "main" not in str(sql(server, "bob", "SHOW CATALOGS"))
 
-    assert remote(server, "admin", "policy", "apply", *files).stdout == plan
+    change = "\n\n".join(part for part in plan.split("\n\n") if not part.startswith("Given in SQL"))
+    assert remote(server, "admin", "policy", "apply", *files).stdout == change != plan
     assert sql(server, "bob", "SELECT * FROM main.work.staff") == [("Ida", "***")]
     remote(server, "admin", "policy", "plan", *files, "--exit-code")
     assert json.loads(remote(server, "admin", "policy", "apply", *files, "--format", "json").stdout)

@@ -240,4 +240,5 @@ def test_a_silent_database_counts_as_lost_until_it_answers_again(tmp_path):
 
 def test_health_answers_promptly_while_the_database_is_silent(tmp_path):
     with Postgres() as postgres, Replica(tmp_path, postgres.new_database()) as server, postgres.frozen():
-        wait_until(lambda: server.health() == 503, SILENCE_SECONDS + 5)
+        # A check that has just passed may first wait 5 seconds for its last step.
+        wait_until(lambda: server.health() == 503, 2 * SILENCE_SECONDS)

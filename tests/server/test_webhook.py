@@ -32,10 +32,10 @@ def receiver():
         server.shutdown()
 
 
-def test_a_request_and_its_answer_arrive_signed_and_after_a_failure(tmp_path, monkeypatch, receiver):
+def test_a_request_and_its_answer_arrive_signed_and_after_a_failure(tmp_path, receiver):
     url, posts = receiver
-    monkeypatch.setenv("LAKEWARDEN_WEBHOOK_SECRET", SECRET)
-    with Served(tmp_path, WORLD, request_webhook_url=url) as server:
+    with Served(tmp_path, request_webhook_url=url, webhook_secret=SECRET) as server:
+        server.admin(WORLD)
         sql(server, "carl", "REQUEST SELECT ON pay FOR 7 DAYS COMMENT '<!channel> quarter end'")
         wait_until(lambda: len(posts) == 2)
         sql(server, "admin", "APPROVE ACCESS REQUEST 1")
