@@ -4,19 +4,15 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use chrono::{TimeDelta, Utc};
-use lakewarden_engine::{Engine, Sharing};
-use lakewarden_policies::{ErrorClass, Result};
-use reqwest::StatusCode;
-use url::Url;
+use lakewarden_engine::Engine;
+use lakewarden_policies::Result;
 
 use crate::Config;
 use crate::client::locked;
-use crate::errors::{blocking, internal, invalid};
+use crate::delivery::{Endpoint, SEND_EVERY, back_off, deliver, take_turn};
+use crate::errors::blocking;
 
 const PRUNE_EVERY: Duration = Duration::from_secs(3_600);
-const SEND_EVERY: Duration = Duration::from_secs(1);
-const LONGEST_PAUSE: Duration = Duration::from_secs(60);
-const SEND_TIME: Duration = Duration::from_secs(30);
 const RECEIVER: &str = "openlineage";
 
 /// A limit, with when the minute began and how many there were in it.
@@ -50,23 +46,15 @@ pub(crate) async fn keep_pruning(engine: Engine, days: u32) {
 
 /// Sends each event at least once, and in order.
 pub(crate) struct LineageSender {
-    client: reqwest::Client,
-    url: Url,
+    endpoint: Endpoint,
     namespace: String,
     key: Option<String>,
 }
 
 impl LineageSender {
     pub(crate) fn new(config: &Config) -> Result<Option<Self>> {
-        if config.openlineage_url.is_empty() {
-            return Ok(None);
-        }
-        let url = Url::parse(&config.openlineage_url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        // A redirected POST would arrive as a GET, and pass for a delivery.
-        let client = reqwest::Client::builder().timeout(SEND_TIME).redirect(reqwest::redirect::Policy::none());
-        Ok(Some(Self {
-            client: client.build().map_err(internal)?,
-            url: url.ok_or_else(|| invalid("openlineage_url is an http:// or https:// URL."))?,
+        Ok(Endpoint::new("openlineage_url", &config.openlineage_url)?.map(|endpoint| Self {
+            endpoint,
             namespace: config.openlineage_namespace.clone(),
             key: std::env::var("OPENLINEAGE_API_KEY").ok(),
         }))
@@ -79,7 +67,7 @@ impl LineageSender {
                 Ok(()) => SEND_EVERY,
                 Err(error) => {
                     tracing::warn!(%error, "lineage not sent");
-                    LONGEST_PAUSE.min(2 * pause)
+                    back_off(pause)
                 }
             };
             tokio::time::sleep(pause).await;
@@ -88,12 +76,7 @@ impl LineageSender {
 
     /// No record up to `seen` is left to send.
     async fn send_page(&self, engine: &Engine, seen: &mut i64) -> Result<()> {
-        let database = engine.database().cloned();
-        let turn = blocking(move || database.map(|it| it.try_lock(RECEIVER, Sharing::Exclusive)).transpose()).await?;
-        // Another replica is sending.
-        if matches!(turn, Some(None)) {
-            return Ok(());
-        }
+        let Some(_turn) = take_turn(engine, RECEIVER).await? else { return Ok(()) };
         let (reader, after) = (engine.clone(), *seen);
         let (records, head) = blocking(move || {
             let (audit, head) = (reader.audit(), reader.audit().head()?.sequence);
@@ -104,17 +87,10 @@ impl LineageSender {
             *seen = head;
         }
         for record in records {
-            let request = self.client.post(self.url.clone()).json(&record.to_open_lineage(&self.namespace));
+            let request = self.endpoint.post().json(&record.to_open_lineage(&self.namespace));
             let request = self.key.iter().fold(request, |request, key| request.bearer_auth(key));
-            match request.send().await.map_err(|error| ErrorClass::IoError.error(error.without_url()))?.status() {
-                status if status.is_success() => {}
-                // It would be refused again, and hold up all that follow.
-                status @ (StatusCode::BAD_REQUEST
-                | StatusCode::PAYLOAD_TOO_LARGE
-                | StatusCode::UNPROCESSABLE_ENTITY) => {
-                    tracing::error!(record = record.sequence, status = status.as_u16(), "lineage refused, and skipped");
-                }
-                status => return Err(ErrorClass::IoError.error(format_args!("The receiver answered {status}."))),
+            if let Some(status) = deliver(request, "receiver").await? {
+                tracing::error!(record = record.sequence, status, "lineage refused, and skipped");
             }
             let engine = engine.clone();
             blocking(move || engine.audit().set_cursor(RECEIVER, record.sequence)).await?;

@@ -11,6 +11,7 @@
 mod audit;
 mod client;
 mod config;
+mod delivery;
 mod errors;
 mod flight;
 mod handles;
